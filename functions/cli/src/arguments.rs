@@ -1,0 +1,94 @@
+//! The command line. Its options come from the same table as the variables and the file's keys.
+
+use clap::{Arg, ArgAction, FromArgMatches, Subcommand};
+use tidegate_pipeline::internal::{OPTIONS, OptionSpec, Shape};
+use tidegate_pipeline::{Error, Options};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run one window: deliver what has changed, commit, and exit
+    Drain,
+    /// Deliver changes as they arrive, until stopped
+    Run,
+    /// Create what is missing and load the tables, with no deadline
+    Init,
+    /// Show where the pipeline stands
+    Status,
+    /// List the source's tables, and whether each would be captured
+    Discover,
+    /// Load tables again; with none named, replace the slot and load them all
+    Resync {
+        /// Names or globs
+        #[arg(value_name = "TABLE")]
+        reload: Vec<String>,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Drop the slot, the publications and the checkpoint; keep the target
+    Teardown {
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Work with the catalog
+    #[command(subcommand)]
+    Catalog(CatalogCommand),
+    /// Print the version
+    Version,
+}
+
+#[derive(Subcommand)]
+pub enum CatalogCommand {
+    /// Create or repair the lake's tables in the catalog
+    Register,
+}
+
+/// Exits with a message if the command line cannot be understood.
+pub fn parse() -> Result<(Command, Options), Error> {
+    let matches = Command::augment_subcommands(clap::Command::new("tidegate"))
+        .about("Change data capture with no server to run")
+        .after_help(
+            "Each option is also a TIDEGATE_* variable and a key of tidegate.yml. Flag beats variable beats file.",
+        )
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .args(OPTIONS.iter().map(flag))
+        .try_get_matches()
+        .unwrap_or_else(|error| without_secrets(error).exit());
+    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // The version must print even beside a broken configuration.
+    let mut options = if matches!(command, Command::Version) { Options::new() } else { Options::from_environment()? };
+    for spec in OPTIONS {
+        let mut values: Vec<String> = matches.get_many(spec.name).into_iter().flatten().cloned().collect();
+        if spec.shape == Shape::List && !values.is_empty() {
+            values = vec![values.join(",")];
+        }
+        for value in values {
+            options = options.with(spec.name, &value)?;
+        }
+    }
+    Ok((command, options))
+}
+
+fn flag(spec: &OptionSpec) -> Arg {
+    let flag = Arg::new(spec.name).long(spec.name).help(spec.help).global(true).action(ArgAction::Append);
+    match spec.shape {
+        Shape::Value(name) => flag.value_name(name),
+        Shape::List => flag.value_name("TABLES"),
+        Shape::Properties => flag.value_name("KEY=VALUE"),
+        Shape::Switch => flag.num_args(0).default_missing_value("true"),
+    }
+}
+
+/// clap quotes what it did not expect, and that may be a URL with a password.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    use clap::error::ContextValue;
+    let quotes_a_url = |value: &ContextValue| value.to_string().contains("://");
+    let revealing: Vec<_> = error.context().filter(|(_, value)| quotes_a_url(value)).map(|(kind, _)| kind).collect();
+    for kind in revealing {
+        error.insert(kind, ContextValue::String("<a URL>".to_owned()));
+    }
+    error
+}

@@ -1,0 +1,134 @@
+//! The `tidegate` command.
+
+mod arguments;
+mod output;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use serde_json::json;
+use tidegate_pipeline::internal::{Inspect, LogFormat, start_logging};
+use tidegate_pipeline::{Error, Options, Pipeline};
+
+use crate::arguments::{CatalogCommand, Command};
+use crate::output::Output;
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+
+fn main() -> ExitCode {
+    let runtime = match tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return fail(&error, FAILED),
+    };
+    let outcome = arguments::parse().and_then(|(command, options)| runtime.block_on(execute(command, options)));
+    // A write that hangs on a dead disk must not keep the process alive.
+    runtime.shutdown_background();
+    outcome.unwrap_or_else(|error| fail(&error, if error.is_configuration() { WRONG_USAGE } else { FAILED }))
+}
+
+fn fail(error: &dyn std::fmt::Display, code: u8) -> ExitCode {
+    drop(writeln!(std::io::stderr(), "error: {error}"));
+    ExitCode::from(code)
+}
+
+async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> {
+    let pipeline = Pipeline::new(options).await?;
+    start_logging(&pipeline, LogFormat::Text);
+    let inspect = Inspect::new(&pipeline);
+    let output = Output { json: inspect.prints_json() };
+    match command {
+        Command::Drain => output.report(&stopping_on_signals(&pipeline).drain().await?),
+        Command::Run => output.report(&stopping_on_signals(&pipeline).run().await?),
+        Command::Init => output.report(&stopping_on_signals(&pipeline).init().await?),
+        Command::Status => output.status(&inspect.status().await?),
+        Command::Discover => {
+            let tables = inspect.discover().await?;
+            let rows =
+                tables.iter().map(|t| [t.table.clone(), t.status.to_owned(), t.key.join(", "), t.reason.clone()]);
+            let included = tables.iter().filter(|table| table.status != "exclude").count();
+            let text = format!(
+                "{}\n{included} of {} tables would be captured.",
+                output::table(["TABLE", "STATUS", "KEY", "REASON"], rows),
+                tables.len()
+            );
+            output.print(&json!({ "tables": tables }), &text);
+        }
+        Command::Resync { reload, yes } => {
+            let footprint = inspect.footprint().await?;
+            let plan = match reload.is_empty() {
+                true => format!(
+                    "This drops {footprint}, with any changes not yet read from it, and loads every table again."
+                ),
+                false => format!("This loads {} again. In a lake, the new rows replace the old.", reload.join(", ")),
+            };
+            if let Err(code) = confirm(&plan, yes) {
+                return Ok(code);
+            }
+            output.report(&stopping_on_signals(&pipeline).resync(&reload).await?);
+        }
+        Command::Teardown { yes } => {
+            let plan = format!(
+                "This drops {}, with any changes not yet read from it, the publications that tidegate made, and the \
+                 pipeline's checkpoint. The target is kept.",
+                inspect.footprint().await?
+            );
+            if let Err(code) = confirm(&plan, yes) {
+                return Ok(code);
+            }
+            let removed = [pipeline.tear_down().await?, vec!["the checkpoint".to_owned()]].concat();
+            output.print(&json!({ "removed": removed }), &format!("Removed {}.", removed.join(", ")));
+        }
+        Command::Catalog(CatalogCommand::Register) => {
+            let (tables, written) = inspect.register_catalog().await?;
+            let text = format!("{tables} tables are registered; {written} of them had to be written.");
+            output.print(&json!({ "tables": tables, "written": written }), &text);
+        }
+        Command::Version => {
+            let version = env!("CARGO_PKG_VERSION");
+            output.print(&json!({ "version": version }), &format!("tidegate {version}"));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Says what will be destroyed, and asks unless told not to.
+fn confirm(plan: &str, yes: bool) -> Result<(), ExitCode> {
+    drop(writeln!(std::io::stderr(), "{plan}"));
+    if yes {
+        return Ok(());
+    }
+    if !std::io::stdin().is_terminal() {
+        return Err(fail(&"nothing was changed. Add --yes to go ahead", WRONG_USAGE));
+    }
+    drop(write!(std::io::stderr(), "Go ahead? [y/N] "));
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        Ok(())
+    } else {
+        Err(fail(&"nothing was changed", FAILED))
+    }
+}
+
+/// The first SIGTERM or SIGINT commits and exits; the second exits at once, which is safe too.
+fn stopping_on_signals(pipeline: &Pipeline) -> &Pipeline {
+    let stoppable = pipeline.clone();
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok();
+    tokio::spawn(async move {
+        for _ in 0..2 {
+            #[cfg(unix)]
+            let terminated = async { terminate.as_mut()?.recv().await };
+            #[cfg(not(unix))]
+            let terminated = async { None };
+            tokio::select! {
+                Some(()) = terminated => {}
+                Ok(()) = tokio::signal::ctrl_c() => {}
+                else => return,
+            }
+            stoppable.stop();
+        }
+        std::process::exit(FAILED.into());
+    });
+    pipeline
+}

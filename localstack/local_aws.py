@@ -1,0 +1,49 @@
+"""The local AWS: moto, corrected where it is weaker than AWS in ways that tidegate relies on. local_aws.py PORT"""
+
+import io
+import json
+import logging
+import sys
+import threading
+from collections.abc import Iterable
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from moto.core.models import DEFAULT_ACCOUNT_ID
+from moto.glue.exceptions import GlueClientError
+from moto.glue.models import glue_backends
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+
+MOTO = DomainDispatcherApplication(create_backend_app)
+# moto checks a condition and then writes, in two steps.
+ONE_AT_A_TIME = threading.Lock()
+
+
+def names_stale_glue_version(environ: WSGIEnvironment) -> bool:
+    body = environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"]))
+    environ["wsgi.input"] = io.BytesIO(body)
+    request = json.loads(body)
+    region = environ["HTTP_AUTHORIZATION"].split("/")[2]
+    try:
+        table = glue_backends[DEFAULT_ACCOUNT_ID][region].get_table(
+            request["DatabaseName"], request["TableInput"]["Name"]
+        )
+    except GlueClientError:
+        return False
+    return request.get("VersionId") not in (None, table.as_dict()["VersionId"])
+
+
+def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+    target = environ.get("HTTP_X_AMZ_TARGET")
+    if not (target or "HTTP_IF_MATCH" in environ or "HTTP_IF_NONE_MATCH" in environ):
+        return list(MOTO(environ, start_response))
+    with ONE_AT_A_TIME:
+        if target == "AWSGlue.UpdateTable" and names_stale_glue_version(environ):
+            start_response("400 Bad Request", [("Content-Type", "application/x-amz-json-1.1")])
+            return [b'{"__type": "ConcurrentModificationException", "Message": "The table has changed"}']
+        return list(MOTO(environ, start_response))
+
+
+if __name__ == "__main__":
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    make_server("127.0.0.1", int(sys.argv[1]), application, threaded=True).serve_forever()

@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Sourced by the project's scripts: installs the servers and Python tools that are missing, without root, and puts
+# them on PATH.
+
+PROJECT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Not under $HOME: when root runs this, Postgres runs as `nobody`, who cannot enter /root.
+export LOCAL_HOME=${LOCAL_HOME:-/var/tmp/tidegate-$(id -u)}
+export LOCAL_POSTGRES=${LOCAL_POSTGRES:-17}
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# conda_env NAME SPEC...: installs conda-forge packages into $LOCAL_HOME/NAME, once.
+conda_env() {
+  local prefix=$LOCAL_HOME/$1
+  shift
+  [ -e "$prefix/.complete" ] && return
+  echo "Installing $* into $prefix" >&2
+  rm -rf "$prefix"
+  if command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --root-prefix "$LOCAL_HOME/mamba" --prefix "$prefix" \
+      --override-channels --channel conda-forge "$@" >&2
+  else
+    python3 -m venv "$LOCAL_HOME/rattler" || fail "install micromamba, or Python 3 with its venv module, and run this again"
+    "$LOCAL_HOME/rattler/bin/pip" install --quiet py-rattler >&2
+    "$LOCAL_HOME/rattler/bin/python" "$PROJECT/localstack/conda_env.py" "$prefix" "$@" >&2
+  fi
+  touch "$prefix/.complete"
+}
+
+python_packages() {
+  local wanted=$PROJECT/localstack/requirements.txt installed=$LOCAL_HOME/python/requirements.txt
+  cmp -s "$wanted" "$installed" && return
+  echo "Installing Python tools" >&2
+  "$LOCAL_HOME/python/bin/python" -m pip install --quiet --root-user-action=ignore --no-warn-script-location \
+    --requirement "$wanted" >&2
+  cp "$wanted" "$installed"
+}
+
+umask 022
+mkdir -p "$LOCAL_HOME"
+[ -O "$LOCAL_HOME" ] || fail "$LOCAL_HOME belongs to another user; set LOCAL_HOME to a folder of your own"
+conda_env python python=3.12 pip
+conda_env "postgres-$LOCAL_POSTGRES" "postgresql=$LOCAL_POSTGRES"
+python_packages
+export PATH=$LOCAL_HOME/python/bin:$PATH
+export PYTHONPATH=$PROJECT/localstack

@@ -1,0 +1,105 @@
+//! What travels from a source to a target: batches of changes from the log, and chunks of rows from a load.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Position, Row, TableSchema};
+
+#[derive(Debug)]
+pub struct Transaction {
+    pub id: u64,
+    /// The position of its first change.
+    pub start: Position,
+    /// Microseconds since 1970.
+    pub committed_at: i64,
+}
+
+impl Transaction {
+    pub fn position_of(&self, index: u64) -> Position {
+        Position { index, ..self.start.clone() }
+    }
+}
+
+#[derive(Debug)]
+pub enum Operation {
+    Insert(Row),
+    /// `before` is present when the key changed or the table logs whole old rows.
+    Update {
+        before: Option<Row>,
+        after: Row,
+    },
+    Delete(Row),
+    Truncate,
+}
+
+#[derive(Debug)]
+pub struct Change {
+    pub table: Arc<TableSchema>,
+    pub transaction: Arc<Transaction>,
+    /// The change's place in its transaction, counted before any filter.
+    pub index: u64,
+    /// Where the log holds the change itself. Neither unique nor ordered.
+    pub record: u64,
+    pub operation: Operation,
+}
+
+/// What an application wrote with `pg_logical_emit_message`.
+#[derive(Debug)]
+pub struct Message {
+    pub transaction: Option<Arc<Transaction>>,
+    pub position: Position,
+    pub record: u64,
+    pub prefix: String,
+    pub content: Bytes,
+}
+
+#[derive(Debug)]
+pub enum Entry {
+    Change(Change),
+    /// A change that an earlier window delivered, from the transaction in which this one resumes.
+    Replayed(Change),
+    Message(Message),
+    /// A transaction of `length` changes ends, and reading goes on at `next`.
+    Commit {
+        transaction: Arc<Transaction>,
+        length: u64,
+        next: Position,
+    },
+}
+
+/// A stretch of the log. It either ends between transactions or lies within one.
+#[derive(Debug)]
+pub struct Batch {
+    pub entries: Vec<Entry>,
+    /// Where reading goes on after this batch.
+    pub next: Position,
+    /// The transaction that is still open at `next`.
+    pub open: Option<Arc<Transaction>>,
+    /// The memory that the batch keeps alive.
+    pub bytes: usize,
+}
+
+impl Batch {
+    pub fn changes(&self) -> impl DoubleEndedIterator<Item = &Change> {
+        self.entries.iter().filter_map(|entry| match entry {
+            Entry::Change(change) => Some(change),
+            _ => None,
+        })
+    }
+}
+
+/// Rows of one load of a table, in key order if it has a key.
+#[derive(Debug)]
+pub struct Chunk {
+    pub load: u64,
+    pub table: Arc<TableSchema>,
+    pub rows: Vec<Row>,
+    /// The place in the stream at which the rows enter it.
+    pub at: Position,
+    pub starts_table: bool,
+    /// Only an empty table, or one whose remaining rows were deleted, ends with an empty chunk.
+    pub ends_table: bool,
+    /// The target may already hold rows of this table from before this load.
+    pub repeats: bool,
+}

@@ -1,0 +1,27 @@
+//! The engine of tidegate: changes, schemas, positions, the window, and the ports that adapters implement.
+//!
+//! This crate knows no driver. It is internal: programs embed `tidegate-pipeline`.
+
+mod change;
+mod checkpoint;
+mod error;
+mod ports;
+mod position;
+mod report;
+mod row;
+mod schema;
+mod selection;
+pub mod stored;
+pub mod text;
+pub mod value;
+pub mod window;
+
+pub use change::{Batch, Change, Chunk, Entry, Message, Operation, Transaction};
+pub use checkpoint::{Checkpoint, LastError, LastWindow, SourceState, TableRecord};
+pub use error::{Error, ErrorKind, Fault, Result, with_causes};
+pub use ports::*;
+pub use position::{BackfillCursor, Lsn, Position, Progress};
+pub use report::{Lag, Report, SkippedTable, Status};
+pub use row::{Cell, Row, RowWriter};
+pub use schema::{Column, ColumnType, TableName, TableSchema};
+pub use selection::{Patterns, Selection, SnapshotMode};

@@ -1,0 +1,37 @@
+use async_trait::async_trait;
+use serde::Serialize;
+
+use crate::Result;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct CatalogColumn {
+    pub name: String,
+    /// In Hive's spelling, such as `array<decimal(8,2)>`.
+    pub hive_type: String,
+}
+
+/// A folder of Parquet files, described for a query engine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct CatalogTable {
+    pub name: String,
+    pub source_table: String,
+    pub location: String,
+    pub columns: Vec<CatalogColumn>,
+}
+
+pub struct CatalogUpdate {
+    /// The lake's root and id. A catalog table that has neither describes something else, and is never replaced.
+    pub lake: String,
+    pub lake_id: String,
+    /// The lake's revision. A description from a later one is never replaced.
+    pub revision: u64,
+    pub tables: Vec<CatalogTable>,
+}
+
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    fn address(&self) -> String;
+
+    /// Creates or updates the tables that differ, and returns how many it wrote.
+    async fn register(&self, update: &CatalogUpdate) -> Result<usize>;
+}

@@ -1,0 +1,109 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::{Batch, Claim, Position, Result, Row, SkippedTable, SourceState, TableSchema};
+
+/// A position that the target and the checkpoint both hold. Only the window can make one, so a source cannot be
+/// acknowledged too early.
+#[derive(Clone, Debug)]
+pub struct Durable(pub(crate) Position);
+
+impl Durable {
+    pub fn position(&self) -> &Position {
+        &self.0
+    }
+}
+
+pub struct CapturedTable {
+    pub schema: Arc<TableSchema>,
+    /// Differs when the table has left the log and joined it again.
+    pub membership: String,
+    /// Created after set-up, and written to before its changes reached our log.
+    pub is_new: bool,
+    /// What the user should know about how it is captured.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Capture {
+    pub tables: Vec<CapturedTable>,
+    pub skipped: Vec<SkippedTable>,
+}
+
+pub struct StreamRequest<'a> {
+    pub from: &'a Position,
+    /// Tables as they were, which the log may still mention and the catalog may not.
+    pub remembered: Vec<Arc<TableSchema>>,
+    /// Before this point in the log, a change of key must carry the values that it left unchanged.
+    pub whole_rows_before: u64,
+}
+
+/// A database with a log. Dropping it, or anything that it hands out, closes the connections behind it.
+#[async_trait]
+pub trait Source: Send {
+    /// Without credentials.
+    fn address(&self) -> String;
+
+    /// Connects, and ends the sessions of this pipeline's earlier epochs.
+    async fn connect(&mut self, claim: &Claim) -> Result<()>;
+
+    /// Checks that a new pipeline may set up here, and says what it will create. Changes nothing.
+    async fn plan(&mut self, adopt: bool) -> Result<SourceState>;
+
+    /// Creates what `state` plans and is still missing, and returns where the log starts.
+    ///
+    /// An adopted log does not repeat what the target already holds, which is everything before `delivered`.
+    async fn set_up(
+        &mut self,
+        state: &mut SourceState,
+        generation: u32,
+        delivered: Option<&Position>,
+    ) -> Result<Position>;
+
+    /// Fails unless this is the log that `state` describes, and it is whole from `resume` on.
+    async fn verify(&mut self, state: &mut SourceState, resume: &Position) -> Result<()>;
+
+    /// Makes the log carry the selected tables, and lists them as they are now.
+    async fn capture(&mut self) -> Result<Capture>;
+
+    /// The log's present end, comparable with [`Position::log`].
+    async fn log_end(&mut self) -> Result<u64>;
+
+    async fn stream(&mut self, request: StreamRequest<'_>) -> Result<Box<dyn ChangeStream>>;
+
+    async fn reader(&mut self, generation: u32) -> Result<Box<dyn TableReader>>;
+
+    /// Lets the server free its log. No stream may be open.
+    async fn acknowledge(&mut self, durable: &Durable) -> Result<()>;
+
+    /// Removes what set-up created, and says what that was. For a resync, a source that has been replaced is no error.
+    async fn tear_down(&mut self, state: &SourceState, for_resync: bool) -> Result<Vec<String>>;
+}
+
+#[async_trait]
+pub trait ChangeStream: Send {
+    /// Waits for the next batch. Safe to cancel.
+    async fn next(&mut self) -> Result<Batch>;
+
+    fn acknowledge(&mut self, durable: &Durable);
+
+    /// Sends the last acknowledgement, and disconnects.
+    async fn close(self: Box<Self>);
+}
+
+pub struct Rows {
+    pub rows: Vec<Row>,
+    pub last: bool,
+}
+
+/// Reads existing rows, one table after another. A reader whose call was cancelled must be dropped.
+#[async_trait]
+pub trait TableReader: Send {
+    /// Starts on the rows past the key `after`. Every change that the log has delivered is visible to the read.
+    ///
+    /// A table with no key is read at one exact position, which is returned.
+    async fn open(&mut self, table: &Arc<TableSchema>, after: Option<&[String]>) -> Result<Option<Position>>;
+
+    async fn next(&mut self) -> Result<Rows>;
+}

@@ -1,0 +1,78 @@
+//! What a window returns.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// The log was read to its end, and the backfill is finished.
+    CaughtUp,
+    /// The window ended with work left.
+    More,
+    /// Another window holds the lease.
+    Busy,
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::CaughtUp => "caught up",
+            Self::More => "more to do",
+            Self::Busy => "busy",
+        })
+    }
+}
+
+/// How far the pipeline is behind its source.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Lag {
+    /// Log not yet read, as of the start of the window's last drain.
+    pub bytes: Option<u64>,
+    /// The age of the last change delivered; 0 when caught up.
+    pub seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SkippedTable {
+    pub table: String,
+    pub reason: String,
+}
+
+impl SkippedTable {
+    pub fn new(table: impl ToString, reason: impl Into<String>) -> Self {
+        Self { table: table.to_string(), reason: reason.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub pipeline: String,
+    pub status: Status,
+    /// Changes from the log that this window committed.
+    pub changes: u64,
+    /// Existing rows that this window loaded.
+    pub snapshot_rows: u64,
+    pub position: Option<String>,
+    pub lag: Lag,
+    pub skipped_tables: Vec<SkippedTable>,
+    pub elapsed_ms: u64,
+}
+
+impl Report {
+    pub(crate) fn new(pipeline: &str, status: Status) -> Self {
+        Self {
+            pipeline: pipeline.to_owned(),
+            status,
+            changes: 0,
+            snapshot_rows: 0,
+            position: None,
+            lag: Lag::default(),
+            skipped_tables: Vec::new(),
+            elapsed_ms: 0,
+        }
+    }
+}

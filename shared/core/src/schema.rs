@@ -1,0 +1,143 @@
+//! Tables, columns and their types, as every target sees them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::row::{Cell, Row};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub schema: String,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn new(schema: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { schema: schema.into(), name: name.into() }
+    }
+}
+
+/// `schema.table`. A part that holds a dot or a quote is quoted, so that two tables never print alike.
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = |text: &str| match text.contains(['.', '"']) {
+            true => format!("\"{}\"", text.replace('"', "\"\"")),
+            false => text.to_owned(),
+        };
+        write!(f, "{}.{}", part(&self.schema), part(&self.name))
+    }
+}
+
+/// What a column's text means. A domain has its base type.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnType {
+    Bool,
+    Int16,
+    Int32,
+    Int64,
+    Float32,
+    Float64,
+    Decimal {
+        precision: u16,
+        scale: i16,
+    },
+    /// A decimal with no declared precision.
+    Numeric,
+    Money,
+    /// Strings, and every type that has no variant of its own.
+    Text,
+    Bytes,
+    Uuid,
+    Json,
+    Xml,
+    Enum(Vec<String>),
+    Bits {
+        length: Option<u32>,
+    },
+    Date,
+    Time {
+        precision: u8,
+    },
+    TimeTz,
+    Timestamp {
+        precision: u8,
+    },
+    TimestampTz {
+        precision: u8,
+    },
+    Interval,
+    Point,
+    Hstore,
+    Array(Box<ColumnType>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: ColumnType,
+    /// The source's name for the type, such as `numeric(12,2)`.
+    pub type_name: String,
+    /// The source's id for the type, by which the log names it.
+    pub type_id: u32,
+    pub type_modifier: i32,
+    /// The column's number in the source's catalog, which survives a rename; 0 if only the log knows the column.
+    pub number: i16,
+    pub nullable: bool,
+    /// The default, as the source's expression.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableSchema {
+    pub name: TableName,
+    /// The source's id for the table, which survives a rename and differs after a drop and a create.
+    pub id: u32,
+    pub columns: Vec<Column>,
+    /// Indexes into `columns` of what identifies a row, in key order. Empty for a table with no key.
+    pub key: Vec<usize>,
+}
+
+impl TableSchema {
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> {
+        self.key.iter().filter_map(|&index| self.columns.get(index))
+    }
+
+    /// The row's key as text, which is what a backfill cursor holds.
+    pub fn key_text(&self, row: &Row) -> Vec<String> {
+        let text = |&index: &usize| match row.cell(index) {
+            Cell::Value(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+            Cell::Null | Cell::Unchanged => "NULL".to_owned(),
+        };
+        self.key.iter().map(text).collect()
+    }
+
+    /// Names a row in a message: `key (id)=(7)`.
+    pub fn describe_key(&self, row: &Row) -> String {
+        if self.key.is_empty() {
+            return "a row with no key".to_owned();
+        }
+        let names: Vec<_> = self.key_columns().map(|column| column.name.as_str()).collect();
+        format!("key ({})=({})", names.join(", "), self.key_text(row).join(", "))
+    }
+
+    pub fn key_differs(&self, before: &Row, after: &Row) -> bool {
+        self.key.iter().any(|&index| before.cell(index) != after.cell(index))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_with_dots_print_differently() {
+        assert_eq!(TableName::new("public", "Order Lines").to_string(), "public.Order Lines");
+        assert_eq!(TableName::new("a.b", "c").to_string(), r#""a.b".c"#);
+        assert_eq!(TableName::new("a", "b.c").to_string(), r#"a."b.c""#);
+        assert_eq!(TableName::new("a", r#"q"t"#).to_string(), r#"a."q""t""#);
+    }
+}

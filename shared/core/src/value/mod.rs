@@ -1,0 +1,87 @@
+//! Parsers for Postgres's text forms, shared by every target and by snapshot and stream alike.
+//!
+//! They assume the settings that the source pins: ISO dates, UTC, hex `bytea`. Each returns `None` for text that the
+//! server would not have written.
+
+mod array;
+mod number;
+mod temporal;
+
+pub use array::{ArrayText, Token};
+pub use number::{Decimal, Number, float, integer};
+pub use temporal::{Extended, MICROS_PER_DAY, civil_from_days, date, time, time_with_zone, timestamp};
+
+use crate::{ErrorKind, Fault, Row, TableSchema};
+
+pub fn boolean(text: &[u8]) -> Option<bool> {
+    match text {
+        b"t" => Some(true),
+        b"f" => Some(false),
+        _ => None,
+    }
+}
+
+/// Appends the bytes of a `bytea` to `out`.
+pub fn bytes(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let hex = text.strip_prefix(b"\\x")?;
+    let start = out.len();
+    out.resize(start + hex.len() / 2, 0);
+    if hex.is_empty() { Some(()) } else { faster_hex::hex_decode(hex, &mut out[start..]).ok() }
+}
+
+pub fn uuid(text: &[u8]) -> Option<[u8; 16]> {
+    uuid::Uuid::try_parse_ascii(text).ok().map(uuid::Uuid::into_bytes)
+}
+
+/// A value that a target cannot write exactly.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "column \"{column}\" of {table}, {key}, holds a value that cannot be written exactly as {type_name}. Nothing from \
+     here on was delivered; leave the table out with --tables, or correct the value and run `tidegate resync`"
+)]
+pub struct BadValue {
+    table: String,
+    key: String,
+    column: String,
+    type_name: String,
+}
+
+impl BadValue {
+    pub fn new(table: &TableSchema, row: &Row, column: usize) -> Self {
+        let column = &table.columns[column];
+        Self {
+            table: table.name.to_string(),
+            key: table.describe_key(row),
+            column: column.name.clone(),
+            type_name: column.type_name.clone(),
+        }
+    }
+}
+
+impl Fault for BadValue {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Stop
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn no_text_makes_a_parser_panic(text in r#"([0-9]{1,25}|[-+:. ,{}"\\\[\]=x]|BC|NULL|é){0,14}"#) {
+            let text = text.as_bytes();
+            let _ = (integer(text), date(text), time(text), time_with_zone(text), timestamp(text), uuid(text));
+            let _ = (bytes(text, &mut Vec::new()), ArrayText::new(text).map(|array| array.take(100).count()));
+            if let Some(Number::Finite(decimal)) = Number::parse(text) {
+                prop_assert!(decimal.unscaled(2).is_none_or(|value| (value < 0) <= decimal.negative));
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The start of a window: proving that checkpoint, target and source belong together, and setting up the first time.
+
+use super::{Tables, Uncommitted, Window, WindowError};
+use crate::{ErrorKind, Position, Progress, Recovered, Result};
+
+impl Window<'_> {
+    /// Finds where to resume, and returns whether this window did the set-up.
+    pub(super) async fn attach(&mut self) -> Result<bool> {
+        (self.stream, self.attached, self.uncommitted) = (None, false, Uncommitted::default());
+        let claim = self.session.claim();
+        self.step = format!("connecting to {} and {}", self.ports.source.address(), self.ports.target.address());
+        let (recovered, (), records) = tokio::try_join!(
+            self.ports.target.recover(&claim),
+            self.ports.source.connect(&claim),
+            self.session.tables()
+        )?;
+        self.tables = Tables::new(records);
+
+        let held = self.held_by_target(recovered)?;
+        let mut progress = held.clone().unwrap_or_default();
+        let just_set_up = self.session.checkpoint.scanned_to.is_none();
+        progress.position = match &self.session.checkpoint.scanned_to {
+            Some(scanned_to) => progress.position.max(scanned_to.clone()),
+            None => self.set_up(held.map(|held| held.position)).await?,
+        };
+
+        self.step = format!("checking {}", self.ports.source.address());
+        let checkpoint = &mut self.session.checkpoint;
+        self.ports.source.verify(checkpoint.source_state.get_or_insert_default(), &progress.position).await?;
+        (checkpoint.source, checkpoint.target) = (self.ports.source.address(), self.ports.target.address());
+        (self.written, self.settled) = (progress.clone(), progress);
+        if just_set_up {
+            // Marks the target as this pipeline's even if there are no rows yet.
+            self.commit_target().await?;
+            self.session.save().await?;
+        }
+        self.attached = true;
+        Ok(just_set_up)
+    }
+
+    /// What the target is known to hold, by its own word and the checkpoint's.
+    fn held_by_target(&mut self, recovered: Recovered) -> Result<Option<Progress>> {
+        let (checkpoint, target) = (&mut self.session.checkpoint, self.ports.target.address());
+        let is_ours = matches!(&recovered, Recovered::At { owner, .. } if *owner == checkpoint.owner);
+        let Some(committed) = checkpoint.committed.clone() else {
+            return match recovered {
+                Recovered::At { .. } if !is_ours && !self.settings.adopt => {
+                    let checkpoint = self.ports.checkpoints.address();
+                    Err(WindowError::TargetOfAnotherPipeline { target, checkpoint }.into())
+                }
+                Recovered::At { progress, .. } => {
+                    let generation = progress.position.generation + u32::from(!is_ours);
+                    checkpoint.generation = checkpoint.generation.max(generation);
+                    Ok(Some(progress))
+                }
+                Recovered::Empty | Recovered::Unknown => Ok(None),
+            };
+        };
+        // A target that carries our mark is ours wherever it has been moved.
+        if !is_ours && checkpoint.target != target {
+            let (pipeline, recorded) = (self.settings.pipeline.clone(), checkpoint.target.clone());
+            return Err(WindowError::OtherTarget { pipeline, recorded, given: target }.into());
+        }
+        let holds = match recovered {
+            Recovered::Unknown => return Ok(Some(committed)),
+            Recovered::Empty => "is empty".to_owned(),
+            // Until our first message, a target that is not atomic still shows the pipeline that we took it from.
+            Recovered::At { progress, .. } if !is_ours => {
+                if !self.ports.target.is_atomic() && progress.position.generation < committed.position.generation {
+                    return Ok(Some(committed));
+                }
+                let checkpoint = self.ports.checkpoints.address();
+                return Err(WindowError::TargetOfAnotherPipeline { target, checkpoint }.into());
+            }
+            Recovered::At { progress, .. } => {
+                let behind = progress.position < committed.position || progress.backfill.load < committed.backfill.load;
+                if !behind || !self.ports.target.is_atomic() {
+                    // A target that is not atomic knows only its last message, and commits pass more than that.
+                    let backfill = std::cmp::max_by_key(committed.backfill, progress.backfill, |cursor| cursor.load);
+                    let held = Progress { position: progress.position.max(committed.position), backfill };
+                    checkpoint.committed = Some(held.clone());
+                    return Ok(Some(held));
+                }
+                format!("ends at {}", progress.position)
+            }
+        };
+        Err(WindowError::TargetBehindCheckpoint { target, holds, committed: committed.position }.into())
+    }
+
+    async fn set_up(&mut self, delivered: Option<Position>) -> Result<Position> {
+        self.step = format!("setting up on {}, which waits for open transactions", self.ports.source.address());
+        let is_first_attempt = self.session.checkpoint.source_state.is_none();
+        if is_first_attempt {
+            let plan = self.ports.source.plan(self.settings.adopt).await?;
+            let checkpoint = &mut self.session.checkpoint;
+            (checkpoint.source, checkpoint.source_state) = (self.ports.source.address(), Some(plan));
+            self.session.save().await?;
+        }
+        let checkpoint = &mut self.session.checkpoint;
+        let state = checkpoint.source_state.get_or_insert_default();
+        let start = self.ports.source.set_up(state, checkpoint.generation, delivered.as_ref()).await;
+        if is_first_attempt && start.as_ref().is_err_and(|error| error.kind() != ErrorKind::Transient) {
+            // The server refused, so we made no slot. Keeping the intent would claim one that someone else makes later.
+            checkpoint.source_state = None;
+        }
+        start
+    }
+}

@@ -1,0 +1,182 @@
+//! Reading the log into the target.
+//!
+//! Commits fall between transactions. To make that so at a deadline, the batches of an unfinished transaction are held
+//! back. One too large to hold goes to the target after a commit of all that came before it. If time then runs out it
+//! is discarded, to have the next window to itself; only when it already had this one to itself is it split.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Window;
+use crate::{Batch, Lsn, Result, StreamRequest};
+
+const HOLD_BACK_BYTES: usize = 8 << 20;
+/// How often a long drain looks for tables that came or went.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+/// A window with no deadline goes back to its backfill after this long, even if the log is not drained.
+const TURN: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DrainEnd {
+    CaughtUp,
+    OutOfTime,
+    /// It is the backfill's turn.
+    Yielded,
+}
+
+#[derive(Default)]
+struct OpenTransaction {
+    held: Vec<Batch>,
+    held_bytes: usize,
+    /// Part of it has gone to the target.
+    is_large: bool,
+    /// Other changes came before it in this window.
+    is_latecomer: bool,
+}
+
+impl Window<'_> {
+    /// `loading` makes it leave time for the backfill.
+    pub(super) async fn drain(&mut self, loading: bool) -> Result<DrainEnd> {
+        self.close_stream().await;
+        self.step = format!("waiting for the log at {}", Lsn(self.written.position.log));
+        self.log_end = self.ports.source.log_end().await?;
+        let linger = if loading { Some(Duration::ZERO) } else { self.settings.linger };
+        if self.has_reached_log_end() && linger == Some(Duration::ZERO) {
+            return Ok(DrainEnd::CaughtUp);
+        }
+        let from = self.written.position.clone();
+        let whole_rows_before = self.whole_rows_before(loading);
+        let start = self.ports.source.stream(StreamRequest {
+            from: &from,
+            remembered: self.tables.schemas(),
+            whole_rows_before,
+        });
+        let Some(stream) = self.clock.while_reading(Duration::ZERO, None, start).await else {
+            return Ok(DrainEnd::OutOfTime);
+        };
+        self.stream = Some(stream?);
+
+        let mut open = OpenTransaction::default();
+        let end = self.read_stream(&mut open, loading, linger).await?;
+        if open.is_large && open.is_latecomer && self.ports.target.is_atomic() {
+            self.discard().await?;
+        } else {
+            if end == DrainEnd::OutOfTime && self.written.position == from && !self.settings.stop.is_cancelled() {
+                // It is small, yet too slow to arrive within a window: without a part, no window would progress.
+                self.write_held(&mut open).await?;
+            }
+            self.settle().await?;
+        }
+        Ok(end)
+    }
+
+    /// A row whose key moves from ahead of a load's cursor to behind it is never read, so its change must carry it all.
+    fn whole_rows_before(&self, loading: bool) -> u64 {
+        let replays_over_a_load = self.session.checkpoint.loads_replayed < self.written.backfill.load;
+        match loading || self.ports.target.needs_whole_rows() {
+            true => u64::MAX,
+            false if replays_over_a_load => self.log_end,
+            false => 0,
+        }
+    }
+
+    async fn read_stream(
+        &mut self,
+        open: &mut OpenTransaction,
+        loading: bool,
+        linger: Option<Duration>,
+    ) -> Result<DrainEnd> {
+        let yield_at = loading.then(|| self.clock.half_time().unwrap_or(Instant::now() + TURN));
+        let mut refresh_at = Instant::now() + REFRESH_INTERVAL;
+        let mut caught_up_at = None;
+        loop {
+            let now = Instant::now();
+            let mut alarms = vec![];
+            if !open.is_large {
+                if self.has_reached_log_end() {
+                    caught_up_at.get_or_insert(now);
+                }
+                let leave_at = caught_up_at.zip(linger).and_then(|(at, linger)| at.checked_add(linger));
+                if leave_at.is_some_and(|at| at <= now) {
+                    return Ok(DrainEnd::CaughtUp);
+                }
+                if yield_at.is_some_and(|at| at <= now) {
+                    return Ok(DrainEnd::Yielded);
+                }
+                self.settle_if_due().await?;
+                if refresh_at <= now {
+                    refresh_at = now + REFRESH_INTERVAL;
+                    if self.refresh_tables().await? {
+                        return Ok(DrainEnd::Yielded);
+                    }
+                }
+                alarms = vec![leave_at, yield_at, Some(refresh_at), self.uncommitted.due_at(&self.settings.flush)];
+            }
+            self.save_if_due().await?;
+
+            let reserve = self.ports.target.time_to_commit();
+            let wake = alarms.into_iter().chain([self.save_due_at()]).flatten().min();
+            let Some(stream) = self.stream.as_mut().filter(|_| !self.clock.is_over(reserve)) else {
+                return Ok(if self.has_reached_log_end() { DrainEnd::CaughtUp } else { DrainEnd::OutOfTime });
+            };
+            if let Some(batch) = self.clock.while_reading(reserve, wake, stream.next()).await {
+                self.accept(batch?, open).await?;
+            }
+        }
+    }
+
+    async fn accept(&mut self, batch: Batch, open: &mut OpenTransaction) -> Result<()> {
+        let Some(transaction) = &batch.open else {
+            open.held.push(batch);
+            self.write_held(open).await?;
+            *open = OpenTransaction::default();
+            return Ok(());
+        };
+        if open.held.is_empty() && !open.is_large {
+            open.is_latecomer = !self.is_idle_so_far();
+            self.step = format!(
+                "reading transaction {} (commit at {}), which the server sends from its start each time",
+                transaction.id,
+                Lsn(transaction.start.log)
+            );
+        }
+        open.held_bytes += batch.bytes;
+        open.held.push(batch);
+        if !open.is_large && open.held_bytes > HOLD_BACK_BYTES {
+            self.settle().await?;
+            open.is_large = true;
+        }
+        if open.is_large { self.write_held(open).await } else { Ok(()) }
+    }
+
+    async fn write_held(&mut self, open: &mut OpenTransaction) -> Result<()> {
+        for mut batch in open.held.drain(..) {
+            self.tables.drop_loaded_changes(&mut batch, &self.settled.backfill);
+            if !batch.entries.is_empty() {
+                self.ports.target.write(&batch).await?;
+                self.uncommitted.changes += batch.changes().count() as u64;
+                self.uncommitted.add_bytes(batch.bytes);
+            }
+            if let Some(change) = batch.changes().next_back() {
+                self.newest_commit_time = Some(change.transaction.committed_at);
+            }
+            self.written.position = batch.next.max(self.written.position.clone());
+        }
+        Ok(())
+    }
+
+    fn is_idle_so_far(&self) -> bool {
+        self.report.changes + self.uncommitted.changes == 0
+    }
+
+    fn has_reached_log_end(&self) -> bool {
+        self.written.position.index == 0 && self.written.position.log >= self.log_end
+    }
+
+    pub(super) async fn close_stream(&mut self) {
+        if let Some(stream) = self.stream.take() {
+            stream.close().await;
+        }
+    }
+}

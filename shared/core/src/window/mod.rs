@@ -1,0 +1,243 @@
+//! A window: take the lease, recover, drain, commit, save, acknowledge.
+//!
+//! It may be killed at any point, because each step relies only on those before it being durable. The target stores
+//! data and position in one commit, so a repeat starts where the data ends. The checkpoint is saved after that, and
+//! the source is acknowledged last, so the source keeps whatever either of them may still ask for.
+//!
+//! It may also be frozen and woken. The lease only keeps windows from wasting each other's work: safety rests on the
+//! conditions that the target and the checkpoint store put on each write, never on the lease's clock.
+
+mod admin;
+mod attach;
+mod backfill;
+mod clock;
+mod commit;
+mod drain;
+mod error;
+mod session;
+mod tables;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use admin::{read_checkpoint, resync, tear_down};
+use chrono::Utc;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::clock::Clock;
+use self::commit::Uncommitted;
+use self::drain::DrainEnd;
+use self::error::WindowError;
+use self::session::Session;
+use self::tables::Tables;
+use crate::{
+    Catalog, ChangeStream, CheckpointStore, Durable, Error, ErrorKind, LastError, LastWindow, Progress, Report, Result,
+    Selection, Source, Status, Target,
+};
+
+pub struct Ports {
+    pub source: Box<dyn Source>,
+    pub target: Box<dyn Target>,
+    pub checkpoints: Arc<dyn CheckpointStore>,
+    pub catalog: Option<Arc<dyn Catalog>>,
+}
+
+/// A commit is made at the first transaction boundary past any of these.
+#[derive(Clone, Copy, Debug)]
+pub struct FlushLimits {
+    pub rows: u64,
+    pub bytes: u64,
+    pub interval: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub pipeline: String,
+    /// `None` for no deadline.
+    pub window: Option<Duration>,
+    /// How long to go on reading once caught up; `None` for ever.
+    pub linger: Option<Duration>,
+    pub lease: Duration,
+    pub flush: FlushLimits,
+    pub selection: Selection,
+    /// Take over a slot or target that the checkpoint does not know.
+    pub adopt: bool,
+    /// Asks the window to commit and end early.
+    pub stop: CancellationToken,
+}
+
+/// Runs one window.
+pub async fn run(ports: Ports, settings: &Settings) -> Result<Report> {
+    let clock = Clock::start(settings.window, settings.stop.clone());
+    let acquire = Session::acquire(ports.checkpoints.clone(), &settings.pipeline, settings.lease);
+    let outcome = match clock.before_cutoff(acquire).await {
+        None => Err(WindowError::OutOfTime { step: "taking the lease".into() }.into()),
+        Some(Err(error)) => Err(error),
+        Some(Ok(None)) => Ok(Report::new(&settings.pipeline, Status::Busy)),
+        Some(Ok(Some(session))) => Window::new(ports, settings, session, clock.clone()).run().await,
+    };
+    outcome.map(|report| Report { elapsed_ms: clock.elapsed_ms(), ..report })
+}
+
+struct Window<'a> {
+    ports: Ports,
+    settings: &'a Settings,
+    session: Session,
+    clock: Clock,
+    tables: Tables,
+    stream: Option<Box<dyn ChangeStream>>,
+    /// Includes what the target has been given but has not committed.
+    written: Progress,
+    /// What the target holds, moved on past any log that had nothing for it.
+    settled: Progress,
+    uncommitted: Uncommitted,
+    saved_at: Instant,
+    unsaved: bool,
+    delivered_when_saved: u64,
+    /// Set once the source is known to be this pipeline's, and so may be acknowledged.
+    attached: bool,
+    /// A failure that must not keep the log from draining; it is returned when the window ends.
+    deferred: Option<Error>,
+    /// What the window is doing, for the message if time runs out.
+    step: String,
+    log_end: u64,
+    newest_commit_time: Option<i64>,
+    report: Report,
+}
+
+impl<'a> Window<'a> {
+    fn new(ports: Ports, settings: &'a Settings, session: Session, clock: Clock) -> Self {
+        Self {
+            ports,
+            settings,
+            session,
+            clock,
+            tables: Tables::default(),
+            stream: None,
+            written: Progress::default(),
+            settled: Progress::default(),
+            uncommitted: Uncommitted::default(),
+            saved_at: Instant::now(),
+            unsaved: false,
+            delivered_when_saved: 0,
+            attached: false,
+            deferred: None,
+            step: String::new(),
+            log_end: 0,
+            newest_commit_time: None,
+            report: Report::new(&settings.pipeline, Status::More),
+        }
+    }
+
+    async fn run(mut self) -> Result<Report> {
+        let (clock, renewal) = (self.clock.clone(), self.session.renew_until_lost());
+        let outcome = tokio::select! {
+            outcome = clock.before_cutoff(self.work_through_conflicts()) => outcome,
+            lost = renewal => Some(Err(lost)),
+        };
+        let outcome = outcome.unwrap_or_else(|| Err(WindowError::OutOfTime { step: self.step.clone() }.into()));
+        match self.finish(outcome).await {
+            Ok(()) => Ok(self.report),
+            Err(error) if error.kind() == ErrorKind::Fenced => {
+                tracing::warn!("{error}");
+                Ok(Report { status: Status::Busy, ..self.report })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A frozen predecessor can land one last commit under us. It is a valid one, so we start again from there.
+    async fn work_through_conflicts(&mut self) -> Result<()> {
+        for _ in 0..3 {
+            match self.work().await {
+                Err(error) if error.kind() == ErrorKind::Conflict => tracing::info!("{error}"),
+                outcome => return outcome,
+            }
+        }
+        self.work().await
+    }
+
+    async fn work(&mut self) -> Result<()> {
+        let Some(attached) = self.settings.stop.run_until_cancelled(self.attach()).await else { return Ok(()) };
+        let just_set_up = attached?;
+        let start = self.settled.clone();
+        self.refresh_tables().await?;
+        if just_set_up {
+            // Before any drain, while the snapshot that came with the slot can still be used.
+            self.backfill().await?;
+        }
+        self.report.status = loop {
+            let loading = self.tables.next_load(&self.settled.backfill).is_some();
+            match self.drain(loading).await? {
+                DrainEnd::CaughtUp if !loading => break Status::CaughtUp,
+                DrainEnd::OutOfTime if !loading => break Status::More,
+                _ => self.backfill().await?,
+            }
+            if self.clock.is_over(Duration::ZERO) {
+                break Status::More;
+            }
+        };
+        if self.report.status == Status::CaughtUp {
+            self.forget_the_past().await?;
+        }
+        self.update_catalog().await?;
+        let stalled = self.report.status == Status::More && self.settled == start && !just_set_up;
+        match self.deferred.take() {
+            Some(error) => Err(error),
+            None if stalled && !self.settings.stop.is_cancelled() => {
+                Err(WindowError::Stalled { step: self.step.clone() }.into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Saves, releases the lease and acknowledges, whether or not the work succeeded.
+    async fn finish(&mut self, outcome: Result<()>) -> Result<()> {
+        self.complete_report();
+        let checkpoint = &mut self.session.checkpoint;
+        checkpoint.last_error = outcome.as_ref().err().map(|e| LastError { at: Utc::now(), message: e.to_string() });
+        if outcome.is_ok() {
+            checkpoint.last_window = Some(LastWindow { ended_at: Utc::now(), report: self.report.clone() });
+        }
+        let saved = self.clock.before_deadline(self.session.release()).await;
+        match saved.unwrap_or_else(|| Err(WindowError::OutOfTime { step: "saving the checkpoint".into() }.into())) {
+            // Whatever else a superseded window ran into, it judged by a stale checkpoint.
+            Err(error) if error.kind() == ErrorKind::Fenced => return Err(error),
+            Err(error) => return outcome.and(Err(error)),
+            // The lease was ours all along, so the later epoch that the target saw was not a successor's.
+            Ok(()) if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Fenced) => {
+                let (target, checkpoint) = (self.ports.target.address(), self.ports.checkpoints.address());
+                return Err(WindowError::CheckpointBehindTarget { target, checkpoint }.into());
+            }
+            Ok(()) => {}
+        }
+        if self.attached {
+            match self.clock.clone().before_deadline(self.acknowledge_finally()).await {
+                Some(Ok(())) => {}
+                Some(Err(error)) => tracing::warn!("the next window will acknowledge the source: {error}"),
+                None => tracing::debug!("no time was left to acknowledge the source; the next window will"),
+            }
+        }
+        outcome
+    }
+
+    async fn acknowledge_finally(&mut self) -> Result<()> {
+        let durable = Durable(self.settled.position.clone());
+        if let Some(mut stream) = self.stream.take() {
+            stream.acknowledge(&durable);
+            stream.close().await;
+        }
+        self.ports.source.acknowledge(&durable).await
+    }
+
+    fn complete_report(&mut self) {
+        let age = |micros: i64| (Utc::now().timestamp_micros() - micros).max(0) as f64 / 1e6;
+        let report = &mut self.report;
+        report.position = self.attached.then(|| self.settled.position.to_string());
+        report.lag.bytes = Some(self.log_end.saturating_sub(self.settled.position.log));
+        report.lag.seconds =
+            if report.status == Status::CaughtUp { Some(0.0) } else { self.newest_commit_time.map(age) };
+        report.elapsed_ms = self.clock.elapsed_ms();
+    }
+}

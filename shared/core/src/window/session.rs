@@ -1,0 +1,107 @@
+//! The lease, and the checkpoint that is written under it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+
+use crate::stored::{Stored, unique_id};
+use crate::{Checkpoint, CheckpointStore, Claim, Error, ErrorKind, Lease, Result, Save, TableName, TableRecord};
+
+pub struct Session {
+    pub checkpoint: Checkpoint,
+    store: Arc<dyn CheckpointStore>,
+    lease: Lease,
+    duration: Duration,
+    saves: u64,
+    /// A pipeline that never began its set-up leaves no checkpoint behind.
+    exists: bool,
+}
+
+impl Session {
+    /// `None` if the lease is held.
+    pub async fn acquire(store: Arc<dyn CheckpointStore>, pipeline: &str, duration: Duration) -> Result<Option<Self>> {
+        let Some(stored) = store.acquire(pipeline, &unique_id(), Utc::now(), from_now(duration)).await? else {
+            return Ok(None);
+        };
+        let lease = Lease { pipeline: pipeline.to_owned(), epoch: stored.epoch };
+        let document = stored.document.as_deref();
+        match document.map(|document| decode_checkpoint(&*store, pipeline, document)).transpose() {
+            Ok(checkpoint) => {
+                let (exists, checkpoint) = (checkpoint.is_some(), checkpoint.unwrap_or_default());
+                Ok(Some(Self { checkpoint, store, lease, duration, saves: 0, exists }))
+            }
+            Err(unreadable) => {
+                store.save(&lease, Save { number: 1, document, release: true }).await?;
+                Err(unreadable)
+            }
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.exists
+    }
+
+    pub fn claim(&self) -> Claim {
+        Claim { pipeline: self.lease.pipeline.clone(), owner: self.checkpoint.owner.clone(), epoch: self.lease.epoch }
+    }
+
+    /// Keeps the lease alive for as long as it is polled. A failed renewal is harmless until a successor takes over.
+    pub fn renew_until_lost(&self) -> impl Future<Output = Error> + use<> {
+        let (store, lease, duration) = (self.store.clone(), self.lease.clone(), self.duration);
+        async move {
+            loop {
+                tokio::time::sleep(duration / 3).await;
+                match store.renew(&lease, from_now(duration)).await {
+                    Err(error) if error.kind() == ErrorKind::Fenced => return error,
+                    Err(error) => tracing::warn!("the lease was not renewed: {error}"),
+                    Ok(()) => {}
+                }
+            }
+        }
+    }
+
+    pub async fn save(&mut self) -> Result<()> {
+        self.exists = true;
+        self.write(false).await
+    }
+
+    pub async fn release(&mut self) -> Result<()> {
+        self.write(true).await
+    }
+
+    /// Makes the release delete the checkpoint.
+    pub fn forget(&mut self) {
+        self.exists = false;
+    }
+
+    async fn write(&mut self, release: bool) -> Result<()> {
+        self.saves += 1;
+        let document = self.exists.then(|| self.checkpoint.encode());
+        self.store.save(&self.lease, Save { number: self.saves, document: document.as_deref(), release }).await
+    }
+
+    pub fn tables(&self) -> impl Future<Output = Result<Vec<TableRecord>>> {
+        read_tables(&*self.store, &self.lease.pipeline)
+    }
+
+    pub async fn save_tables(&self, changed: &[TableRecord], removed: &[TableName]) -> Result<()> {
+        let changed = changed.iter().map(|record| (record.schema.name.to_string(), Some(record.encode())));
+        let writes: Vec<_> = changed.chain(removed.iter().map(|name| (name.to_string(), None))).collect();
+        if writes.is_empty() { Ok(()) } else { self.store.save_tables(&self.lease, &writes).await }
+    }
+}
+
+pub fn decode_checkpoint(store: &dyn CheckpointStore, pipeline: &str, document: &str) -> Result<Checkpoint> {
+    Checkpoint::decode(document.as_bytes(), &format!("the checkpoint of \"{pipeline}\" in {}", store.address()))
+}
+
+pub async fn read_tables(store: &dyn CheckpointStore, pipeline: &str) -> Result<Vec<TableRecord>> {
+    let object = format!("a table record of \"{pipeline}\" in {}", store.address());
+    store.tables(pipeline).await?.iter().map(|document| TableRecord::decode(document.as_bytes(), &object)).collect()
+}
+
+fn from_now(duration: Duration) -> DateTime<Utc> {
+    let later = chrono::Duration::from_std(duration).ok().and_then(|delta| Utc::now().checked_add_signed(delta));
+    later.unwrap_or(DateTime::<Utc>::MAX_UTC)
+}

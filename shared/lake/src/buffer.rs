@@ -1,0 +1,129 @@
+//! The rows of one future Parquet file, held as Arrow columns.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{ListBuilder, StringBuilder};
+use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow_schema::{ArrowError, Field, Schema};
+use tidegate_core::value::BadValue;
+use tidegate_core::{Cell, Change, Result, Row, TableSchema};
+
+use crate::column::{ColumnBuilder, Misfit};
+use crate::layout::LakeColumn;
+use crate::types::LakeType;
+
+/// What a delta's own columns take per row.
+const CHANGE_BYTES: usize = 48;
+
+pub struct RowBuffer {
+    pub schema: Arc<TableSchema>,
+    fields: Vec<Field>,
+    builders: Vec<ColumnBuilder>,
+    exact: StringBuilder,
+    changes: Option<ChangeColumns>,
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+struct ChangeColumns {
+    operations: Vec<u8>,
+    seqs: Vec<i64>,
+    times: Vec<i64>,
+    positions: Vec<i64>,
+    indexes: Vec<i64>,
+    unchanged: ListBuilder<StringBuilder>,
+}
+
+impl RowBuffer {
+    pub fn for_base(schema: Arc<TableSchema>, columns: &[LakeColumn]) -> Self {
+        let fields: Vec<_> = columns.iter().map(field).collect();
+        let builders = fields.iter().map(|field| ColumnBuilder::new(field.data_type())).collect();
+        Self { schema, fields, builders, exact: StringBuilder::with_capacity(0, 0), changes: None, rows: 0, bytes: 0 }
+    }
+
+    pub fn for_delta(schema: Arc<TableSchema>, columns: &[LakeColumn]) -> Self {
+        let [.., unchanged] = LakeColumn::of_changes();
+        let unchanged = ListBuilder::with_capacity(StringBuilder::with_capacity(0, 0), 0)
+            .with_field(LakeType::Text.field("element", unchanged.id + 1));
+        let changes = ChangeColumns {
+            operations: vec![],
+            seqs: vec![],
+            times: vec![],
+            positions: vec![],
+            indexes: vec![],
+            unchanged,
+        };
+        Self { changes: Some(changes), ..Self::for_base(schema, columns) }
+    }
+
+    pub fn push_row(&mut self, row: &Row) -> Result<()> {
+        let mut exact = None::<serde_json::Map<_, _>>;
+        let mut has_unchanged = false;
+        for (index, (cell, builder)) in row.cells().zip(&mut self.builders).enumerate() {
+            let name = || self.fields[index].name();
+            match cell {
+                Cell::Value(text) => match builder.append(text) {
+                    Ok(()) => continue,
+                    Err(Misfit::Malformed) => return Err(BadValue::new(&self.schema, row, index).into()),
+                    Err(Misfit::Special) => {
+                        exact.get_or_insert_default().insert(name().clone(), String::from_utf8_lossy(text).into());
+                    }
+                },
+                Cell::Unchanged => {
+                    has_unchanged = true;
+                    self.changes.iter_mut().for_each(|changes| changes.unchanged.values().append_value(name()));
+                }
+                Cell::Null => {}
+            }
+            builder.append_null();
+        }
+        self.exact.append_option(exact.map(|values| serde_json::Value::Object(values).to_string()));
+        self.changes.iter_mut().for_each(|changes| changes.unchanged.append(has_unchanged));
+        // A null is one byte on the wire and up to sixteen here.
+        (self.rows, self.bytes) = (self.rows + 1, self.bytes + row.size().max(16 * self.builders.len()));
+        Ok(())
+    }
+
+    /// `operation` is `I`, `U`, `D` or `T`. A truncate has no row.
+    pub fn push_change(&mut self, operation: u8, row: Option<&Row>, seq: i64, change: &Change) -> Result<()> {
+        match row {
+            Some(row) => self.push_row(row)?,
+            None => self.push_row(&self.builders.iter().map(|_| Cell::Null).collect())?,
+        }
+        if let Some(changes) = &mut self.changes {
+            changes.operations.push(operation);
+            changes.seqs.push(seq);
+            changes.times.push(change.transaction.committed_at);
+            changes.positions.push(change.transaction.start.log as i64);
+            changes.indexes.push(change.index as i64);
+        }
+        self.bytes += CHANGE_BYTES;
+        Ok(())
+    }
+
+    /// `epoch` is for deltas.
+    pub fn finish(mut self, epoch: u64) -> Result<RecordBatch, ArrowError> {
+        let mut arrays: Vec<_> = self.builders.into_iter().map(ColumnBuilder::finish).collect();
+        arrays.push(Arc::new(self.exact.finish()));
+        self.fields.push(field(&LakeColumn::exact()));
+        if let Some(mut changes) = self.changes {
+            let operations = changes.operations.chunks(1).map(|letter| std::str::from_utf8(letter).unwrap_or_default());
+            let own: [ArrayRef; 7] = [
+                Arc::new(StringArray::from_iter_values(operations)),
+                Arc::new(Int64Array::from_value(epoch as i64, self.rows)),
+                Arc::new(Int64Array::from(changes.seqs)),
+                Arc::new(TimestampMicrosecondArray::from(changes.times).with_timezone("UTC")),
+                Arc::new(Int64Array::from(changes.positions)),
+                Arc::new(Int64Array::from(changes.indexes)),
+                Arc::new(changes.unchanged.finish()),
+            ];
+            arrays.extend(own);
+            self.fields.extend(LakeColumn::of_changes().iter().map(field));
+        }
+        RecordBatch::try_new(Arc::new(Schema::new(self.fields)), arrays)
+    }
+}
+
+fn field(column: &LakeColumn) -> Field {
+    column.kind.field(&column.name, column.id)
+}

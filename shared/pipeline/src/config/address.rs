@@ -1,0 +1,104 @@
+//! Where things are. An error from here shows no more of a URL than its scheme.
+
+use std::path::PathBuf;
+
+use tidegate_postgres::PostgresUrl;
+
+#[derive(Clone)]
+pub enum SourceAddress {
+    Postgres(Box<PostgresUrl>),
+}
+
+impl SourceAddress {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match scheme(text) {
+            Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Box::new(PostgresUrl::parse(text)?))),
+            _ => Err("write it as postgres://user:password@host:port/database".into()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum BlobAddress {
+    Folder(PathBuf),
+    S3 { bucket: String, prefix: String },
+}
+
+impl BlobAddress {
+    /// `expected` lists the right forms, for the error.
+    pub fn parse(text: &str, expected: &str) -> Result<Self, String> {
+        let Some(("s3", rest)) = scheme(text) else { return local_path(text, expected).map(Self::Folder) };
+        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        if !is_aws_name(bucket) || prefix.split('/').any(|part| part == "." || part == "..") {
+            return Err("write it as s3://bucket/prefix, and give credentials in the AWS_* variables".into());
+        }
+        Ok(Self::S3 { bucket: bucket.to_owned(), prefix: prefix.to_owned() })
+    }
+}
+
+#[derive(Clone)]
+pub enum TargetAddress {
+    Lake(BlobAddress),
+}
+
+impl TargetAddress {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        BlobAddress::parse(text, "a folder or s3://bucket/prefix").map(Self::Lake)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum CheckpointAddress {
+    Sqlite(PathBuf),
+    DynamoDb(String),
+}
+
+impl Default for CheckpointAddress {
+    fn default() -> Self {
+        Self::Sqlite(".tidegate/state.db".into())
+    }
+}
+
+impl CheckpointAddress {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match scheme(text).map(|(scheme, rest)| (scheme, rest.trim_end_matches('/'))) {
+            Some(("dynamodb", table)) if table.len() >= 3 && is_aws_name(table) => Ok(Self::DynamoDb(table.to_owned())),
+            Some(("dynamodb", _)) => {
+                Err("a DynamoDB table's name has 3 to 255 letters, digits, `_`, `-` and `.`".into())
+            }
+            _ => local_path(text, "dynamodb://table or the path of a SQLite file").map(Self::Sqlite),
+        }
+    }
+}
+
+pub fn glue_database(text: &str) -> Result<String, String> {
+    match scheme(text).map(|(scheme, rest)| (scheme, rest.trim_end_matches('/'))) {
+        Some(("glue", database)) if is_aws_name(database) => Ok(database.to_owned()),
+        _ => Err("write it as glue://database".into()),
+    }
+}
+
+fn scheme(text: &str) -> Option<(&str, &str)> {
+    text.split_once("://").filter(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+'))
+}
+
+fn is_aws_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
+fn local_path(text: &str, expected: &str) -> Result<PathBuf, String> {
+    let path = match scheme(text) {
+        Some(("file", path)) => path,
+        Some((other, _)) => return Err(format!("{other}:// is not supported here; give {expected}")),
+        None => text,
+    };
+    // Such as s3:/bucket, which would otherwise become a local folder named "s3:".
+    let is_mistyped_url = path.split_once(':').is_some_and(|(start, _)| start.len() > 1 && !start.contains('/'));
+    if path.is_empty() || is_mistyped_url {
+        return Err(format!("give {expected}"));
+    }
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => Ok(home.join(rest)),
+        _ => Ok(path.into()),
+    }
+}

@@ -1,0 +1,145 @@
+//! The one native configuration, checked and typed.
+
+mod address;
+mod file;
+mod options;
+
+use std::time::Duration;
+
+use tidegate_core::window::FlushLimits;
+use tidegate_core::{Patterns, Selection, SnapshotMode};
+use tracing::level_filters::LevelFilter;
+
+pub use self::address::{BlobAddress, CheckpointAddress, SourceAddress, TargetAddress};
+pub use self::options::{OPTIONS, OptionSpec, Options, Shape};
+use crate::error::ConfigError;
+
+#[derive(Clone)]
+pub struct Config {
+    pub id: String,
+    source: Option<SourceAddress>,
+    target: Option<TargetAddress>,
+    pub checkpoint: CheckpointAddress,
+    /// A Glue database.
+    pub catalog: Option<String>,
+    pub selection: Selection,
+    pub window: Option<Duration>,
+    pub linger: Duration,
+    pub lease: Duration,
+    pub flush: FlushLimits,
+    pub adopt: bool,
+    pub json: bool,
+    pub log_level: LevelFilter,
+}
+
+impl Config {
+    /// Adds the configuration file beneath `options`, and checks the result.
+    pub async fn load(options: Options) -> tidegate_core::Result<Self> {
+        let options = match file::read(&options).await? {
+            Some(file) => options.over(file),
+            None => options,
+        };
+        Ok(Self::check(&options)?)
+    }
+
+    fn check(options: &Options) -> Result<Self, ConfigError> {
+        let config = Self {
+            id: options.parse("id", identifier)?.unwrap_or_else(|| "tidegate".to_owned()),
+            source: options.parse("source", SourceAddress::parse)?,
+            target: options.parse("target", TargetAddress::parse)?,
+            checkpoint: options.parse("checkpoint", CheckpointAddress::parse)?.unwrap_or_default(),
+            catalog: options.parse("catalog", address::glue_database)?,
+            selection: Selection {
+                tables: Patterns::new(options.list("tables")),
+                append_only: Patterns::new(options.list("append-only")),
+                snapshot: options.parse("snapshot", snapshot_mode)?.unwrap_or_default(),
+                table_snapshots: options
+                    .parse_entries("snapshot", |table, mode| Ok((Patterns::new([table]), snapshot_mode(mode)?)))?,
+            },
+            window: options.parse("window", |text| duration_from(text, Duration::from_millis(1)))?,
+            linger: options.parse("linger", |text| duration_from(text, Duration::ZERO))?.unwrap_or_default(),
+            lease: options
+                .parse("lease", |text| duration_from(text, Duration::from_millis(10)))?
+                .unwrap_or(Duration::from_secs(30)),
+            flush: FlushLimits {
+                rows: options.parse("flush-rows", count)?.unwrap_or(5_000_000),
+                bytes: options.parse("flush-bytes", size)?.unwrap_or(512 << 20),
+                interval: options
+                    .parse("flush-interval", |text| duration_from(text, Duration::ZERO))?
+                    .unwrap_or(Duration::from_secs(60)),
+            },
+            adopt: options.parse("adopt", switch)?.unwrap_or(false),
+            json: options.parse("json", switch)?.unwrap_or(false),
+            log_level: options.parse("log-level", log_level)?.unwrap_or(LevelFilter::INFO),
+        };
+        options.parse_entries("set", |name, _| Err::<(), _>(format!("there is no property `{name}`")))?;
+        let is_on_s3 = |target: &TargetAddress| matches!(target, TargetAddress::Lake(BlobAddress::S3 { .. }));
+        if config.catalog.is_some() && config.target.as_ref().is_some_and(|target| !is_on_s3(target)) {
+            return Err(ConfigError::Unsupported(
+                "Glue can describe only a lake on S3. Give an s3:// --target, or no --catalog".into(),
+            ));
+        }
+        Ok(config)
+    }
+
+    pub fn source(&self) -> Result<&SourceAddress, ConfigError> {
+        self.source.as_ref().ok_or(ConfigError::Missing("source"))
+    }
+
+    pub fn target(&self) -> Result<&TargetAddress, ConfigError> {
+        self.target.as_ref().ok_or(ConfigError::Missing("target"))
+    }
+}
+
+fn identifier(text: &str) -> Result<String, String> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    match text.len() <= 100 && text.split('.').all(|part| !part.is_empty()) && text.chars().all(is_allowed) {
+        true => Ok(text.to_owned()),
+        false => Err("use up to 100 letters, digits, `_` and `-`, with single dots between them if you like".into()),
+    }
+}
+
+fn duration_from(text: &str, least: Duration) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration > Duration::from_secs(366 * 86_400) => Err("the most is a year".into()),
+        Ok(duration) if duration >= least => Ok(duration),
+        Ok(_) => Err(format!("the least is {}", humantime::format_duration(least))),
+        Err(_) => Err(format!("`{text}` is not a duration with a unit, such as 500ms, 55s or 10m")),
+    }
+}
+
+fn count(text: &str) -> Result<u64, String> {
+    text.replace('_', "")
+        .parse()
+        .ok()
+        .filter(|&count| count > 0)
+        .ok_or_else(|| format!("`{text}` is not a whole number above 0"))
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    parse_size::parse_size(text)
+        .ok()
+        .filter(|&size| size > 0)
+        .ok_or_else(|| format!("`{text}` is not a size, such as 64MiB or 1000000"))
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(format!("`{text}` is neither true nor false")),
+    }
+}
+
+fn snapshot_mode(text: &str) -> Result<SnapshotMode, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "initial" => Ok(SnapshotMode::Initial),
+        "never" => Ok(SnapshotMode::Never),
+        _ => Err(format!("`{text}` is neither initial nor never")),
+    }
+}
+
+fn log_level(text: &str) -> Result<LevelFilter, String> {
+    let level = if text.eq_ignore_ascii_case("warning") { "warn" } else { text };
+    level.parse().map_err(|_| format!("`{text}` is none of off, error, warn, info, debug and trace"))
+}

@@ -1,0 +1,183 @@
+//! Options as text, each with where it came from. Flags, variables and the file all follow one table.
+
+use std::collections::BTreeMap;
+
+use tidegate_core::text::did_you_mean;
+
+use crate::error::{ConfigError, Error};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// One value, shown in help under this name.
+    Value(&'static str),
+    Switch,
+    /// Comma-separated, or a list in the file.
+    List,
+    /// `KEY=VALUE`, repeated; a mapping in the file.
+    Properties,
+}
+
+pub struct OptionSpec {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub help: &'static str,
+}
+
+const fn option(name: &'static str, shape: Shape, help: &'static str) -> OptionSpec {
+    OptionSpec { name, shape, help }
+}
+
+pub const OPTIONS: &[OptionSpec] = &[
+    option(
+        "source",
+        Shape::Value("URL"),
+        "postgres://user:password@host/database, with libpq's parameters, slot= and publication=",
+    ),
+    option("target", Shape::Value("URL"), "A folder, or s3://bucket/prefix"),
+    option("checkpoint", Shape::Value("URL"), "dynamodb://table, or a SQLite file [default: .tidegate/state.db]"),
+    option("catalog", Shape::Value("URL"), "glue://database"),
+    option("id", Shape::Value("NAME"), "The pipeline's name [default: tidegate]"),
+    option("tables", Shape::List, "Names or globs of the tables to capture [default: all]"),
+    option("append-only", Shape::List, "Tables with no key, whose inserts alone are captured"),
+    option("snapshot", Shape::Value("MODE"), "Whether to load existing rows: initial or never [default: initial]"),
+    option("window", Shape::Value("DURATION"), "How long a window may last [default: 60s]"),
+    option("linger", Shape::Value("DURATION"), "How long to go on reading once caught up [default: 0s]"),
+    option("lease", Shape::Value("DURATION"), "How long a killed window keeps the next one waiting [default: 30s]"),
+    option("flush-rows", Shape::Value("COUNT"), "Commit after this many rows [default: 5000000]"),
+    option("flush-bytes", Shape::Value("SIZE"), "Commit after this much data [default: 512MiB]"),
+    option("flush-interval", Shape::Value("DURATION"), "Commit this long after a change arrives [default: 60s]"),
+    option("set", Shape::Properties, "A Debezium property, by its own name"),
+    option("adopt", Shape::Switch, "Take over a slot or target that the checkpoint does not know"),
+    option("config", Shape::Value("FILE"), "A YAML file, by path or s3:// URL [default: tidegate.yml, if present]"),
+    option("log-level", Shape::Value("LEVEL"), "off, error, warn, info, debug or trace [default: info]"),
+    option("json", Shape::Switch, "Print the result as one line of JSON"),
+];
+
+impl OptionSpec {
+    /// Takes `flush_rows` for `flush-rows`.
+    pub(super) fn find(name: &str) -> Option<&'static Self> {
+        OPTIONS.iter().find(|spec| spec.name == name.replace('_', "-"))
+    }
+
+    pub fn variable(&self) -> String {
+        format!("TIDEGATE_{}", self.name.to_uppercase().replace('-', "_"))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Given {
+    /// A list's items; otherwise one value.
+    pub texts: Vec<String>,
+    /// How a message names it: `--window`, `TIDEGATE_WINDOW`, or its key and file.
+    pub origin: String,
+}
+
+/// A pipeline's settings, by the names of the command line's flags.
+#[derive(Clone, Default)]
+pub struct Options {
+    pub(super) values: BTreeMap<&'static str, Given>,
+    /// The named entries of an option: properties, and per-table settings. In order of precedence.
+    pub(super) entries: Vec<(&'static str, String, Given)>,
+    /// Whether `tidegate.yml` is read when no file is named.
+    pub(super) finds_default_file: bool,
+}
+
+impl Options {
+    /// No settings at all.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The `TIDEGATE_*` variables, over `tidegate.yml` if that is present.
+    pub fn from_environment() -> Result<Self, Error> {
+        let mut options = Self { finds_default_file: true, ..Self::default() };
+        for spec in OPTIONS {
+            let origin = spec.variable();
+            match std::env::var(&origin) {
+                Ok(text) if spec.shape == Shape::Properties => {
+                    // A value may hold commas and semicolons, so only white space before a `name=` starts the next.
+                    split_properties(&text)
+                        .iter()
+                        .try_for_each(|property| options.insert(spec, property, origin.clone()))?;
+                }
+                Ok(text) if !text.is_empty() => options.insert(spec, &text, origin)?,
+                Ok(_) | Err(std::env::VarError::NotPresent) => {}
+                Err(_) => return Err(ConfigError::Invalid { origin, reason: "it is not UTF-8".into() }.into()),
+            }
+        }
+        Ok(options)
+    }
+
+    /// Sets an option as its flag would, replacing any earlier value: `with("flush-rows", "1000")`.
+    pub fn with(mut self, name: &str, value: &str) -> Result<Self, Error> {
+        let hint = || did_you_mean(name, OPTIONS.iter().map(|spec| spec.name));
+        let spec =
+            OptionSpec::find(name).ok_or_else(|| ConfigError::UnknownOption { name: name.to_owned(), hint: hint() })?;
+        self.insert(spec, value, format!("--{}", spec.name))?;
+        Ok(self)
+    }
+
+    pub(super) fn insert(&mut self, spec: &'static OptionSpec, text: &str, origin: String) -> Result<(), ConfigError> {
+        let texts = match spec.shape {
+            Shape::List => text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect(),
+            Shape::Properties => {
+                let Some((name, value)) = text.split_once('=') else {
+                    return Err(ConfigError::Invalid { origin, reason: "write it as KEY=VALUE".into() });
+                };
+                self.entries.insert(
+                    0,
+                    (spec.name, name.trim().to_owned(), Given { texts: vec![value.trim().to_owned()], origin }),
+                );
+                return Ok(());
+            }
+            Shape::Value(_) | Shape::Switch => vec![text.trim().to_owned()],
+        };
+        self.values.insert(spec.name, Given { texts, origin });
+        Ok(())
+    }
+
+    /// These options, with `lower` filling in what they leave out.
+    pub(super) fn over(mut self, mut lower: Self) -> Self {
+        lower.values.append(&mut self.values);
+        self.entries.extend(lower.entries);
+        Self { values: lower.values, ..self }
+    }
+
+    pub(super) fn list(&self, name: &str) -> Vec<String> {
+        self.values.get(name).map(|given| given.texts.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn parse<T>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, ConfigError> {
+        self.values.get(name).map(|given| given.parse(parse)).transpose()
+    }
+
+    pub(super) fn parse_entries<T>(
+        &self,
+        name: &str,
+        mut parse: impl FnMut(&str, &str) -> Result<T, String>,
+    ) -> Result<Vec<T>, ConfigError> {
+        let entries = self.entries.iter().filter(|(option, ..)| *option == name);
+        entries.map(|(_, key, given)| given.parse(|text| parse(key, text))).collect()
+    }
+}
+
+impl Given {
+    fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, ConfigError> {
+        parse(&self.texts.concat()).map_err(|reason| ConfigError::Invalid { origin: self.origin.clone(), reason })
+    }
+}
+
+fn split_properties(text: &str) -> Vec<String> {
+    let mut properties = Vec::<String>::new();
+    for word in text.split_whitespace() {
+        match properties.last_mut().filter(|_| !word.contains('=')) {
+            Some(property) => *property = format!("{property} {word}"),
+            None => properties.push(word.to_owned()),
+        }
+    }
+    properties
+}

@@ -1,0 +1,117 @@
+//! Commands that look at a pipeline, or describe it to a catalog, without running a window.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use tidegate_core::{LastError, LastWindow, window};
+use tidegate_lake::TableSummary;
+use tidegate_postgres::{Discovered, SlotStatus};
+
+use crate::config::{Config, SourceAddress, TargetAddress};
+use crate::error::{ConfigError, Error};
+use crate::pipeline::Pipeline;
+use crate::wiring;
+
+#[derive(Debug, Serialize)]
+pub struct PipelineStatus {
+    pub pipeline: String,
+    pub source: String,
+    pub target: String,
+    pub position: Option<String>,
+    pub committed: Option<String>,
+    /// Set while a window holds the lease.
+    pub leased_until: Option<DateTime<Utc>>,
+    pub last_window: Option<LastWindow>,
+    pub last_error: Option<LastError>,
+    /// Present when a source is configured and has the slot.
+    pub slot: Option<SlotStatus>,
+    pub tables: Vec<TableStatus>,
+    /// What could not be looked at.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TableStatus {
+    pub table: String,
+    /// `streaming`, `loading` or `waiting`.
+    pub state: &'static str,
+    /// Present when a lake is configured.
+    #[serde(flatten)]
+    pub lake: Option<TableSummary>,
+}
+
+pub struct Inspect<'a>(&'a Config);
+
+impl<'a> Inspect<'a> {
+    pub fn new(pipeline: &'a Pipeline) -> Self {
+        Self(&pipeline.config)
+    }
+
+    pub fn prints_json(&self) -> bool {
+        self.0.json
+    }
+
+    pub async fn status(&self) -> Result<PipelineStatus, Error> {
+        let store = wiring::checkpoints(self.0).await?;
+        let (stored, checkpoint, records) = window::read_checkpoint(&*store, &self.0.id).await?;
+        let mut warnings = Vec::new();
+        let slot = match self.0.source() {
+            Ok(SourceAddress::Postgres(url)) => match wiring::postgres(self.0, url).slot_status().await {
+                Ok(None) => Err("the source has no slot for this pipeline; run `tidegate resync`".to_owned()),
+                outcome => outcome.map_err(|error| error.to_string()),
+            },
+            Err(_) => Ok(None),
+        };
+        let slot = slot.map_err(|warning| warnings.push(warning)).ok().flatten();
+        let mut lake = match self.0.target() {
+            Ok(TargetAddress::Lake(address)) => {
+                let summary = async { tidegate_lake::summarize(wiring::blob_store(address).await?).await };
+                summary.await.map_err(|error| warnings.push(error.to_string())).unwrap_or_default()
+            }
+            Err(_) => Default::default(),
+        };
+        let cursor = checkpoint.committed.clone().unwrap_or_default().backfill;
+        let tables = records.iter().map(|record| {
+            let table = record.schema.name.to_string();
+            let state = match record.load {
+                Some(load) if load == cursor.load && cursor.after.is_some() => "loading",
+                Some(load) if load >= cursor.load => "waiting",
+                _ => "streaming",
+            };
+            TableStatus { lake: lake.remove(&table), table, state }
+        });
+        Ok(PipelineStatus {
+            pipeline: self.0.id.clone(),
+            tables: tables.collect(),
+            source: checkpoint.source,
+            target: checkpoint.target,
+            position: checkpoint.scanned_to.map(|position| position.to_string()),
+            committed: checkpoint.committed.map(|progress| progress.position.to_string()),
+            leased_until: stored.leased_until.filter(|until| *until > Utc::now()),
+            last_window: checkpoint.last_window,
+            last_error: checkpoint.last_error,
+            slot,
+            warnings,
+        })
+    }
+
+    pub async fn discover(&self) -> Result<Vec<Discovered>, Error> {
+        match self.0.source()? {
+            SourceAddress::Postgres(url) => Ok(wiring::postgres(self.0, url).discover().await?),
+        }
+    }
+
+    /// What on the source a teardown or a full resync would drop. Fails if there is no such pipeline.
+    pub async fn footprint(&self) -> Result<String, Error> {
+        let SourceAddress::Postgres(url) = self.0.source()?;
+        window::read_checkpoint(&*wiring::checkpoints(self.0).await?, &self.0.id).await?;
+        Ok(wiring::postgres(self.0, url).footprint())
+    }
+
+    /// Returns how many tables the lake has in the catalog, and how many of them were written.
+    pub async fn register_catalog(&self) -> Result<(usize, usize), Error> {
+        let TargetAddress::Lake(address) = self.0.target()?;
+        let catalog = wiring::catalog(self.0).await?.ok_or(ConfigError::Missing("catalog"))?;
+        let update = tidegate_lake::catalog_update(wiring::blob_store(address).await?).await?;
+        Ok((update.tables.len(), catalog.register(&update).await?))
+    }
+}

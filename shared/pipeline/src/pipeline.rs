@@ -1,0 +1,106 @@
+//! The one entry point that the CLI, the Lambda and embedding programs share.
+
+use std::time::{Duration, Instant};
+
+use tidegate_core::window::{self, Settings};
+use tidegate_core::{Patterns, Report, Status};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{Config, Options};
+use crate::error::Error;
+use crate::wiring;
+
+const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// A configured pipeline. It holds no connection between calls.
+#[derive(Clone)]
+pub struct Pipeline {
+    pub(crate) config: Config,
+    stop: CancellationToken,
+}
+
+impl Pipeline {
+    /// Reads the configuration file, if there is one, and checks the options.
+    pub async fn new(options: Options) -> Result<Self, Error> {
+        // With two providers compiled in, rustls panics unless one has been chosen. An earlier choice stands.
+        drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
+        Ok(Self { config: Config::load(options).await?, stop: CancellationToken::new() })
+    }
+
+    /// Runs one window. The first also sets up and starts the backfill.
+    pub async fn drain(&self) -> Result<Report, Error> {
+        self.drain_within(self.config.window.unwrap_or(DEFAULT_WINDOW)).await
+    }
+
+    /// Runs one window that ends within `limit`, or within the `window` option if that is shorter.
+    pub async fn drain_within(&self, limit: Duration) -> Result<Report, Error> {
+        let window = self.config.window.map_or(limit, |window| window.min(limit));
+        self.window(Some(window), Some(self.config.linger)).await
+    }
+
+    /// Creates what is missing, loads the tables and catches up, with no deadline.
+    pub async fn init(&self) -> Result<Report, Error> {
+        self.window(None, Some(Duration::ZERO)).await
+    }
+
+    /// Delivers changes as they arrive until [`stop`](Self::stop), outlasting failures that pass by themselves.
+    pub async fn run(&self) -> Result<Report, Error> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let started = Instant::now();
+            let outcome = self.window(None, None).await;
+            if started.elapsed() > LONGEST_PAUSE {
+                pause = FIRST_PAUSE;
+            }
+            match &outcome {
+                _ if self.stop.is_cancelled() => return outcome,
+                Ok(report) if report.status == Status::Busy => {
+                    pause = pause.min(Duration::from_secs(2));
+                    tracing::info!("another window holds the lease; waiting for it");
+                }
+                Ok(_) => {}
+                Err(error) if error.is_transient() => tracing::warn!("trying again in {pause:.1?}: {error}"),
+                Err(_) => return outcome,
+            }
+            if self.stop.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
+                return outcome;
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Asks the running window, of this pipeline or a clone of it, to commit and return.
+    pub fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    /// Loads the tables that match `tables` again. With none, replaces the slot and loads them all.
+    pub async fn resync(&self, tables: &[String]) -> Result<Report, Error> {
+        let (source, checkpoints) = (wiring::source(&self.config)?, wiring::checkpoints(&self.config).await?);
+        // A wrong target must be found before the slot is dropped.
+        wiring::ports(&self.config).await?;
+        window::resync(source, checkpoints, &self.settings(None, None), &Patterns::new(tables)).await?;
+        self.init().await
+    }
+
+    /// Drops the slot, the publications that tidegate made and the checkpoint, and lists them. The target is kept.
+    pub async fn tear_down(&self) -> Result<Vec<String>, Error> {
+        let (source, checkpoints) = (wiring::source(&self.config)?, wiring::checkpoints(&self.config).await?);
+        Ok(window::tear_down(source, checkpoints, &self.settings(None, None)).await?)
+    }
+
+    async fn window(&self, window: Option<Duration>, linger: Option<Duration>) -> Result<Report, Error> {
+        let started = Instant::now();
+        let ports = wiring::ports(&self.config).await?;
+        let window = window.map(|window| window.saturating_sub(started.elapsed()));
+        Ok(window::run(ports, &self.settings(window, linger)).await?)
+    }
+
+    fn settings(&self, window: Option<Duration>, linger: Option<Duration>) -> Settings {
+        let Config { id, lease, flush, selection, adopt, .. } = &self.config;
+        let (pipeline, selection, stop) = (id.clone(), selection.clone(), self.stop.clone());
+        Settings { pipeline, window, linger, lease: *lease, flush: *flush, selection, adopt: *adopt, stop }
+    }
+}

@@ -1,0 +1,99 @@
+//! Builds the adapters that a configuration names. Nothing here connects.
+
+use std::sync::Arc;
+
+use tidegate_core::window::Ports;
+use tidegate_core::{BlobStore, Catalog, CheckpointStore, Result, Source, Target};
+use tidegate_lake::Lake;
+use tidegate_postgres::{PostgresSource, PostgresUrl, SourceOptions};
+use tidegate_store::{Folder, Sqlite};
+
+use crate::config::{BlobAddress, CheckpointAddress, Config, SourceAddress, TargetAddress};
+
+pub async fn ports(config: &Config) -> Result<Ports> {
+    let (source, target) = (source(config)?, target(config).await?);
+    Ok(Ports { source, target, checkpoints: checkpoints(config).await?, catalog: catalog(config).await? })
+}
+
+pub fn source(config: &Config) -> Result<Box<dyn Source>> {
+    match config.source()? {
+        SourceAddress::Postgres(url) => Ok(Box::new(postgres(config, url))),
+    }
+}
+
+pub fn postgres(config: &Config, url: &PostgresUrl) -> PostgresSource {
+    let options =
+        SourceOptions { pipeline: config.id.clone(), selection: config.selection.clone(), via_partition_root: true };
+    PostgresSource::new(url.clone(), options)
+}
+
+async fn target(config: &Config) -> Result<Box<dyn Target>> {
+    match config.target()? {
+        TargetAddress::Lake(address) => Ok(Box::new(Lake::new(blob_store(address).await?))),
+    }
+}
+
+pub async fn blob_store(address: &BlobAddress) -> Result<Arc<dyn BlobStore>> {
+    match address {
+        BlobAddress::Folder(path) => Ok(Arc::new(Folder::new(path))),
+        BlobAddress::S3 { bucket, prefix } => aws::s3(bucket, prefix).await,
+    }
+}
+
+pub async fn checkpoints(config: &Config) -> Result<Arc<dyn CheckpointStore>> {
+    match &config.checkpoint {
+        CheckpointAddress::Sqlite(path) => Ok(Arc::new(Sqlite::new(path))),
+        CheckpointAddress::DynamoDb(table) => aws::dynamodb(table).await,
+    }
+}
+
+pub async fn catalog(config: &Config) -> Result<Option<Arc<dyn Catalog>>> {
+    match &config.catalog {
+        Some(database) => aws::glue(database).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+#[cfg(feature = "aws")]
+mod aws {
+    use tidegate_store::{Aws, DynamoDb, Glue, S3};
+    use tokio::sync::OnceCell;
+
+    use super::*;
+
+    /// Loaded once, so that a warm Lambda keeps its credentials.
+    async fn settings() -> Result<&'static Aws> {
+        static SETTINGS: OnceCell<Aws> = OnceCell::const_new();
+        SETTINGS.get_or_try_init(Aws::load).await
+    }
+
+    pub async fn s3(bucket: &str, prefix: &str) -> Result<Arc<dyn BlobStore>> {
+        Ok(Arc::new(S3::new(settings().await?, bucket, prefix)))
+    }
+
+    pub async fn dynamodb(table: &str) -> Result<Arc<dyn CheckpointStore>> {
+        Ok(Arc::new(DynamoDb::new(settings().await?, table)))
+    }
+
+    pub async fn glue(database: &str) -> Result<Arc<dyn Catalog>> {
+        Ok(Arc::new(Glue::new(settings().await?, database)))
+    }
+}
+
+#[cfg(not(feature = "aws"))]
+mod aws {
+    use super::*;
+    use crate::error::ConfigError;
+
+    pub async fn s3(_: &str, _: &str) -> Result<Arc<dyn BlobStore>> {
+        Err(ConfigError::LeftOut("aws").into())
+    }
+
+    pub async fn dynamodb(_: &str) -> Result<Arc<dyn CheckpointStore>> {
+        Err(ConfigError::LeftOut("aws").into())
+    }
+
+    pub async fn glue(_: &str) -> Result<Arc<dyn Catalog>> {
+        Err(ConfigError::LeftOut("aws").into())
+    }
+}

@@ -1,0 +1,173 @@
+//! Connections of both kinds, opened the same way and with the same settings.
+
+mod passfile;
+mod replication;
+mod socket;
+mod tls;
+mod url;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Config, config};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::replication::{Frames, Replication, SystemIdentity, send_status};
+use self::socket::{AlreadyNegotiated, Socket};
+pub use self::url::PostgresUrl;
+use self::url::{ChannelBinding, Host, SslMode};
+use crate::error::{Doing, INSUFFICIENT_PRIVILEGE, PostgresError, PostgresResult};
+
+/// Text output follows the reader's settings, so each is pinned. Row security must fail rather than hide rows.
+const SESSION_SETTINGS: &str = "
+    SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; SET TimeZone = 'UTC'; SET bytea_output = hex;
+    SET extra_float_digits = 3; SET lc_monetary = 'C'; SET search_path = pg_catalog; SET row_security = off;
+    SET jit = off; SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
+    SET idle_session_timeout = 0; SET default_transaction_isolation = 'read committed';
+    SELECT set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) <> '0'";
+
+#[derive(Clone)]
+pub struct Connector {
+    url: Arc<PostgresUrl>,
+    host: Host,
+    application_name: String,
+}
+
+impl Connector {
+    /// Of several hosts, settles on the first that is a primary, so that all of a window's connections reach one server.
+    pub async fn new(url: Arc<PostgresUrl>, application_name: String) -> PostgresResult<Self> {
+        let at =
+            |host: &Host| Self { url: url.clone(), host: host.clone(), application_name: application_name.clone() };
+        let (last, others) = url.hosts.split_last().expect("a URL has at least its default host");
+        for connector in others.iter().map(at) {
+            let ask =
+                async { connector.sql().await?.value("SELECT to_json(pg_is_in_recovery())", &[], "connecting").await };
+            match ask.await {
+                Ok(false) => return Ok(connector),
+                Ok(true) => {}
+                Err(error) => tracing::debug!("{error}"),
+            }
+        }
+        Ok(at(last))
+    }
+
+    pub async fn sql(&self) -> PostgresResult<Sql> {
+        let sql = self.log_in(|socket| self.start_sql(socket)).await?;
+        sql.batch_execute(SESSION_SETTINGS).await.doing("connecting")?;
+        Ok(sql)
+    }
+
+    pub async fn replication(&self) -> PostgresResult<Replication> {
+        let mut connection =
+            self.log_in(|socket| Replication::start(socket, self)).await.map_err(|error| match error {
+                PostgresError::Server { code, message, .. } if code == INSUFFICIENT_PRIVILEGE => {
+                    PostgresError::MayNotReplicate { role: identifier(&self.url.user), cause: message }
+                }
+                other => other,
+            })?;
+        connection.query(SESSION_SETTINGS, "connecting").await?;
+        Ok(connection)
+    }
+
+    /// `allow` and `prefer` try the other way, with or without TLS, when the first is refused.
+    async fn log_in<T, F>(&self, start: impl Fn(Socket) -> F) -> PostgresResult<T>
+    where
+        F: Future<Output = PostgresResult<T>>,
+    {
+        let mode = self.url.ssl_mode;
+        let attempts = async {
+            let first = Socket::open(&self.url, &self.host, mode >= SslMode::Prefer).await;
+            let used_tls = first.as_ref().map_or(true, Socket::is_encrypted);
+            let refusal = match async { start(first?).await }.await {
+                Err(refusal @ (PostgresError::Login(_) | PostgresError::Tls { .. })) => refusal,
+                outcome => return outcome,
+            };
+            if !(mode == SslMode::Allow || mode == SslMode::Prefer && used_tls) {
+                return Err(refusal);
+            }
+            async { start(Socket::open(&self.url, &self.host, !used_tls).await?).await }.await.or(Err(refusal))
+        };
+        tokio::time::timeout(self.url.connect_timeout, attempts).await.unwrap_or_else(|_| {
+            let cause = format!("no answer within {} s", self.url.connect_timeout.as_secs());
+            Err(PostgresError::Unreachable { server: self.host.to_string(), cause })
+        })
+    }
+
+    fn password(&self) -> Option<String> {
+        self.url.password.clone().or_else(|| passfile::look_up(&self.url, &self.host))
+    }
+
+    async fn start_sql(&self, socket: Socket) -> PostgresResult<Sql> {
+        let mut settings = Config::new();
+        settings.user(&self.url.user).dbname(&self.url.database).application_name(&self.application_name);
+        settings.options(&self.url.options).channel_binding(match self.url.channel_binding {
+            ChannelBinding::Disable => config::ChannelBinding::Disable,
+            ChannelBinding::Prefer => config::ChannelBinding::Prefer,
+            ChannelBinding::Require => config::ChannelBinding::Require,
+        });
+        if let Some(password) = self.password() {
+            settings.password(password);
+        }
+        // To the driver this is direct TLS, whose handshake we answer with the socket as it already is.
+        settings.ssl_mode(config::SslMode::Require).ssl_negotiation(config::SslNegotiation::Direct);
+        let (client, connection) = settings.connect_raw(socket, AlreadyNegotiated).await.map_err(|error| {
+            let is_io = std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
+            match error.as_db_error().is_some() || error.is_closed() || is_io {
+                true => PostgresError::from_driver("connecting", &error),
+                false => PostgresError::Login(tidegate_core::with_causes(&error)),
+            }
+        })?;
+        // The client reports a broken connection on its next call.
+        let driver = tokio::spawn(async move { drop(connection.await) });
+        Ok(Sql { client, _driver: AbortOnDropHandle::new(driver) })
+    }
+}
+
+/// An ordinary connection, closed at once when dropped.
+pub struct Sql {
+    client: Client,
+    _driver: AbortOnDropHandle<()>,
+}
+
+pub type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
+
+impl Sql {
+    /// Runs a query that yields one JSON value, in one round trip. No row reads as JSON's null.
+    pub async fn value<T: DeserializeOwned>(
+        &self,
+        query: &str,
+        parameters: Parameters<'_>,
+        doing: &str,
+    ) -> PostgresResult<T> {
+        let rows = self.query_typed(query, parameters).await.doing(doing)?;
+        let json = rows.first().map(|row| row.try_get::<_, Option<serde_json::Value>>(0)).transpose().doing(doing)?;
+        serde_json::from_value(json.flatten().unwrap_or_default())
+            .map_err(|error| PostgresError::Protocol(format!("an odd answer while {doing} ({error})")))
+    }
+
+    /// Runs a query and reads its rows by their column names.
+    pub async fn rows<T: DeserializeOwned>(
+        &self,
+        query: &str,
+        parameters: Parameters<'_>,
+        doing: &str,
+    ) -> PostgresResult<Vec<T>> {
+        self.value(&format!("SELECT coalesce(json_agg(found), '[]') FROM ({query}) found"), parameters, doing).await
+    }
+}
+
+impl Deref for Sql {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+pub use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
+
+pub fn qualified(table: &tidegate_core::TableName) -> String {
+    format!("{}.{}", identifier(&table.schema), identifier(&table.name))
+}

@@ -1,0 +1,180 @@
+//! Everything that can go wrong with Postgres, and what it means.
+
+use tidegate_core::{Error, ErrorKind, Fault, Lsn, with_causes};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PostgresError {
+    #[error("cannot use the TLS file {path}: {cause}. Correct the source URL's {parameter}")]
+    BadTlsFile { parameter: &'static str, path: String, cause: String },
+
+    #[error("cannot connect to Postgres at {server}: {cause}. Check the host and port in --source, and the network")]
+    Unreachable { server: String, cause: String },
+
+    #[error("TLS with Postgres at {server} failed: {cause}. Check sslmode and sslrootcert in --source")]
+    Tls { server: String, cause: String },
+
+    #[error("cannot log in to Postgres: {0}. Check the user and password in --source, and the server's pg_hba.conf")]
+    Login(String),
+
+    #[error("the connection to Postgres was lost while {doing}: {cause}. Nothing is lost; the next window resumes")]
+    ConnectionLost { doing: String, cause: String },
+
+    #[error("Postgres failed while {doing}: {message} (SQLSTATE {code}). {}", advice(code))]
+    Server { doing: String, code: String, message: String },
+
+    #[error("Postgres sent {0}, which tidegate does not understand. Check that --source names a Postgres 14 or later")]
+    Protocol(String),
+
+    #[error(
+        "the server's wal_level is \"{0}\", and change capture needs \"logical\". Run ALTER SYSTEM SET wal_level = \
+         logical (on RDS, set rds.logical_replication = 1) and restart the server"
+    )]
+    WalLevelTooLow(String),
+
+    #[error("this is Postgres {0}, and tidegate needs 14 or later")]
+    ServerTooOld(u32),
+
+    #[error(
+        "role {role} may not read the log: {cause}. Run ALTER ROLE {role} REPLICATION (on RDS, GRANT rds_replication TO \
+         {role})"
+    )]
+    MayNotReplicate { role: String, cause: String },
+
+    #[error(
+        "role {role} does not own {tables}, so it cannot publish that. Leave it out with --tables, or have its owner \
+         run CREATE PUBLICATION {publication} FOR TABLE ..., which tidegate then uses as it is"
+    )]
+    MayNotPublish { role: String, tables: String, publication: String },
+
+    #[error("role {role} may not read {table}. Run GRANT SELECT ON {table} TO {role}, and grant USAGE on its schema")]
+    MayNotRead { role: String, table: String },
+
+    #[error("--tables {0} matches no table that can be captured. `tidegate discover` lists the tables")]
+    NothingSelected(String),
+
+    #[error(
+        "slot \"{0}\" exists, and this checkpoint does not know it: reading it would take changes away from its \
+         consumer. Use another --id or slot=, or the --checkpoint that made it. If that consumer is gone for good, take \
+         its place with --adopt"
+    )]
+    SlotOfAnotherPipeline(String),
+
+    #[error(
+        "there is no publication \"{0}\". An adopted slot needs the one that it was read with: name it with publication="
+    )]
+    AdoptedWithoutPublication(String),
+
+    #[error("slot \"{0}\" belongs to another database or does not use pgoutput. Use another --id or slot=")]
+    SlotUnusable(String),
+
+    #[error(
+        "slot \"{slot}\" is being read by {holder}. Stop that consumer; if it is a past window, the next will succeed"
+    )]
+    SlotInUse { slot: String, holder: String },
+
+    #[error(
+        "the checkpoint belongs to another source: it was made with {what} {recorded}, and this is {given}. Correct \
+         --source, or use another --id. If the source really was replaced, run `tidegate resync` to load it afresh"
+    )]
+    OtherSource { what: &'static str, recorded: String, given: String },
+
+    #[error("{0}, so changes may be missing from the log. Run `tidegate resync` to load the tables afresh")]
+    Gap(#[from] Gap),
+
+    #[error("table {0} was replaced or rewritten while it was being loaded. Nothing is lost; the next window resumes")]
+    TableChanged(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Gap {
+    #[error("slot \"{0}\" no longer exists")]
+    SlotGone(String),
+    #[error("slot \"{0}\" was invalidated, most likely for holding more WAL than max_slot_wal_keep_size allows")]
+    SlotInvalidated(String),
+    #[error(
+        "slot \"{slot}\" is at {confirmed}, ahead of the checkpoint at {resume}: it was re-created or read by another"
+    )]
+    SlotAheadOfCheckpoint { slot: String, confirmed: Lsn, resume: Lsn },
+    #[error("the server's WAL ends at {end}, before the checkpoint at {resume}: it was restored from a backup")]
+    CheckpointBeyondLog { end: Lsn, resume: Lsn },
+    #[error("the server is on timeline {now}, which left timeline {recorded} before the checkpoint at {resume}")]
+    TimelineForked { recorded: u32, now: u32, resume: Lsn },
+    #[error("publication \"{0}\" was dropped")]
+    PublicationGone(String),
+    #[error("publication \"{0}\" was dropped and created again")]
+    PublicationRecreated(String),
+    #[error("publication \"{0}\" was altered to publish fewer kinds of change")]
+    PublicationNarrowed(String),
+}
+
+pub const OBJECT_IN_USE: &str = "55006";
+pub const LOCK_NOT_AVAILABLE: &str = "55P03";
+pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+
+/// Lost connections, shutdowns, exhausted resources, locks and conflicts.
+fn is_passing(code: &str) -> bool {
+    ["08", "40", "53", "57", OBJECT_IN_USE, LOCK_NOT_AVAILABLE].iter().any(|class| code.starts_with(class))
+}
+
+fn advice(code: &str) -> &'static str {
+    match code {
+        INSUFFICIENT_PRIVILEGE => {
+            "Grant that to the role in --source (CREATE on the database, to publish; BYPASSRLS, to load a table with row security)"
+        }
+        "3D000" => "Check the database's name in --source",
+        "53400" => "Raise max_replication_slots, or drop a slot that is no longer used",
+        "42704" => "If that object is gone for good, run `tidegate resync`",
+        _ if is_passing(code) => "Nothing is lost; the next window tries again",
+        _ => "Nothing is lost; correct the cause and run again",
+    }
+}
+
+impl PostgresError {
+    pub fn from_server(doing: &str, code: &str, message: &str) -> Self {
+        match code.starts_with("28") {
+            true => Self::Login(message.to_owned()),
+            false => Self::Server { doing: doing.to_owned(), code: code.to_owned(), message: message.to_owned() },
+        }
+    }
+
+    pub fn from_driver(doing: &str, error: &tokio_postgres::Error) -> Self {
+        match error.as_db_error() {
+            Some(refusal) => Self::from_server(doing, refusal.code().code(), refusal.message()),
+            None => Self::ConnectionLost { doing: doing.to_owned(), cause: with_causes(error) },
+        }
+    }
+
+    pub fn has_code(&self, wanted: &str) -> bool {
+        matches!(self, Self::Server { code, .. } if code == wanted)
+    }
+}
+
+impl Fault for PostgresError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::BadTlsFile { .. } | Self::NothingSelected(_) => ErrorKind::Config,
+            Self::Unreachable { .. } | Self::ConnectionLost { .. } | Self::SlotInUse { .. } | Self::TableChanged(_) => {
+                ErrorKind::Transient
+            }
+            Self::Server { code, .. } if is_passing(code) && code != "53400" => ErrorKind::Transient,
+            _ => ErrorKind::Stop,
+        }
+    }
+}
+
+pub type PostgresResult<T> = Result<T, PostgresError>;
+
+pub trait Doing<T> {
+    /// Says what the failed query was for.
+    fn doing(self, doing: &str) -> PostgresResult<T>;
+}
+
+impl<T> Doing<T> for Result<T, tokio_postgres::Error> {
+    fn doing(self, doing: &str) -> PostgresResult<T> {
+        self.map_err(|error| PostgresError::from_driver(doing, &error))
+    }
+}
+
+pub fn gap(gap: Gap) -> Error {
+    PostgresError::Gap(gap).into()
+}

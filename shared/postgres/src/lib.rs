@@ -1,0 +1,15 @@
+//! The PostgreSQL source: a logical replication slot, read through pgoutput.
+
+mod catalog;
+mod connection;
+mod copy_text;
+mod error;
+mod publication;
+mod reader;
+mod slot;
+mod source;
+mod state;
+mod stream;
+
+pub use connection::PostgresUrl;
+pub use source::{Discovered, PostgresSource, SlotStatus, SourceOptions};

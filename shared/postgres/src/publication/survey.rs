@@ -1,0 +1,141 @@
+//! Which of the selected tables can be published without making the application's writes fail.
+
+use std::collections::{HashMap, HashSet};
+
+use tidegate_core::{Selection, SkippedTable};
+
+use crate::catalog::{self, Identity, Listed, Table, Types};
+use crate::connection::{Sql, qualified};
+use crate::error::PostgresResult;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Choice {
+    Capture,
+    AppendOnly,
+    Skip(String),
+}
+
+pub struct Survey {
+    /// Every table of the database, by name.
+    pub listed: Vec<Listed>,
+    /// The selected tables and their partitions.
+    pub described: HashMap<u32, Table>,
+    pub types: Types,
+    pub server_version: u32,
+    /// For each selected table that is not a partition of another.
+    choices: HashMap<u32, Choice>,
+    leaves: HashMap<u32, Vec<u32>>,
+}
+
+impl Survey {
+    pub async fn take(sql: &Sql, selection: &Selection, server_version: u32) -> PostgresResult<Self> {
+        let listed = catalog::list_tables(sql).await?;
+        let named: HashSet<_> =
+            listed.iter().filter(|table| selection.includes(&table.name)).map(|table| table.oid).collect();
+        let has_named_ancestor = |table: &Listed| table.ancestors.iter().any(|oid| named.contains(oid));
+        let selected = listed.iter().filter(|table| named.contains(&table.oid) || has_named_ancestor(table));
+        let described = catalog::describe_tables(sql, &selected.map(|table| table.oid).collect::<Vec<_>>()).await?;
+        let needed_types: Vec<_> = described.iter().flat_map(|table| &table.attributes).map(|a| a.type_id).collect();
+        let types = Types::read(sql, needed_types).await?;
+
+        let mut leaves = HashMap::<_, Vec<_>>::new();
+        for leaf in listed.iter().filter(|table| !table.is_partitioned) {
+            leaf.ancestors.iter().for_each(|ancestor| leaves.entry(*ancestor).or_default().push(leaf.oid));
+        }
+        let described = described.into_iter().map(|table| (table.oid, table)).collect();
+        let mut survey = Self { listed: Vec::new(), described, types, server_version, choices: HashMap::new(), leaves };
+        for top in listed.iter().filter(|table| !has_named_ancestor(table)) {
+            let Some(table) = survey.described.get(&top.oid) else { continue };
+            let choice = match survey.hazard(table) {
+                _ if !top.is_logged => Choice::Skip("it is unlogged, so its changes reach no log".into()),
+                _ if selection.append_only.matches(&top.name) => Choice::AppendOnly,
+                Some(hazard) => Choice::Skip(hazard),
+                None => Choice::Capture,
+            };
+            survey.choices.insert(top.oid, choice);
+        }
+        Ok(Self { listed, ..survey })
+    }
+
+    pub fn choice(&self, oid: u32) -> Option<&Choice> {
+        self.choices.get(&oid)
+    }
+
+    /// The tables that would go into our publications.
+    pub fn chosen(&self) -> impl Iterator<Item = &Listed> {
+        self.listed.iter().filter(|table| matches!(self.choice(table.oid), Some(Choice::Capture | Choice::AppendOnly)))
+    }
+
+    pub fn skipped(&self) -> impl Iterator<Item = SkippedTable> {
+        self.listed.iter().filter_map(|table| match self.choice(table.oid)? {
+            Choice::Skip(reason) => Some(SkippedTable::new(&table.name, reason)),
+            _ => None,
+        })
+    }
+
+    /// The selected tables of which `is_carried` holds neither for themselves nor for any partition.
+    pub fn not_carried(&self, is_carried: impl Fn(u32) -> bool) -> impl Iterator<Item = &Listed> {
+        self.listed.iter().filter(move |table| {
+            let parts = self.leaves.get(&table.oid).into_iter().flatten().chain([&table.oid]);
+            self.choices.contains_key(&table.oid) && !parts.copied().any(&is_carried)
+        })
+    }
+
+    fn leaves_of(&self, table: &Table) -> impl Iterator<Item = &Table> {
+        self.leaves.get(&table.oid).into_iter().flatten().filter_map(|oid| self.described.get(oid))
+    }
+
+    /// Why publishing the table's updates and deletes would do harm.
+    fn hazard(&self, table: &Table) -> Option<String> {
+        let key_names = |table: &Table, index| table.columns_of(index).map(|a| a.name.clone()).collect::<HashSet<_>>();
+        let key = table.key_index().map(|index| key_names(table, index));
+        for part in [table].into_iter().chain(self.leaves_of(table)) {
+            let (subject, name) = (
+                if part.oid == table.oid { "it".to_owned() } else { format!("its partition {}", part.name) },
+                qualified(&part.name),
+            );
+            let full = format!("run ALTER TABLE {name} REPLICA IDENTITY FULL");
+            match part.identity_index() {
+                None if part.identity != Identity::Full => {
+                    let lack = match part.indexes.iter().any(|index| index.is_primary) {
+                        true => "no usable replica identity",
+                        false => "no primary key",
+                    };
+                    return Some(format!(
+                        "{subject} has {lack}, so publishing it would make its updates and deletes fail. Add a primary \
+                         key that is not deferrable, or {full}, or list it in --append-only"
+                    ));
+                }
+                None if self.server_version >= 18 && part.attributes.iter().any(|a| a.is_generated) => {
+                    return Some(format!(
+                        "{subject} has generated columns and a full replica identity, so publishing it would make its \
+                         updates fail. Use its primary key as its replica identity"
+                    ));
+                }
+                Some(index) if part.columns_of(index).any(|a| a.is_generated) => {
+                    return Some(format!("{subject} has a generated column in its key, which the log leaves out"));
+                }
+                Some(index) if !key.as_ref().is_some_and(|key| key.is_subset(&key_names(part, index))) => {
+                    return Some(format!("{subject} does not log the key of its parent; {full}"));
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
+    pub fn partition_warnings(&self, table: &Table) -> Vec<String> {
+        let lacking =
+            self.leaves_of(table).filter(|leaf| table.identity == Identity::Full && leaf.identity != Identity::Full);
+        let warning = |leaf: &Table| {
+            format!(
+                "{} has a full replica identity, but its partition {} lacks it, so old rows from there hold only the \
+                 key. Run ALTER TABLE {} REPLICA IDENTITY FULL",
+                table.name,
+                leaf.name,
+                qualified(&leaf.name)
+            )
+        };
+        lacking.map(warning).collect()
+    }
+}

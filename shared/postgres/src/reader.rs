@@ -1,0 +1,212 @@
+//! Reads a table's existing rows, in key ranges, each in a short transaction of its own.
+//!
+//! A range may use any snapshot that sees all that the log has delivered. The slot's own snapshot does. A later one
+//! might not: a commit is in the log before it is visible, and a transaction that wrote to a table before that was
+//! published is never in our log at all. Both kinds hold their lock on the table until they are visible, so we wait for
+//! those who hold one now. Waiting for every open transaction would let any long one, anywhere, stop the load.
+
+use std::collections::HashSet;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use tidegate_core::stored::unique_id;
+use tidegate_core::{Position, Result, Row, Rows, TableReader, TableSchema};
+use tokio_postgres::CopyOutStream;
+use tokio_postgres::types::Type;
+
+use crate::connection::{Connector, Sql, identifier, literal, qualified};
+use crate::copy_text::CopyText;
+use crate::error::{Doing, PostgresError, PostgresResult};
+use crate::publication::{Carried, Published};
+use crate::slot::{self, ExportedSnapshot, Lifetime};
+
+const CHUNK_BYTES: usize = 512 << 10;
+const RANGE_BYTES: usize = 64 << 20;
+const FIRST_RANGE_ROWS: usize = 1000;
+
+const TABLE_AND_PARTITIONS: &str = "ARRAY(SELECT relid::oid FROM pg_partition_tree($1)) || $1";
+
+pub struct SlotSnapshot {
+    pub snapshot: ExportedSnapshot,
+    /// The tables that were published before it was taken.
+    pub covered: HashSet<u32>,
+}
+
+pub struct Reader {
+    connector: Connector,
+    sql: Sql,
+    carried: Arc<Carried>,
+    generation: u32,
+    slot_snapshot: Option<SlotSnapshot>,
+    scan: Option<Scan>,
+    text: CopyText,
+}
+
+struct Scan {
+    published: Published,
+    doing: String,
+    /// The name of the exported snapshot that it reads under.
+    snapshot: Option<String>,
+    _temporary: Option<ExportedSnapshot>,
+    after: Option<Vec<String>>,
+    range: Option<Range>,
+    limit: usize,
+    /// Kept back so that the last chunk is known to be the last.
+    newest: Option<Row>,
+}
+
+struct Range {
+    lines: Pin<Box<CopyOutStream>>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Reader {
+    pub async fn connect(
+        connector: Connector,
+        carried: Arc<Carried>,
+        slot_snapshot: Option<SlotSnapshot>,
+        generation: u32,
+    ) -> PostgresResult<Self> {
+        let sql = connector.sql().await?;
+        // A sort would read the rest of the table for each range.
+        sql.batch_execute("SET enable_sort = off; SET max_parallel_workers_per_gather = 0")
+            .await
+            .doing("connecting")?;
+        Ok(Self { connector, sql, carried, generation, slot_snapshot, scan: None, text: CopyText::default() })
+    }
+
+    async fn wait_for_writers(&self, table: u32, doing: &str) -> PostgresResult<()> {
+        // A prepared transaction changes its virtual id, so writers are told apart by their transaction ids.
+        let query = format!(
+            "WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
+             SELECT to_json(ARRAY(
+                 SELECT x.transactionid::text FROM locks l JOIN locks x USING (virtualtransaction)
+                 WHERE x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock'
+                   AND l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND l.relation = ANY ({TABLE_AND_PARTITIONS})
+                   AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())))"
+        );
+        let parameters = [(&table as _, Type::OID)];
+        let mut waiting_for: HashSet<String> = self.sql.value(&query, &parameters, doing).await?;
+        let mut pause = Duration::from_millis(2);
+        while !waiting_for.is_empty() {
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(250));
+            let writers: HashSet<String> = self.sql.value(&query, &parameters, doing).await?;
+            waiting_for.retain(|writer| writers.contains(writer));
+        }
+        Ok(())
+    }
+
+    async fn start_range(&self, scan: &Scan) -> PostgresResult<Range> {
+        let Published { table, schema, row_filter } = &scan.published;
+        let (rows, doing) = (table.rows_in_sql(), &scan.doing);
+        let import = scan
+            .snapshot
+            .as_ref()
+            .map(|name| format!("SET TRANSACTION SNAPSHOT {};", literal(name)))
+            .unwrap_or_default();
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import} LOCK TABLE {rows} IN ACCESS SHARE MODE; {}",
+            table.search_path_for_key()
+        );
+        self.sql.batch_execute(&begin).await.doing(doing)?;
+        // To a snapshot from before it was rewritten, a table looks empty.
+        let check = format!(
+            "SELECT to_json(to_regclass($2)::oid IS NOT DISTINCT FROM $1 AND NOT EXISTS (
+                 SELECT FROM pg_class WHERE oid = ANY ({TABLE_AND_PARTITIONS}) AND relfilenode <> pg_relation_filenode(oid)))"
+        );
+        if !self
+            .sql
+            .value::<bool>(&check, &[(&table.oid, Type::OID), (&qualified(&table.name), Type::TEXT)], doing)
+            .await?
+        {
+            return Err(PostgresError::TableChanged(table.name.to_string()));
+        }
+
+        let columns = comma_separated(schema.columns.iter().map(|column| identifier(&column.name)));
+        let mut query = format!("SELECT {columns} FROM {rows} WHERE ({})", row_filter.as_deref().unwrap_or("true"));
+        let key = comma_separated(schema.key_columns().map(|column| identifier(&column.name)));
+        if let Some(after) = &scan.after {
+            query += &format!(" AND ({key}) > ({})", comma_separated(after.iter().map(|value| literal(value))));
+        }
+        if !schema.key.is_empty() {
+            query += &format!(" ORDER BY {key} LIMIT {}", scan.limit);
+        }
+        let lines = self.sql.copy_out(&format!("COPY ({query}) TO STDOUT")).await.doing(doing)?;
+        Ok(Range { lines: Box::pin(lines), rows: 0, bytes: 0 })
+    }
+
+    async fn read(&mut self, scan: &mut Scan) -> PostgresResult<Rows> {
+        let schema = scan.published.schema.clone();
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK_BYTES {
+            let range = match &mut scan.range {
+                Some(range) => range,
+                None => scan.range.insert(self.start_range(scan).await?),
+            };
+            // The server sends each row as one message.
+            if let Some(line) = range.lines.next().await {
+                let row = self.text.row(&line.doing(&scan.doing)?, schema.columns.len());
+                let row = row.ok_or_else(|| PostgresError::Protocol(format!("a malformed row of {}", schema.name)))?;
+                (range.rows, range.bytes) = (range.rows + 1, range.bytes + row.size());
+                bytes += row.size() + size_of::<Row>();
+                rows.extend(scan.newest.replace(row));
+                continue;
+            }
+            self.sql.batch_execute("COMMIT").await.doing(&scan.doing)?;
+            if schema.key.is_empty() || range.rows < scan.limit {
+                rows.extend(scan.newest.take());
+                return Ok(Rows { rows, last: true });
+            }
+            scan.limit = (RANGE_BYTES / (range.bytes / range.rows).max(1)).clamp(1, scan.limit * 64);
+            (scan.range, scan.after) = (None, scan.newest.as_ref().map(|row| schema.key_text(row)));
+        }
+        Ok(Rows { rows, last: false })
+    }
+}
+
+#[async_trait]
+impl TableReader for Reader {
+    async fn open(&mut self, table: &Arc<TableSchema>, after: Option<&[String]>) -> Result<Option<Position>> {
+        let published = self.carried.tables.get(&table.id).cloned();
+        let published = published.ok_or_else(|| PostgresError::TableChanged(table.name.to_string()))?;
+        let doing = format!("loading {}", table.name);
+        let from_slot = self.slot_snapshot.as_ref().filter(|slot| slot.covered.contains(&table.id));
+        let mut temporary = None;
+        if from_slot.is_none() && table.key.is_empty() {
+            // Creating a slot waits for every open writer by itself.
+            let name = format!("tidegate_load_{}", unique_id());
+            temporary = Some(slot::create(self.connector.replication().await?, &name, Lifetime::Temporary).await?);
+        } else if from_slot.is_none() {
+            self.wait_for_writers(table.id, &doing).await?;
+        }
+        let exported = from_slot.map(|slot| &slot.snapshot).or(temporary.as_ref());
+        let exact_at = exported.map(|snapshot| Position::between_transactions(self.generation, snapshot.at.0));
+        self.scan = Some(Scan {
+            published,
+            doing,
+            snapshot: exported.map(|snapshot| snapshot.name.clone()),
+            _temporary: temporary,
+            after: after.map(<[String]>::to_vec),
+            range: None,
+            limit: FIRST_RANGE_ROWS,
+            newest: None,
+        });
+        Ok(exact_at.filter(|_| table.key.is_empty()))
+    }
+
+    async fn next(&mut self) -> Result<Rows> {
+        let mut scan = self.scan.take().expect("the window opens a table first");
+        let rows = self.read(&mut scan).await?;
+        self.scan = (!rows.last).then_some(scan);
+        Ok(rows)
+    }
+}
+
+fn comma_separated(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,176 @@
+//! Gives each change its position, and groups changes into batches.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tidegate_core::{Batch, Change, Entry, Operation, Position, TableSchema, Transaction};
+
+use super::pgoutput::Message;
+use crate::error::{PostgresError, PostgresResult};
+
+pub struct Assembler {
+    resume: Position,
+    /// `None` for a table that is not selected.
+    tables: HashMap<u32, Option<Arc<TableSchema>>>,
+    open: Option<Open>,
+
+    pile: Pile,
+    /// Where reading goes on after the last whole transaction.
+    boundary: u64,
+    reported_boundary: u64,
+}
+
+struct Open {
+    transaction: Arc<Transaction>,
+    /// Its changes so far, selected or not.
+    length: u64,
+    has_entries: bool,
+    /// Where its entries start in the pile.
+    first_entry: usize,
+    first_byte: usize,
+}
+
+#[derive(Default)]
+struct Pile {
+    entries: Vec<Entry>,
+    bytes: usize,
+}
+
+impl Assembler {
+    pub fn new(resume: Position) -> Self {
+        let boundary = resume.log;
+        Self {
+            resume,
+            tables: HashMap::new(),
+            open: None,
+            pile: Pile::default(),
+            boundary,
+            reported_boundary: boundary,
+        }
+    }
+
+    pub fn define(&mut self, oid: u32, table: Option<Arc<TableSchema>>) {
+        self.tables.insert(oid, table);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.pile.bytes
+    }
+
+    pub fn count_bytes(&mut self, bytes: usize) {
+        self.pile.bytes += bytes + size_of::<Entry>();
+    }
+
+    /// The server has decoded up to `lsn`. In mid-transaction that says nothing of what we have received.
+    pub fn reached(&mut self, lsn: u64) {
+        if self.open.is_none() {
+            self.boundary = self.boundary.max(lsn);
+        }
+    }
+
+    /// Returns the change that `message` made, if it is one to deliver.
+    pub fn push(&mut self, record: u64, message: Message) -> PostgresResult<Option<&mut Change>> {
+        match message {
+            Message::Row { table, width, operation } => return self.push_change(table, Some(width), record, operation),
+            Message::Truncate { tables } => {
+                for table in tables {
+                    self.push_change(table, None, record, Operation::Truncate)?;
+                }
+            }
+            Message::Begin { commit_lsn, committed_at, xid } => {
+                let transaction =
+                    Arc::new(Transaction { id: xid.into(), start: self.between(commit_lsn), committed_at });
+                let (first_entry, first_byte) = (self.pile.entries.len(), self.pile.bytes);
+                self.open = Some(Open { transaction, length: 0, has_entries: false, first_entry, first_byte });
+            }
+            Message::Commit { end_lsn } => {
+                let Open { transaction, length, has_entries, .. } = self.open.take().ok_or_else(outside_transaction)?;
+                if has_entries {
+                    self.pile.entries.push(Entry::Commit { transaction, length, next: self.between(end_lsn) });
+                }
+                self.reached(end_lsn);
+            }
+            Message::Logical { is_transactional, end_lsn, prefix, content } => {
+                let (transaction, position) = match self.open.as_mut().filter(|_| is_transactional) {
+                    Some(open) => {
+                        (open.length, open.has_entries) = (open.length + 1, true);
+                        (Some(open.transaction.clone()), open.transaction.position_of(open.length - 1))
+                    }
+                    // It stands alone in the log, and a stream that starts at its end does not repeat it.
+                    None => (None, self.between(end_lsn.saturating_sub(1))),
+                };
+                if position >= self.resume {
+                    let message = tidegate_core::Message { transaction, position, record: end_lsn, prefix, content };
+                    self.pile.entries.push(Entry::Message(message));
+                }
+                self.reached(end_lsn);
+            }
+            Message::Relation(_) | Message::Ignored => {}
+        }
+        Ok(None)
+    }
+
+    fn push_change(
+        &mut self,
+        oid: u32,
+        width: Option<usize>,
+        record: u64,
+        operation: Operation,
+    ) -> PostgresResult<Option<&mut Change>> {
+        let open = self.open.as_mut().ok_or_else(outside_transaction)?;
+        let index = open.length;
+        open.length += 1;
+        let table = match self.tables.get(&oid) {
+            Some(None) => return Ok(None),
+            Some(Some(table)) if width.is_none_or(|width| width == table.columns.len()) => table.clone(),
+            _ => return Err(PostgresError::Protocol(format!("a row that does not fit what it said of table {oid}"))),
+        };
+        open.has_entries = true;
+        let is_replayed = (open.transaction.start.log, index) < (self.resume.log, self.resume.index);
+        let change = Change { table, transaction: open.transaction.clone(), index, record, operation };
+        self.pile.entries.push(if is_replayed { Entry::Replayed(change) } else { Entry::Change(change) });
+        Ok(match self.pile.entries.last_mut() {
+            Some(Entry::Change(change)) => Some(change),
+            _ => None,
+        })
+    }
+
+    /// All that has gathered: the whole transactions, then the part of an open one.
+    pub fn take(&mut self) -> impl Iterator<Item = Batch> + use<> {
+        let capacity = self.pile.entries.len();
+        let mut whole = std::mem::replace(&mut self.pile, Pile { entries: Vec::with_capacity(capacity), bytes: 0 });
+        let part = self.open.as_mut().map(|open| {
+            let (first_entry, first_byte) =
+                (std::mem::take(&mut open.first_entry), std::mem::take(&mut open.first_byte));
+            let entries = if first_entry == 0 {
+                std::mem::take(&mut whole.entries)
+            } else {
+                whole.entries.split_off(first_entry)
+            };
+            let bytes = std::mem::replace(&mut whole.bytes, first_byte) - first_byte;
+            Batch {
+                entries,
+                next: open.transaction.position_of(open.length),
+                open: Some(open.transaction.clone()),
+                bytes,
+            }
+        });
+        let has_news =
+            std::mem::replace(&mut self.reported_boundary, self.boundary) < self.boundary || !whole.entries.is_empty();
+        let whole = has_news.then(|| Batch {
+            entries: whole.entries,
+            next: self.between(self.boundary),
+            open: None,
+            bytes: whole.bytes,
+        });
+        whole.into_iter().chain(part)
+    }
+
+    fn between(&self, lsn: u64) -> Position {
+        Position::between_transactions(self.resume.generation, lsn)
+    }
+}
+
+fn outside_transaction() -> PostgresError {
+    PostgresError::Protocol("a change outside any transaction".into())
+}

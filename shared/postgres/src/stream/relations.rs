@@ -1,0 +1,100 @@
+//! Describes a table as it was when its changes were logged.
+//!
+//! The log's word on name, columns, types and identity is final. The catalog, as it is or as it was remembered, adds
+//! only what the log leaves out, and only for columns that it still has in the same form.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tidegate_core::{Column, Selection, TableSchema};
+
+use super::pgoutput::{Relation, RelationColumn};
+use crate::catalog::{self, Types};
+use crate::connection::Sql;
+use crate::error::PostgresResult;
+use crate::publication::Carried;
+
+pub struct Relations {
+    sql: Arc<Sql>,
+    selection: Selection,
+    carried: Arc<Carried>,
+    /// Per table, oldest first.
+    known: HashMap<u32, Vec<Arc<TableSchema>>>,
+}
+
+impl Relations {
+    pub fn new(sql: Arc<Sql>, selection: Selection, carried: Arc<Carried>, remembered: &[Arc<TableSchema>]) -> Self {
+        let mut known = HashMap::<_, Vec<_>>::new();
+        for schema in remembered.iter().chain(carried.tables.values().map(|published| &published.schema)) {
+            known.entry(schema.id).or_default().push(schema.clone());
+        }
+        Self { sql, selection, carried, known }
+    }
+
+    /// `None` if its changes are not to be delivered.
+    pub async fn describe(&mut self, relation: &Relation) -> PostgresResult<Option<Arc<TableSchema>>> {
+        if !self.is_selected(relation).await? {
+            return Ok(None);
+        }
+        let known = self.known.entry(relation.oid).or_default();
+        let mut types = Types::default();
+        if relation.columns.iter().any(|logged| find_column(known, logged).is_none()) {
+            let table = catalog::describe_tables(&self.sql, &[relation.oid]).await?.pop();
+            types = Types::read(&self.sql, relation.columns.iter().map(|column| column.type_id).collect()).await?;
+            known.truncate(2);
+            known.extend(table.map(|table| table.schema(&types, |_| true)));
+        }
+        let column =
+            |logged: &RelationColumn| find_column(known, logged).cloned().unwrap_or_else(|| from_log(logged, &types));
+        let columns = relation.columns.iter().map(column).collect();
+        let schema = TableSchema { name: relation.name.clone(), id: relation.oid, columns, key: key(relation, known) };
+        Ok(Some(Arc::new(schema)))
+    }
+
+    /// A partition is selected with the table that it is part of.
+    async fn is_selected(&self, relation: &Relation) -> PostgresResult<bool> {
+        if self.carried.refused.contains(&relation.oid) {
+            return Ok(false);
+        }
+        let known = self.known.get(&relation.oid).into_iter().flatten();
+        let was_captured_as_partition =
+            self.carried.tables.contains_key(&relation.oid) && known.clone().any(|table| table.name == relation.name);
+        if self.selection.includes(&relation.name) || was_captured_as_partition {
+            return Ok(true);
+        }
+        Ok(catalog::ancestors(&self.sql, relation.oid).await?.iter().any(|name| self.selection.includes(name)))
+    }
+}
+
+fn find_column<'a>(known: &'a [Arc<TableSchema>], logged: &RelationColumn) -> Option<&'a Column> {
+    let mut columns = known.iter().rev().flat_map(|table| &table.columns);
+    columns.find(|c| (&c.name, c.type_id, c.type_modifier) == (&logged.name, logged.type_id, logged.type_modifier))
+}
+
+fn from_log(logged: &RelationColumn, types: &Types) -> Column {
+    Column {
+        name: logged.name.clone(),
+        kind: types.resolve(logged.type_id, logged.type_modifier),
+        type_name: types.name(logged.type_id),
+        type_id: logged.type_id,
+        type_modifier: logged.type_modifier,
+        number: 0,
+        nullable: true,
+        default: None,
+    }
+}
+
+/// The log flags the identity's columns but not their order, and under a full identity it flags them all.
+fn key(relation: &Relation, known: &[Arc<TableSchema>]) -> Vec<usize> {
+    let position = |column: &Column| relation.columns.iter().position(|logged| logged.name == column.name);
+    let mut catalog_keys =
+        known.iter().filter_map(|table| table.key_columns().map(position).collect::<Option<Vec<_>>>());
+    let flagged: Vec<_> = (0..relation.columns.len()).filter(|&index| relation.columns[index].in_identity).collect();
+    if relation.has_full_identity || flagged.is_empty() {
+        // The oldest, because a key that was added since may not have been unique yet.
+        return catalog_keys.next().unwrap_or_default();
+    }
+    catalog_keys
+        .find(|key| key.len() == flagged.len() && key.iter().all(|index| flagged.contains(index)))
+        .unwrap_or(flagged)
+}

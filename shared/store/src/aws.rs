@@ -1,0 +1,111 @@
+//! The AWS SDK's settings, and what its errors mean.
+
+use std::time::Duration;
+
+use aws_config::SdkConfig;
+use aws_config::retry::RetryConfig;
+use aws_config::timeout::TimeoutConfig;
+use aws_sdk_s3::config::http::HttpResponse;
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use tidegate_core::{ErrorKind, Fault, Result, with_causes};
+
+#[derive(Clone)]
+pub struct Aws(pub(crate) SdkConfig);
+
+impl Aws {
+    /// From the SDK's usual chain.
+    pub async fn load() -> Result<Self> {
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(Duration::from_secs(5))
+            .operation_attempt_timeout(Duration::from_secs(120));
+        let mut loader = aws_config::from_env().timeout_config(timeouts.build());
+        if std::env::var_os("AWS_MAX_ATTEMPTS").is_none() {
+            // The default's first pause can be a whole second, which is long in a window.
+            loader = loader.retry_config(
+                RetryConfig::standard().with_max_attempts(5).with_initial_backoff(Duration::from_millis(100)),
+            );
+        }
+        let config = loader.load().await;
+        if config.region().is_none() { Err(AwsError::NoRegion.into()) } else { Ok(Self(config)) }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AwsError {
+    #[error("no AWS region is set. Set AWS_REGION, or AWS_PROFILE to a profile that has one")]
+    NoRegion,
+
+    #[error(
+        "{action} on {object} found no AWS credentials. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    )]
+    NoCredentials { action: &'static str, object: String },
+
+    #[error("{action} on {object} failed: {cause}. Nothing is lost; the next window tries again")]
+    Unavailable { action: &'static str, object: String, cause: String },
+
+    #[error("{action} on {object} was refused: {code}: {message}. {}", advice(code))]
+    Refused { action: &'static str, object: String, code: String, message: String },
+
+    #[error("{object} is not a tidegate checkpoint table. Name a new one in --checkpoint, and it will be created")]
+    NotACheckpointTable { object: String },
+
+    #[error(
+        "{object} exists and does not describe the lake at {lake}. Use another database in --catalog, or delete that table"
+    )]
+    TableOfAnotherLake { object: String, lake: String },
+}
+
+fn advice(code: &str) -> &'static str {
+    match code {
+        "NoSuchBucket" => "Create the bucket, or correct its name",
+        "PermanentRedirect" | "AuthorizationHeaderMalformed" => "Set AWS_REGION to the bucket's region",
+        _ if code.contains("AccessDenied") => "Allow that action to the role in use",
+        _ if ["Token", "Signature", "AccessKey", "Client"].iter().any(|word| code.contains(word)) => {
+            "Check the AWS credentials"
+        }
+        _ => "Nothing is lost; correct the cause and run again",
+    }
+}
+
+impl AwsError {
+    pub fn of<E>(action: &'static str, object: String, error: &SdkError<E, HttpResponse>) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let (code, message) = (error.code().unwrap_or_default(), error.message().unwrap_or_default());
+        let is_throttled = ["Throttl", "Throughput", "RequestLimit", "Timeout", "Conflict", "Concurrent"]
+            .iter()
+            .any(|word| code.contains(word));
+        match error.raw_response().map(|response| response.status().as_u16()) {
+            Some(status @ 300..=499) if !is_throttled && status != 429 => {
+                let code = if code.is_empty() { format!("HTTP {status}") } else { code.to_owned() };
+                Self::Refused { action, object, code, message: message.trim_end_matches('.').to_owned() }
+            }
+            Some(status) => Self::Unavailable {
+                action,
+                object,
+                cause: format!("HTTP {status} {code} {message}").trim_end().to_owned(),
+            },
+            None => match with_causes(error) {
+                cause if cause.contains("no providers in chain") || cause.contains("no credentials") => {
+                    Self::NoCredentials { action, object }
+                }
+                cause => Self::Unavailable { action, object, cause },
+            },
+        }
+    }
+}
+
+impl Fault for AwsError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoRegion | Self::NoCredentials { .. } => ErrorKind::Config,
+            Self::Unavailable { .. } => ErrorKind::Transient,
+            _ => ErrorKind::Stop,
+        }
+    }
+}
+
+pub fn has_code<E: ProvideErrorMetadata, R>(error: &SdkError<E, R>, code: &str) -> bool {
+    error.code() == Some(code)
+}

@@ -1,0 +1,3 @@
+pub mod folder;
+#[cfg(feature = "aws")]
+pub mod s3;

@@ -1,0 +1,145 @@
+//! Blobs under a prefix of an S3 bucket. Files are small enough for single requests, so no multipart upload can linger.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::http::HttpResponse;
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::types::{Delete, ObjectIdentifier};
+use bytes::Bytes;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use tidegate_core::{Blob, BlobStore, Condition, Error, Put, Result, with_causes};
+
+use crate::aws::{Aws, AwsError, has_code};
+
+const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
+
+pub struct S3 {
+    client: Client,
+    bucket: String,
+    /// Empty, or ends with a slash.
+    prefix: String,
+}
+
+impl S3 {
+    pub fn new(aws: &Aws, bucket: &str, prefix: &str) -> Self {
+        // Stand-ins for S3 seldom have a DNS name for each bucket.
+        let is_stand_in = aws.0.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+        let config = aws_sdk_s3::config::Builder::from(&aws.0).force_path_style(is_stand_in).build();
+        let prefix = prefix.split('/').filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect();
+        Self { client: Client::from_conf(config), bucket: bucket.to_owned(), prefix }
+    }
+
+    fn key(&self, path: &str) -> String {
+        format!("{}{path}", self.prefix)
+    }
+
+    fn url(&self, path: &str) -> String {
+        format!("s3://{}/{}", self.bucket, self.key(path))
+    }
+
+    fn failed<E>(&self, action: &'static str, path: &str, error: &SdkError<E, HttpResponse>) -> Error
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        AwsError::of(action, self.url(path), error).into()
+    }
+
+    fn unavailable(&self, action: &'static str, path: &str, cause: &dyn std::error::Error) -> Error {
+        AwsError::Unavailable { action, object: self.url(path), cause: with_causes(cause) }.into()
+    }
+}
+
+fn status<E>(error: &SdkError<E, HttpResponse>) -> Option<u16> {
+    error.raw_response().map(|response| response.status().as_u16())
+}
+
+#[async_trait]
+impl BlobStore for S3 {
+    fn address(&self) -> String {
+        self.url("").trim_end_matches('/').to_owned()
+    }
+
+    async fn get(&self, path: &str) -> Result<Option<Blob>> {
+        match self.client.get_object().bucket(&self.bucket).key(self.key(path)).send().await {
+            Ok(object) => {
+                let body =
+                    object.body.collect().await.map_err(|cause| self.unavailable("s3:GetObject", path, &cause))?;
+                Ok(Some(Blob { bytes: body.into_bytes(), version: object.e_tag.unwrap_or_default() }))
+            }
+            Err(error) if has_code(&error, "NoSuchKey") => Ok(None),
+            Err(error) => Err(self.failed("s3:GetObject", path, &error)),
+        }
+    }
+
+    async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
+        let request = self.client.put_object().bucket(&self.bucket).key(self.key(path)).body(bytes.into());
+        request.send().await.map(drop).map_err(|error| self.failed("s3:PutObject", path, &error))
+    }
+
+    async fn put_if(&self, path: &str, bytes: Bytes, condition: &Condition) -> Result<Put> {
+        let mut pauses = [20, 100, 500].map(Duration::from_millis).into_iter();
+        loop {
+            let request = self.client.put_object().bucket(&self.bucket).key(self.key(path)).body(bytes.clone().into());
+            let request = match condition {
+                Condition::Absent => request.if_none_match("*"),
+                Condition::Version(version) => request.if_match(version),
+            };
+            let error = match request.send().await {
+                Ok(stored) => return Ok(Put::Stored { version: stored.e_tag.unwrap_or_default() }),
+                Err(error) => error,
+            };
+            match (status(&error), pauses.next()) {
+                (Some(412), _) => return Ok(Put::Refused),
+                _ if has_code(&error, "NoSuchKey") => return Ok(Put::Refused),
+                // A race whose outcome S3 has not settled yet.
+                (Some(409), Some(pause)) => tokio::time::sleep(pause).await,
+                _ => return Err(self.failed("s3:PutObject", path, &error)),
+            }
+        }
+    }
+
+    async fn copy(&self, from: &str, to: &str) -> Result<bool> {
+        let source = format!("{}/{}", self.bucket, utf8_percent_encode(&self.key(from), ESCAPED_IN_KEYS));
+        match self.client.copy_object().bucket(&self.bucket).key(self.key(to)).copy_source(source).send().await {
+            Ok(_) => return Ok(true),
+            Err(error) if has_code(&error, "NoSuchKey") => {}
+            Err(error) => return Err(self.failed("s3:PutObject", to, &error)),
+        }
+        match self.client.head_object().bucket(&self.bucket).key(self.key(to)).send().await {
+            Ok(_) => Ok(true),
+            Err(error) if status(&error) == Some(404) => Ok(false),
+            Err(error) => Err(self.failed("s3:GetObject", to, &error)),
+        }
+    }
+
+    async fn delete(&self, paths: &[String]) -> Result<()> {
+        const ACTION: &str = "s3:DeleteObject";
+        for paths in paths.chunks(1000) {
+            let objects = paths
+                .iter()
+                .map(|path| ObjectIdentifier::builder().key(self.key(path)).build())
+                .collect::<Result<_, _>>();
+            let delete = objects.and_then(|objects| Delete::builder().set_objects(Some(objects)).quiet(true).build());
+            let delete = delete.map_err(|cause| self.unavailable(ACTION, &paths[0], &cause))?;
+            let answer = self.client.delete_objects().bucket(&self.bucket).delete(delete).send().await;
+            let answer = answer.map_err(|error| self.failed(ACTION, &paths[0], &error))?;
+            if let Some(refusal) = answer.errors.into_iter().flatten().next() {
+                let object = format!("s3://{}/{}", self.bucket, refusal.key.unwrap_or_default());
+                let (code, message) = (refusal.code.unwrap_or_default(), refusal.message.unwrap_or_default());
+                return Err(AwsError::Refused { action: ACTION, object, code, message }.into());
+            }
+        }
+        Ok(())
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        let prefix = self.key(&format!("{folder}/"));
+        let pages = self.client.list_objects_v2().bucket(&self.bucket).prefix(&prefix).delimiter("/").into_paginator();
+        let pages = pages.send().try_collect().await.map_err(|error| self.failed("s3:ListBucket", folder, &error))?;
+        let keys =
+            pages.iter().flat_map(|page| page.contents()).filter_map(|object| object.key()?.strip_prefix(&prefix));
+        Ok(keys.map(str::to_owned).collect())
+    }
+}

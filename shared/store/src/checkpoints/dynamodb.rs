@@ -1,0 +1,277 @@
+//! Checkpoints in a DynamoDB table that many pipelines may share: one item for each, and one for each of its tables.
+//!
+//! The SDK repeats a write whose reply was lost, so each condition also holds after its own write has taken effect.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::config::http::HttpResponse;
+use aws_sdk_dynamodb::error::{BuildError, ProvideErrorMetadata, SdkError};
+use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
+use aws_sdk_dynamodb::operation::update_item::builders::UpdateItemFluentBuilder;
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, AttributeValue, BillingMode, ConditionCheck, Delete, KeySchemaElement, KeyType, Put,
+    ReturnValue, ScalarAttributeType, TableStatus, TransactWriteItem,
+};
+use chrono::{DateTime, Utc};
+use tidegate_core::{CheckpointStore, Error, Lease, LeaseLost, Result, Save, StoredCheckpoint};
+
+use crate::aws::{Aws, AwsError, has_code};
+
+const CHECKPOINT_ITEM: &str = "checkpoint";
+const TABLE_PREFIX: &str = "table#";
+const CONDITION_FAILED: &str = "ConditionalCheckFailedException";
+const NO_SUCH_TABLE: &str = "ResourceNotFoundException";
+/// A transaction holds 100 items and 4 MB; one item is the check of the epoch.
+const TRANSACTION_ITEMS: usize = 99;
+const TRANSACTION_BYTES: usize = 3 << 20;
+
+type Item = HashMap<String, AttributeValue>;
+
+pub struct DynamoDb {
+    client: Client,
+    table: String,
+}
+
+fn text(value: &str) -> AttributeValue {
+    AttributeValue::S(value.to_owned())
+}
+
+fn number(value: impl ToString) -> AttributeValue {
+    AttributeValue::N(value.to_string())
+}
+
+fn key(pipeline: &str, item: &str) -> Option<Item> {
+    Some(Item::from([("pipeline".to_owned(), text(pipeline)), ("item".to_owned(), text(item))]))
+}
+
+fn document(item: &Item) -> Option<String> {
+    item.get("body")?.as_s().ok().cloned()
+}
+
+/// A write to an item fails while a transaction is checking it, and the SDK does not repeat that.
+async fn despite_conflicts<T, E, F>(is_conflict: impl Fn(&E) -> bool, attempt: impl Fn() -> F) -> Result<T, E>
+where
+    F: Future<Output = Result<T, E>>,
+{
+    for pause in [10, 50, 250] {
+        match attempt().await {
+            Err(error) if is_conflict(&error) => tokio::time::sleep(Duration::from_millis(pause)).await,
+            outcome => return outcome,
+        }
+    }
+    attempt().await
+}
+
+impl DynamoDb {
+    pub fn new(aws: &Aws, table: &str) -> Self {
+        Self { client: Client::new(&aws.0), table: table.to_owned() }
+    }
+
+    fn failed<E>(&self, action: &'static str, error: &SdkError<E, HttpResponse>) -> Error
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        match has_code(error, "ValidationException") && error.message().is_some_and(|message| message.contains("key")) {
+            true => self.not_ours(),
+            false => AwsError::of(action, self.address(), error).into(),
+        }
+    }
+
+    fn not_ours(&self) -> Error {
+        AwsError::NotACheckpointTable { object: self.address() }.into()
+    }
+
+    fn stored(&self, item: &Item) -> Result<StoredCheckpoint> {
+        let read = |name: &str| item.get(name)?.as_n().ok()?.parse::<i64>().ok();
+        let leased_until = read("leased_until").filter(|&until| until > 0).and_then(DateTime::from_timestamp_millis);
+        Ok(StoredCheckpoint {
+            epoch: read("epoch").ok_or_else(|| self.not_ours())? as u64,
+            leased_until,
+            document: document(item),
+        })
+    }
+
+    fn update(&self, pipeline: &str) -> UpdateItemFluentBuilder {
+        self.client.update_item().table_name(&self.table).set_key(key(pipeline, CHECKPOINT_ITEM))
+    }
+
+    async fn update_under(&self, lease: &Lease, update: UpdateItemFluentBuilder) -> Result<()> {
+        let update = update.expression_attribute_values(":epoch", number(lease.epoch));
+        match despite_conflicts(|error| has_code(error, "TransactionConflictException"), || update.clone().send()).await
+        {
+            Ok(_) => Ok(()),
+            Err(error) if has_code(&error, CONDITION_FAILED) => Err(LeaseLost(lease.pipeline.clone()).into()),
+            Err(error) => Err(self.failed("dynamodb:UpdateItem", &error)),
+        }
+    }
+
+    async fn create_table(&self) -> Result<()> {
+        let mut request = self.client.create_table().table_name(&self.table).billing_mode(BillingMode::PayPerRequest);
+        for (name, role) in [("pipeline", KeyType::Hash), ("item", KeyType::Range)] {
+            let definition =
+                AttributeDefinition::builder().attribute_name(name).attribute_type(ScalarAttributeType::S).build();
+            let element = KeySchemaElement::builder().attribute_name(name).key_type(role).build();
+            request = request
+                .attribute_definitions(definition.expect("all fields are set"))
+                .key_schema(element.expect("all fields are set"));
+        }
+        match request.send().await {
+            Ok(_) => tracing::info!("created {}", self.address()),
+            Err(error) if has_code(&error, "ResourceInUseException") => {}
+            Err(error) => return Err(self.failed("dynamodb:CreateTable", &error)),
+        }
+        for _ in 0..240 {
+            match self.client.describe_table().table_name(&self.table).send().await {
+                Ok(answer) if answer.table().and_then(|table| table.table_status()) == Some(&TableStatus::Active) => {
+                    break;
+                }
+                Err(error) if !has_code(&error, NO_SUCH_TABLE) => {
+                    return Err(self.failed("dynamodb:DescribeTable", &error));
+                }
+                _ => tokio::time::sleep(Duration::from_millis(500)).await,
+            }
+        }
+        Ok(())
+    }
+
+    fn transaction(
+        &self,
+        lease: &Lease,
+        tables: &[(String, Option<String>)],
+    ) -> Result<Vec<TransactWriteItem>, BuildError> {
+        let check = ConditionCheck::builder()
+            .table_name(&self.table)
+            .set_key(key(&lease.pipeline, CHECKPOINT_ITEM))
+            .condition_expression("epoch = :epoch")
+            .expression_attribute_values(":epoch", number(lease.epoch));
+        let mut items = vec![TransactWriteItem::builder().condition_check(check.build()?).build()];
+        for (name, document) in tables {
+            let (key, item) = (key(&lease.pipeline, &format!("{TABLE_PREFIX}{name}")), TransactWriteItem::builder());
+            items.push(match document {
+                Some(body) => item
+                    .put(Put::builder().table_name(&self.table).set_item(key).item("body", text(body)).build()?)
+                    .build(),
+                None => item.delete(Delete::builder().table_name(&self.table).set_key(key).build()?).build(),
+            });
+        }
+        Ok(items)
+    }
+}
+
+fn was_cancelled_for(error: &SdkError<TransactWriteItemsError, HttpResponse>, code: &str) -> bool {
+    matches!(error.as_service_error(), Some(TransactWriteItemsError::TransactionCanceledException(cancelled))
+        if cancelled.cancellation_reasons().iter().any(|reason| reason.code() == Some(code)))
+}
+
+#[async_trait]
+impl CheckpointStore for DynamoDb {
+    fn address(&self) -> String {
+        format!("dynamodb://{}", self.table)
+    }
+
+    async fn acquire(
+        &self,
+        pipeline: &str,
+        holder: &str,
+        now: DateTime<Utc>,
+        until: DateTime<Utc>,
+    ) -> Result<Option<StoredCheckpoint>> {
+        let request = self
+            .update(pipeline)
+            .update_expression("SET holder = :holder, leased_until = :until, saves = :zero ADD epoch :one")
+            .condition_expression("attribute_not_exists(epoch) OR leased_until <= :now OR holder = :holder")
+            .expression_attribute_values(":holder", text(holder))
+            .expression_attribute_values(":now", number(now.timestamp_millis()))
+            .expression_attribute_values(":until", number(until.timestamp_millis()))
+            .expression_attribute_values(":zero", number(0))
+            .expression_attribute_values(":one", number(1))
+            .return_values(ReturnValue::AllNew);
+        let mut answer = request.clone().send().await;
+        if answer.as_ref().is_err_and(|error| has_code(error, NO_SUCH_TABLE)) {
+            self.create_table().await?;
+            answer = request.send().await;
+        }
+        match answer {
+            Ok(answer) => self.stored(&answer.attributes.unwrap_or_default()).map(Some),
+            Err(error) if has_code(&error, CONDITION_FAILED) || has_code(&error, "TransactionConflictException") => {
+                Ok(None)
+            }
+            Err(error) => Err(self.failed("dynamodb:UpdateItem", &error)),
+        }
+    }
+
+    async fn renew(&self, lease: &Lease, until: DateTime<Utc>) -> Result<()> {
+        let update = self
+            .update(&lease.pipeline)
+            .update_expression("SET leased_until = :until")
+            .condition_expression("epoch = :epoch AND leased_until > :zero")
+            .expression_attribute_values(":until", number(until.timestamp_millis()))
+            .expression_attribute_values(":zero", number(0));
+        self.update_under(lease, update).await
+    }
+
+    async fn save(&self, lease: &Lease, save: Save<'_>) -> Result<()> {
+        let mut update = self.update(&lease.pipeline).condition_expression("epoch = :epoch AND saves <= :saves");
+        update = update.expression_attribute_values(":saves", number(save.number));
+        let mut expression = "SET saves = :saves".to_owned();
+        if save.release {
+            expression += ", leased_until = :zero";
+            update = update.expression_attribute_values(":zero", number(0));
+        }
+        expression += if save.document.is_some() { ", body = :body" } else { " REMOVE body" };
+        if let Some(document) = save.document {
+            update = update.expression_attribute_values(":body", text(document));
+        }
+        self.update_under(lease, update.update_expression(expression)).await
+    }
+
+    async fn read(&self, pipeline: &str) -> Result<Option<StoredCheckpoint>> {
+        let request = self.client.get_item().table_name(&self.table).set_key(key(pipeline, CHECKPOINT_ITEM));
+        match request.consistent_read(true).send().await {
+            Ok(answer) => answer.item.map(|item| self.stored(&item)).transpose(),
+            Err(error) if has_code(&error, NO_SUCH_TABLE) => Ok(None),
+            Err(error) => Err(self.failed("dynamodb:GetItem", &error)),
+        }
+    }
+
+    async fn tables(&self, pipeline: &str) -> Result<Vec<String>> {
+        let query = self
+            .client
+            .query()
+            .table_name(&self.table)
+            .consistent_read(true)
+            .key_condition_expression("#pipeline = :pipeline AND begins_with(#item, :prefix)")
+            .expression_attribute_names("#pipeline", "pipeline")
+            .expression_attribute_names("#item", "item")
+            .expression_attribute_values(":pipeline", text(pipeline))
+            .expression_attribute_values(":prefix", text(TABLE_PREFIX));
+        let items = query.into_paginator().items().send().try_collect().await;
+        Ok(items.map_err(|error| self.failed("dynamodb:Query", &error))?.iter().filter_map(document).collect())
+    }
+
+    async fn save_tables(&self, lease: &Lease, mut tables: &[(String, Option<String>)]) -> Result<()> {
+        while !tables.is_empty() {
+            let mut bytes = 0;
+            let fitting = tables.iter().take(TRANSACTION_ITEMS).take_while(|(_, document)| {
+                bytes += document.as_ref().map_or(0, String::len);
+                bytes <= TRANSACTION_BYTES
+            });
+            let (batch, rest) = tables.split_at(fitting.count().max(1));
+            let items = self.transaction(lease, batch).expect("all fields are set");
+            let request = self.client.transact_write_items().set_transact_items(Some(items));
+            match despite_conflicts(|error| was_cancelled_for(error, "TransactionConflict"), || request.clone().send())
+                .await
+            {
+                Ok(_) => tables = rest,
+                Err(error) if was_cancelled_for(&error, "ConditionalCheckFailed") => {
+                    return Err(LeaseLost(lease.pipeline.clone()).into());
+                }
+                Err(error) => return Err(self.failed("dynamodb:PutItem", &error)),
+            }
+        }
+        Ok(())
+    }
+}

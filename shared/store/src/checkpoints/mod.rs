@@ -1,0 +1,3 @@
+#[cfg(feature = "aws")]
+pub mod dynamodb;
+pub mod sqlite;

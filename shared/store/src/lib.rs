@@ -1,0 +1,23 @@
+//! Where tidegate keeps things: blobs, checkpoints and catalogs.
+
+#[cfg(feature = "aws")]
+mod aws;
+mod blobs;
+mod checkpoints;
+#[cfg(feature = "aws")]
+mod glue;
+
+pub use blobs::folder::Folder;
+pub use checkpoints::sqlite::Sqlite;
+#[cfg(feature = "aws")]
+pub use {aws::Aws, blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue};
+
+/// Runs file work off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(done) => done,
+        Err(failure) if failure.is_panic() => std::panic::resume_unwind(failure.into_panic()),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,175 @@
+"""Snapshot plus stream equals the table, under writes and across windows."""
+
+import signal
+import threading
+
+import pytest
+
+from harness.database import Database
+from harness.lake import in_source
+from harness.workload import Workload
+from servers import wait_until
+
+
+def test_the_first_window_reads_exactly_what_came_before_its_slot(db, pipe, lake):
+    with Workload(db) as workload:
+        wait_until(lambda: len(workload.changes) > 100, "there are rows")
+        pipe.drain(linger="100ms")
+    pipe.drain()
+    changes = lake.changes("id", "v")
+    earlier = len(workload.changes) - len(changes)
+    assert changes == workload.changes[earlier:]
+    latest = {key: (operation, value) for operation, key, value in workload.changes[:earlier]}
+    assert lake.base() == [{"id": key, "v": value} for key, (op, value) in sorted(latest.items()) if op != "D"]
+
+
+def test_a_load_goes_on_across_killed_windows_under_writes(db, pipe, lake):
+    db("INSERT INTO t SELECT n, 'old' FROM generate_series(1, 120000) n")
+    workload = Workload(db)
+    workload.live, workload.next_id = list(range(1, 120001)), 120001
+    kills = 0
+
+    def parts():
+        return len(list(lake.root.glob("public.t/base/*/*")))
+
+    def load_a_little():
+        before, window = parts(), pipe.spawn("drain", flush_rows=15000, lease="100ms")
+        wait_until(lambda: parts() > before + 1 or window.poll() is not None, "it loads")
+        window.kill()
+
+    with workload:
+        while kills == 0 or not lake.base_files():
+            load_a_little()
+            kills += 1
+    pipe.catch_up()
+    assert kills > 2
+    assert lake.current() == in_source(db)
+    assert len({row["id"] for row in lake.base()}) == len(lake.base())
+
+
+@pytest.mark.parametrize(
+    ("columns", "values"),
+    [
+        ("a text, b int, PRIMARY KEY (b, a)", "md5(n::text) || E'\\\\''\\t', n % 7"),
+        ("a uuid PRIMARY KEY", "md5(n::text)::uuid"),
+        ("a citext PRIMARY KEY", "CASE n % 2 WHEN 0 THEN upper(md5(n::text)) ELSE md5(n::text) END"),
+        ('a text COLLATE "und-x-icu" PRIMARY KEY', "CASE n % 2 WHEN 0 THEN 'É' ELSE 'e' END || n"),
+        ("a float8, b bytea, PRIMARY KEY (a, b)", "1.0 / (n / 2 + 1), decode(md5(n::text), 'hex')"),
+    ],
+    ids=["composite", "uuid", "citext", "collated", "float"],
+)
+def test_ranges_of_any_key_meet_exactly(empty_db, pipe, lake, columns, values):
+    empty_db("CREATE EXTENSION citext", f"CREATE TABLE t ({columns})")
+    empty_db(f"INSERT INTO t SELECT {values} FROM generate_series(1, 3500) n")
+    assert pipe.drain()["snapshot_rows"] == 3500
+    assert lake.current() == in_source(empty_db)
+
+
+def test_a_table_that_joins_waits_for_the_writers_that_its_publication_missed(db, pipe, lake):
+    pipe.drain()
+    db("CREATE TABLE u (id int PRIMARY KEY)")
+    writer, bystander = db.connect(), db.connect()
+    writer.execute("BEGIN; INSERT INTO u VALUES (1)")
+    bystander.execute("BEGIN; INSERT INTO t VALUES (1)")
+    db("INSERT INTO t VALUES (2)")
+    waiting = pipe.attempt("drain", window="2s")
+    assert '"more"' in waiting.stdout and "waiting for older transactions that wrote to public.u" in waiting.stderr
+    assert lake.changes() == [("I", 2)]
+    writer.execute("COMMIT")
+    assert pipe.drain()["status"] == "caught_up"
+    assert lake.current("public.u") == [(1,)]
+
+
+def test_a_commit_that_is_streamed_but_not_yet_visible_is_not_lost_to_a_load(own_postgres, tidegate, lake):
+    server = own_postgres(synchronous_standby_names="absent")
+    server.settings["synchronous_commit"] = "local"
+    server.start()
+    db = Database(server)
+    db("CREATE TABLE t (id int PRIMARY KEY)")
+    pipe = tidegate.but(source=db.url(), target="lake")
+    pipe.drain()
+    writer = db.connect()
+    writer.execute("SET synchronous_commit = on")
+    commit = threading.Thread(target=writer.execute, args=["INSERT INTO t VALUES (1)"])
+    commit.start()
+    wait_until(lambda: pipe.drain()["changes"], "the invisible row is streamed")
+    reload = pipe.spawn("resync", "t", yes=True)
+    wait_until(lambda: db("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'WITH locks%'"), "the load waits")
+    assert in_source(db) == [] and reload.poll() is None
+    writer.cancel()
+    commit.join()
+    assert reload.wait() == 0
+    assert lake.base() == [{"id": 1}]
+
+
+def test_a_keyless_table_that_joins_later_gets_each_row_once(db, pipe, lake):
+    pipe.drain()
+    db("CREATE TABLE log (n int)")
+    stop = threading.Event()
+
+    def append(connection):
+        while not stop.is_set():
+            connection.execute("INSERT INTO log VALUES (1)")
+
+    writer = threading.Thread(target=append, args=[db.connect()])
+    writer.start()
+    try:
+        pipe.drain(append_only="log", linger="100ms")
+    finally:
+        stop.set()
+        writer.join()
+    pipe.drain(append_only="log")
+    assert lake.base("public.log") and lake.deltas("public.log")
+    assert lake.current("public.log") == in_source(db, "log")
+    assert db("SELECT slot_name FROM pg_replication_slots") == [("s",)]
+
+
+def test_a_keyless_table_too_large_for_a_window_points_to_init(db, pipe, lake):
+    pipe.drain()
+    db("CREATE TABLE log AS SELECT generate_series(1, 1500000) n", "INSERT INTO t VALUES (1)")
+    pipe.drain()
+    error = pipe.refused(append_only="log", window="1s")
+    assert "public.log has no key" in error and "tidegate init" in error
+    db("TRUNCATE log", "INSERT INTO log VALUES (7)")
+    pipe.run("init", append_only="log")
+    assert lake.current("public.log") == [(7,)]
+
+
+def test_snapshot_never_loads_only_what_no_log_could_have_carried(db, pipe, lake):
+    db("INSERT INTO t VALUES (1)")
+    assert pipe.drain(snapshot="never")["snapshot_rows"] == 0
+    db("INSERT INTO t VALUES (2)", "CREATE TABLE later (id int PRIMARY KEY)", "INSERT INTO later VALUES (1)")
+    pipe.drain(snapshot="never")
+    assert (lake.current(), lake.current("public.later")) == ([(2, None)], [(1,)])
+
+
+def test_a_table_created_again_under_its_name_keeps_none_of_the_old_rows(db, pipe, lake):
+    db("INSERT INTO t VALUES (1, 'old')")
+    pipe.drain()
+    db("INSERT INTO t VALUES (2, 'old')", "DROP TABLE t", "CREATE TABLE t (id int PRIMARY KEY, v text)")
+    db("INSERT INTO t VALUES (3, 'new')")
+    pipe.drain()
+    assert lake.current() == [(3, "new")]
+
+
+def test_a_table_rewritten_under_the_slots_snapshot_does_not_load_as_empty(db, pipe, lake):
+    db(
+        "CREATE TABLE a (id int PRIMARY KEY)",
+        "INSERT INTO a SELECT generate_series(1, 300000)",
+        "INSERT INTO t VALUES (1)",
+    )
+    window = pipe.spawn("drain", lease="1s")
+    wait_until(lambda: db("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'COPY%'"), "the first table is loading")
+    window.send_signal(signal.SIGSTOP)
+    db("ALTER TABLE t ALTER id TYPE bigint")
+    window.send_signal(signal.SIGCONT)
+    assert "public.t was replaced or rewritten" in window.communicate()[1]
+    pipe.catch_up()
+    assert lake.current() == [(1, None)]
+
+
+def test_row_security_that_would_hide_rows_is_an_error(db, pipe, name):
+    db("INSERT INTO t VALUES (1)", "ALTER TABLE t ENABLE ROW LEVEL SECURITY", "CREATE PUBLICATION p FOR TABLE t")
+    db(f"CREATE ROLE {name} LOGIN REPLICATION PASSWORD 'pw'", f"GRANT SELECT ON t TO {name}")
+    error = pipe.refused(source=db.url(f"{name}:pw"))
+    assert "row-level security" in error and "BYPASSRLS" in error

@@ -1,0 +1,105 @@
+"""Glue says what the files hold, and is written only when that changes."""
+
+import json
+
+import pyarrow.parquet
+
+HIVE_TYPES = {
+    "int32": "int",
+    "int64": "bigint",
+    "string": "string",
+    "decimal128(8, 2)": "decimal(8,2)",
+    "date32[day]": "date",
+    "time64[us]": "bigint",
+    "timestamp[us, tz=UTC]": "timestamp",
+    "extension<arrow.uuid>": "binary",
+    "list<element: string>": "array<string>",
+}
+
+
+def columns(table):
+    return [(column["Name"], column["Type"]) for column in table["StorageDescriptor"]["Columns"]]
+
+
+def tables(glue, name):
+    return {table["Name"]: table for table in glue.get_tables(DatabaseName=name)["TableList"]}
+
+
+def calls(proxy, service):
+    return [request for request in proxy.requests if request.service == service]
+
+
+def test_glue_names_the_files_columns_with_their_types(db, cloud, s3_lake, glue, name):
+    db('ALTER TABLE t ADD "V" text, ADD "v-1" text, ADD v_1 text, ADD n numeric(8,2), ADD d date, ADD tm time')
+    db("ALTER TABLE t ADD z timestamptz, ADD u uuid, ADD a text[]")
+    cloud.drain()
+    db("INSERT INTO t VALUES (1, 'a', 'b', 'c', 'd')")
+    cloud.drain()
+    assert s3_lake.changes("v", "V_2", "v_1_2", "v_1") == [("I", "a", "b", "c", "d")]
+    found = tables(glue, name)
+    for table, file in [("t__changes", s3_lake.delta_files()[0]), ("t__base", s3_lake.base_files()[0])]:
+        in_file = [(field.name.lower(), HIVE_TYPES[str(field.type)]) for field in pyarrow.parquet.read_schema(file)]
+        assert columns(found[table]) == in_file
+        folder = file.parent.relative_to(s3_lake.root)
+        assert found[table]["StorageDescriptor"]["Location"] == f"s3://{name}/cdc/app/{folder}/"
+
+
+def test_glue_is_written_for_a_new_column_and_never_for_new_rows(db, cloud, glue, proxy, name):
+    cloud.drain()
+    proxy.requests.clear()
+    for row in range(20):
+        db(f"INSERT INTO t VALUES ({row})")
+        cloud.drain()
+    assert calls(proxy, "glue") == []
+    db("ALTER TABLE t ADD n bigint", "INSERT INTO t VALUES (99)")
+    cloud.drain()
+    writes = [json.loads(request.body) for request in calls(proxy, "glue") if request.is_write]
+    assert writes and all(write["SkipArchive"] and write["VersionId"] for write in writes)
+    assert ("n", "bigint") in columns(tables(glue, name)["t__changes"])
+
+
+def test_an_idle_window_writes_only_twice_and_only_to_dynamodb(db, cloud, proxy):
+    cloud.drain()
+    db("CREATE TABLE noise AS SELECT generate_series(1, 1000)")
+    proxy.requests.clear()
+    assert cloud.drain()["status"] == "caught_up"
+    assert [request.service for request in proxy.requests if request.is_write] == ["dynamodb", "dynamodb"]
+
+
+def test_tables_whose_names_collide_in_glue_stay_distinct(db, cloud, glue, name):
+    db("CREATE SCHEMA a", *(f"CREATE TABLE {t} (id int PRIMARY KEY)" for t in ['"T"', "a.b", "a_b", "t__base"]))
+    cloud.drain()
+    logs = [table for table in tables(glue, name).values() if table["Name"].endswith("__changes")]
+    assert sorted(log["Parameters"]["tidegate.table"] for log in logs) == [
+        "a.b",
+        "public.T",
+        "public.a_b",
+        "public.t",
+        "public.t__base",
+    ]
+
+
+def test_catalog_register_repairs_what_is_missing(db, cloud, glue, name):
+    cloud.drain()
+    glue.delete_table(DatabaseName=name, Name="t__base")
+    assert cloud.run("catalog", "register", source=None) == {"tables": 2, "written": 1}
+    assert cloud.run("catalog", "register") == {"tables": 2, "written": 0}
+
+
+def test_anothers_glue_table_is_never_replaced(db, cloud, glue, name):
+    glue.create_database(DatabaseInput={"Name": name})
+    glue.create_table(DatabaseName=name, TableInput={"Name": "t__changes", "Description": "theirs"})
+    assert "does not describe the lake" in cloud.refused()
+    assert "StorageDescriptor" not in tables(glue, name)["t__changes"]
+
+
+def test_a_glue_outage_does_not_keep_the_log_from_draining(db, cloud, s3_lake, glue, proxy, name):
+    cloud.drain()
+    db("ALTER TABLE t ADD n int", "INSERT INTO t VALUES (1)")
+    end = db.wal_end()
+    proxy.before = lambda request: 500 if request.service == "glue" else None
+    assert f"glue://{name}" in cloud.refused()
+    assert db.confirmed() >= end
+    proxy.behave()
+    cloud.drain()
+    assert s3_lake.changes() == [("I", 1)] and ("n", "int") in columns(tables(glue, name)["t__changes"])

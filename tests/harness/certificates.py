@@ -1,0 +1,31 @@
+"""A throw-away certificate authority."""
+
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+
+class Authority:
+    def __init__(self, path):
+        self.key, self.name = ec.generate_private_key(ec.SECP256R1()), path.stem
+        path.write_bytes(self.sign(self.key, self.name, x509.BasicConstraints(ca=True, path_length=None)))
+
+    def sign(self, key, name, extension):
+        subject, issuer = (x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, n)]) for n in (name, self.name))
+        now, day = datetime.now(UTC), timedelta(days=1)
+        builder = x509.CertificateBuilder(
+            issuer, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
+        )
+        certificate = builder.add_extension(extension, critical=False).sign(self.key, hashes.SHA256())
+        return certificate.public_bytes(serialization.Encoding.PEM)
+
+    def issue(self, stem, name):
+        """Writes STEM.crt and STEM.key, and returns their paths."""
+        key, paths = ec.generate_private_key(ec.SECP256R1()), [stem.with_suffix(".crt"), stem.with_suffix(".key")]
+        paths[0].write_bytes(self.sign(key, name, x509.SubjectAlternativeName([x509.DNSName(name)])))
+        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        paths[1].write_bytes(key.private_bytes(*form))
+        paths[1].chmod(0o600)
+        return paths

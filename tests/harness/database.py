@@ -1,0 +1,54 @@
+"""A database of its own for each test."""
+
+import uuid
+
+from harness.binary import lsn
+from servers import wait_until
+
+
+class Database:
+    def __init__(self, server, name=None, options=""):
+        self.server, self.name = server, name or f"db_{uuid.uuid4().hex[:10]}"
+        with server.connect() as admin:
+            admin.execute(f"CREATE DATABASE {self.name} {options}")
+        self.connections = []
+        self.connection = self.connect()
+
+    def connect(self):
+        self.connections.append(self.server.connect(self.name))
+        return self.connections[-1]
+
+    def url(self, login="postgres:postgres", **parameters):
+        parameters = {"slot": "s", "publication": "p"} | parameters
+        query = "&".join(f"{name}={value}" for name, value in parameters.items() if value is not None)
+        return f"{self.server.url(self.name, login)}?{query}"
+
+    def __call__(self, *statements):
+        """Runs each argument as one transaction, and returns the rows of the last."""
+        for statement in statements:
+            cursor = self.connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+    def value(self, query):
+        return self(query)[0][0]
+
+    def slot(self, column):
+        return self.value(f"SELECT {column}::text FROM pg_replication_slots WHERE slot_name = 's'")
+
+    def confirmed(self):
+        return lsn(self.slot("confirmed_flush_lsn"))
+
+    def wal_end(self):
+        return lsn(self.value("SELECT pg_current_wal_flush_lsn()::text"))
+
+    def wait_until_streaming(self):
+        wait_until(lambda: self("SELECT 1 FROM pg_stat_replication WHERE state <> 'startup'"), "a window streams")
+
+    def drop(self):
+        for connection in self.connections:
+            connection.close()
+        with self.server.connect() as admin:
+            admin.execute(
+                "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s", [self.name]
+            )
+            admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")

@@ -1,0 +1,53 @@
+"""Seeded writes to `t (id, v)`, which keep their own account of every change that they committed."""
+
+import random
+import threading
+import time
+
+
+class Workload:
+    def __init__(self, db, seed=1):
+        self.connection, self.random = db.connect(), random.Random(seed)
+        self.live, self.next_id = [], 1
+        # (operation, id, v) in commit order; a change of key is a delete and an insert.
+        self.changes = []
+        self.stopping = threading.Event()
+
+    def transaction(self):
+        with self.connection.transaction():
+            for _ in range(self.random.randint(1, 6)):
+                self.statement()
+
+    def statement(self):
+        kind = self.random.choice("IIIUUDK") if self.live else "I"
+        value, new = f"v{self.random.getrandbits(32)}", self.next_id
+        old = None if kind == "I" else self.live.pop(self.random.randrange(len(self.live)))
+        sql, parameters, changes = {
+            "I": ("INSERT INTO t VALUES (%s, %s)", [new, value], [("I", new, value)]),
+            "U": ("UPDATE t SET v = %s WHERE id = %s", [value, old], [("U", old, value)]),
+            "D": ("DELETE FROM t WHERE id = %s", [old], [("D", old, None)]),
+            "K": (
+                "UPDATE t SET id = %s, v = %s WHERE id = %s",
+                [new, value, old],
+                [("D", old, None), ("I", new, value)],
+            ),
+        }[kind]
+        self.connection.execute(sql, parameters)
+        self.live += [key for operation, key, _ in changes if operation != "D"]
+        self.changes += changes
+        self.next_id += 1
+
+    def __enter__(self):
+        def write():
+            while not self.stopping.is_set():
+                self.transaction()
+                time.sleep(0.004)
+
+        self.thread = threading.Thread(target=write)
+        self.thread.start()
+        return self
+
+    def __exit__(self, *_):
+        assert self.thread.is_alive(), "the workload failed"
+        self.stopping.set()
+        self.thread.join()
