@@ -22,7 +22,7 @@ use crate::ledger::CONCURRENT_REQUESTS;
 use crate::record::Move;
 
 /// What may be on its way out while the buffers fill again.
-const IN_FLIGHT_BYTES: usize = 24 << 20;
+const IN_FLIGHT_BYTES: usize = 16 << 20;
 const ENCODERS: usize = 2;
 
 pub struct Stager {
@@ -103,6 +103,10 @@ fn encode(batch: &RecordBatch) -> Result<Bytes, ParquetError> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
+        // In a small file a dictionary costs more to set up than it saves.
+        .set_dictionary_enabled(batch.num_rows() >= 1000)
+        // Pages wait in memory until their row group ends.
+        .set_max_row_group_bytes(Some(8 << 20))
         // A column with many distinct values gives up on its dictionary early.
         .set_dictionary_page_size_limit(64 << 10)
         .set_created_by(concat!("tidegate version ", env!("CARGO_PKG_VERSION")).to_owned())

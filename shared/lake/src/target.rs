@@ -16,8 +16,10 @@ use crate::ledger::{CONCURRENT_REQUESTS, Ledger};
 use crate::record::{Base, BaseFile, Record};
 use crate::stager::Stager;
 
-/// When the buffers hold this much together, the largest become files.
-const BUFFERED_BYTES: usize = 24 << 20;
+/// A buffer of this size becomes a file.
+const FILE_BYTES: usize = 16 << 20;
+/// When the buffers hold more than this together, the largest become files. Their spare capacity can double it.
+const BUFFERED_BYTES: usize = 28 << 20;
 
 pub struct Lake {
     store: Arc<dyn BlobStore>,
@@ -101,7 +103,7 @@ impl Lake {
                 Operation::Truncate => push(b'T', None)?,
             }
         }
-        Ok(())
+        if buffer.bytes >= FILE_BYTES { self.stage_delta(&schema.name).await } else { Ok(()) }
     }
 
     /// A table's first file in a commit gets the lake's next epoch, and each further one the epoch after that.
@@ -193,8 +195,8 @@ impl Target for Lake {
             self.write_run(run).await?;
         }
         self.note_conversion(started, batch.bytes);
-        if self.buffered_bytes() >= BUFFERED_BYTES {
-            self.stage_deltas_down_to(BUFFERED_BYTES / 2).await?;
+        if self.buffered_bytes() > BUFFERED_BYTES {
+            self.stage_deltas_down_to(BUFFERED_BYTES).await?;
         }
         self.stager.collect_finished()
     }
@@ -218,7 +220,7 @@ impl Target for Lake {
             let converted = buffer.bytes - before;
             self.note_conversion(started, converted);
         }
-        if chunk.ends_table || self.buffered_bytes() >= BUFFERED_BYTES {
+        if chunk.ends_table || self.buffered_bytes() >= FILE_BYTES {
             self.stage_base().await?;
         }
         if chunk.ends_table {

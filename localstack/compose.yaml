@@ -1,0 +1,33 @@
+# The same servers as `localstack/local up`, on the same ports, for machines with Docker.
+name: tidegate
+
+services:
+  postgres:
+    image: postgres:17
+    command: [postgres, -c, wal_level=logical, -c, max_replication_slots=20]
+    environment:
+      POSTGRES_PASSWORD: postgres
+      POSTGRES_DB: app
+    ports: ["127.0.0.1:54320:5432"]
+
+  aws:
+    image: localstack/localstack:4.4
+    environment:
+      SERVICES: s3,dynamodb
+      DISABLE_EVENTS: "1"
+    configs:
+      - source: create-bucket
+        target: /etc/localstack/init/ready.d/create-bucket.py
+    ports: ["127.0.0.1:4566:4566"]
+
+  # LocalStack's free edition has no Glue. Set AWS_ENDPOINT_URL_GLUE=http://127.0.0.1:4567.
+  glue:
+    image: motoserver/moto:5.2.7
+    ports: ["127.0.0.1:4567:5000"]
+
+configs:
+  create-bucket:
+    content: |
+      import boto3
+      keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test", "region_name": "us-east-1"}
+      boto3.client("s3", endpoint_url="http://127.0.0.1:4566", **keys).create_bucket(Bucket="lake")
