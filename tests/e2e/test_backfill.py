@@ -7,6 +7,7 @@ import pytest
 
 from harness.database import Database
 from harness.lake import in_source
+from harness.values import SETUP
 from harness.workload import Workload
 from servers import wait_until
 
@@ -55,11 +56,13 @@ def test_a_load_goes_on_across_killed_windows_under_writes(db, pipe, lake):
         ("a citext PRIMARY KEY", "CASE n % 2 WHEN 0 THEN upper(md5(n::text)) ELSE md5(n::text) END"),
         ('a text COLLATE "und-x-icu" PRIMARY KEY', "CASE n % 2 WHEN 0 THEN 'É' ELSE 'e' END || n"),
         ("a float8, b bytea, PRIMARY KEY (a, b)", "1.0 / (n / 2 + 1), decode(md5(n::text), 'hex')"),
+        ("a pair PRIMARY KEY", "ROW(n % 9, n)::pair"),
+        ("a feeling, b int, PRIMARY KEY (a, b)", "(enum_range(NULL::mood))[n % 2 + 1], n"),
     ],
-    ids=["composite", "uuid", "citext", "collated", "float"],
+    ids=["composite", "uuid", "citext", "collated", "float", "row", "domain over enum"],
 )
 def test_ranges_of_any_key_meet_exactly(empty_db, pipe, lake, columns, values):
-    empty_db("CREATE EXTENSION citext", f"CREATE TABLE t ({columns})")
+    empty_db(SETUP, f"CREATE TABLE t ({columns})")
     empty_db(f"INSERT INTO t SELECT {values} FROM generate_series(1, 3500) n")
     assert pipe.drain()["snapshot_rows"] == 3500
     assert lake.current() == in_source(empty_db)
@@ -173,3 +176,51 @@ def test_row_security_that_would_hide_rows_is_an_error(db, pipe, name):
     db(f"CREATE ROLE {name} LOGIN REPLICATION PASSWORD 'pw'", f"GRANT SELECT ON t TO {name}")
     error = pipe.refused(source=db.url(f"{name}:pw"))
     assert "row-level security" in error and "BYPASSRLS" in error
+
+
+def test_changes_from_before_a_break_never_replay_over_the_reload(db, pipe, lake):
+    db("CREATE TABLE filler (id int PRIMARY KEY)", "INSERT INTO t VALUES (1, 'first')")
+    pipe.drain()
+    db(*(f"INSERT INTO filler SELECT generate_series({n}, {n + 999})" for n in range(0, 400000, 1000)))
+    db("UPDATE t SET v = 'before the break'", "ALTER PUBLICATION p DROP TABLE t", "UPDATE t SET v = 'unpublished'")
+    assert len(pipe.catch_up(window="2s")) > 1
+    assert lake.current() == [(1, "unpublished")]
+
+
+def test_a_new_key_reloads_the_table(db, pipe, lake):
+    db("INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+    pipe.drain()
+    db(
+        "DELETE FROM t WHERE id = 1",
+        "UPDATE t SET v = 'c'",
+        "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (v)",
+    )
+    db("INSERT INTO t VALUES (2, 'd')")
+    pipe.drain()
+    assert lake.current() == in_source(db)
+
+
+def test_a_table_that_was_left_out_for_a_while_is_reloaded(db, pipe, lake):
+    db("CREATE TABLE u (id int PRIMARY KEY)", "CREATE PUBLICATION p FOR TABLE t, u")
+    pipe.drain()
+    db("INSERT INTO t VALUES (1, 'passed over')", "INSERT INTO u VALUES (1)")
+    window = pipe.spawn("run", tables="u", flush_interval="0s", lease="300ms")
+    wait_until(lambda: lake.changes(table="public.u"), "the log has passed it")
+    window.kill()
+    pipe.catch_up()
+    assert lake.current() == in_source(db)
+
+
+def test_changes_made_under_a_passing_name_belong_to_their_table(db, pipe, lake):
+    pipe.drain(tables="t")
+    db("ALTER TABLE t RENAME TO aside", "INSERT INTO aside VALUES (1, 'a')", "ALTER TABLE aside RENAME TO t")
+    pipe.drain(tables="t")
+    assert lake.changes() == [("I", 1)]
+
+
+def test_adopting_a_lake_without_its_slot_loads_even_under_never(db, pipe, lake):
+    pipe.drain(snapshot="never")
+    pipe.run("teardown", yes=True)
+    db("INSERT INTO t VALUES (1, 'in the gap')")
+    pipe.drain(snapshot="never", adopt=True)
+    assert lake.current() == in_source(db)

@@ -135,7 +135,7 @@ def test_a_table_that_inherits_is_a_table_of_its_own(db, pipe, lake):
         "CREATE UNLOGGED TABLE risky (a int PRIMARY KEY)",
         "CREATE TABLE risky (a int, b int GENERATED ALWAYS AS (a + 1) STORED PRIMARY KEY)",
         "CREATE TABLE risky (a int) PARTITION BY LIST (a); ALTER TABLE risky REPLICA IDENTITY FULL;"
-        "CREATE TABLE part PARTITION OF risky DEFAULT",
+        "CREATE TABLE part PARTITION OF risky DEFAULT; ALTER TABLE part REPLICA IDENTITY FULL",
     ],
 )
 def test_a_table_that_cannot_be_published_safely_is_left_out_and_listed(db, pipe, table):
@@ -257,3 +257,16 @@ def test_hostile_names_stay_text_and_stay_distinct(empty_db, pipe, lake, tmp_pat
     found = sorted(lake.current(table) for table in lake.manifest()["tables"])
     assert found == [[("'\\", number), ("new", number)] for number in range(len(names))]
     assert {path.name for path in tmp_path.iterdir()} == {"lake", ".tidegate"}
+
+
+def test_a_row_that_enters_a_row_filter_brings_its_toasted_values(db, pipe, lake):
+    can_filter = db.connection.info.server_version >= 150000
+    db(
+        TOASTED,
+        f"INSERT INTO t VALUES (1, '{BIG}')",
+        "CREATE PUBLICATION p FOR TABLE t" + " WHERE (id > 1)" * can_filter,
+    )
+    pipe.drain()
+    db("UPDATE t SET id = 2")
+    pipe.drain()
+    assert lake.current() == in_source(db)

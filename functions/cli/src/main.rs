@@ -7,7 +7,7 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use serde_json::json;
-use tidegate_pipeline::internal::{Inspect, LogFormat, start_logging};
+use tidegate_pipeline::internal::{Inspect, LogFormat, start_logging, tune_allocator};
 use tidegate_pipeline::{Error, Options, Pipeline};
 
 use crate::arguments::{CatalogCommand, Command};
@@ -17,6 +17,7 @@ const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
+    tune_allocator();
     let runtime = match tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return fail(&error, FAILED),

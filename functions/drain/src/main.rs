@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::Value;
-use tidegate_pipeline::internal::{LogFormat, start_logging};
+use tidegate_pipeline::internal::{LogFormat, start_logging, tune_allocator};
 use tidegate_pipeline::{Error, Options, Pipeline, Report};
 
 /// Kept back for closing sockets and posting the report.
@@ -14,6 +14,7 @@ const LONGEST_INVOCATION: Duration = Duration::from_secs(24 * 3600);
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> Result<(), lambda_runtime::Error> {
+    tune_allocator();
     lambda_runtime::run(service_fn(async |event| {
         drain(event).await.map_err(|error| {
             eprintln!("{}", serde_json::json!({ "level": "ERROR", "message": error.to_string() }));

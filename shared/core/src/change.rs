@@ -100,6 +100,8 @@ pub struct Chunk {
     pub starts_table: bool,
     /// Only an empty table, or one whose remaining rows were deleted, ends with an empty chunk.
     pub ends_table: bool,
+    /// No later load has rows. Set only for a target that marks this.
+    pub ends_backfill: bool,
     /// The target may already hold rows of this table from before this load.
     pub repeats: bool,
 }

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::stored::{Stored, unique_id};
-use crate::{Position, Progress, Report, TableSchema};
+use crate::{BackfillCursor, Position, Progress, Report, TableSchema};
 
 /// What a source needs to recognise its log again. Only the source reads it.
 pub type SourceState = serde_json::Value;
@@ -23,6 +23,8 @@ pub struct Checkpoint {
     pub target: String,
     /// The target's last commit.
     pub committed: Option<Progress>,
+    /// How many messages the target had ever stored by then, if it counts them.
+    pub target_sequence: u64,
     /// The log holds nothing for the target between `committed` and here. Absent until set-up ends.
     pub scanned_to: Option<Position>,
     /// Whether the tables present at set-up have been recorded.
@@ -44,6 +46,7 @@ impl Default for Checkpoint {
             source_state: None,
             target: String::new(),
             committed: None,
+            target_sequence: 0,
             scanned_to: None,
             tables_recorded: false,
             loads_replayed: 0,
@@ -75,15 +78,26 @@ pub struct LastError {
 pub struct TableRecord {
     /// The table as the catalog showed it when the log was last read to its end.
     pub schema: Arc<TableSchema>,
-    /// Differs when the table has left the log and joined it again.
-    pub membership: String,
+    /// Differs when the table has left the log and joined it again. Absent while it is not captured.
+    pub membership: Option<String>,
     pub generation: u32,
+    /// Its topic or subject, which must not depend on what other tables exist later.
+    pub destination: Option<String>,
     /// The number of its latest load.
     pub load: Option<u64>,
+    /// That load waits until the log has been read to here. Changes from before the table broke or joined would
+    /// otherwise replay over rows that are newer than they are.
+    pub not_before: Option<u64>,
     /// Whether the target may hold rows of it from before that load.
     pub repeats: bool,
     /// For a table with no key: the load holds exactly the changes before this position.
     pub exact_at: Option<Position>,
+}
+
+impl TableRecord {
+    pub fn is_pending(&self, cursor: &BackfillCursor) -> bool {
+        self.load.is_some_and(|load| load >= cursor.load)
+    }
 }
 
 impl Stored for TableRecord {

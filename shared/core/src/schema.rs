@@ -99,6 +99,8 @@ pub struct TableSchema {
     pub columns: Vec<Column>,
     /// Indexes into `columns` of what identifies a row, in key order. Empty for a table with no key.
     pub key: Vec<usize>,
+    /// Whether an old row has every column. Otherwise those outside the key read as NULL.
+    pub has_whole_old_rows: bool,
 }
 
 impl TableSchema {

@@ -7,7 +7,7 @@
 //! Writing files in place and committing afterwards would save the copies, but a reader could then see rows that a
 //! successor delivers again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use chrono::Utc;
@@ -21,6 +21,7 @@ use crate::record::{Move, Record};
 use crate::{catalog, manifest};
 
 const RECORD_PATH: &str = "_tidegate/commit.json";
+const LONG_QUEUE: usize = 32;
 pub const CONCURRENT_REQUESTS: usize = 64;
 
 pub struct Ledger {
@@ -124,7 +125,12 @@ impl Ledger {
     }
 }
 
-async fn move_in_order(store: Arc<dyn BlobStore>, files: Vec<Move>) -> Result<()> {
+async fn move_in_order(store: Arc<dyn BlobStore>, mut files: Vec<Move>) -> Result<()> {
+    // So many may take more than one window, and each must get further than the last.
+    if let Some((folder, _)) = files.get(LONG_QUEUE).and_then(|file| file.path.rsplit_once('/')) {
+        let in_place: HashSet<_> = store.list(folder).await?.iter().map(|name| format!("{folder}/{name}")).collect();
+        files.retain(|file| !in_place.contains(&file.path));
+    }
     for Move { staged, path } in files {
         if !store.copy(&staged, &path).await? {
             return Err(LakeError::CommittedFileGone { lake: store.address(), path, staged }.into());

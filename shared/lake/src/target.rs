@@ -196,7 +196,7 @@ impl Target for Lake {
         }
         self.note_conversion(started, batch.bytes);
         if self.buffered_bytes() > BUFFERED_BYTES {
-            self.stage_deltas_down_to(BUFFERED_BYTES).await?;
+            self.stage_deltas_down_to(BUFFERED_BYTES / 8 * 7).await?;
         }
         self.stager.collect_finished()
     }

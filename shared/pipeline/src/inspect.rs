@@ -32,7 +32,7 @@ pub struct PipelineStatus {
 #[derive(Debug, Serialize)]
 pub struct TableStatus {
     pub table: String,
-    /// `streaming`, `loading` or `waiting`.
+    /// `streaming`, `loading`, `waiting` or `left_out`.
     pub state: &'static str,
     /// Present when a lake is configured.
     #[serde(flatten)]
@@ -73,6 +73,7 @@ impl<'a> Inspect<'a> {
         let tables = records.iter().map(|record| {
             let table = record.schema.name.to_string();
             let state = match record.load {
+                _ if record.membership.is_none() => "left_out",
                 Some(load) if load == cursor.load && cursor.after.is_some() => "loading",
                 Some(load) if load >= cursor.load => "waiting",
                 _ => "streaming",

@@ -11,6 +11,7 @@
 //! # }
 //! ```
 
+mod allocator;
 mod config;
 mod error;
 mod inspect;
@@ -26,6 +27,7 @@ pub use tidegate_core::{Lag, Report, SkippedTable, Status};
 /// What tidegate's own entry points need beyond the library. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::allocator::tune_allocator;
     pub use crate::config::{OPTIONS, OptionSpec, Shape};
     pub use crate::inspect::{Inspect, PipelineStatus, TableStatus};
     pub use crate::logging::{LogFormat, start_logging};

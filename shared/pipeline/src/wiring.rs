@@ -22,8 +22,12 @@ pub fn source(config: &Config) -> Result<Box<dyn Source>> {
 }
 
 pub fn postgres(config: &Config, url: &PostgresUrl) -> PostgresSource {
-    let options =
-        SourceOptions { pipeline: config.id.clone(), selection: config.selection.clone(), via_partition_root: true };
+    let options = SourceOptions {
+        pipeline: config.id.clone(),
+        selection: config.selection.clone(),
+        via_partition_root: true,
+        follows_renames: true,
+    };
     PostgresSource::new(url.clone(), options)
 }
 

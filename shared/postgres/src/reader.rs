@@ -79,15 +79,17 @@ impl Reader {
         Ok(Self { connector, sql, carried, generation, slot_snapshot, scan: None, text: CopyText::default() })
     }
 
-    async fn wait_for_writers(&self, table: u32, doing: &str) -> PostgresResult<()> {
+    /// Waits for the transactions that are writing to `table` now, or to any table.
+    async fn wait_for_writers(&self, table: Option<u32>, doing: &str) -> PostgresResult<()> {
         // A prepared transaction changes its virtual id, so writers are told apart by their transaction ids.
         let query = format!(
             "WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
              SELECT to_json(ARRAY(
                  SELECT x.transactionid::text FROM locks l JOIN locks x USING (virtualtransaction)
                  WHERE x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock'
-                   AND l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND l.relation = ANY ({TABLE_AND_PARTITIONS})
-                   AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())))"
+                   AND ($1 IS NULL
+                        OR l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND l.relation = ANY ({TABLE_AND_PARTITIONS})
+                        AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database()))))"
         );
         let parameters = [(&table as _, Type::OID)];
         let mut waiting_for: HashSet<String> = self.sql.value(&query, &parameters, doing).await?;
@@ -131,7 +133,10 @@ impl Reader {
         let mut query = format!("SELECT {columns} FROM {rows} WHERE ({})", row_filter.as_deref().unwrap_or("true"));
         let key = comma_separated(schema.key_columns().map(|column| identifier(&column.name)));
         if let Some(after) = &scan.after {
-            query += &format!(" AND ({key}) > ({})", comma_separated(after.iter().map(|value| literal(value))));
+            let key_attributes = table.key_index().into_iter().flat_map(|index| table.columns_of(index));
+            let (left, right): (Vec<_>, Vec<_>) =
+                key_attributes.zip(after).map(|(column, value)| column.beside(value)).unzip();
+            query += &format!(" AND ({}) > ({})", left.join(", "), right.join(", "));
         }
         if !schema.key.is_empty() {
             query += &format!(" ORDER BY {key} LIMIT {}", scan.limit);
@@ -178,11 +183,12 @@ impl TableReader for Reader {
         let from_slot = self.slot_snapshot.as_ref().filter(|slot| slot.covered.contains(&table.id));
         let mut temporary = None;
         if from_slot.is_none() && table.key.is_empty() {
-            // Creating a slot waits for every open writer by itself.
+            // Creating a slot waits for every open writer too, but goes on holding a slot if we give up on it.
+            self.wait_for_writers(None, &doing).await?;
             let name = format!("tidegate_load_{}", unique_id());
             temporary = Some(slot::create(self.connector.replication().await?, &name, Lifetime::Temporary).await?);
         } else if from_slot.is_none() {
-            self.wait_for_writers(table.id, &doing).await?;
+            self.wait_for_writers(Some(table.id), &doing).await?;
         }
         let exported = from_slot.map(|slot| &slot.snapshot).or(temporary.as_ref());
         let exact_at = exported.map(|snapshot| Position::between_transactions(self.generation, snapshot.at.0));
@@ -204,6 +210,13 @@ impl TableReader for Reader {
         let rows = self.read(&mut scan).await?;
         self.scan = (!rows.last).then_some(scan);
         Ok(rows)
+    }
+
+    async fn has_rows(&mut self, table: &TableSchema) -> Result<bool> {
+        let Some(published) = self.carried.tables.get(&table.id) else { return Ok(false) };
+        let query = format!("SELECT to_json(EXISTS (SELECT FROM {}))", published.table.rows_in_sql());
+        // That table's own load will report why it cannot be read.
+        Ok(self.sql.value(&query, &[], "looking for rows").await.unwrap_or(true))
     }
 }
 

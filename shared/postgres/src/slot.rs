@@ -76,7 +76,7 @@ pub async fn read_when_free(sql: &Sql, name: &str) -> PostgresResult<Option<Slot
 pub struct ExportedSnapshot {
     pub name: String,
     pub at: Lsn,
-    _connection: Replication,
+    pub connection: Replication,
 }
 
 pub enum Lifetime {
@@ -96,7 +96,7 @@ pub async fn create(mut connection: Replication, name: &str, lifetime: Lifetime)
     let command = format!("CREATE_REPLICATION_SLOT {} {kind}", identifier(name));
     let [_, at, snapshot] = connection.query_row(&command, &format!("creating slot \"{name}\"")).await?;
     let at = at.parse().map_err(|_| PostgresError::Protocol(format!("the LSN {at:?}")))?;
-    Ok(ExportedSnapshot { name: snapshot, at, _connection: connection })
+    Ok(ExportedSnapshot { name: snapshot, at, connection })
 }
 
 /// Confirms `to` and moves `restart_lsn` up behind it, which one acknowledgement on a stream does not. It also repairs

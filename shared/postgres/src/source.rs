@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::Serialize;
 use tidegate_core::{
-    Capture, ChangeStream, Claim, Durable, Lsn, Position, Result, Selection, SkippedTable, Source, SourceState,
-    StreamRequest, TableReader,
+    Capture, ChangeStream, Claim, Durable, Lsn, Position, Result, Selection, SkippedTable, SnapshotMode, Source,
+    SourceState, StreamRequest, TableReader,
 };
 
 use crate::catalog::Listed;
@@ -18,6 +18,7 @@ use crate::slot::{self, Lifetime};
 use crate::state::{Server, State};
 use crate::stream::{self, Relations};
 
+const WATCH_PREFIX: &str = "tidegate_tail_";
 const WAL_PAGE: u64 = 8192;
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,8 @@ pub struct SourceOptions {
     pub selection: Selection,
     /// Whether a partition's changes come under the name of its partitioned table.
     pub via_partition_root: bool,
+    /// Whether changes logged under a name that no window has seen come under the table's present name.
+    pub follows_renames: bool,
 }
 
 pub struct PostgresSource {
@@ -40,6 +43,7 @@ pub struct PostgresSource {
 
 struct Link {
     connector: Connector,
+    owner: String,
     sql: Arc<Sql>,
     server: Server,
     identity: SystemIdentity,
@@ -244,7 +248,16 @@ impl Source for PostgresSource {
         // The ordinary connection's error comes first: it is the one that can tell of a low wal_level.
         let (ordinary, replication) = tokio::join!(ordinary, replication);
         let ((sql, server), (identity, spare)) = (ordinary?, replication?);
-        self.link = Some(Link { connector, sql, server, identity, spare, has_streamed: false, confirmed: None });
+        self.link = Some(Link {
+            connector,
+            owner: claim.owner.clone(),
+            sql,
+            server,
+            identity,
+            spare,
+            has_streamed: false,
+            confirmed: None,
+        });
         Ok(())
     }
 
@@ -273,6 +286,7 @@ impl Source for PostgresSource {
             slot: self.names.slot.clone(),
             publication: self.names.main.clone(),
             adopted: existing.is_some(),
+            follows_a_gap: false,
             publications: Vec::new(),
             newest_table: survey.listed.iter().map(|table| table.oid).max().unwrap_or(0),
         };
@@ -298,6 +312,7 @@ impl Source for PostgresSource {
         if state.publications.first().is_none_or(|main| main.name != self.names.main) {
             return Err(gap(Gap::PublicationGone(self.names.main.clone())));
         }
+        state.follows_a_gap = delivered.is_some() && !state.adopted;
         *stored = state.stored();
         let adopted = state.adopted;
         self.state = Some(state);
@@ -351,6 +366,7 @@ impl Source for PostgresSource {
         }
         let new_after = is_ours.then_some(self.state().newest_table);
         let (carried, mut capture) = publication::carried(sql, &publications, &survey, new_after).await?;
+        capture.tables.iter_mut().for_each(|table| table.is_new |= self.state().follows_a_gap);
         if !is_ours {
             let absent = survey.not_carried(|oid| carried.tables.contains_key(&oid) || carried.refused.contains(&oid));
             skipped.extend(absent.map(|table| SkippedTable::new(&table.name, self.not_published())));
@@ -376,10 +392,10 @@ impl Source for PostgresSource {
     async fn stream(&mut self, request: StreamRequest<'_>) -> Result<Box<dyn ChangeStream>> {
         // Rows from the slot's snapshot would be older than changes delivered before them.
         self.slot_snapshot = None;
-        let (state, carried, selection) = (self.state().clone(), self.carried.clone(), self.options.selection.clone());
+        let (state, carried, options) = (self.state().clone(), self.carried.clone(), self.options.clone());
         let link = self.link_mut();
         link.has_streamed = true;
-        let relations = Relations::new(link.sql.clone(), selection, carried, &request.remembered);
+        let relations = Relations::new(link.sql.clone(), options, carried, &request.remembered);
         Ok(Box::new(stream::start(link.replication().await?, link.sql.clone(), &state, relations, &request).await?))
     }
 
@@ -393,6 +409,38 @@ impl Source for PostgresSource {
         let (link, to) = (self.link(), Lsn(durable.position().log));
         if link.has_streamed || link.confirmed < Some(to) {
             slot::advance(&link.sql, &self.names.slot, to).await?;
+        }
+        Ok(())
+    }
+
+    async fn watch(&mut self) -> Result<Box<dyn ChangeStream>> {
+        let sql = self.link().sql.clone();
+        publication::drop_abandoned(&sql, WATCH_PREFIX).await?;
+        let borrows_publication =
+            self.url.publication.is_some() && !publication::read(&sql, &self.names).await?.is_empty();
+        let slot = format!("{WATCH_PREFIX}{:.12}", self.link().owner);
+        self.names = Names { main: if borrows_publication { self.names.main.clone() } else { slot.clone() }, slot };
+        self.options.selection.snapshot = SnapshotMode::Never;
+        let mut state = State::read(&self.plan(false).await?)?;
+        publication::create_missing(&sql, &self.names).await?;
+        state.publications = publication::read(&sql, &self.names).await?;
+        self.state = Some(state);
+        let capture = self.capture().await?;
+        capture.skipped.iter().for_each(|skipped| tracing::warn!("{} is not shown: {}", skipped.table, skipped.reason));
+
+        // A temporary slot can be read only by the connection that made it, and goes with it.
+        let snapshot =
+            slot::create(self.link_mut().replication().await?, &self.names.slot, Lifetime::Temporary).await?;
+        let from = Position::between_transactions(0, snapshot.at.0);
+        self.link_mut().spare = Some(snapshot.connection);
+        let stream = self.stream(StreamRequest { from: &from, remembered: Vec::new(), whole_rows_before: 0 }).await?;
+        tracing::info!("watching {} tables; Ctrl-C ends it", capture.tables.len());
+        Ok(stream)
+    }
+
+    async fn unwatch(&mut self) -> Result<()> {
+        if self.names.slot.starts_with(WATCH_PREFIX) {
+            publication::drop_own(&self.link().sql, &self.names).await?;
         }
         Ok(())
     }

@@ -49,6 +49,8 @@ pub struct State {
     pub publication: String,
     /// The slot was there before, and the user told us to take it.
     pub adopted: bool,
+    /// The target holds changes from an earlier slot, so every table has missed some.
+    pub follows_a_gap: bool,
     /// The publications that the stream reads. Empty until set-up ends.
     pub publications: Vec<Publication>,
     /// The highest table id at set-up.

@@ -77,6 +77,11 @@ pub trait Source: Send {
     /// Lets the server free its log. No stream may be open.
     async fn acknowledge(&mut self, durable: &Durable) -> Result<()>;
 
+    /// Streams from now on, with no lasting slot. [`unwatch`](Self::unwatch) removes whatever that needed.
+    async fn watch(&mut self) -> Result<Box<dyn ChangeStream>>;
+
+    async fn unwatch(&mut self) -> Result<()>;
+
     /// Removes what set-up created, and says what that was. For a resync, a source that has been replaced is no error.
     async fn tear_down(&mut self, state: &SourceState, for_resync: bool) -> Result<Vec<String>>;
 }
@@ -106,4 +111,7 @@ pub trait TableReader: Send {
     async fn open(&mut self, table: &Arc<TableSchema>, after: Option<&[String]>) -> Result<Option<Position>>;
 
     async fn next(&mut self) -> Result<Rows>;
+
+    /// Call only between tables.
+    async fn has_rows(&mut self, table: &TableSchema) -> Result<bool>;
 }

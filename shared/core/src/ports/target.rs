@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::{Batch, CatalogUpdate, Chunk, Claim, Progress, Result};
+use crate::{Batch, CatalogUpdate, Chunk, Claim, Progress, Result, TableName};
 
 /// What a target says of itself.
 #[derive(Clone, Debug)]
@@ -25,8 +25,30 @@ pub trait Target: Send {
     /// Whether writes stay invisible until their commit, so that they can be discarded.
     fn is_atomic(&self) -> bool;
 
-    /// Whether it cannot take a change of key that leaves out unchanged values.
+    /// Whether it keeps rows by key, and so needs a change of key to carry the values that it left unchanged.
     fn needs_whole_rows(&self) -> bool {
+        false
+    }
+
+    fn marks_end_of_backfill(&self) -> bool {
+        false
+    }
+
+    /// Picks a table's topic or subject, distinct from those already chosen or kept.
+    fn choose_destination(&mut self, _table: &TableName) -> Option<String> {
+        None
+    }
+
+    /// Tells it of a choice that an earlier window made.
+    fn keep_destination(&mut self, _table: &TableName, _destination: &str) {}
+
+    /// How many messages it has ever stored, if its position alone cannot show that it lost some.
+    fn sequence(&self) -> Option<u64> {
+        None
+    }
+
+    /// Whether its writes must be committed now, even in mid-transaction, or be lost to a time-out.
+    fn is_overdue(&self) -> bool {
         false
     }
 

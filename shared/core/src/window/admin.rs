@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::session::{Session, decode_checkpoint, read_tables};
 use super::{Settings, Tables, WindowError};
-use crate::{Checkpoint, CheckpointStore, Patterns, Result, Source, StoredCheckpoint, TableRecord};
+use crate::stored::unique_id;
+use crate::{
+    Batch, Checkpoint, CheckpointStore, Claim, Durable, Patterns, Result, Source, StoredCheckpoint, TableRecord,
+};
 
 /// Reads without the lease, so a running window is not disturbed.
 pub async fn read_checkpoint(
@@ -52,6 +57,30 @@ pub async fn resync(
     outcome.and(session.release().await)
 }
 
+/// Shows each batch from now on, until `show` returns false or `stop` is cancelled. No checkpoint is involved.
+pub async fn tail(
+    mut source: Box<dyn Source>,
+    stop: &CancellationToken,
+    mut show: impl FnMut(&Batch) -> bool,
+) -> Result<()> {
+    let claim = Claim { pipeline: "tail".to_owned(), owner: unique_id(), epoch: 1 };
+    source.connect(&claim).await?;
+    let watch = async {
+        let mut stream = source.watch().await?;
+        loop {
+            let batch = stream.next().await?;
+            if !show(&batch) {
+                return Ok(());
+            }
+            stream.acknowledge(&Durable(batch.next));
+        }
+    };
+    let outcome = stop.run_until_cancelled(watch).await.unwrap_or(Ok(()));
+    // A later epoch ends the first one's sessions, which may be waiting on the server or have been lost.
+    let removed = async { source.connect(&Claim { epoch: 2, ..claim }).await.and(Ok(&mut source))?.unwatch().await };
+    outcome.and(removed.await)
+}
+
 async fn start_new_generation(source: &mut dyn Source, session: &mut Session) -> Result<()> {
     remove_from_source(source, session, true).await?;
     let old = &session.checkpoint;
@@ -70,7 +99,7 @@ async fn queue_loads(session: &Session, settings: &Settings, tables: &Patterns) 
     let first_load = Tables::new(records.clone()).unused_load_number(&cursor);
     records.retain(|record| tables.matches(&record.schema.name));
     for (record, load) in records.iter_mut().zip(first_load..) {
-        (record.load, record.repeats, record.exact_at) = (Some(load), true, None);
+        (record.load, record.not_before, record.repeats, record.exact_at) = (Some(load), None, true, None);
     }
     session.save_tables(&records, &[]).await
 }

@@ -26,12 +26,16 @@ impl Window<'_> {
 
         self.step = format!("checking {}", self.ports.source.address());
         let checkpoint = &mut self.session.checkpoint;
+        let state_before = checkpoint.source_state.clone();
         self.ports.source.verify(checkpoint.source_state.get_or_insert_default(), &progress.position).await?;
         (checkpoint.source, checkpoint.target) = (self.ports.source.address(), self.ports.target.address());
         (self.written, self.settled) = (progress.clone(), progress);
         if just_set_up {
             // Marks the target as this pipeline's even if there are no rows yet.
             self.commit_target().await?;
+        }
+        // A new timeline must be on record before the target passes the point where it forked.
+        if just_set_up || self.session.checkpoint.source_state != state_before {
             self.session.save().await?;
         }
         self.attached = true;
@@ -62,6 +66,9 @@ impl Window<'_> {
             return Err(WindowError::OtherTarget { pipeline, recorded, given: target }.into());
         }
         let holds = match recovered {
+            _ if self.ports.target.sequence().is_some_and(|stored| stored < checkpoint.target_sequence) => {
+                format!("has lost messages, of which it had stored {}", checkpoint.target_sequence)
+            }
             Recovered::Unknown => return Ok(Some(committed)),
             Recovered::Empty => "is empty".to_owned(),
             // Until our first message, a target that is not atomic still shows the pipeline that we took it from.

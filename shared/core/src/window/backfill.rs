@@ -16,18 +16,15 @@ const TURN: Duration = Duration::from_secs(60);
 
 impl Window<'_> {
     pub(super) async fn backfill(&mut self) -> Result<()> {
-        if self.tables.next_load(&self.written.backfill).is_none() || self.clock.is_over(Duration::ZERO) {
+        self.prepare_loads().await?;
+        if self.tables.ready_load(&self.written).is_none() || self.clock.is_over(Duration::ZERO) {
             return Ok(());
         }
         self.close_stream().await;
         let mut reader = self.ports.source.reader(self.session.checkpoint.generation).await?;
         let yield_at = (!self.clock.has_deadline()).then(|| Instant::now() + TURN);
-        while let Some((load, record)) = self.tables.next_load(&self.written.backfill) {
-            if record.exact_at.is_some() {
-                // An earlier attempt failed, or is frozen and may yet commit: a new number keeps the two apart.
-                let repeats = record.repeats || !self.ports.target.is_atomic();
-                self.load_again(TableRecord { repeats, ..record }).await?;
-            } else if !self.load_table(&mut *reader, load, record, yield_at).await? {
+        while let Some((load, record)) = self.tables.ready_load(&self.written) {
+            if !self.load_table(&mut *reader, load, record, yield_at).await? {
                 break;
             }
         }
@@ -66,6 +63,7 @@ impl Window<'_> {
             let (reserve, wake) = (self.ports.target.time_to_commit(), yield_at.filter(|_| has_key));
             let Some(read) = self.clock.while_reading(reserve, wake, reader.next()).await else { break };
             let read = read?;
+            let ends_backfill = read.last && !read.rows.is_empty() && self.is_last_with_rows(reader, load).await?;
             let chunk = Chunk {
                 load,
                 table: table.clone(),
@@ -73,6 +71,7 @@ impl Window<'_> {
                 at: self.written.position.clone(),
                 starts_table: std::mem::take(&mut starts_table),
                 ends_table: read.last,
+                ends_backfill,
                 repeats: record.repeats,
             };
             self.write_chunk(&chunk).await?;
@@ -91,6 +90,19 @@ impl Window<'_> {
             }
         }
         Ok(false)
+    }
+
+    async fn is_last_with_rows(&self, reader: &mut dyn TableReader, mut load: u64) -> Result<bool> {
+        if !self.ports.target.marks_end_of_backfill() {
+            return Ok(false);
+        }
+        while let Some((next, record)) = self.tables.next_load(&BackfillCursor::finished(load)) {
+            if reader.has_rows(&record.schema).await? {
+                return Ok(false);
+            }
+            load = next;
+        }
+        Ok(true)
     }
 
     async fn write_chunk(&mut self, chunk: &Chunk) -> Result<()> {

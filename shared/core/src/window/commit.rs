@@ -39,6 +39,7 @@ impl Window<'_> {
         self.ports.target.commit(&self.written).await?;
         self.step = step;
         self.session.checkpoint.committed = Some(self.written.clone());
+        self.session.checkpoint.target_sequence = self.ports.target.sequence().unwrap_or(0);
         self.mark_settled();
         Ok(())
     }

@@ -87,7 +87,7 @@ impl Window<'_> {
         loading: bool,
         linger: Option<Duration>,
     ) -> Result<DrainEnd> {
-        let yield_at = loading.then(|| self.clock.half_time().unwrap_or(Instant::now() + TURN));
+        let mut yield_at = loading.then(|| self.clock.half_time().unwrap_or(Instant::now() + TURN));
         let mut refresh_at = Instant::now() + REFRESH_INTERVAL;
         let mut caught_up_at = None;
         loop {
@@ -102,16 +102,22 @@ impl Window<'_> {
                     return Ok(DrainEnd::CaughtUp);
                 }
                 if yield_at.is_some_and(|at| at <= now) {
-                    return Ok(DrainEnd::Yielded);
+                    if self.tables.ready_load(&self.written).is_some() {
+                        return Ok(DrainEnd::Yielded);
+                    }
+                    yield_at = Some(now + Duration::from_millis(100));
                 }
                 self.settle_if_due().await?;
                 if refresh_at <= now {
                     refresh_at = now + REFRESH_INTERVAL;
-                    if self.refresh_tables().await? {
+                    if self.forget_the_past().await? | self.refresh_tables().await? {
                         return Ok(DrainEnd::Yielded);
                     }
                 }
                 alarms = vec![leave_at, yield_at, Some(refresh_at), self.uncommitted.due_at(&self.settings.flush)];
+            }
+            if self.ports.target.is_overdue() {
+                self.settle().await?;
             }
             self.save_if_due().await?;
 

@@ -20,7 +20,7 @@ mod tables;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use admin::{read_checkpoint, resync, tear_down};
+pub use admin::{read_checkpoint, resync, tail, tear_down};
 use chrono::Utc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -97,6 +97,8 @@ struct Window<'a> {
     delivered_when_saved: u64,
     /// Set once the source is known to be this pipeline's, and so may be acknowledged.
     attached: bool,
+    /// The log starts here, so it holds nothing that a load must wait for.
+    log_is_new: bool,
     /// A failure that must not keep the log from draining; it is returned when the window ends.
     deferred: Option<Error>,
     /// What the window is doing, for the message if time runs out.
@@ -122,6 +124,7 @@ impl<'a> Window<'a> {
             unsaved: false,
             delivered_when_saved: 0,
             attached: false,
+            log_is_new: false,
             deferred: None,
             step: String::new(),
             log_end: 0,
@@ -162,7 +165,9 @@ impl<'a> Window<'a> {
         let Some(attached) = self.settings.stop.run_until_cancelled(self.attach()).await else { return Ok(()) };
         let just_set_up = attached?;
         let start = self.settled.clone();
+        self.log_is_new = just_set_up && !self.settings.adopt;
         self.refresh_tables().await?;
+        self.log_is_new = false;
         if just_set_up {
             // Before any drain, while the snapshot that came with the slot can still be used.
             self.backfill().await?;
@@ -179,6 +184,7 @@ impl<'a> Window<'a> {
             }
         };
         if self.report.status == Status::CaughtUp {
+            self.session.checkpoint.loads_replayed = self.settled.backfill.load;
             self.forget_the_past().await?;
         }
         self.update_catalog().await?;

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Window;
-use crate::{BackfillCursor, Batch, CapturedTable, Entry, Result, TableName, TableRecord, TableSchema};
+use crate::{BackfillCursor, Batch, CapturedTable, Entry, Progress, Result, TableName, TableRecord, TableSchema};
 
 #[derive(Default)]
 pub struct Tables {
     records: BTreeMap<TableName, TableRecord>,
     /// The catalog's present, which may be ahead of the log that is being read.
     present: BTreeMap<TableName, Arc<TableSchema>>,
+    /// Where the log ended when `present` was read.
+    captured_at: u64,
     warned: BTreeSet<String>,
 }
 
@@ -33,6 +35,12 @@ impl Tables {
         Some((load, TableRecord { schema: schema.clone(), ..record.clone() }))
     }
 
+    /// The next load, if the log has been read far enough for it to start.
+    pub fn ready_load(&self, progress: &Progress) -> Option<(u64, TableRecord)> {
+        let is_ready = |record: &TableRecord| record.not_before.is_some_and(|log| log <= progress.position.log);
+        self.next_load(&progress.backfill).filter(|(_, record)| is_ready(record))
+    }
+
     pub fn unused_load_number(&self, cursor: &BackfillCursor) -> u64 {
         self.records.values().filter_map(|record| record.load).fold(cursor.load, u64::max) + 1
     }
@@ -47,7 +55,7 @@ impl Tables {
                 last_seen = Some((change.table.clone(), record));
             }
             let Some((_, Some(record))) = &last_seen else { return true };
-            if record.load.is_some_and(|load| load >= cursor.load) {
+            if record.is_pending(cursor) {
                 // A table that is gone will never be loaded, so its changes are all that there is.
                 return self.present.get(&change.table.name).is_none_or(|table| !table.key.is_empty());
             }
@@ -57,40 +65,41 @@ impl Tables {
 }
 
 impl Window<'_> {
-    /// Brings the records up to date with the source, and returns whether any table joined.
+    /// Brings the records up to date with the source, and returns whether a table's record was made anew.
     pub(super) async fn refresh_tables(&mut self) -> Result<bool> {
         let capture = self.ports.source.capture().await?;
+        self.tables.captured_at = self.ports.source.log_end().await?;
         self.report.skipped_tables = capture.skipped;
         let is_set_up = self.session.checkpoint.tables_recorded;
         for skipped in self.report.skipped_tables.iter().filter(|_| !is_set_up) {
             tracing::warn!("{} is not captured: {}", skipped.table, skipped.reason);
         }
 
-        let mut next_load = self.tables.unused_load_number(&self.written.backfill);
-        let mut joined = Vec::new();
+        let mut changed = Vec::new();
         for table in &capture.tables {
-            let Some(mut record) = self.record_if_joined(table) else { continue };
-            record.load = record.load.map(|_| next_load);
-            next_load += 1;
-            joined.push(record);
+            let Some(record) = self.record_if_joined(table) else { continue };
+            changed.push(record);
             for warning in table.warnings.iter().filter(|warning| self.tables.warned.insert((*warning).clone())) {
                 tracing::warn!("{warning}");
             }
         }
+        let any_joined = !changed.is_empty();
+        self.choose_destinations(&mut changed);
+        let mut next_load = self.tables.unused_load_number(&self.written.backfill)..;
+        changed.iter_mut().for_each(|record| record.load = record.load.and_then(|_| next_load.next()));
         self.tables.present =
             capture.tables.into_iter().map(|table| (table.schema.name.clone(), table.schema)).collect();
 
-        // The cursor is about to pass these loads; should such a table come back, it must not count as loaded.
-        let cursor = self.written.backfill.load;
-        let abandoned = self.tables.records.iter().filter(|(name, record)| {
-            !self.tables.present.contains_key(name) && record.load.is_some_and(|load| load >= cursor)
-        });
-        let abandoned =
-            abandoned.map(|(_, record)| TableRecord { membership: String::new(), load: None, ..record.clone() });
-        let any_joined = !joined.is_empty();
-        joined.extend(abandoned);
-        self.save_records(joined).await?;
+        // Should a table that has left come back, it must not pass for one whose changes were all delivered.
+        let left = self
+            .tables
+            .records
+            .iter()
+            .filter(|(name, record)| !self.tables.present.contains_key(name) && record.membership.is_some());
+        changed.extend(left.map(|(_, record)| TableRecord { membership: None, load: None, ..record.clone() }));
+        self.save_records(changed).await?;
         self.session.checkpoint.tables_recorded = true;
+        self.prepare_loads().await?;
         Ok(any_joined)
     }
 
@@ -100,29 +109,58 @@ impl Window<'_> {
         let known = self.tables.records.get(&schema.name);
         let mut must_load = table.is_new;
         if let Some(known) = known {
-            let is_loading = known.load.is_some_and(|load| load >= self.written.backfill.load);
+            // A new key voids a load's cursor, and all that a target keeps by the old one.
+            let key_matters = known.is_pending(&self.written.backfill) || self.ports.target.needs_whole_rows();
             let key = |schema: &TableSchema| schema.key_columns().map(|c| (c.number, c.type_id)).collect::<Vec<_>>();
-            let is_unbroken = known.schema.id == schema.id && known.membership == table.membership;
-            let cursor_is_void = is_loading && key(&known.schema) != key(schema);
-            if known.generation == checkpoint.generation && is_unbroken && !cursor_is_void {
+            let is_unbroken = known.schema.id == schema.id && known.membership.as_ref() == Some(&table.membership);
+            let is_rekeyed = key_matters && key(&known.schema) != key(schema);
+            if known.generation == checkpoint.generation && is_unbroken && !is_rekeyed {
                 return None;
             }
             must_load |= known.generation != checkpoint.generation || known.schema.id == schema.id;
         }
         Some(TableRecord {
             schema: schema.clone(),
-            membership: table.membership.clone(),
+            membership: Some(table.membership.clone()),
             generation: checkpoint.generation,
+            destination: known.and_then(|known| known.destination.clone()),
             load: self.settings.selection.loads(&schema.name, must_load).then_some(0),
+            not_before: self.log_is_new.then_some(0),
             repeats: known.is_some() || (checkpoint.tables_recorded && !table.is_new),
             exact_at: None,
         })
     }
 
-    /// Puts the table at the end of the queue of loads.
-    pub(super) async fn load_again(&mut self, record: TableRecord) -> Result<()> {
-        let load = Some(self.tables.unused_load_number(&self.written.backfill));
-        self.save_records(vec![TableRecord { load, exact_at: None, ..record }]).await
+    /// A name that needs no escaping has the first claim on its destination.
+    fn choose_destinations(&mut self, joined: &mut [TableRecord]) {
+        for known in self.tables.records.values() {
+            known.destination.iter().for_each(|name| self.ports.target.keep_destination(&known.schema.name, name));
+        }
+        let is_plain = |part: &str| part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let mut unnamed: Vec<_> = joined.iter_mut().filter(|record| record.destination.is_none()).collect();
+        unnamed.sort_by_key(|record| !(is_plain(&record.schema.name.schema) && is_plain(&record.schema.name.name)));
+        for record in unnamed {
+            record.destination = self.ports.target.choose_destination(&record.schema.name);
+        }
+    }
+
+    /// Must come before any drain, which drops the changes of keyless tables that await their load.
+    pub(super) async fn prepare_loads(&mut self) -> Result<()> {
+        let cursor = &self.written.backfill;
+        let mut next_load = self.tables.unused_load_number(cursor)..;
+        let pending = self.tables.records.values().filter(|record| record.is_pending(cursor));
+        let unprepared = pending.filter(|record| record.not_before.is_none() || record.exact_at.is_some());
+        let prepare = |mut record: TableRecord| {
+            record.not_before.get_or_insert(self.tables.captured_at);
+            if record.exact_at.take().is_some() {
+                // An earlier attempt failed, or is frozen and may yet commit: a new number keeps the two apart.
+                record.load = next_load.next();
+                record.repeats |= !self.ports.target.is_atomic();
+            }
+            record
+        };
+        let prepared = unprepared.cloned().map(prepare).collect();
+        self.save_records(prepared).await
     }
 
     pub(super) async fn save_records(&mut self, records: Vec<TableRecord>) -> Result<()> {
@@ -132,16 +170,24 @@ impl Window<'_> {
     }
 
     /// Once the log has been read past the catalog's present, no change can need what was remembered before it.
-    pub(super) async fn forget_the_past(&mut self) -> Result<()> {
-        self.session.checkpoint.loads_replayed = self.settled.backfill.load;
+    /// Returns whether a table's shape is remembered differently now.
+    pub(super) async fn forget_the_past(&mut self) -> Result<bool> {
+        if self.settled.position.log < self.tables.captured_at {
+            return Ok(false);
+        }
+        let skipped: BTreeSet<_> = self.report.skipped_tables.iter().map(|skipped| &skipped.table).collect();
         let (mut changed, mut gone) = (Vec::new(), Vec::new());
         for (name, record) in &self.tables.records {
             match self.tables.present.get(name) {
                 Some(schema) if *schema == record.schema => {}
                 Some(schema) => changed.push(TableRecord { schema: schema.clone(), ..record.clone() }),
+                None if skipped.contains(&name.to_string()) => {}
                 None => gone.push(name.clone()),
             }
         }
-        self.session.save_tables(&changed, &gone).await
+        self.session.save_tables(&[], &gone).await?;
+        self.tables.records.retain(|name, _| !gone.contains(name));
+        let any_changed = !changed.is_empty();
+        self.save_records(changed).await.map(|()| any_changed)
     }
 }

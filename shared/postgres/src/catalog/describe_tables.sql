@@ -3,6 +3,8 @@ SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS i
                       'name', a.attname, 'number', a.attnum, 'type_id', a.atttypid::int8, 'type_modifier', a.atttypmod,
                       'type_name', format_type(a.atttypid, a.atttypmod), 'not_null', a.attnotnull,
                       'is_generated', a.attgenerated <> '',
+                      'compared_as', (SELECT format_type(e.oid, NULL) FROM pg_type t JOIN pg_type e ON e.oid = t.typbasetype
+                                      WHERE a.atttypid >= 16384 AND t.oid = a.atttypid AND e.typtype = 'e'),
                       -- With a relation's id, pg_get_expr would wait for that table's lock.
                       'default', (SELECT pg_get_expr(d.adbin, 0) FROM pg_attrdef d
                                   WHERE a.atthasdef AND a.attgenerated = '' AND (d.adrelid, d.adnum) = (c.oid, a.attnum)))

@@ -9,7 +9,7 @@ use tidegate_core::{Column, TableName, TableSchema};
 use tokio_postgres::types::Type;
 
 pub use self::types::Types;
-use crate::connection::{Sql, identifier, qualified};
+use crate::connection::{Sql, identifier, literal, qualified};
 use crate::error::PostgresResult;
 
 const DOING: &str = "reading the catalog";
@@ -42,6 +42,19 @@ pub struct Attribute {
     pub not_null: bool,
     pub is_generated: bool,
     pub default: Option<String>,
+    /// For a domain over an enum, which has no operators of its own: that enum.
+    pub compared_as: Option<String>,
+}
+
+impl Attribute {
+    /// The column, and `value` as its type, ready to stand on either side of a comparison.
+    pub fn beside(&self, value: &str) -> (String, String) {
+        let (column, value) = (identifier(&self.name), literal(value));
+        match &self.compared_as {
+            Some(base) => (format!("{column}::{base}"), format!("{value}::{base}")),
+            None => (column, format!("{value}::{}", self.type_name)),
+        }
+    }
 }
 
 /// A unique index on plain columns that covers every row.
@@ -119,7 +132,13 @@ impl Table {
         let key = self.key_index().and_then(|index| {
             index.columns.iter().map(|number| columns.iter().position(|column| column.number == *number)).collect()
         });
-        Arc::new(TableSchema { name: self.name.clone(), id: self.oid, columns, key: key.unwrap_or_default() })
+        Arc::new(TableSchema {
+            name: self.name.clone(),
+            id: self.oid,
+            columns,
+            key: key.unwrap_or_default(),
+            has_whole_old_rows: self.identity == Identity::Full,
+        })
     }
 
     /// For a `FROM` clause. Tables that inherit from this one are captured under their own names.

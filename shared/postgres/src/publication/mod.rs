@@ -97,6 +97,19 @@ pub async fn drop_own(sql: &Sql, names: &Names) -> PostgresResult<Vec<String>> {
     Ok(dropped)
 }
 
+/// Drops the publications that a killed `tail` left: those whose name ends in an owner that has no session.
+pub async fn drop_abandoned(sql: &Sql, prefix: &str) -> PostgresResult<()> {
+    let query = "
+        SELECT to_json(ARRAY(
+            SELECT pubname FROM pg_publication
+            WHERE pubname ~ ('^' || $1 || '[0-9a-f]{12}$') AND pg_has_role(pubowner, 'USAGE')
+              AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE strpos(application_name, right(pubname, 12)) > 0)))";
+    for name in sql.value::<Vec<String>>(query, &[(&prefix, Type::TEXT)], DOING).await? {
+        drop_own(sql, &Names { slot: name.clone(), main: name }).await?;
+    }
+    Ok(())
+}
+
 /// Makes our two publications hold the chosen tables and no others. Returns those that could not be added yet.
 pub async fn reconcile(
     sql: &Sql,

@@ -89,6 +89,13 @@ impl Survey {
     fn hazard(&self, table: &Table) -> Option<String> {
         let key_names = |table: &Table, index| table.columns_of(index).map(|a| a.name.clone()).collect::<HashSet<_>>();
         let key = table.key_index().map(|index| key_names(table, index));
+        if table.is_partitioned && !table.key_index().is_some_and(|index| index.is_primary) {
+            return Some(
+                "it is partitioned and its key is not a primary key. A new partition inherits no other identity, so its \
+                 updates and deletes would fail. Add a primary key, or list it in --append-only"
+                    .to_owned(),
+            );
+        }
         for part in [table].into_iter().chain(self.leaves_of(table)) {
             let (subject, name) = (
                 if part.oid == table.oid { "it".to_owned() } else { format!("its partition {}", part.name) },

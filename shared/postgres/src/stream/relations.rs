@@ -6,36 +6,35 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidegate_core::{Column, Selection, TableSchema};
+use tidegate_core::{Column, TableName, TableSchema};
 
 use super::pgoutput::{Relation, RelationColumn};
 use crate::catalog::{self, Types};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::publication::Carried;
+use crate::source::SourceOptions;
 
 pub struct Relations {
     sql: Arc<Sql>,
-    selection: Selection,
+    options: SourceOptions,
     carried: Arc<Carried>,
     /// Per table, oldest first.
     known: HashMap<u32, Vec<Arc<TableSchema>>>,
 }
 
 impl Relations {
-    pub fn new(sql: Arc<Sql>, selection: Selection, carried: Arc<Carried>, remembered: &[Arc<TableSchema>]) -> Self {
+    pub fn new(sql: Arc<Sql>, options: SourceOptions, carried: Arc<Carried>, remembered: &[Arc<TableSchema>]) -> Self {
         let mut known = HashMap::<_, Vec<_>>::new();
         for schema in remembered.iter().chain(carried.tables.values().map(|published| &published.schema)) {
             known.entry(schema.id).or_default().push(schema.clone());
         }
-        Self { sql, selection, carried, known }
+        Self { sql, options, carried, known }
     }
 
     /// `None` if its changes are not to be delivered.
     pub async fn describe(&mut self, relation: &Relation) -> PostgresResult<Option<Arc<TableSchema>>> {
-        if !self.is_selected(relation).await? {
-            return Ok(None);
-        }
+        let Some(name) = self.name_to_deliver(relation).await? else { return Ok(None) };
         let known = self.known.entry(relation.oid).or_default();
         let mut types = Types::default();
         if relation.columns.iter().any(|logged| find_column(known, logged).is_none()) {
@@ -47,22 +46,26 @@ impl Relations {
         let column =
             |logged: &RelationColumn| find_column(known, logged).cloned().unwrap_or_else(|| from_log(logged, &types));
         let columns = relation.columns.iter().map(column).collect();
-        let schema = TableSchema { name: relation.name.clone(), id: relation.oid, columns, key: key(relation, known) };
+        let (key, has_whole_old_rows) = (key(relation, known), relation.has_full_identity);
+        let schema = TableSchema { name, id: relation.oid, columns, key, has_whole_old_rows };
         Ok(Some(Arc::new(schema)))
     }
 
-    /// A partition is selected with the table that it is part of.
-    async fn is_selected(&self, relation: &Relation) -> PostgresResult<bool> {
-        if self.carried.refused.contains(&relation.oid) {
-            return Ok(false);
+    async fn name_to_deliver(&self, relation: &Relation) -> PostgresResult<Option<TableName>> {
+        let Relation { oid, name, .. } = relation;
+        if self.carried.refused.contains(oid) {
+            return Ok(None);
         }
-        let known = self.known.get(&relation.oid).into_iter().flatten();
-        let was_captured_as_partition =
-            self.carried.tables.contains_key(&relation.oid) && known.clone().any(|table| table.name == relation.name);
-        if self.selection.includes(&relation.name) || was_captured_as_partition {
-            return Ok(true);
+        let is_selected = self.options.selection.includes(name);
+        if let Some(captured) = self.carried.tables.get(oid) {
+            // A table that was renamed and renamed back between two windows must not lose what happened meanwhile.
+            let is_known_name = self.known.get(oid).into_iter().flatten().any(|table| table.name == *name);
+            let keeps_logged_name = is_known_name || is_selected && !self.options.follows_renames;
+            return Ok(Some(if keeps_logged_name { name } else { &captured.schema.name }.clone()));
         }
-        Ok(catalog::ancestors(&self.sql, relation.oid).await?.iter().any(|name| self.selection.includes(name)))
+        // A partition is selected with the table that it is part of.
+        let ancestors = if is_selected { Vec::new() } else { catalog::ancestors(&self.sql, *oid).await? };
+        Ok((is_selected || ancestors.iter().any(|name| self.options.selection.includes(name))).then(|| name.clone()))
     }
 }
 

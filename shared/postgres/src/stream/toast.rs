@@ -11,7 +11,7 @@ use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
 use crate::catalog::{self, Table};
-use crate::connection::{Sql, identifier, literal};
+use crate::connection::{Sql, identifier};
 use crate::error::{Doing, PostgresResult};
 
 const DOING: &str = "reading the unchanged values of a row whose key changed";
@@ -30,13 +30,19 @@ impl UnchangedValues {
 
     #[inline]
     pub fn are_missing(change: &Change) -> bool {
-        matches!(&change.operation, Operation::Update { before: Some(before), after }
-            if after.has_unchanged() && change.table.key_differs(before, after))
+        match &change.operation {
+            Operation::Update { before: Some(before), after } => {
+                after.has_unchanged() && change.table.key_differs(before, after)
+            }
+            // An update that brings a row into a publication's row filter arrives as an insert.
+            Operation::Insert(row) => row.has_unchanged() && !change.table.key.is_empty(),
+            _ => false,
+        }
     }
 
     /// Returns the size of what it read.
     pub async fn fill(&mut self, change: &mut Change) -> PostgresResult<usize> {
-        let Operation::Update { after, .. } = &mut change.operation else { return Ok(0) };
+        let (Operation::Update { after, .. } | Operation::Insert(after)) = &mut change.operation else { return Ok(0) };
         self.wait_until_visible(change.transaction.id).await?;
         let oid = change.table.id;
         if !self.tables.contains_key(&oid) {
@@ -72,18 +78,19 @@ impl UnchangedValues {
 
 /// Selects one value for each cell of `row`, NULL for those that it has. `None` if the key's columns are gone.
 fn query(now: &Table, logged: &TableSchema, row: &Row) -> Option<String> {
-    let present_name = |index: usize| {
+    let present = |index: usize| {
         let column = &logged.columns[index];
         let mut same_type =
             now.attributes.iter().filter(|a| (a.type_id, a.type_modifier) == (column.type_id, column.type_modifier));
-        same_type
-            .find(|a| a.number == column.number || column.number == 0 && a.name == column.name)
-            .map(|a| identifier(&a.name))
+        same_type.find(|a| a.number == column.number || column.number == 0 && a.name == column.name)
     };
-    let value =
-        |(index, cell)| present_name(index).filter(|_| cell == Cell::Unchanged).unwrap_or_else(|| "NULL".to_owned());
+    let value = |(index, cell)| {
+        present(index).filter(|_| cell == Cell::Unchanged).map_or("NULL".to_owned(), |a| identifier(&a.name))
+    };
     let values: Vec<_> = row.cells().enumerate().map(value).collect();
-    let condition = |(&index, value): (&usize, String)| Some(format!("{} = {}", present_name(index)?, literal(&value)));
+    let condition = |(&index, value): (&usize, String)| {
+        present(index).map(|a| a.beside(&value)).map(|(left, right)| format!("{left} = {right}"))
+    };
     let conditions: Vec<_> = logged.key.iter().zip(logged.key_text(row)).map(condition).collect::<Option<_>>()?;
     let (path, rows) = (now.search_path_for_key(), now.rows_in_sql());
     Some(format!("{path}; SELECT {} FROM {rows} WHERE {} LIMIT 1", values.join(", "), conditions.join(" AND ")))
