@@ -25,6 +25,15 @@ services:
     image: motoserver/moto:5.2.7
     ports: ["127.0.0.1:4567:5000"]
 
+  nats:
+    image: nats:2.10
+    command: [--jetstream]
+    ports: ["127.0.0.1:4222:4222"]
+
+  kafka:
+    image: apache/kafka:4.0.0
+    ports: ["127.0.0.1:9092:9092"]
+
 configs:
   create-bucket:
     content: |

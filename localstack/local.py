@@ -9,10 +9,15 @@ import sys
 import tempfile
 from pathlib import Path
 
-from servers import HOME, Aws, Postgres, Server, aws_environment, is_listening, wait_until
+from servers import HOME, Aws, Kafka, Nats, Postgres, Server, aws_environment, is_listening, wait_until
 
 FOLDER = HOME / "running"
-SERVERS: dict[str, tuple[type[Server], int]] = {"postgres": (Postgres, 54320), "aws": (Aws, 4566)}
+SERVERS: dict[str, tuple[type[Server], int]] = {
+    "postgres": (Postgres, 54320),
+    "aws": (Aws, 4566),
+    "nats": (Nats, 4222),
+    "kafka": (Kafka, 9092),
+}
 
 
 def running_process(name: str) -> int | None:

@@ -157,6 +157,28 @@ class Aws(Server):
         return boto3.client(service, endpoint_url=f"http://{HOST}:{self.port}", region_name="us-east-1", **keys)
 
 
+class Nats(Server):
+    """With JetStream. `settings` is text for its configuration file."""
+
+    def __init__(self, folder: Path, port: int | None = None, settings: str = "") -> None:
+        super().__init__(folder, port)
+        self.settings = settings
+
+    def command(self) -> list[str]:
+        (self.folder / "nats.conf").write_text(
+            f"listen: {HOST}:{self.port}\njetstream {{ store_dir: data }}\n{self.settings}"
+        )
+        return [str(HOME / "nats/nats-server"), "--config", "nats.conf"]
+
+
+class Kafka(Server):
+    """noida-db's broker: not Apache Kafka, but it hides aborted records and fences old producers."""
+
+    def command(self) -> list[str]:
+        options = f"start --only kafka --host {HOST} --kafka-port {self.port} --data-dir data"
+        return [str(HOME / "python/bin/noida-db"), *options.split()]
+
+
 def aws_environment(port: int) -> dict[str, str]:
     """Points every AWS client at the local AWS, and at nothing else."""
     return {

@@ -39,6 +39,29 @@ python_packages() {
   cp "$wanted" "$installed"
 }
 
+# conda-forge has no NATS server, so this unpacks Debian's, with package lists of its own.
+nats_server() {
+  local folder=$LOCAL_HOME/nats
+  [ -x "$folder/nats-server" ] && return
+  mkdir -p "$folder/lists/partial"
+  if command -v nats-server >/dev/null; then
+    ln -sf "$(command -v nats-server)" "$folder/nats-server"
+    return
+  fi
+  command -v apt-get >/dev/null || fail "put nats-server on PATH, and run this again"
+  echo "Unpacking nats-server into $folder" >&2
+  local apt=(apt-get -qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder" -o APT::Sandbox::User=root)
+  "${apt[@]}" update >&2 || true
+  (cd "$folder" && "${apt[@]}" download nats-server >&2 && dpkg-deb --extract nats-server_*.deb .)
+  ln -sf "$folder"/usr/*bin/nats-server "$folder/nats-server"
+  rm -rf "$folder/lists" "$folder"/*.bin
+}
+
+# The servers that the demo does not need.
+other_servers() {
+  nats_server
+}
+
 umask 022
 mkdir -p "$LOCAL_HOME"
 [ -O "$LOCAL_HOME" ] || fail "$LOCAL_HOME belongs to another user; set LOCAL_HOME to a folder of your own"

@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import latency
 import postgres_cases
 from servers import HOME, Postgres
 
@@ -13,6 +14,7 @@ CASES = {
     "many-tables": postgres_cases.many_tables,
     "snapshot": postgres_cases.snapshot,
     "idle": postgres_cases.idle,
+    "latency": latency.to_nats,
 }
 
 

@@ -67,6 +67,13 @@ class Backlog:
 
         return self.contender("lake", lambda: "lake/lake", check)
 
+    def to_json(self, rows: int) -> Callable[[], Cost]:
+        def check(_: Cost) -> None:
+            with (self.folder / "stdout").open("rb") as lines:
+                assert sum(b'"op":"c"' in line for line in lines) == rows
+
+        return self.contender("json", lambda: "stdout", check)
+
     def rewind(self, slot: str, start: str) -> None:
         self.sql.execute(
             "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s", [slot]
@@ -104,6 +111,7 @@ class Backlog:
 def inserts(server: Postgres, folder: Path, runs: int) -> None:
     with Backlog(server, folder, f"CREATE TABLE orders {COLUMNS}") as backlog:
         contenders = {"pg_recvlogical": backlog.pg_recvlogical, "tidegate to Parquet": backlog.to_lake(1_000_000)}
+        contenders["tidegate to JSON"] = backlog.to_json(1_000_000)
         backlog.write([orders("orders", first, 1000) for first in range(0, 1_000_000, 1000)])
         compare("1,000,000 ten-column inserts, 1,000 a transaction", runs, contenders)
 

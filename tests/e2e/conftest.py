@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import tempfile
@@ -8,9 +9,10 @@ import pytest
 
 from harness.aws_proxy import AwsProxy
 from harness.binary import PROJECT, Pipeline
+from harness.brokers import KafkaReader, NatsReader, check_kafka_is_transactional
 from harness.database import Database
 from harness.lake import Lake, S3Lake
-from servers import HOME, Aws, Postgres, aws_environment
+from servers import HOME, Aws, Kafka, Nats, Postgres, aws_environment
 
 
 @pytest.fixture(scope="session")
@@ -127,3 +129,28 @@ def disk_faults(tmp_path_factory):
     library = tmp_path_factory.mktemp("shim") / "disk_faults.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, PROJECT / "tests/harness/disk_faults.c"], check=True)
     return lambda **settings: {"LD_PRELOAD": str(library)} | {name: str(value) for name, value in settings.items()}
+
+
+@pytest.fixture(scope="session")
+def nats_server(scratch):
+    with Nats(scratch()) as server:
+        yield server
+
+
+@pytest.fixture
+def nats(nats_server, name):
+    return NatsReader(f"127.0.0.1:{nats_server.port}", name)
+
+
+@pytest.fixture(scope="session")
+def kafka_address(scratch):
+    """TEST_KAFKA points the suite at a real Kafka."""
+    with Kafka(scratch()) as server:
+        address = os.environ.get("TEST_KAFKA", f"127.0.0.1:{server.port}")
+        check_kafka_is_transactional(address)
+        yield address
+
+
+@pytest.fixture
+def kafka(kafka_address, name):
+    return KafkaReader(kafka_address, name)

@@ -129,9 +129,9 @@ def test_a_keyless_table_that_joins_later_gets_each_row_once(db, pipe, lake):
 
 def test_a_keyless_table_too_large_for_a_window_points_to_init(db, pipe, lake):
     pipe.drain()
-    db("CREATE TABLE log AS SELECT generate_series(1, 1500000) n", "INSERT INTO t VALUES (1)")
+    db("CREATE TABLE log AS SELECT generate_series(1, 2000000) n", "CHECKPOINT")
     pipe.drain()
-    error = pipe.refused(append_only="log", window="1s")
+    error = pipe.refused(append_only="log", window="2s")
     assert "public.log has no key" in error and "tidegate init" in error
     db("TRUNCATE log", "INSERT INTO log VALUES (7)")
     pipe.run("init", append_only="log")

@@ -126,6 +126,16 @@ def test_a_mistake_in_the_file_is_located(tidegate, tmp_path, text, told):
         ({"snapshot": "always"}, "neither initial nor never"),
         ({"config": "missing.yml"}, "cannot read missing.yml"),
         ({"tables": "tpyo"}, "matches no table"),
+        ({"set": "decimal.handling.mode=string"}, "no effect on a lake"),
+        ({"target": "stdout", "set": "decimal.handeling.mode=string"}, "Did you mean `decimal.handling.mode`?"),
+        ({"target": "stdout", "set": "decimal.handling.mode=exact"}, "precise, double, string"),
+        ({"target": "stdout", "set": "value.converter.replace.null.with.default=true"}, "supports false"),
+        ({"target": "stdout", "set": "transforms=route"}, "only one transform"),
+        ({"target": "kafka://127.0.0.1:1?acks=1"}, "tidegate sets acks itself"),
+        ({"target": "kafka://127.0.0.1:1?lingre.ms=1"}, "lingre.ms"),
+        ({"target": "kafka://me:hunter2/x@127.0.0.1:1"}, "%2F"),
+        ({"target": "nats://hunter2@127.0.0.1:1/a.b"}, "a stream's name"),
+        ({"target": "nats://127.0.0.1:1?retention=long"}, "retention must be"),
     ],
 )
 def test_a_wrong_option_gets_one_message_and_creates_nothing(db, pipe, lake, options, told):

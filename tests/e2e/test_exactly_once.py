@@ -85,9 +85,8 @@ def test_a_local_window_killed_at_each_disk_operation_loses_and_repeats_nothing(
     assert step >= 10
 
 
-@pytest.mark.parametrize("place", ["laptop", "aws"])
-def test_windows_killed_at_random_moments_lose_and_repeat_nothing(db, place, request):
-    pipeline, lake = map(request.getfixturevalue, ["pipe", "lake"] if place == "laptop" else ["cloud", "s3_lake"])
+def test_windows_on_aws_killed_at_random_moments_lose_and_repeat_nothing(db, cloud, s3_lake):
+    pipeline, lake = cloud, s3_lake
     pipeline.drain()
     chance = random.Random(7)
     with Workload(db) as workload:

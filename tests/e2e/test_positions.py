@@ -17,7 +17,7 @@ def test_a_transaction_larger_than_a_window_is_split_and_arrives_once(db, pipe, 
     pipe.drain()
     db(f"ALTER TABLE t ALTER v SET DEFAULT {WIDE}", "COPY t (id) FROM PROGRAM 'seq 1 300000'")
     window = pipe.spawn("drain")
-    wait_until(lambda: list(lake.root.glob("_tidegate/staging/*.staged")), "part of the transaction is staged")
+    wait_until(lake.has_begun, "part of the transaction is staged")
     window.send_signal(signal.SIGTERM)
     window.communicate()
     delivered = len(lake.changes())
@@ -32,7 +32,7 @@ def test_a_large_transaction_behind_others_waits_for_a_window_of_its_own(db, pip
     pipe.drain()
     db("INSERT INTO t VALUES (0)", f"INSERT INTO t SELECT generate_series(1, 300000), {WIDE}")
     window = pipe.spawn("drain")
-    wait_until(lambda: lake.changes() and list(lake.root.glob("_tidegate/staging/*.staged")), "it is being staged")
+    wait_until(lambda: lake.changes() and lake.has_begun(), "it is being staged")
     window.send_signal(signal.SIGTERM)
     window.communicate()
     assert lake.changes() == [("I", 0)]

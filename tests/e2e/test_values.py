@@ -12,7 +12,7 @@ import pytest
 
 from harness.database import Database
 from harness.lake import query
-from harness.values import SETUP, TYPES, insert_random_rows
+from harness.values import RANDOM_TABLE, SETUP, TYPES, insert_random_rows
 
 # How Postgres itself states a value in the terms in which Parquet stores it.
 MICROS = "(({0})::date - DATE '1970-01-01')::numeric * 86400000000 + extract(epoch FROM ({0})::time) * 1000000"
@@ -25,6 +25,7 @@ ORACLES = {
     "uuid": "uuid_send({0})",
     "float": "{0}::float8",
     "text": "CASE WHEN num_nulls({0}) = 0 THEN format('%s', {0}) END",
+    "domain": "{0}::numeric",
     "same": "{0}",
 }
 
@@ -54,8 +55,7 @@ def comparable(value):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_random_values_of_every_type_survive_snapshot_and_stream(empty_db, pipe, lake, seed):
     db = empty_db
-    columns = ", ".join(f"c{n} {kind.sql}, a{n} {kind.sql}[]" for n, kind in enumerate(TYPES))
-    db(SETUP, f"CREATE TABLE t (id int PRIMARY KEY, {columns})")
+    db(SETUP, RANDOM_TABLE)
     insert_random_rows(db, random.Random(seed), 120)
     # The role's own settings must not show in any value.
     for setting in [

@@ -1,6 +1,7 @@
 """A throw-away certificate authority."""
 
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -24,7 +25,8 @@ class Authority:
     def issue(self, stem, name):
         """Writes STEM.crt and STEM.key, and returns their paths."""
         key, paths = ec.generate_private_key(ec.SECP256R1()), [stem.with_suffix(".crt"), stem.with_suffix(".key")]
-        paths[0].write_bytes(self.sign(key, name, x509.SubjectAlternativeName([x509.DNSName(name)])))
+        alternative = x509.IPAddress(ip_address(name)) if name[0].isdigit() else x509.DNSName(name)
+        paths[0].write_bytes(self.sign(key, name, x509.SubjectAlternativeName([alternative])))
         form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         paths[1].write_bytes(key.private_bytes(*form))
         paths[1].chmod(0o600)

@@ -8,11 +8,17 @@ import pyarrow.parquet
 
 
 class Lake:
+    options = {"target": "lake"}
+
     def __init__(self, root):
         self.root = root
 
     def fetch(self):
         """Brings `root` up to date."""
+
+    def has_begun(self):
+        """Whether any rows have been staged."""
+        return any(self.root.glob("_tidegate/staging/*.staged"))
 
     def manifest(self):
         self.fetch()

@@ -128,12 +128,14 @@ TYPES = [
     Kind("mood", "text", one_of("sad", "très bien", "a,b", "NULL")),
     Kind("feeling", "text", one_of("sad", "NULL")),
     Kind("pair", "text", one_of('(1,"a,b")', "(,)")),
-    Kind("cheap", "same", decimal(6, 2)),
+    Kind("cheap", "domain", decimal(6, 2)),
 ]
+COLUMNS = ", ".join(f"c{number} {kind.sql}, a{number} {kind.sql}[]" for number, kind in enumerate(TYPES))
+RANDOM_TABLE = f"CREATE TABLE t (id int PRIMARY KEY, {COLUMNS})"
 
 
 def insert_random_rows(db, r, count):
-    """Fills `t (id, c0, a0, c1, a1…)`, where each c has a type of TYPES and each a is an array of it."""
+    """Fills RANDOM_TABLE."""
 
     def value(kind):
         return None if r.random() < 0.1 else str(kind.make(r))

@@ -12,6 +12,8 @@ pub enum Command {
     Run,
     /// Create what is missing and load the tables, with no deadline
     Init,
+    /// Show changes as they happen, leaving nothing behind on the source
+    Tail,
     /// Show where the pipeline stands
     Status,
     /// List the source's tables, and whether each would be captured

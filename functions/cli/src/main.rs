@@ -37,11 +37,15 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
     let pipeline = Pipeline::new(options).await?;
     start_logging(&pipeline, LogFormat::Text);
     let inspect = Inspect::new(&pipeline);
-    let output = Output { json: inspect.prints_json() };
+    let output = Output { json: inspect.prints_json(), events_own_stdout: inspect.prints_events() };
     match command {
         Command::Drain => output.report(&stopping_on_signals(&pipeline).drain().await?),
         Command::Run => output.report(&stopping_on_signals(&pipeline).run().await?),
         Command::Init => output.report(&stopping_on_signals(&pipeline).init().await?),
+        Command::Tail => {
+            stopping_on_signals(&pipeline);
+            inspect.tail(|lines| std::io::stdout().write_all(lines.as_bytes()).is_ok()).await?;
+        }
         Command::Status => output.status(&inspect.status().await?),
         Command::Discover => {
             let tables = inspect.discover().await?;

@@ -10,19 +10,27 @@ use tidegate_pipeline::{Report, Status};
 
 pub struct Output {
     pub json: bool,
+    pub events_own_stdout: bool,
 }
 
 impl Output {
     /// A reader that has gone away is no failure: the work is done.
     pub fn print(&self, value: &impl Serialize, text: &str) {
-        let line = if self.json { serde_json::to_string(value).unwrap_or_default() } else { text.to_owned() };
-        drop(writeln!(std::io::stdout(), "{line}"));
+        drop(writeln!(std::io::stdout(), "{}", self.line(value, text)));
+    }
+
+    fn line(&self, value: &impl Serialize, text: &str) -> String {
+        if self.json { serde_json::to_string(value).unwrap_or_default() } else { text.to_owned() }
     }
 
     pub fn report(&self, report: &Report) {
         let skipped =
             report.skipped_tables.iter().map(|skipped| format!("\nskipped {}: {}", skipped.table, skipped.reason));
-        self.print(report, &format!("{}: {}{}", report.pipeline, summary(report), skipped.collect::<String>()));
+        let text = format!("{}: {}{}", report.pipeline, summary(report), skipped.collect::<String>());
+        match self.events_own_stdout {
+            true => drop(writeln!(std::io::stderr(), "{}", self.line(report, &text))),
+            false => self.print(report, &text),
+        }
     }
 
     pub fn status(&self, status: &PipelineStatus) {

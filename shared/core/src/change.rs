@@ -57,8 +57,8 @@ pub struct Message {
 #[derive(Debug)]
 pub enum Entry {
     Change(Change),
-    /// A change that an earlier window delivered, from the transaction in which this one resumes.
-    Replayed(Change),
+    /// What an earlier window delivered of the transaction in which this one resumes.
+    Replayed(Box<Entry>),
     Message(Message),
     /// A transaction of `length` changes ends, and reading goes on at `next`.
     Commit {

@@ -34,10 +34,6 @@ pub enum ConfigError {
     #[error("{path}: {cause}")]
     BadFile { path: String, cause: String },
 
-    #[cfg(not(feature = "aws"))]
-    #[error("this tidegate was built without its `{0}` feature. Use a full build")]
-    LeftOut(&'static str),
-
     #[error("{0}")]
     Unsupported(String),
 }

@@ -5,8 +5,9 @@ use serde::Serialize;
 use tidegate_core::{LastError, LastWindow, window};
 use tidegate_lake::TableSummary;
 use tidegate_postgres::{Discovered, SlotStatus};
+use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, SourceAddress, TargetAddress};
+use crate::config::{BrokerAddress, Config, SourceAddress, TargetAddress};
 use crate::error::{ConfigError, Error};
 use crate::pipeline::Pipeline;
 use crate::wiring;
@@ -39,15 +40,26 @@ pub struct TableStatus {
     pub lake: Option<TableSummary>,
 }
 
-pub struct Inspect<'a>(&'a Config);
+pub struct Inspect<'a>(&'a Config, &'a CancellationToken);
 
 impl<'a> Inspect<'a> {
     pub fn new(pipeline: &'a Pipeline) -> Self {
-        Self(&pipeline.config)
+        Self(&pipeline.config, &pipeline.stop)
     }
 
     pub fn prints_json(&self) -> bool {
         self.0.json
+    }
+
+    /// Whether events go to standard output, so that a report must not.
+    pub fn prints_events(&self) -> bool {
+        matches!(self.0.target(), Ok(TargetAddress::Broker(BrokerAddress::Stdout)))
+    }
+
+    /// Passes readable lines to `show` until it returns false or the pipeline is stopped.
+    pub async fn tail(&self, mut show: impl FnMut(&str) -> bool) -> Result<(), Error> {
+        let show = |batch: &_| show(&tidegate_events::render_readable(batch, self.0.json));
+        Ok(window::tail(wiring::source(self.0)?, self.1, show).await?)
     }
 
     pub async fn status(&self) -> Result<PipelineStatus, Error> {
@@ -62,12 +74,12 @@ impl<'a> Inspect<'a> {
             Err(_) => Ok(None),
         };
         let slot = slot.map_err(|warning| warnings.push(warning)).ok().flatten();
-        let mut lake = match self.0.target() {
-            Ok(TargetAddress::Lake(address)) => {
+        let mut lake = match self.0.target().ok().and_then(TargetAddress::lake) {
+            Some(address) => {
                 let summary = async { tidegate_lake::summarize(wiring::blob_store(address).await?).await };
                 summary.await.map_err(|error| warnings.push(error.to_string())).unwrap_or_default()
             }
-            Err(_) => Default::default(),
+            None => Default::default(),
         };
         let cursor = checkpoint.committed.clone().unwrap_or_default().backfill;
         let tables = records.iter().map(|record| {
@@ -110,8 +122,9 @@ impl<'a> Inspect<'a> {
 
     /// Returns how many tables the lake has in the catalog, and how many of them were written.
     pub async fn register_catalog(&self) -> Result<(usize, usize), Error> {
-        let TargetAddress::Lake(address) = self.0.target()?;
-        let catalog = wiring::catalog(self.0).await?.ok_or(ConfigError::Missing("catalog"))?;
+        let (Some(address), Some(catalog)) = (self.0.target()?.lake(), wiring::catalog(self.0).await?) else {
+            return Err(ConfigError::Missing("catalog").into());
+        };
         let update = tidegate_lake::catalog_update(wiring::blob_store(address).await?).await?;
         Ok((update.tables.len(), catalog.register(&update).await?))
     }

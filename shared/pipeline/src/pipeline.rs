@@ -18,7 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Pipeline {
     pub(crate) config: Config,
-    stop: CancellationToken,
+    pub(crate) stop: CancellationToken,
 }
 
 impl Pipeline {

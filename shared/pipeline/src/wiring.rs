@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use tidegate_core::window::Ports;
 use tidegate_core::{BlobStore, Catalog, CheckpointStore, Result, Source, Target};
+use tidegate_events::{Broker, EventTarget, Stdout};
 use tidegate_lake::Lake;
 use tidegate_postgres::{PostgresSource, PostgresUrl, SourceOptions};
 use tidegate_store::{Folder, Sqlite};
 
-use crate::config::{BlobAddress, CheckpointAddress, Config, SourceAddress, TargetAddress};
+use crate::config::{BlobAddress, BrokerAddress, CheckpointAddress, Config, SourceAddress, TargetAddress};
 
 pub async fn ports(config: &Config) -> Result<Ports> {
     let (source, target) = (source(config)?, target(config).await?);
@@ -22,19 +23,37 @@ pub fn source(config: &Config) -> Result<Box<dyn Source>> {
 }
 
 pub fn postgres(config: &Config, url: &PostgresUrl) -> PostgresSource {
+    // A lake holds tables; events follow Debezium, which names each change as the log does.
+    let is_lake = config.target().map_or(true, |target| target.lake().is_some());
     let options = SourceOptions {
         pipeline: config.id.clone(),
         selection: config.selection.clone(),
-        via_partition_root: true,
-        follows_renames: true,
+        via_partition_root: is_lake || config.properties.via_partition_root,
+        follows_renames: is_lake,
     };
     PostgresSource::new(url.clone(), options)
 }
 
 async fn target(config: &Config) -> Result<Box<dyn Target>> {
-    match config.target()? {
-        TargetAddress::Lake(address) => Ok(Box::new(Lake::new(blob_store(address).await?))),
-    }
+    let broker: Box<dyn Broker> = match config.target()? {
+        TargetAddress::Lake(address) => return Ok(Box::new(Lake::new(blob_store(address).await?))),
+        #[cfg(feature = "kafka")]
+        TargetAddress::Broker(BrokerAddress::Kafka(url)) => {
+            Box::new(tidegate_events::Kafka::new(url.clone(), &config.id))
+        }
+        #[cfg(feature = "nats")]
+        TargetAddress::Broker(BrokerAddress::Nats(url)) => Box::new(tidegate_events::Nats::new(
+            url.clone(),
+            config.properties.topic_prefix.as_ref().unwrap_or(&config.id),
+        )),
+        TargetAddress::Broker(BrokerAddress::Stdout) => Box::new(Stdout::default()),
+    };
+    let overflow = match &config.overflow {
+        Some(address) => Some(blob_store(address).await?),
+        None => None,
+    };
+    let SourceAddress::Postgres(url) = config.source()?;
+    Ok(Box::new(EventTarget::new(broker, &config.id, url.database(), config.properties.clone(), overflow)))
 }
 
 pub async fn blob_store(address: &BlobAddress) -> Result<Arc<dyn BlobStore>> {
@@ -90,14 +109,14 @@ mod aws {
     use crate::error::ConfigError;
 
     pub async fn s3(_: &str, _: &str) -> Result<Arc<dyn BlobStore>> {
-        Err(ConfigError::LeftOut("aws").into())
+        Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())
     }
 
     pub async fn dynamodb(_: &str) -> Result<Arc<dyn CheckpointStore>> {
-        Err(ConfigError::LeftOut("aws").into())
+        Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())
     }
 
     pub async fn glue(_: &str) -> Result<Arc<dyn Catalog>> {
-        Err(ConfigError::LeftOut("aws").into())
+        Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())
     }
 }

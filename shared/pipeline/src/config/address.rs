@@ -39,12 +39,45 @@ impl BlobAddress {
 #[derive(Clone)]
 pub enum TargetAddress {
     Lake(BlobAddress),
+    Broker(BrokerAddress),
+}
+
+#[derive(Clone)]
+pub enum BrokerAddress {
+    #[cfg(feature = "kafka")]
+    Kafka(tidegate_events::KafkaUrl),
+    #[cfg(feature = "nats")]
+    Nats(tidegate_events::NatsUrl),
+    Stdout,
 }
 
 impl TargetAddress {
     pub fn parse(text: &str) -> Result<Self, String> {
-        BlobAddress::parse(text, "a folder or s3://bucket/prefix").map(Self::Lake)
+        Ok(Self::Broker(match scheme(text) {
+            #[cfg(feature = "kafka")]
+            Some(("kafka", _)) => BrokerAddress::Kafka(tidegate_events::KafkaUrl::parse(text)?),
+            #[cfg(feature = "nats")]
+            Some(("nats", _)) => BrokerAddress::Nats(tidegate_events::NatsUrl::parse(text)?),
+            #[allow(unreachable_patterns, reason = "reached in a build without these features")]
+            Some((feature @ ("kafka" | "nats"), _)) => return Err(left_out(feature)),
+            None if text == "stdout" => BrokerAddress::Stdout,
+            _ => {
+                return BlobAddress::parse(text, "a folder, s3://bucket/prefix, kafka://, nats:// or stdout")
+                    .map(Self::Lake);
+            }
+        }))
     }
+
+    pub fn lake(&self) -> Option<&BlobAddress> {
+        match self {
+            Self::Lake(address) => Some(address),
+            Self::Broker(_) => None,
+        }
+    }
+}
+
+pub fn left_out(feature: &str) -> String {
+    format!("this tidegate was built without its `{feature}` feature. Use a full build")
 }
 
 #[derive(Clone, Debug)]

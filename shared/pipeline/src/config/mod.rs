@@ -8,9 +8,12 @@ use std::time::Duration;
 
 use tidegate_core::window::FlushLimits;
 use tidegate_core::{Patterns, Selection, SnapshotMode};
+use tidegate_events::Properties;
 use tracing::level_filters::LevelFilter;
 
-pub use self::address::{BlobAddress, CheckpointAddress, SourceAddress, TargetAddress};
+#[cfg(not(feature = "aws"))]
+pub use self::address::left_out;
+pub use self::address::{BlobAddress, BrokerAddress, CheckpointAddress, SourceAddress, TargetAddress};
 pub use self::options::{OPTIONS, OptionSpec, Options, Shape};
 use crate::error::ConfigError;
 
@@ -22,6 +25,8 @@ pub struct Config {
     pub checkpoint: CheckpointAddress,
     /// A Glue database.
     pub catalog: Option<String>,
+    pub overflow: Option<BlobAddress>,
+    pub properties: Properties,
     pub selection: Selection,
     pub window: Option<Duration>,
     pub linger: Duration,
@@ -43,16 +48,37 @@ impl Config {
     }
 
     fn check(options: &Options) -> Result<Self, ConfigError> {
+        let target = options.parse("target", TargetAddress::parse)?;
+        let given = options.parse_entries("set", |name, value| Ok((name.to_owned(), value.to_owned())))?;
+        let invalid = |reason| ConfigError::Invalid { origin: "--set".to_owned(), reason };
+        let properties = Properties::parse(&given).map_err(invalid)?;
+        properties
+            .topic_prefix
+            .as_deref()
+            .map(identifier)
+            .transpose()
+            .map_err(|reason| invalid(format!("for topic.prefix, {reason}")))?;
+        if !given.is_empty() && target.as_ref().is_some_and(|target| target.lake().is_some()) {
+            return Err(invalid("Debezium's properties shape events, and have no effect on a lake".to_owned()));
+        }
+        let flush_interval = match &target {
+            // Its events stay unseen until their commit.
+            #[cfg(feature = "kafka")]
+            Some(TargetAddress::Broker(BrokerAddress::Kafka(_))) => Duration::from_millis(100),
+            Some(TargetAddress::Broker(_)) => Duration::from_secs(1),
+            _ => Duration::from_secs(60),
+        };
         let config = Self {
             id: options.parse("id", identifier)?.unwrap_or_else(|| "tidegate".to_owned()),
             source: options.parse("source", SourceAddress::parse)?,
-            target: options.parse("target", TargetAddress::parse)?,
+            target,
+            overflow: options.parse("overflow", |text| BlobAddress::parse(text, "a folder or s3://bucket/prefix"))?,
             checkpoint: options.parse("checkpoint", CheckpointAddress::parse)?.unwrap_or_default(),
             catalog: options.parse("catalog", address::glue_database)?,
             selection: Selection {
                 tables: Patterns::new(options.list("tables")),
                 append_only: Patterns::new(options.list("append-only")),
-                snapshot: options.parse("snapshot", snapshot_mode)?.unwrap_or_default(),
+                snapshot: options.parse("snapshot", snapshot_mode)?.or(properties.snapshot).unwrap_or_default(),
                 table_snapshots: options
                     .parse_entries("snapshot", |table, mode| Ok((Patterns::new([table]), snapshot_mode(mode)?)))?,
             },
@@ -66,13 +92,13 @@ impl Config {
                 bytes: options.parse("flush-bytes", size)?.unwrap_or(512 << 20),
                 interval: options
                     .parse("flush-interval", |text| duration_from(text, Duration::ZERO))?
-                    .unwrap_or(Duration::from_secs(60)),
+                    .unwrap_or(flush_interval),
             },
             adopt: options.parse("adopt", switch)?.unwrap_or(false),
             json: options.parse("json", switch)?.unwrap_or(false),
             log_level: options.parse("log-level", log_level)?.unwrap_or(LevelFilter::INFO),
+            properties,
         };
-        options.parse_entries("set", |name, _| Err::<(), _>(format!("there is no property `{name}`")))?;
         let is_on_s3 = |target: &TargetAddress| matches!(target, TargetAddress::Lake(BlobAddress::S3 { .. }));
         if config.catalog.is_some() && config.target.as_ref().is_some_and(|target| !is_on_s3(target)) {
             return Err(ConfigError::Unsupported(

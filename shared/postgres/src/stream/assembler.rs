@@ -36,6 +36,12 @@ struct Pile {
     bytes: usize,
 }
 
+impl Pile {
+    fn push(&mut self, entry: Entry, is_replayed: bool) {
+        self.entries.push(if is_replayed { Entry::Replayed(Box::new(entry)) } else { entry });
+    }
+}
+
 impl Assembler {
     pub fn new(resume: Position) -> Self {
         let boundary = resume.log;
@@ -99,10 +105,9 @@ impl Assembler {
                     // It stands alone in the log, and a stream that starts at its end does not repeat it.
                     None => (None, self.between(end_lsn.saturating_sub(1))),
                 };
-                if position >= self.resume {
-                    let message = tidegate_core::Message { transaction, position, record: end_lsn, prefix, content };
-                    self.pile.entries.push(Entry::Message(message));
-                }
+                let is_replayed = position < self.resume;
+                let message = tidegate_core::Message { transaction, position, record: end_lsn, prefix, content };
+                self.pile.push(Entry::Message(message), is_replayed);
                 self.reached(end_lsn);
             }
             Message::Relation(_) | Message::Ignored => {}
@@ -128,7 +133,7 @@ impl Assembler {
         open.has_entries = true;
         let is_replayed = (open.transaction.start.log, index) < (self.resume.log, self.resume.index);
         let change = Change { table, transaction: open.transaction.clone(), index, record, operation };
-        self.pile.entries.push(if is_replayed { Entry::Replayed(change) } else { Entry::Change(change) });
+        self.pile.push(Entry::Change(change), is_replayed);
         Ok(match self.pile.entries.last_mut() {
             Some(Entry::Change(change)) => Some(change),
             _ => None,

@@ -1,0 +1,146 @@
+//! librdkafka's callbacks, and what its errors mean.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rdkafka::client::OAuthToken;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientContext, Message};
+use tokio::runtime::Handle;
+
+use crate::error::EventError;
+
+#[derive(Clone)]
+pub struct Context {
+    pub broker: String,
+    /// The servers, if the login is by IAM.
+    pub iam: Option<String>,
+    pub runtime: Handle,
+    /// A call that fails often says only that it timed out; the cause arrives here.
+    pub trouble: Arc<Mutex<Option<Trouble>>>,
+}
+
+#[derive(Clone)]
+pub struct Trouble {
+    pub code: Option<Code>,
+    pub cause: String,
+}
+
+impl Trouble {
+    /// What to do, if it will not pass by itself.
+    fn advice(&self) -> Option<&'static str> {
+        Some(match self.code? {
+            Code::Authentication | Code::SaslAuthenticationFailed => {
+                "Check the login, sasl.mechanism and security.protocol in --target"
+            }
+            Code::SSL => "Check security.protocol and ssl.ca.location in --target",
+            Code::TopicAuthorizationFailed
+            | Code::TransactionalIdAuthorizationFailed
+            | Code::ClusterAuthorizationFailed
+            | Code::GroupAuthorizationFailed => {
+                "Allow this login to create, describe, read and write tidegate's topics, and to use its transactional id"
+            }
+            Code::MessageSizeTooLarge => {
+                "Raise the topic's max.message.bytes, or put its limit in --target as message.max.bytes and give --overflow"
+            }
+            Code::InvalidTransactionTimeout => "Put a lower transaction.timeout.ms in --target",
+            Code::InvalidReplicationFactor | Code::InvalidPartitions | Code::PolicyViolation | Code::InvalidTopic => {
+                "Correct partitions= and replicas= in --target, or create the topic yourself"
+            }
+            Code::InvalidRecord => "A compacted topic takes no events of a table without a key",
+            _ => return None,
+        })
+    }
+}
+
+impl Context {
+    fn note(&self, trouble: Trouble) {
+        let mut noted = self.trouble.lock().unwrap_or_else(PoisonError::into_inner);
+        if noted.as_ref().is_none_or(|noted| noted.advice().is_none()) {
+            *noted = Some(trouble);
+        }
+    }
+
+    fn noted(&self) -> Option<Trouble> {
+        self.trouble.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Fails if something has happened that waiting will not mend.
+    pub fn check(&self, doing: &str) -> Result<(), EventError> {
+        self.noted()
+            .filter(|trouble| trouble.advice().is_some())
+            .map_or(Ok(()), |trouble| Err(self.explain(doing, trouble)))
+    }
+
+    pub fn failed(&self, doing: &str, error: &KafkaError) -> EventError {
+        let code = match error {
+            KafkaError::Transaction(error) => Some(error.code()),
+            other => other.rdkafka_error_code(),
+        };
+        self.explain(doing, Trouble { code, cause: error.to_string() })
+    }
+
+    pub fn explain(&self, doing: &str, failure: Trouble) -> EventError {
+        let (broker, doing, noted) = (self.broker.clone(), doing.to_owned(), self.noted());
+        let troubles = || [&failure].into_iter().chain(&noted);
+        if let Some((advice, cause)) = troubles().find_map(|trouble| Some((trouble.advice()?, trouble.cause.clone()))) {
+            return EventError::Refused { broker, doing, cause, advice };
+        }
+        if troubles().any(|trouble| {
+            matches!(trouble.code, Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch))
+        }) {
+            return EventError::Interrupted(broker);
+        }
+        EventError::Unavailable {
+            broker,
+            doing,
+            cause: troubles().map(|trouble| trouble.cause.as_str()).collect::<Vec<_>>().join("; "),
+        }
+    }
+}
+
+impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::trace!("librdkafka {facility}: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let code = error.rdkafka_error_code();
+        if !matches!(code, Some(Code::AllBrokersDown | Code::PartitionEOF)) {
+            self.note(Trouble { code, cause: reason.to_owned() });
+        }
+    }
+
+    /// Called only from a poll, and all polls run on blocking threads.
+    fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        let token = match &self.iam {
+            Some(servers) => {
+                self.runtime.block_on(super::iam::token(servers)).map_err(|error| tidegate_core::with_causes(&*error))
+            }
+            None => Err("the only OAUTHBEARER login that tidegate has is sasl.mechanism=AWS_MSK_IAM".to_owned()),
+        };
+        let (token, lifetime_ms) =
+            token.inspect_err(|cause| self.note(Trouble { code: Some(Code::Authentication), cause: cause.clone() }))?;
+        Ok(OAuthToken { token, principal_name: "tidegate".to_owned(), lifetime_ms })
+    }
+}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = ();
+
+    /// A failed delivery also fails its transaction's commit.
+    fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, message)) = outcome {
+            let key = String::from_utf8_lossy(message.key().unwrap_or(b"null"));
+            let cause =
+                format!("{error}, for topic {}, key {key:.500}, {} bytes", message.topic(), message.payload_len());
+            self.note(Trouble { code: error.rdkafka_error_code(), cause });
+        }
+    }
+}
+
+impl ConsumerContext for Context {}

@@ -1,0 +1,191 @@
+//! Kafka. One transaction holds the events and the position, which has a compacted topic of its own.
+//!
+//! Starting transactions is the fence: it settles whatever an earlier window left open, and makes that window's next
+//! write fail. The position is read only after that. A consumer group's offset would be a simpler place for it, but
+//! those expire.
+
+mod client;
+mod context;
+mod iam;
+mod url;
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rdkafka::producer::BaseRecord;
+use serde::{Deserialize, Serialize};
+use tidegate_core::stored::Stored;
+use tidegate_core::{Claim, LeaseLost, Progress, Recovered, Result};
+
+use self::client::{Client, QUEUE_BYTES, TRANSACTION_TIMEOUT_MS};
+use self::context::Context;
+pub use self::url::KafkaUrl;
+use crate::debezium::Wants;
+use crate::error::EventError;
+use crate::event::{Events, Topic};
+use crate::target::{Broker, Limit};
+
+/// What a record batch adds around one message.
+const FRAMING_BYTES: usize = 128;
+/// Smaller messages are sent without asking for their topic's limit.
+const USUALLY_FITS: usize = 16 << 10;
+
+#[derive(Serialize, Deserialize)]
+struct PositionRecord {
+    owner: String,
+    lease_epoch: u64,
+    progress: Progress,
+}
+
+impl Stored for PositionRecord {
+    const VERSION: u32 = 1;
+}
+
+pub struct Kafka {
+    url: KafkaUrl,
+    position_topic: String,
+    claim: Option<Claim>,
+    /// Away while a call is running, and for good if that call was cancelled.
+    client: Option<Client>,
+    /// When the open transaction began, and its bytes.
+    open: Option<(Instant, usize)>,
+}
+
+impl Kafka {
+    pub fn new(url: KafkaUrl, pipeline: &str) -> Self {
+        Self { url, position_topic: format!("_tidegate.{pipeline}"), claim: None, client: None, open: None }
+    }
+
+    async fn call<T: Send + 'static>(
+        &mut self,
+        call: impl FnOnce(&mut Client) -> Result<T, EventError> + Send + 'static,
+    ) -> Result<T> {
+        let mut client = self.client.take().ok_or_else(|| EventError::Interrupted(self.address()))?;
+        let (client, outcome) =
+            self.blocking(move || Ok((call(&mut client), client))).await.map(|(outcome, client)| (client, outcome))?;
+        self.client = Some(client);
+        Ok(outcome?)
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce() -> Result<T, EventError> + Send + 'static,
+    ) -> Result<T> {
+        let failed = |cause: tokio::task::JoinError| EventError::Unavailable {
+            broker: self.address(),
+            doing: "working".into(),
+            cause: cause.to_string(),
+        };
+        Ok(tokio::task::spawn_blocking(work).await.map_err(failed)??)
+    }
+
+    fn configured_limit(&self) -> Option<usize> {
+        self.url.setting("message.max.bytes")?.parse().ok()
+    }
+
+    /// Off the async threads, because closing waits. An open transaction would hold up committed readers until the
+    /// next window, so it is aborted if there is time.
+    fn close(&mut self) {
+        if let Some(mut client) = self.client.take() {
+            std::thread::spawn(move || drop(client.abort()));
+        }
+    }
+}
+
+impl Drop for Kafka {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+#[async_trait]
+impl Broker for Kafka {
+    fn address(&self) -> String {
+        format!(
+            "kafka://{}{}",
+            self.url.servers,
+            self.url.topic.as_ref().map(|topic| format!("/{topic}")).unwrap_or_default()
+        )
+    }
+
+    fn wants(&self) -> Wants {
+        Wants { tombstones: true, row_cursors: false }
+    }
+
+    fn is_atomic(&self) -> bool {
+        true
+    }
+
+    async fn recover(&mut self, claim: &Claim) -> Result<(Recovered, u32)> {
+        self.close();
+        (self.claim, self.open) = (Some(claim.clone()), None);
+        let (url, topic) = (self.url.clone(), self.position_topic.clone());
+        let iam = url.uses_iam.then(|| url.servers.clone());
+        let context = Context {
+            broker: self.address(),
+            iam,
+            runtime: tokio::runtime::Handle::current(),
+            trouble: Default::default(),
+        };
+        // With the owner in it, a trial that shares production's name cannot fence production.
+        let transactional_id = format!("tidegate.{}.{}", claim.pipeline, claim.owner);
+        self.client = Some(self.blocking(move || Client::start(url, context, &transactional_id)).await?);
+        let Some(value) = self.call(move |client| client.last_value(&topic)).await? else {
+            return Ok((Recovered::Empty, 0));
+        };
+        let record = PositionRecord::decode(&value, &format!("the last record of topic {}", self.position_topic))?;
+        if record.owner == claim.owner && record.lease_epoch > claim.epoch {
+            return Err(LeaseLost(claim.pipeline.clone()).into());
+        }
+        Ok((Recovered::At { owner: record.owner, progress: record.progress }, 0))
+    }
+
+    fn safe_size(&self) -> usize {
+        self.configured_limit().map_or(USUALLY_FITS, |limit| USUALLY_FITS.min(limit.saturating_sub(FRAMING_BYTES)))
+    }
+
+    async fn exceeded_limit(&mut self, topic: &Topic, size: usize) -> Result<Option<Limit>> {
+        let topic = self.url.topic.clone().unwrap_or_else(|| topic.name.clone());
+        let limit = match self.configured_limit() {
+            Some(limit) => limit,
+            None => self.call(move |client| client.message_limit(&topic)).await?.min(QUEUE_BYTES / 2),
+        };
+        let bytes = limit.saturating_sub(FRAMING_BYTES);
+        Ok((size > bytes)
+            .then_some(Limit { bytes, setting: "the topic's max.message.bytes, and message.max.bytes in --target" }))
+    }
+
+    async fn publish(&mut self, lot: Events) -> Result<()> {
+        self.open.get_or_insert_with(|| (Instant::now(), 0)).1 += lot.bytes.len();
+        self.call(move |client| client.publish(&lot)).await
+    }
+
+    async fn commit(&mut self, progress: &Progress) -> Result<()> {
+        let Claim { pipeline, owner, epoch } = self.claim.clone().expect("the window recovers first");
+        let (topic, record) = (
+            self.position_topic.clone(),
+            PositionRecord { owner, lease_epoch: epoch, progress: progress.clone() }.encode(),
+        );
+        self.open = None;
+        self.call(move |client| {
+            client.create_if_missing(&topic, true)?;
+            client.send(BaseRecord::to(&topic).partition(0).key(pipeline.as_bytes()).payload(record.as_bytes()))?;
+            client.commit()
+        })
+        .await
+    }
+
+    async fn discard(&mut self) -> Result<()> {
+        self.open = None;
+        self.call(Client::abort).await
+    }
+
+    fn bytes_in_flight(&self) -> usize {
+        self.open.map_or(0, |(_, bytes)| bytes.min(QUEUE_BYTES))
+    }
+
+    fn is_overdue(&self) -> bool {
+        let timeout = self.url.setting("transaction.timeout.ms").unwrap_or(TRANSACTION_TIMEOUT_MS).parse().unwrap_or(0);
+        self.open.is_some_and(|(began, _)| began.elapsed() > Duration::from_millis(timeout) / 2)
+    }
+}

@@ -1,0 +1,7 @@
+#[cfg(feature = "kafka")]
+pub mod kafka;
+#[cfg(feature = "nats")]
+pub mod nats;
+pub mod stdout;
+#[cfg(any(feature = "kafka", feature = "nats"))]
+mod url;

@@ -1,0 +1,71 @@
+//! Events as lines of JSON. Nothing here remembers a position, so delivery is at least once.
+
+use std::io::Write;
+
+use async_trait::async_trait;
+use tidegate_core::{Claim, Progress, Recovered, Result};
+use tokio::task::JoinHandle;
+
+use crate::debezium::Wants;
+use crate::error::EventError;
+use crate::event::Events;
+use crate::json::JsonBuffer;
+use crate::target::Broker;
+
+#[derive(Default)]
+pub struct Stdout {
+    /// One lot is written while the next is encoded.
+    writing: Option<JoinHandle<std::io::Result<()>>>,
+}
+
+impl Stdout {
+    async fn finish_writing(&mut self) -> Result<()> {
+        let Some(writing) = self.writing.take() else { return Ok(()) };
+        Ok(writing.await.unwrap_or_else(|cause| Err(cause.into())).map_err(EventError::Stdout)?)
+    }
+}
+
+fn print(lot: &Events) -> std::io::Result<()> {
+    let mut lines = Vec::with_capacity(lot.bytes.len() + lot.events.len() * 64);
+    for event in &lot.events {
+        lines.raw("{\"topic\":");
+        lines.string(&event.topic.name);
+        for (label, part) in [(",\"key\":", &event.key), (",\"value\":", &event.value)] {
+            lines.raw(label);
+            lines.extend_from_slice(lot.part(part).unwrap_or(b"null"));
+        }
+        if let Some((name, value)) = &event.header {
+            lines.formatted(format_args!(",\"headers\":{{\"{name}\":"));
+            lines.extend_from_slice(&lot.bytes[value.clone()]);
+            lines.push(b'}');
+        }
+        lines.raw("}\n");
+    }
+    let mut stdout = std::io::stdout().lock();
+    stdout.write_all(&lines).and_then(|()| stdout.flush())
+}
+
+#[async_trait]
+impl Broker for Stdout {
+    fn address(&self) -> String {
+        "stdout".to_owned()
+    }
+
+    fn wants(&self) -> Wants {
+        Wants { tombstones: true, row_cursors: false }
+    }
+
+    async fn recover(&mut self, _: &Claim) -> Result<(Recovered, u32)> {
+        Ok((Recovered::Unknown, 0))
+    }
+
+    async fn publish(&mut self, events: Events) -> Result<()> {
+        self.finish_writing().await?;
+        self.writing = Some(tokio::task::spawn_blocking(move || print(&events)));
+        Ok(())
+    }
+
+    async fn commit(&mut self, _: &Progress) -> Result<()> {
+        self.finish_writing().await
+    }
+}

@@ -1,0 +1,189 @@
+//! How a column's values are written. Each column gets its converter once, from its type and the properties.
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
+use md5::Digest;
+use tidegate_core::ColumnType;
+use tidegate_core::value::{self, ArrayText, Token};
+
+use super::times::Unit;
+use super::{hstore, numbers, times};
+use crate::json::{JsonBuffer, build, quoted};
+use crate::properties::{BinaryMode, DecimalMode, Properties, TimeMode};
+
+pub enum Converter {
+    Bool,
+    Integer,
+    Float,
+    Double,
+    Decimal { mode: DecimalMode, scale: Option<i16> },
+    Money { mode: DecimalMode, digits: usize },
+    Text,
+    Uuid,
+    Bytes(BinaryMode),
+    OneBit,
+    Bits,
+    Date { as_text: bool },
+    Time(Unit),
+    TimeTz,
+    Timestamp(Unit),
+    TimestampTz { digits: u8 },
+    Interval { as_text: bool },
+    Point,
+    Hstore { as_map: bool },
+    Array(Box<Converter>),
+}
+
+impl Converter {
+    pub fn new(kind: &ColumnType, properties: &Properties) -> Self {
+        let unit = |precision: u8, is_time: bool| match properties.times {
+            TimeMode::AdaptiveTimeMicroseconds if is_time => Unit::Micros,
+            TimeMode::Adaptive | TimeMode::AdaptiveTimeMicroseconds if precision <= 3 => Unit::Millis,
+            TimeMode::Adaptive | TimeMode::AdaptiveTimeMicroseconds | TimeMode::Microseconds => Unit::Micros,
+            TimeMode::Connect => Unit::Millis,
+            TimeMode::Nanoseconds => Unit::Nanos,
+            TimeMode::IsoString => Unit::Iso,
+        };
+        match kind {
+            ColumnType::Bool => Self::Bool,
+            ColumnType::Int16 | ColumnType::Int32 | ColumnType::Int64 => Self::Integer,
+            ColumnType::Float32 => Self::Float,
+            ColumnType::Float64 => Self::Double,
+            ColumnType::Decimal { scale, .. } => Self::Decimal { mode: properties.decimals, scale: Some(*scale) },
+            ColumnType::Numeric => Self::Decimal { mode: properties.decimals, scale: None },
+            ColumnType::Money => Self::Money { mode: properties.decimals, digits: properties.money_digits },
+            ColumnType::Uuid => Self::Uuid,
+            ColumnType::Bytes => Self::Bytes(properties.binary),
+            ColumnType::Bits { length: Some(1) } => Self::OneBit,
+            ColumnType::Bits { .. } => Self::Bits,
+            ColumnType::Date => Self::Date { as_text: properties.times == TimeMode::IsoString },
+            ColumnType::Time { precision } => Self::Time(unit(*precision, true)),
+            ColumnType::TimeTz => Self::TimeTz,
+            ColumnType::Timestamp { precision } => Self::Timestamp(unit(*precision, false)),
+            ColumnType::TimestampTz { precision } => Self::TimestampTz { digits: *precision },
+            ColumnType::Interval => Self::Interval { as_text: properties.intervals_as_text },
+            ColumnType::Point => Self::Point,
+            ColumnType::Hstore => Self::Hstore { as_map: properties.hstore_as_map },
+            ColumnType::Array(element) => Self::Array(Box::new(Self::new(element, properties))),
+            _ => Self::Text,
+        }
+    }
+
+    /// `None` for text that the type cannot have.
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
+        match self {
+            Self::Text | Self::Uuid => out.string(std::str::from_utf8(text).ok()?),
+            Self::Integer => value::integer(text).map(|_| out.extend_from_slice(text))?,
+            Self::Bool => out.raw(if value::boolean(text)? { "true" } else { "false" }),
+            Self::Float => out.float(value::float(text)?),
+            Self::Double => out.double(value::float(text)?),
+            Self::Decimal { mode, scale } => numbers::decimal(out, text, *mode, *scale)?,
+            Self::Money { mode, digits } => numbers::money(out, text, *mode, *digits)?,
+            Self::Bytes(mode) => {
+                let mut bytes = Vec::new();
+                value::bytes(text, &mut bytes)?;
+                binary(out, &bytes, *mode);
+            }
+            Self::OneBit => out.raw(if text == b"1" { "true" } else { "false" }),
+            Self::Bits => numbers::bits(out, text)?,
+            Self::Date { as_text } => times::date(out, text, *as_text)?,
+            Self::Time(unit) => times::time(out, text, *unit)?,
+            Self::TimeTz => times::time_with_zone(out, text)?,
+            Self::Timestamp(unit) => times::timestamp(out, text, *unit, None)?,
+            Self::TimestampTz { digits } => times::timestamp(out, text, Unit::Iso, Some(*digits))?,
+            Self::Interval { as_text } => times::interval(out, text, *as_text)?,
+            Self::Point => point(out, text)?,
+            Self::Hstore { as_map: true } => hstore::object(out, text)?,
+            Self::Hstore { as_map: false } => {
+                let mut object = Vec::new();
+                hstore::object(&mut object, text)?;
+                out.string(std::str::from_utf8(&object).ok()?);
+            }
+            Self::Array(element) => element.write_array(out, text)?,
+        }
+        Some(())
+    }
+
+    fn write_array(&self, out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
+        let mut is_first = true;
+        for token in ArrayText::new(text)? {
+            if !std::mem::replace(&mut is_first, token == Token::Open) && token != Token::Close {
+                out.push(b',');
+            }
+            match token {
+                Token::Open => out.push(b'['),
+                Token::Close => out.push(b']'),
+                Token::Null => out.raw("null"),
+                Token::Element(element) => self.write(out, &element)?,
+                Token::Malformed => return None,
+            }
+        }
+        Some(())
+    }
+
+    pub fn render(&self, text: &str) -> Option<String> {
+        let mut out = Vec::new();
+        self.write(&mut out, text.as_bytes())?;
+        String::from_utf8(out).ok()
+    }
+
+    /// What stands for a NOT NULL column that an old row does not have.
+    pub fn zero(&self) -> String {
+        let text = match self {
+            Self::Array(_) => "{}",
+            Self::Bool => "f",
+            Self::Text | Self::Uuid | Self::Bits | Self::Hstore { .. } => "",
+            Self::Bytes(_) => "\\x",
+            Self::Date { .. } => "1970-01-01",
+            Self::Time(_) | Self::Interval { .. } => "00:00:00",
+            Self::TimeTz => "00:00:00+00",
+            Self::Timestamp(_) => "1970-01-01 00:00:00",
+            Self::TimestampTz { .. } => return quoted("1970-01-01T00:00:00Z"),
+            Self::Point => "(0,0)",
+            _ => "0",
+        };
+        self.render(text).unwrap_or_default()
+    }
+
+    /// What stands for a TOASTed value that was not sent.
+    pub fn placeholder(&self, placeholder: &[u8]) -> String {
+        let text = quoted(&String::from_utf8_lossy(placeholder));
+        match self {
+            Self::Bytes(BinaryMode::Bytes) | Self::Bits => build(|out| binary(out, placeholder, BinaryMode::Bytes)),
+            Self::Hstore { as_map: true } => format!("{{{text}:{text}}}"),
+            Self::Hstore { as_map: false } => quoted(&format!("{{{text}:{text}}}")),
+            Self::Array(element) => match **element {
+                Self::Integer => {
+                    format!("{:?}", placeholder.iter().map(|&byte| byte as i8).collect::<Vec<_>>()).replace(' ', "")
+                }
+                Self::Uuid => {
+                    format!("[\"{}\"]", uuid::Builder::from_md5_bytes(md5::Md5::digest(placeholder).into()).into_uuid())
+                }
+                _ => format!("[{}]", element.placeholder(placeholder)),
+            },
+            _ => text,
+        }
+    }
+}
+
+pub fn binary(out: &mut Vec<u8>, bytes: &[u8], mode: BinaryMode) {
+    match mode {
+        BinaryMode::Bytes | BinaryMode::Base64 => out.base64(&BASE64_STANDARD, bytes),
+        BinaryMode::Base64UrlSafe => out.base64(&BASE64_URL_SAFE, bytes),
+        BinaryMode::Hex => out.string(&faster_hex::hex_string(bytes)),
+    }
+}
+
+fn point(out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
+    let (x, y) = std::str::from_utf8(text).ok()?.trim_matches(['(', ')']).split_once(',')?;
+    let (x, y): (f64, f64) = (x.parse().ok()?, y.parse().ok()?);
+    out.raw("{\"x\":");
+    out.double(x);
+    out.raw(",\"y\":");
+    out.double(y);
+    out.raw(",\"wkb\":");
+    // Well-known binary: little-endian, a point, its coordinates.
+    out.base64(&BASE64_STANDARD, &[&[1, 1, 0, 0, 0][..], &x.to_le_bytes(), &y.to_le_bytes()].concat());
+    out.raw(",\"srid\":null}");
+    Some(())
+}

@@ -1,0 +1,29 @@
+//! A column's default, as far as Debezium can tell it from the catalog's expression.
+
+use tidegate_core::{Column, ColumnType};
+
+use super::converter::Converter;
+
+/// As JSON. A call such as `now()` has no one value, and Debezium puts a zero of the type in its place.
+pub fn default_of(column: &Column, converter: &Converter) -> Option<String> {
+    let expression = column.default.as_deref()?;
+    let is_call = expression.ends_with(')') && !expression.starts_with('\'') || expression.starts_with("CURRENT_");
+    match (&column.kind, literal(expression)) {
+        (ColumnType::Array(_) | ColumnType::Bytes | ColumnType::Point | ColumnType::Hstore, _) => None,
+        (_, Some(text)) => converter.render(&text),
+        (_, None) if !is_call => None,
+        (ColumnType::Uuid, None) => converter.render("00000000-0000-0000-0000-000000000000"),
+        (ColumnType::Json, None) => converter.render("{}"),
+        (ColumnType::TimestampTz { .. }, None) => converter.render("1970-01-01 00:00:00+00"),
+        _ => Some(converter.zero()),
+    }
+}
+
+/// The text of `3`, `true` or `'it''s'::text`.
+fn literal(expression: &str) -> Option<String> {
+    match expression {
+        "true" | "false" => Some(expression[..1].to_owned()),
+        _ if expression.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') => Some(expression.to_owned()),
+        _ => Some(expression.strip_prefix('\'')?.rsplit_once("'::")?.0.replace("''", "'")),
+    }
+}

@@ -1,0 +1,61 @@
+//! Topic and subject names: Debezium's, except that two tables never share one.
+
+use std::collections::HashMap;
+
+use tidegate_core::TableName;
+use tidegate_core::stored::digest;
+
+const LONGEST_TOPIC: usize = 249;
+
+pub struct Destinations {
+    prefix: String,
+    by_table: HashMap<TableName, String>,
+    /// Kafka takes names that differ only in `.` and `_` for the same.
+    taken: HashMap<String, TableName>,
+}
+
+impl Destinations {
+    pub fn new(prefix: &str) -> Self {
+        Self { prefix: prefix.to_owned(), by_table: HashMap::new(), taken: HashMap::new() }
+    }
+
+    pub fn keep(&mut self, table: &TableName, name: &str) {
+        self.taken.insert(name.replace('.', "_"), table.clone());
+        self.by_table.insert(table.clone(), name.to_owned());
+    }
+
+    pub fn of(&mut self, table: &TableName) -> String {
+        if let Some(name) = self.by_table.get(table) {
+            return name.clone();
+        }
+        let mut name = legal(&format!("{}.{}.{}", self.prefix, table.schema, table.name));
+        if name.len() > LONGEST_TOPIC || self.taken.contains_key(&name.replace('.', "_")) {
+            name = format!("{name:.240}_{:.8}", digest(table.to_string().as_bytes()));
+        }
+        self.keep(table, &name);
+        name
+    }
+}
+
+/// Debezium replaces each UTF-16 unit. A dot that would leave a subject with an empty token goes too.
+fn legal(name: &str) -> String {
+    let mut legal = String::new();
+    for (at, character) in name.char_indices() {
+        match character {
+            '.' if !legal.ends_with('.') && at + 1 < name.len() => legal.push('.'),
+            'a'..='z' | 'A'..='Z' | '0'..='9' | '-' => legal.push(character),
+            _ => legal.push_str(&"_".repeat(character.len_utf16())),
+        }
+    }
+    legal
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_token_of_a_subject_is_empty_or_a_wildcard() {
+        assert_eq!(Destinations::new("tg").of(&TableName::new(".a", "> *.")), "tg._a.____");
+    }
+}

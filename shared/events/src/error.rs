@@ -1,0 +1,39 @@
+use tidegate_core::{ErrorKind, Fault};
+
+#[derive(Debug, thiserror::Error)]
+pub enum EventError {
+    #[error(
+        "the event for {subject} is {size} bytes, and {broker} takes at most {limit}. Nothing after it was delivered. \
+         Raise the broker's limit ({setting}), or give --overflow a folder or s3:// URL for such bodies"
+    )]
+    TooLarge { subject: String, size: usize, limit: usize, broker: String, setting: &'static str },
+
+    #[error("message.key.columns names a column \"{column}\" that {table} does not have. Correct that property")]
+    NoSuchKeyColumn { table: String, column: String },
+
+    #[error("cannot write to standard output: {0}. What was not committed will be delivered again")]
+    Stdout(std::io::Error),
+
+    #[error("{broker} failed while {doing}: {cause}. Nothing is lost; the next window tries again")]
+    Unavailable { broker: String, doing: String, cause: String },
+
+    #[error("{broker} refused while {doing}: {cause}. {advice}")]
+    Refused { broker: String, doing: String, cause: String, advice: &'static str },
+
+    #[error("--target is not valid: {0}")]
+    BadSetting(String),
+
+    #[error("another writer came between this window and {0}; it starts again from that broker's position")]
+    Interrupted(String),
+}
+
+impl Fault for EventError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::NoSuchKeyColumn { .. } | Self::BadSetting(_) => ErrorKind::Config,
+            Self::Unavailable { .. } => ErrorKind::Transient,
+            Self::Interrupted(_) => ErrorKind::Conflict,
+            Self::TooLarge { .. } | Self::Stdout(_) | Self::Refused { .. } => ErrorKind::Stop,
+        }
+    }
+}

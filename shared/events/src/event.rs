@@ -1,0 +1,79 @@
+//! Encoded messages on their way to a broker, packed into one buffer.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tidegate_core::{BackfillCursor, Position};
+
+pub struct Topic {
+    pub name: String,
+    /// What its events are about, for messages.
+    pub subject: String,
+}
+
+/// Where to resume if this event is the last one that a broker holds.
+#[derive(Clone, Debug, Default)]
+pub struct Mark {
+    pub position: Position,
+    /// How many of the events that the entry at `position` makes have been delivered.
+    pub parts: u32,
+    /// Set for a row of a load.
+    pub backfill: Option<BackfillCursor>,
+}
+
+pub struct Event {
+    pub topic: Arc<Topic>,
+    pub key: Option<Range<usize>>,
+    pub value: Option<Range<usize>>,
+    pub header: Option<(&'static str, Range<usize>)>,
+    pub mark: Mark,
+}
+
+#[derive(Default)]
+pub struct EventBuffer {
+    pub bytes: Vec<u8>,
+    pub events: Vec<Event>,
+}
+
+impl EventBuffer {
+    /// Runs `write`, and returns where what it wrote lies.
+    pub fn span(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Range<usize> {
+        let start = self.bytes.len();
+        write(&mut self.bytes);
+        start..self.bytes.len()
+    }
+
+    pub fn try_span<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<Range<usize>, E> {
+        let start = self.bytes.len();
+        write(&mut self.bytes)?;
+        Ok(start..self.bytes.len())
+    }
+
+    pub fn take(&mut self) -> Events {
+        let (bytes, events) =
+            (Vec::with_capacity(self.bytes.len().min(1 << 20)), Vec::with_capacity(self.events.len()));
+        Events {
+            bytes: std::mem::replace(&mut self.bytes, bytes).into(),
+            events: std::mem::replace(&mut self.events, events),
+        }
+    }
+}
+
+pub struct Events {
+    pub bytes: Bytes,
+    pub events: Vec<Event>,
+}
+
+impl Events {
+    pub fn part(&self, range: &Option<Range<usize>>) -> Option<&[u8]> {
+        range.clone().map(|range| &self.bytes[range])
+    }
+}
+
+impl Event {
+    pub fn size(&self) -> usize {
+        let header = self.header.as_ref().map(|(name, value)| name.len() + value.len());
+        [&self.key, &self.value].into_iter().flatten().map(Range::len).chain(header).sum()
+    }
+}

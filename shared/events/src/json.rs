@@ -1,0 +1,133 @@
+//! JSON, byte for byte as Debezium's Java writes it. A key's bytes choose its partition, so the spelling matters.
+
+use std::io::Write;
+
+use base64::Engine;
+
+pub trait JsonBuffer {
+    fn raw(&mut self, text: &str);
+    fn integer(&mut self, value: impl itoa::Integer);
+    fn string(&mut self, text: &str);
+    /// Without the quotes.
+    fn escaped(&mut self, text: &str);
+    /// For JSON that goes inside another string, which Java writes as characters: none is split into surrogates.
+    fn inner_string(&mut self, text: &str);
+    fn base64(&mut self, engine: &impl Engine, bytes: &[u8]);
+    fn formatted(&mut self, text: std::fmt::Arguments<'_>);
+    fn double(&mut self, value: f64);
+    fn float(&mut self, value: f32);
+}
+
+impl JsonBuffer for Vec<u8> {
+    #[inline]
+    fn raw(&mut self, text: &str) {
+        self.extend_from_slice(text.as_bytes());
+    }
+
+    #[inline]
+    fn integer(&mut self, value: impl itoa::Integer) {
+        self.raw(itoa::Buffer::new().format(value));
+    }
+
+    #[inline]
+    fn string(&mut self, text: &str) {
+        self.push(b'"');
+        self.escaped(text);
+        self.push(b'"');
+    }
+
+    fn escaped(&mut self, mut text: &str) {
+        // A byte from 0xF0 starts a character that Java holds as two surrogates, and writes as two escapes.
+        while let Some(at) =
+            text.bytes().position(|byte| !(0x20..0xF0).contains(&byte) || byte == b'"' || byte == b'\\')
+        {
+            self.raw(&text[..at]);
+            let mut rest = text[at..].chars();
+            match rest.next().unwrap_or_default() {
+                '"' => self.raw("\\\""),
+                '\\' => self.raw("\\\\"),
+                '\n' => self.raw("\\n"),
+                '\r' => self.raw("\\r"),
+                '\t' => self.raw("\\t"),
+                '\u{8}' => self.raw("\\b"),
+                '\u{c}' => self.raw("\\f"),
+                other => other
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .for_each(|unit| self.formatted(format_args!("\\u{unit:04X}"))),
+            }
+            text = rest.as_str();
+        }
+        self.raw(text);
+    }
+
+    fn inner_string(&mut self, text: &str) {
+        self.push(b'"');
+        for piece in text.split_inclusive(|c: char| c.len_utf16() == 2) {
+            let plain = piece.trim_end_matches(|c: char| c.len_utf16() == 2);
+            self.escaped(plain);
+            self.raw(&piece[plain.len()..]);
+        }
+        self.push(b'"');
+    }
+
+    fn base64(&mut self, engine: &impl Engine, bytes: &[u8]) {
+        self.push(b'"');
+        let start = self.len();
+        self.resize(start + bytes.len().div_ceil(3) * 4, 0);
+        engine.encode_slice(bytes, &mut self[start..]).expect("the room was computed above");
+        self.push(b'"');
+    }
+
+    fn formatted(&mut self, text: std::fmt::Arguments<'_>) {
+        self.write_fmt(text).expect("writing to memory cannot fail");
+    }
+
+    fn double(&mut self, value: f64) {
+        real(self, value, ryu::Buffer::new().format(value), &value);
+    }
+
+    fn float(&mut self, value: f32) {
+        real(self, value.into(), ryu::Buffer::new().format(value), &value);
+    }
+}
+
+fn real(out: &mut Vec<u8>, value: f64, shortest: &str, original: &dyn std::fmt::LowerExp) {
+    if value.is_nan() {
+        out.raw("\"NaN\"");
+    } else if value.is_infinite() {
+        out.raw(if value > 0.0 { "\"Infinity\"" } else { "\"-Infinity\"" });
+    } else if value == 0.0 || (1e-3..1e7).contains(&value.abs()) {
+        out.raw(shortest);
+    } else {
+        let scientific = format!("{original:e}");
+        // Java writes at least two digits.
+        out.raw(&if scientific.contains('.') { scientific } else { format!("{original:.1e}") }.replace('e', "E"));
+    }
+}
+
+/// A JSON string of `text`.
+pub fn quoted(text: &str) -> String {
+    build(|out| out.string(text))
+}
+
+/// What `write` writes, as text.
+pub fn build(write: impl FnOnce(&mut Vec<u8>)) -> String {
+    let mut out = Vec::new();
+    write(&mut out);
+    String::from_utf8_lossy(&out).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_strings_are_spelt_as_java_spells_them() {
+        let doubles =
+            [0.0, -0.0, 100.0, 0.001, 1e-4, 1e7, 123_456_789.125, 5e-324].map(|value| build(|out| out.double(value)));
+        assert_eq!(doubles, ["0.0", "-0.0", "100.0", "0.001", "1.0E-4", "1.0E7", "1.23456789125E8", "4.9E-324"]);
+        assert_eq!(build(|out| out.float(1.1)), "1.1");
+        assert_eq!(quoted("é/\u{1f}\n🌊\""), r#""é/\u001F\n\uD83C\uDF0A\"""#);
+    }
+}

@@ -1,0 +1,263 @@
+//! Debezium's properties, by their own names and with their own defaults, except that schemas are off.
+
+use std::collections::BTreeMap;
+
+use regex_lite::Regex;
+use tidegate_core::text::did_you_mean;
+use tidegate_core::{SnapshotMode, TableName};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DecimalMode {
+    Precise,
+    Double,
+    String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeMode {
+    Adaptive,
+    AdaptiveTimeMicroseconds,
+    Connect,
+    IsoString,
+    Microseconds,
+    Nanoseconds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BinaryMode {
+    Bytes,
+    Base64,
+    Base64UrlSafe,
+    Hex,
+}
+
+/// What a delete becomes when rows are flat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlatDeletes {
+    Drop,
+    Tombstone,
+    Rewrite,
+    RewriteWithTombstone,
+}
+
+/// Debezium's `ExtractNewRecordState`.
+#[derive(Clone, Debug)]
+pub struct Flat {
+    pub deletes: FlatDeletes,
+    /// Each added field's name, and the envelope's field that it copies.
+    pub added_fields: Vec<(String, AddedField)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddedField {
+    Operation,
+    ProcessedMillis,
+    CommittedMillis,
+    Database,
+    Schema,
+    Table,
+    Name,
+    Lsn,
+    TransactionId,
+}
+
+#[derive(Clone, Debug)]
+pub struct Properties {
+    pub topic_prefix: Option<String>,
+    pub snapshot: Option<SnapshotMode>,
+    pub via_partition_root: bool,
+    pub(crate) decimals: DecimalMode,
+    pub(crate) times: TimeMode,
+    pub(crate) binary: BinaryMode,
+    pub(crate) intervals_as_text: bool,
+    pub(crate) hstore_as_map: bool,
+    pub(crate) money_digits: usize,
+    pub(crate) tombstones: bool,
+    pub(crate) placeholder: Vec<u8>,
+    /// Letters of `op`.
+    pub(crate) skipped: String,
+    pub(crate) transaction_metadata: bool,
+    pub(crate) key_schemas: bool,
+    pub(crate) value_schemas: bool,
+    pub(crate) header_schemas: bool,
+    /// `source.snapshot` for a change. It is "false" only by way of the default that the converter puts for null.
+    pub(crate) not_a_snapshot: &'static str,
+    pub(crate) flat: Option<Flat>,
+    key_columns: Vec<(Regex, Vec<String>)>,
+}
+
+/// Takes properties off a list as they are asked for, so that what is left over is unknown.
+struct Reader {
+    given: BTreeMap<String, String>,
+    known: Vec<String>,
+}
+
+impl Reader {
+    fn text(&mut self, name: &str) -> Option<String> {
+        self.known.push(name.to_owned());
+        self.given.remove(name)
+    }
+
+    /// The first choice is the default.
+    fn choice<T: Copy>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T, String> {
+        let Some(given) = self.text(name) else { return Ok(choices[0].1) };
+        let chosen = choices.iter().find(|(spelling, _)| spelling.eq_ignore_ascii_case(&given));
+        chosen.map(|(_, value)| *value).ok_or_else(|| {
+            let spellings: Vec<_> = choices.iter().map(|(spelling, _)| *spelling).collect();
+            format!("{name} cannot be `{given}`; tidegate supports {}", spellings.join(", "))
+        })
+    }
+
+    fn switch(&mut self, name: &str, default: bool) -> Result<bool, String> {
+        let [off, on] = [("false", false), ("true", true)];
+        self.choice(name, &if default { [on, off] } else { [off, on] })
+    }
+}
+
+impl Properties {
+    /// Of two with the same name, the first wins. The error names the property.
+    pub fn parse(given: &[(String, String)]) -> Result<Self, String> {
+        use {BinaryMode as B, DecimalMode as D, TimeMode as T};
+        let mut reader = Reader { given: given.iter().rev().cloned().collect(), known: Vec::new() };
+        let r = &mut reader;
+        let (initial, never) = (Some(SnapshotMode::Initial), Some(SnapshotMode::Never));
+        let properties = Self {
+            topic_prefix: r.text("topic.prefix"),
+            snapshot: match r.given.contains_key("snapshot.mode") {
+                true => r.choice("snapshot.mode", &[("initial", initial), ("no_data", never), ("never", never)])?,
+                false => r.text("snapshot.mode").and(None),
+            },
+            via_partition_root: r.switch("publish.via.partition.root", false)?,
+            decimals: r.choice(
+                "decimal.handling.mode",
+                &[("precise", D::Precise), ("double", D::Double), ("string", D::String)],
+            )?,
+            times: r.choice(
+                "time.precision.mode",
+                &[
+                    ("adaptive", T::Adaptive),
+                    ("adaptive_time_microseconds", T::AdaptiveTimeMicroseconds),
+                    ("connect", T::Connect),
+                    ("isostring", T::IsoString),
+                    ("microseconds", T::Microseconds),
+                    ("nanoseconds", T::Nanoseconds),
+                ],
+            )?,
+            binary: r.choice(
+                "binary.handling.mode",
+                &[("bytes", B::Bytes), ("base64", B::Base64), ("base64-url-safe", B::Base64UrlSafe), ("hex", B::Hex)],
+            )?,
+            intervals_as_text: r.choice("interval.handling.mode", &[("numeric", false), ("string", true)])?,
+            hstore_as_map: r.choice("hstore.handling.mode", &[("json", false), ("map", true)])?,
+            money_digits: r.choice("money.fraction.digits", &[("2", 2), ("0", 0), ("1", 1), ("3", 3), ("4", 4)])?,
+            tombstones: r.switch("tombstones.on.delete", true)?,
+            placeholder: placeholder(r.text("unavailable.value.placeholder"))?,
+            skipped: skipped(r.text("skipped.operations"))?,
+            transaction_metadata: r.switch("provide.transaction.metadata", false)?,
+            key_schemas: r.switch("key.converter.schemas.enable", false)?,
+            value_schemas: r.switch("value.converter.schemas.enable", false)?,
+            header_schemas: r.switch("header.converter.schemas.enable", false)?,
+            not_a_snapshot: if r.given.contains_key("value.converter.replace.null.with.default") {
+                "null"
+            } else {
+                "\"false\""
+            },
+            flat: flat(r)?,
+            key_columns: key_columns(&r.text("message.key.columns").unwrap_or_default())?,
+        };
+        // These have only one value that tidegate can honour.
+        r.choice("plugin.name", &[("pgoutput", ())])?;
+        for part in ["key", "value"] {
+            r.choice(&format!("{part}.converter"), &[("org.apache.kafka.connect.json.JsonConverter", ())])?;
+            r.choice(&format!("{part}.converter.replace.null.with.default"), &[("false", ())])?;
+        }
+        match reader.given.keys().next() {
+            Some(name) => Err(format!(
+                "there is no property `{name}`.{}",
+                did_you_mean(name, reader.known.iter().map(String::as_str))
+            )),
+            None => Ok(properties),
+        }
+    }
+
+    pub(crate) fn key_columns_of(&self, table: &TableName) -> Option<&[String]> {
+        let name = format!("{}.{}", table.schema, table.name);
+        self.key_columns.iter().find(|(pattern, _)| pattern.is_match(&name)).map(|(_, columns)| &columns[..])
+    }
+}
+
+fn placeholder(given: Option<String>) -> Result<Vec<u8>, String> {
+    let text = given.unwrap_or_else(|| "__debezium_unavailable_value".to_owned());
+    let Some(hex) = text.strip_prefix("hex:") else { return Ok(text.into_bytes()) };
+    let mut bytes = Vec::new();
+    tidegate_core::value::bytes(format!("\\x{hex}").as_bytes(), &mut bytes)
+        .ok_or("unavailable.value.placeholder is not hex")?;
+    Ok(bytes)
+}
+
+fn skipped(given: Option<String>) -> Result<String, String> {
+    let letter = |operation: &str| match operation.trim() {
+        letter @ ("c" | "u" | "d" | "t") => Ok(letter.to_owned()),
+        "none" | "" => Ok(String::new()),
+        other => Err(format!("skipped.operations cannot hold `{other}`; use c, u, d, t or none")),
+    };
+    given.as_deref().unwrap_or("t").split(',').map(letter).collect()
+}
+
+/// `schema.table:column,column;…`, where the table is a regular expression.
+fn key_columns(text: &str) -> Result<Vec<(Regex, Vec<String>)>, String> {
+    let entry = |entry: &str| {
+        let (table, columns) =
+            entry.rsplit_once(':').ok_or("write message.key.columns as schema.table:column,column;…")?;
+        let table = table.trim();
+        let pattern = Regex::new(&format!("(?i)^(?:{table})$"))
+            .map_err(|_| format!("message.key.columns: `{table}` is not a regular expression"))?;
+        Ok((pattern, columns.split(',').map(|column| column.trim().to_owned()).collect()))
+    };
+    text.split(';').filter(|entry| !entry.trim().is_empty()).map(entry).collect()
+}
+
+fn flat(reader: &mut Reader) -> Result<Option<Flat>, String> {
+    const CLASS: &str = "io.debezium.transforms.ExtractNewRecordState";
+    let Some(alias) = reader.text("transforms") else { return Ok(None) };
+    let name = |key: &str| format!("transforms.{alias}.{key}");
+    if reader.text(&name("type")).as_deref() != Some(CLASS) {
+        return Err(format!(
+            "only one transform is supported; set transforms=unwrap and transforms.unwrap.type={CLASS}"
+        ));
+    }
+    let deletes = reader.choice(
+        &name("delete.tombstone.handling.mode"),
+        &[
+            ("tombstone", FlatDeletes::Tombstone),
+            ("drop", FlatDeletes::Drop),
+            ("rewrite", FlatDeletes::Rewrite),
+            ("rewrite-with-tombstone", FlatDeletes::RewriteWithTombstone),
+        ],
+    )?;
+    let prefix = reader.text(&name("add.fields.prefix")).unwrap_or_else(|| "__".to_owned());
+    let field = |text: &str| {
+        let (path, renamed) = text.split_once(':').unwrap_or((text, text));
+        let field = match (path, path.trim_start_matches("source.")) {
+            ("op", _) => AddedField::Operation,
+            ("ts_ms", _) => AddedField::ProcessedMillis,
+            (_, "ts_ms") => AddedField::CommittedMillis,
+            (_, "db") => AddedField::Database,
+            (_, "schema") => AddedField::Schema,
+            (_, "table") => AddedField::Table,
+            (_, "name") => AddedField::Name,
+            (_, "lsn") => AddedField::Lsn,
+            (_, "txId") => AddedField::TransactionId,
+            _ => {
+                return Err(format!(
+                    "add.fields cannot hold `{path}`; use op, ts_ms, source.ts_ms, db, schema, table, name, lsn or txId"
+                ));
+            }
+        };
+        Ok((format!("{prefix}{}", renamed.replace('.', "_")), field))
+    };
+    let fields = reader.text(&name("add.fields")).unwrap_or_default();
+    let added_fields =
+        fields.split(',').map(str::trim).filter(|text| !text.is_empty()).map(field).collect::<Result<_, _>>()?;
+    Ok(Some(Flat { deletes, added_fields }))
+}

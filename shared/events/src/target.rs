@@ -1,0 +1,238 @@
+//! The [`Target`] port for every broker: encodes, deals with bodies that are too large, and publishes in order.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use chrono::Utc;
+use tidegate_core::stored::digest;
+use tidegate_core::{Batch, BlobStore, Chunk, Claim, Progress, Recovered, Result, TableName, Target};
+
+use crate::debezium::{Encoder, Names, Wants};
+use crate::error::EventError;
+use crate::event::{Events, Mark, Topic};
+use crate::json::{JsonBuffer, quoted};
+use crate::properties::Properties;
+
+/// Events go out in lots of about this size, however much larger than their rows they are.
+const LOT_BYTES: usize = 512 << 10;
+
+/// The most that a message's key, headers and body may hold together.
+pub struct Limit {
+    pub bytes: usize,
+    /// The broker's setting that raises it.
+    pub setting: &'static str,
+}
+
+#[async_trait]
+pub trait Broker: Send {
+    fn address(&self) -> String;
+
+    fn wants(&self) -> Wants;
+
+    fn is_atomic(&self) -> bool {
+        false
+    }
+
+    /// Also returns how many events of the entry at its position it holds.
+    async fn recover(&mut self, claim: &Claim) -> Result<(Recovered, u32)>;
+
+    /// The limit, if a message of `size` bytes would exceed it.
+    async fn exceeded_limit(&mut self, _topic: &Topic, _size: usize) -> Result<Option<Limit>> {
+        Ok(None)
+    }
+
+    /// No message up to this size exceeds any limit.
+    fn safe_size(&self) -> usize {
+        usize::MAX
+    }
+
+    async fn publish(&mut self, events: Events) -> Result<()>;
+
+    async fn commit(&mut self, progress: &Progress) -> Result<()>;
+
+    async fn discard(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Sent, and not yet confirmed.
+    fn bytes_in_flight(&self) -> usize {
+        0
+    }
+
+    fn sequence(&self) -> Option<u64> {
+        None
+    }
+
+    fn is_overdue(&self) -> bool {
+        false
+    }
+}
+
+pub struct EventTarget {
+    broker: Box<dyn Broker>,
+    encoder: Encoder,
+    overflow: Option<Arc<dyn BlobStore>>,
+    has_writes: bool,
+    /// The time spent encoding and publishing, and the bytes that came of it.
+    pace: (Duration, usize),
+}
+
+impl EventTarget {
+    /// `pipeline` is the prefix of the topics, unless a property gives another.
+    pub fn new(
+        broker: Box<dyn Broker>,
+        pipeline: &str,
+        database: &str,
+        properties: Properties,
+        overflow: Option<Arc<dyn BlobStore>>,
+    ) -> Self {
+        let names = Names {
+            prefix: properties.topic_prefix.clone().unwrap_or_else(|| pipeline.to_owned()),
+            database: database.to_owned(),
+        };
+        Self {
+            encoder: Encoder::new(names, properties, broker.wants()),
+            broker,
+            overflow,
+            has_writes: false,
+            pace: Default::default(),
+        }
+    }
+
+    async fn encode_each<T>(
+        &mut self,
+        items: impl Iterator<Item = T>,
+        encode: impl Fn(&mut Encoder, T) -> Result<()>,
+    ) -> Result<()> {
+        let started = Instant::now();
+        self.encoder.now = Utc::now().timestamp_micros();
+        for item in items {
+            encode(&mut self.encoder, item)?;
+            if self.encoder.out.bytes.len() >= LOT_BYTES {
+                self.publish().await?;
+            }
+        }
+        self.publish().await?;
+        self.pace.0 += started.elapsed();
+        Ok(())
+    }
+
+    async fn publish(&mut self) -> Result<()> {
+        let safe_size = self.broker.safe_size();
+        for index in 0..self.encoder.out.events.len() {
+            if self.encoder.out.events[index].size() > safe_size {
+                self.make_fit(index).await?;
+            }
+        }
+        let events = self.encoder.out.take();
+        if events.events.is_empty() {
+            return Ok(());
+        }
+        (self.has_writes, self.pace.1) = (true, self.pace.1 + events.bytes.len());
+        self.broker.publish(events).await
+    }
+
+    /// Moves a body that is too large to the overflow store, and leaves a pointer in its place.
+    async fn make_fit(&mut self, index: usize) -> Result<()> {
+        let out = &mut self.encoder.out;
+        let (topic, size) = (out.events[index].topic.clone(), out.events[index].size());
+        let Some(Limit { bytes: limit, setting }) = self.broker.exceeded_limit(&topic, size).await? else {
+            return Ok(());
+        };
+        if let (Some(store), Some(value)) = (&self.overflow, out.events[index].value.clone()) {
+            let (body, length) = (bytes::Bytes::copy_from_slice(&out.bytes[value.clone()]), value.len());
+            let path = format!("{}/{}.json", topic.name, digest(&body));
+            store.put(&path, body).await?;
+            let url = quoted(&format!("{}/{path}", store.address()));
+            out.events[index].value = Some(
+                out.span(|out| out.formatted(format_args!("{{\"overflow\":{{\"url\":{url},\"bytes\":{length}}}}}"))),
+            );
+            if out.events[index].size() <= limit {
+                return Ok(());
+            }
+        }
+        let key = out.events[index].key.clone().map(|key| String::from_utf8_lossy(&out.bytes[key]));
+        let key = key
+            .as_deref()
+            .map_or("null", |key| key.split_once("\"payload\":").map_or(key, |(_, rest)| &rest[..rest.len() - 1]));
+        let subject = format!("{}, key {key:.500},", topic.subject);
+        Err(EventError::TooLarge { subject, size, limit, broker: self.broker.address(), setting }.into())
+    }
+}
+
+#[async_trait]
+impl Target for EventTarget {
+    fn address(&self) -> String {
+        self.broker.address()
+    }
+
+    fn is_atomic(&self) -> bool {
+        self.broker.is_atomic()
+    }
+
+    fn marks_end_of_backfill(&self) -> bool {
+        true
+    }
+
+    fn choose_destination(&mut self, table: &TableName) -> Option<String> {
+        Some(self.encoder.destinations.of(table))
+    }
+
+    fn keep_destination(&mut self, table: &TableName, destination: &str) {
+        self.encoder.destinations.keep(table, destination);
+    }
+
+    fn sequence(&self) -> Option<u64> {
+        self.broker.sequence()
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.broker.is_overdue()
+    }
+
+    async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
+        let (recovered, parts) = self.broker.recover(claim).await?;
+        self.has_writes = false;
+        self.encoder.resume(match &recovered {
+            Recovered::At { progress, .. } => {
+                Mark { position: progress.position.clone(), parts, backfill: Some(progress.backfill.clone()) }
+            }
+            Recovered::Empty | Recovered::Unknown => Mark::default(),
+        });
+        Ok(recovered)
+    }
+
+    async fn write(&mut self, batch: &Batch) -> Result<()> {
+        self.encode_each(batch.entries.iter(), Encoder::entry).await
+    }
+
+    async fn load(&mut self, chunk: &Chunk) -> Result<()> {
+        if chunk.starts_table {
+            self.encoder.now = Utc::now().timestamp_micros();
+            self.encoder.start_load(chunk)?;
+        }
+        self.encode_each(0..chunk.rows.len(), |encoder, index| encoder.row(chunk, index)).await
+    }
+
+    fn has_writes(&self) -> bool {
+        self.has_writes
+    }
+
+    /// What is in flight, and one more batch, at the pace so far.
+    fn time_to_commit(&self) -> Duration {
+        let per_byte = self.pace.0.as_secs_f64() / self.pace.1.max(LOT_BYTES) as f64;
+        Duration::from_secs_f64(per_byte * (self.broker.bytes_in_flight() + 4 * LOT_BYTES).min(self.pace.1) as f64)
+    }
+
+    async fn commit(&mut self, progress: &Progress) -> Result<()> {
+        self.broker.commit(progress).await?;
+        self.has_writes = false;
+        Ok(())
+    }
+
+    async fn discard(&mut self) -> Result<()> {
+        self.has_writes = false;
+        self.broker.discard().await
+    }
+}

@@ -1,0 +1,97 @@
+"""What is particular to Kafka."""
+
+import confluent_kafka
+import pytest
+from confluent_kafka.admin import ConfigResource, NewTopic
+
+from harness.brokers import KafkaReader
+from harness.certificates import Authority
+from harness.kafka_front import KafkaFront
+from servers import Kafka, aws_environment
+
+
+def settings(kafka, topic):
+    (described,) = kafka.admin.describe_configs([ConfigResource("topic", topic)]).values()
+    return {name: entry.value for name, entry in described.result().items()}
+
+
+def test_a_key_change_is_a_delete_a_tombstone_and_a_create(db, pipe, kafka):
+    pipe = pipe.but(id=kafka.prefix, target=f"kafka://{kafka.address}?partitions=1")
+    db("INSERT INTO t VALUES (1, 'a')")
+    pipe.drain()
+    db("UPDATE t SET id = 2")
+    pipe.drain()
+    assert [(r.key["id"], r.value and r.value["op"], r.headers) for r in kafka.records()] == [
+        (1, "r", {}),
+        (1, "d", {"__debezium.newkey": {"id": 2}}),
+        (1, None, {"__debezium.newkey": {"id": 2}}),
+        (2, "c", {"__debezium.oldkey": {"id": 1}}),
+    ]
+
+
+def test_keys_go_where_javas_partitioner_puts_them(db, pipe, kafka):
+    db("INSERT INTO t SELECT generate_series(1, 50)", "CREATE TABLE log AS SELECT generate_series(1, 50) n")
+    pipe.drain(append_only="log", **kafka.options)
+    keyed = [record for record in kafka.records() if record.key]
+    assert [r.partition for r in keyed] == [confluent_kafka.murmur2(b'{"id":%d}' % r.key["id"], 3) for r in keyed]
+    assert len(keyed) == 50 and {r.partition for r in kafka.records() if not r.key} == {0}
+
+
+def test_topics_are_created_as_asked_and_existing_ones_are_left_alone(db, pipe, kafka):
+    existing = f"{kafka.prefix}.public.t"
+    kafka.admin.create_topics([NewTopic(existing, 2)])[existing].result()
+    db("CREATE TABLE u (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", "INSERT INTO u VALUES (1)")
+    pipe.drain(
+        id=kafka.prefix, target=f"kafka://{kafka.address}?partitions=4&replicas=1&retention=2d&compression.type=zstd"
+    )
+    assert {name[-1]: len(topic.partitions) for name, topic in kafka.topics().items()} == {"t": 2, "u": 4}
+    assert (
+        settings(kafka, f"{kafka.prefix}.public.u")["retention.ms"]
+        == "172800000"
+        != settings(kafka, existing)["retention.ms"]
+    )
+    assert settings(kafka, f"_tidegate.{kafka.prefix}")["cleanup.policy"] == "compact"
+
+
+def test_the_url_may_name_one_topic_for_all_tables(db, pipe, kafka):
+    db("CREATE TABLE u (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", "INSERT INTO u VALUES (1)")
+    pipe.drain(id=f"other{kafka.prefix}", target=f"kafka://{kafka.address}/{kafka.prefix}")
+    assert [(r.topic, r.value["source"]["table"]) for r in kafka.records()] == [
+        (kafka.prefix, "t"),
+        (kafka.prefix, "u"),
+    ]
+
+
+def test_a_deleted_position_topic_is_a_gap(db, pipe, kafka):
+    pipe = pipe.but(**kafka.options)
+    pipe.drain()
+    (deleted,) = kafka.admin.delete_topics([f"_tidegate.{kafka.prefix}"]).values()
+    deleted.result()
+    assert "tidegate resync" in pipe.refused()
+
+
+@pytest.fixture(scope="module")
+def secured(scratch):
+    with Kafka(scratch()) as broker:
+        certificate = Authority(broker.folder / "ca.pem").issue(broker.folder / "server", "127.0.0.1")
+        with KafkaFront(broker.port, *certificate) as front:
+            yield broker, front
+            front.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "mechanism"),
+    [("me:s3cret@", "me:hunter2@", "PLAIN"), ("me:s3cret@", "me:hunter2@", "SCRAM-SHA-256"), ("", "", "AWS_MSK_IAM")],
+)
+def test_each_login_works_over_tls_and_a_wrong_one_is_named(db, pipe, secured, aws, name, right, wrong, mechanism):
+    broker, front = secured
+    pipe = pipe.but(aws_environment(aws.port), id=name)
+    address = f"127.0.0.1:{front.port}?sasl.mechanism={mechanism}"
+    assert "ssl.ca.location" in pipe.refused(target=f"kafka://{right}{address}")
+    address += f"&ssl.ca.location={broker.folder}/ca.pem"
+    error = pipe.but({"AWS_SECRET_ACCESS_KEY": "hunter2"}).refused(target=f"kafka://{wrong}{address}")
+    assert "Check the login" in error and "hunter2" not in error
+    for row in (1, 2):
+        db(f"INSERT INTO t VALUES ({row})")
+        pipe.drain(target=f"kafka://{right}{address}")
+    assert KafkaReader(f"127.0.0.1:{broker.port}", name).changes() == [("R", 1), ("I", 2)]

@@ -1,0 +1,133 @@
+"""Reads Kafka with confluent-kafka and NATS with nats-py."""
+
+import asyncio
+import json
+import uuid
+from collections import namedtuple
+
+import confluent_kafka
+import nats
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
+from confluent_kafka.admin import AdminClient
+
+Record = namedtuple("Record", "topic key value headers partition")
+
+
+def parsed(data):
+    return json.loads(data) if data else None
+
+
+class EventReader:
+    """A pipeline's events. Its `options` make a pipeline write where it reads."""
+
+    def changes(self, *columns):
+        """(operation, columns...) as the lake would give them."""
+        values = [record.value for record in self.records() if record.value and "op" in record.value]
+        letters = {"c": "I", "u": "U", "d": "D", "r": "R", "t": "T"}
+        return [(letters[v["op"]], *((v["after"] or v["before"])[c] for c in columns or ["id"])) for v in values]
+
+    def replayed(self):
+        """The last value of each key that is live."""
+        latest = {json.dumps(record.key): record.value and record.value["after"] for record in self.records()}
+        return [row for row in latest.values() if row]
+
+
+class KafkaReader(EventReader):
+    def __init__(self, address, prefix):
+        self.address, self.prefix = address, prefix
+        self.options = {"target": f"kafka://{address}?partitions=3", "id": prefix}
+        self.admin = AdminClient({"bootstrap.servers": address, "log_level": 0})
+
+    def topics(self):
+        listed = self.admin.list_topics(timeout=30).topics
+        return {name: topic for name, topic in listed.items() if name.startswith(self.prefix)}
+
+    def records(self, isolation="read_committed"):
+        settings = {
+            "group.id": "reader",
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "fetch.wait.max.ms": 5,
+        }
+        consumer = confluent_kafka.Consumer(
+            {"bootstrap.servers": self.address, "isolation.level": isolation, **settings}
+        )
+        unread = {(name, partition) for name, topic in self.topics().items() for partition in topic.partitions}
+        consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in unread])
+        found = []
+        while unread:
+            message = consumer.poll(30)
+            if not message.error():
+                headers = {name: parsed(value) for name, value in message.headers() or []}
+                found.append(
+                    Record(
+                        message.topic(), parsed(message.key()), parsed(message.value()), headers, message.partition()
+                    )
+                )
+            elif message.error().code() == KafkaError._PARTITION_EOF:
+                unread.discard((message.topic(), message.partition()))
+        consumer.close()
+        return found
+
+    def has_begun(self):
+        """Whether any event has been sent, committed or not."""
+        return bool(self.topics())
+
+
+def check_kafka_is_transactional(address):
+    """A broker that shows aborted records, or lets a replaced producer commit, would prove nothing."""
+    topic = f"probe{uuid.uuid4().hex}"
+    reader = KafkaReader(address, topic)
+    reader.admin.create_topics([confluent_kafka.admin.NewTopic(topic, 1)])[topic].result()
+    producers = []
+    for value in ["1", "2"]:
+        producers.append(
+            confluent_kafka.Producer({"bootstrap.servers": address, "transactional.id": topic, "log_level": 0})
+        )
+        producers[-1].init_transactions(30)
+        producers[-1].begin_transaction()
+        producers[-1].produce(topic, value)
+        producers[-1].flush()
+    producers[1].commit_transaction(30)
+    try:
+        producers[0].commit_transaction(30)
+    except confluent_kafka.KafkaException:
+        assert [record.value for record in reader.records()] == [2], "this broker shows aborted records"
+    else:
+        raise AssertionError("this broker does not fence an old producer")
+
+
+class NatsReader(EventReader):
+    def __init__(self, address, prefix):
+        self.address, self.prefix = address, prefix
+        self.options = {"target": f"nats://{address}", "id": prefix}
+
+    def call(self, action):
+        """Runs `action(jetstream)`."""
+
+        async def connected():
+            async with await nats.connect(f"nats://{self.address}") as client:
+                return await action(client.jetstream())
+
+        return asyncio.run(connected())
+
+    def info(self):
+        return self.call(lambda jetstream: jetstream.stream_info(self.prefix))
+
+    def records(self):
+        async def read(jetstream):
+            subscription = await jetstream.pull_subscribe(
+                f"{self.prefix}.>", config=nats.js.api.ConsumerConfig(ack_policy="none")
+            )
+            left, found = (await subscription.consumer_info()).num_pending, []
+            while len(found) < left:
+                found += await subscription.fetch(min(left - len(found), 2000), timeout=30)
+            return found
+
+        return [
+            Record(m.subject, parsed(m.headers.get("Tidegate-Key")), parsed(m.data), m.headers, 0)
+            for m in self.call(read)
+        ]
+
+    def has_begun(self):
+        return self.info().state.messages > 0
