@@ -25,6 +25,15 @@ services:
     image: motoserver/moto:5.2.7
     ports: ["127.0.0.1:4567:5000"]
 
+  mongo:
+    image: mongo:8.0
+    command: [--replSet, rs0, --bind_ip_all]
+    # The check forms the replica set, the first time.
+    healthcheck:
+      test: [CMD, mongosh, --quiet, --eval, 'db.hello().setName || rs.initiate({_id: "rs0", members: [{_id: 0, host: "127.0.0.1:27017"}]})']
+      interval: 5s
+    ports: ["127.0.0.1:27017:27017"]
+
   nats:
     image: nats:2.10
     command: [--jetstream]

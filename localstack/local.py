@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from servers import HOME, Aws, Kafka, Nats, Postgres, Server, aws_environment, is_listening, wait_until
+from servers import HOME, Aws, Kafka, Mongo, Nats, Postgres, Server, aws_environment, is_listening, wait_until
 
 FOLDER = HOME / "running"
 SERVERS: dict[str, tuple[type[Server], int]] = {
@@ -17,6 +17,7 @@ SERVERS: dict[str, tuple[type[Server], int]] = {
     "aws": (Aws, 4566),
     "nats": (Nats, 4222),
     "kafka": (Kafka, 9092),
+    "mongo": (Mongo, 27017),
 }
 
 
@@ -43,6 +44,8 @@ def up(name: str) -> None:
 def prepare(server: Server) -> None:
     if isinstance(server, Aws):
         server.client("s3").create_bucket(Bucket="lake")
+    if isinstance(server, Mongo):
+        server.initiate()
     if isinstance(server, Postgres):
         with server.connect() as connection:
             if not connection.execute("SELECT 1 FROM pg_database WHERE datname = 'app'").fetchone():

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import psycopg
+import pymongo
 
 HOME = Path(os.environ["LOCAL_HOME"])
 HOST = "127.0.0.1"
@@ -142,6 +143,33 @@ class Postgres(Server):
 
     def connect(self, database: str = "postgres") -> psycopg.Connection[Any]:
         return psycopg.connect(self.url(database), autocommit=True, prepare_threshold=None)
+
+
+class Mongo(Server):
+    """A member of the replica set `replica_set`, or a standalone server if that is None."""
+
+    stop_signal = signal.SIGKILL
+
+    def __init__(self, folder: Path, port: int | None = None, *options: str, replica_set: str | None = "rs0") -> None:
+        super().__init__(folder, port)
+        self.options, self.replica_set, self.address = options, replica_set, f"{HOST}:{self.port}"
+
+    def command(self) -> list[str]:
+        (self.folder / "data").mkdir(exist_ok=True)
+        options = f"--dbpath data --bind_ip {HOST} --port {self.port} --nounixsocket --wiredTigerCacheSizeGB 1".split()
+        options += ["--replSet", self.replica_set] if self.replica_set else []
+        return [str(HOME / "mongodb/bin/mongod"), *options, *self.options]
+
+    def initiate(self, *others: "Mongo") -> None:
+        """Forms the replica set, and waits until this member is its primary."""
+        members = [{"_id": number, "host": member.address} for number, member in enumerate([self, *others])]
+        with self.connect() as client:
+            if "setName" not in client.admin.command("hello"):
+                client.admin.command("replSetInitiate", {"_id": self.replica_set, "members": members})
+            wait_until(lambda: client.admin.command("hello")["isWritablePrimary"], "MongoDB has a primary")
+
+    def connect(self, **settings: Any) -> pymongo.MongoClient[dict[str, Any]]:
+        return pymongo.MongoClient(self.address, directConnection=True, **settings)
 
 
 class Aws(Server):

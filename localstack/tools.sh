@@ -60,6 +60,7 @@ nats_server() {
 # The servers that the demo does not need.
 other_servers() {
   nats_server
+  conda_env mongodb mongodb=8.0
 }
 
 umask 022

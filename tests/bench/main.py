@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import latency
+import mongo_cases
 import postgres_cases
 from servers import HOME, Postgres
 
@@ -14,6 +15,7 @@ CASES = {
     "many-tables": postgres_cases.many_tables,
     "snapshot": postgres_cases.snapshot,
     "idle": postgres_cases.idle,
+    "mongo": mongo_cases.inserts_and_idle,
     "latency": latency.to_nats,
 }
 

@@ -11,8 +11,9 @@ from harness.aws_proxy import AwsProxy
 from harness.binary import PROJECT, Pipeline
 from harness.brokers import KafkaReader, NatsReader, check_kafka_is_transactional
 from harness.database import Database
+from harness.documents import Documents
 from harness.lake import Lake, S3Lake
-from servers import HOME, Aws, Kafka, Nats, Postgres, aws_environment
+from servers import HOME, Aws, Kafka, Mongo, Nats, Postgres, aws_environment
 
 
 @pytest.fixture(scope="session")
@@ -154,3 +155,18 @@ def kafka_address(scratch):
 @pytest.fixture
 def kafka(kafka_address, name):
     return KafkaReader(kafka_address, name)
+
+
+@pytest.fixture(scope="session")
+def mongo_server(scratch):
+    with Mongo(scratch()) as server:
+        server.initiate()
+        yield server
+
+
+@pytest.fixture
+def mongo(mongo_server):
+    with mongo_server.connect() as client:
+        yield Documents(client, f"mongodb://{mongo_server.address}")
+        for database in set(client.list_database_names()) - {"admin", "config", "local"}:
+            client.drop_database(database)

@@ -173,7 +173,7 @@ def test_a_skipped_truncate_is_a_warning(db, printer):
     events(printer)
     db("TRUNCATE t")
     done = printer.attempt("drain")
-    assert done.stdout == "" and "public.t was truncated, and consumers were not told" in done.stderr
+    assert done.stdout == "" and "public.t was truncated or dropped, and consumers were not told" in done.stderr
 
 
 def test_a_null_from_before_a_not_null_constraint_stays_null(db, printer):

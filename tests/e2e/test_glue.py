@@ -96,7 +96,7 @@ def test_anothers_glue_table_is_never_replaced(db, cloud, glue, name):
 def test_a_glue_outage_does_not_keep_the_log_from_draining(db, cloud, s3_lake, glue, proxy, name):
     cloud.drain()
     db("ALTER TABLE t ADD n int", "INSERT INTO t VALUES (1)")
-    end = db.wal_end()
+    end = db.log_end()
     proxy.before = lambda request: 500 if request.service == "glue" else None
     assert f"glue://{name}" in cloud.refused()
     assert db.confirmed() >= end

@@ -90,7 +90,7 @@ def test_quiet_tables_in_a_busy_database_let_the_server_free_its_log(db, pipe, l
     pipe.drain()
     revision = lake.manifest()["revision"]
     db("CREATE TABLE noise AS SELECT generate_series(1, 200000)", "SELECT pg_logical_emit_message(true, 'a', 'b')")
-    end = db.wal_end()
+    end = db.log_end()
     db("CHECKPOINT")
     report = pipe.drain()
     assert report["changes"] == 0 and db.confirmed() == lsn(report["position"]) >= end

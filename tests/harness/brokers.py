@@ -26,11 +26,6 @@ class EventReader:
         letters = {"c": "I", "u": "U", "d": "D", "r": "R", "t": "T"}
         return [(letters[v["op"]], *((v["after"] or v["before"])[c] for c in columns or ["id"])) for v in values]
 
-    def replayed(self):
-        """The last value of each key that is live."""
-        latest = {json.dumps(record.key): record.value and record.value["after"] for record in self.records()}
-        return [row for row in latest.values() if row]
-
 
 class KafkaReader(EventReader):
     def __init__(self, address, prefix):

@@ -3,6 +3,7 @@
 import uuid
 
 from harness.binary import lsn
+from harness.workload import Workload
 from servers import wait_until
 
 
@@ -38,11 +39,25 @@ class Database:
     def confirmed(self):
         return lsn(self.slot("confirmed_flush_lsn"))
 
-    def wal_end(self):
+    def log_end(self):
         return lsn(self.value("SELECT pg_current_wal_flush_lsn()::text"))
 
     def wait_until_streaming(self):
         wait_until(lambda: self("SELECT 1 FROM pg_stat_replication WHERE state <> 'startup'"), "a window streams")
+
+    def workload(self):
+        return Workload(self)
+
+    def insert(self, ids, value):
+        """In one transaction."""
+        self.connection.execute("INSERT INTO t SELECT unnest(%s::int[]), %s", [list(ids), value])
+
+    def delivered(self, target):
+        """(operation, id, v) of each change that `target` holds."""
+        return target.changes("id", "v")
+
+    def rows(self):
+        return sorted(self("SELECT id, v FROM t"))
 
     def drop(self):
         for connection in self.connections:

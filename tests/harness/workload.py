@@ -14,7 +14,7 @@ class Workload:
         self.stopping = threading.Event()
 
     def transaction(self):
-        with self.connection.transaction():
+        with self.atomically():
             for _ in range(self.random.randint(1, 6)):
                 self.statement()
 
@@ -22,20 +22,24 @@ class Workload:
         kind = self.random.choice("IIIUUDK") if self.live else "I"
         value, new = f"v{self.random.getrandbits(32)}", self.next_id
         old = None if kind == "I" else self.live.pop(self.random.randrange(len(self.live)))
-        sql, parameters, changes = {
-            "I": ("INSERT INTO t VALUES (%s, %s)", [new, value], [("I", new, value)]),
-            "U": ("UPDATE t SET v = %s WHERE id = %s", [value, old], [("U", old, value)]),
-            "D": ("DELETE FROM t WHERE id = %s", [old], [("D", old, None)]),
-            "K": (
-                "UPDATE t SET id = %s, v = %s WHERE id = %s",
-                [new, value, old],
-                [("D", old, None), ("I", new, value)],
-            ),
-        }[kind]
-        self.connection.execute(sql, parameters)
+        changes = {"I": [("I", new, value)], "U": [("U", old, value)], "D": [("D", old, None)]}.get(kind)
+        changes = changes or [("D", old, None), ("I", new, value)]
+        self.execute(kind, old, new, value)
         self.live += [key for operation, key, _ in changes if operation != "D"]
         self.changes += changes
         self.next_id += 1
+
+    def atomically(self):
+        return self.connection.transaction()
+
+    def execute(self, kind, old, new, value):
+        sql = {
+            "I": "INSERT INTO t VALUES (%(new)s, %(v)s)",
+            "U": "UPDATE t SET v = %(v)s WHERE id = %(old)s",
+            "D": "DELETE FROM t WHERE id = %(old)s",
+            "K": "UPDATE t SET id = %(new)s, v = %(v)s WHERE id = %(old)s",
+        }
+        self.connection.execute(sql[kind], {"old": old, "new": new, "v": value})
 
     def __enter__(self):
         def write():

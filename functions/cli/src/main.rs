@@ -23,8 +23,8 @@ fn main() -> ExitCode {
         Err(error) => return fail(&error, FAILED),
     };
     let outcome = arguments::parse().and_then(|(command, options)| runtime.block_on(execute(command, options)));
-    // A write that hangs on a dead disk must not keep the process alive.
-    runtime.shutdown_background();
+    // Shutting it down would wait for a write that hangs on a dead disk, or pull a driver's tasks from under each other.
+    std::mem::forget(runtime);
     outcome.unwrap_or_else(|error| fail(&error, if error.is_configuration() { WRONG_USAGE } else { FAILED }))
 }
 
@@ -74,7 +74,7 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
         }
         Command::Teardown { yes } => {
             let plan = format!(
-                "This drops {}, with any changes not yet read from it, the publications that tidegate made, and the \
+                "This drops {}, with any changes not yet read from it, any publications that tidegate made, and the \
                  pipeline's checkpoint. The target is kept.",
                 inspect.footprint().await?
             );

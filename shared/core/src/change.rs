@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Position, Row, TableSchema};
+use crate::{Position, Row, TableName, TableSchema};
 
 #[derive(Debug)]
 pub struct Transaction {
     pub id: u64,
+    /// For MongoDB: the session and number of a transaction that the application began.
+    pub name: Option<String>,
     /// The position of its first change.
     pub start: Position,
     /// Microseconds since 1970.
@@ -37,11 +39,12 @@ pub enum Operation {
 pub struct Change {
     pub table: Arc<TableSchema>,
     pub transaction: Arc<Transaction>,
-    /// The change's place in its transaction, counted before any filter.
-    pub index: u64,
+    pub position: Position,
     /// Where the log holds the change itself. Neither unique nor ordered.
     pub record: u64,
     pub operation: Operation,
+    /// MongoDB's own event, as raw BSON.
+    pub source_event: Option<Bytes>,
 }
 
 /// What an application wrote with `pg_logical_emit_message`.
@@ -60,12 +63,14 @@ pub enum Entry {
     /// What an earlier window delivered of the transaction in which this one resumes.
     Replayed(Box<Entry>),
     Message(Message),
-    /// A transaction of `length` changes ends, and reading goes on at `next`.
+    /// A transaction ends at `at`, and reading goes on at `next`.
     Commit {
         transaction: Arc<Transaction>,
-        length: u64,
+        at: Position,
         next: Position,
     },
+    /// The table got rows that the log does not carry.
+    Reload(TableName),
 }
 
 /// A stretch of the log. It either ends between transactions or lies within one.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,11 +17,14 @@ pub struct Position {
     pub log: u64,
     /// How many of that transaction's changes have been read, counted before any filter.
     pub index: u64,
+    /// For MongoDB, where `log` is a cluster time: the least resume token of that time that has not been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<Arc<str>>,
 }
 
 impl Position {
     pub fn between_transactions(generation: u32, log: u64) -> Self {
-        Self { generation, log, index: 0 }
+        Self { generation, log, index: 0, token: None }
     }
 }
 
@@ -87,6 +91,6 @@ mod tests {
 
     #[test]
     fn a_later_generation_sorts_after_any_lsn() {
-        assert!(Position { generation: 1, log: 900, index: 7 } < Position::between_transactions(2, 1));
+        assert!(Position { generation: 1, log: 900, index: 7, token: None } < Position::between_transactions(2, 1));
     }
 }

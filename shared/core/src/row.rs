@@ -13,6 +13,12 @@ pub enum Cell<'a> {
     Value(&'a [u8]),
 }
 
+impl<'a> Cell<'a> {
+    pub fn value(self) -> Option<&'a [u8]> {
+        if let Self::Value(bytes) = self { Some(bytes) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row(Bytes);
 

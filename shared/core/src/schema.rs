@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::row::{Cell, Row};
+use crate::value::Dialect;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TableName {
@@ -71,6 +72,22 @@ pub enum ColumnType {
     Point,
     Hstore,
     Array(Box<ColumnType>),
+    /// Raw BSON, not text: a whole document, or one that holds just an `_id`.
+    BsonDocument,
+    BsonId,
+}
+
+impl ColumnType {
+    /// A value as people read it.
+    pub fn display(&self, value: &[u8]) -> String {
+        let mut json = Vec::new();
+        let written = match self {
+            Self::BsonDocument => Dialect::RELAXED.write_document(&mut json, value),
+            Self::BsonId => Dialect::RELAXED.write_id(&mut json, value),
+            _ => None,
+        };
+        String::from_utf8_lossy(written.map_or(value, |()| &json)).into_owned()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +128,7 @@ impl TableSchema {
     /// The row's key as text, which is what a backfill cursor holds.
     pub fn key_text(&self, row: &Row) -> Vec<String> {
         let text = |&index: &usize| match row.cell(index) {
+            Cell::Value(bytes) if self.columns[index].kind == ColumnType::BsonId => faster_hex::hex_string(bytes),
             Cell::Value(bytes) => String::from_utf8_lossy(bytes).into_owned(),
             Cell::Null | Cell::Unchanged => "NULL".to_owned(),
         };
@@ -123,7 +141,8 @@ impl TableSchema {
             return "a row with no key".to_owned();
         }
         let names: Vec<_> = self.key_columns().map(|column| column.name.as_str()).collect();
-        format!("key ({})=({})", names.join(", "), self.key_text(row).join(", "))
+        let value = |&index: &usize| self.columns[index].kind.display(row.cell(index).value().unwrap_or(b"NULL"));
+        format!("key ({})=({})", names.join(", "), self.key.iter().map(value).collect::<Vec<_>>().join(", "))
     }
 
     pub fn key_differs(&self, before: &Row, after: &Row) -> bool {

@@ -17,6 +17,10 @@ impl Patterns {
         self.0.is_empty()
     }
 
+    pub fn texts(&self) -> Vec<String> {
+        self.0.iter().map(|(text, _)| text.clone()).collect()
+    }
+
     pub fn matches(&self, table: &TableName) -> bool {
         self.0.iter().any(|pattern| matches(pattern, table))
     }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use base64::Engine;
+use tidegate_core::value::java_real;
 
 pub trait JsonBuffer {
     fn raw(&mut self, text: &str);
@@ -84,26 +85,16 @@ impl JsonBuffer for Vec<u8> {
     }
 
     fn double(&mut self, value: f64) {
-        real(self, value, ryu::Buffer::new().format(value), &value);
+        real(self, &java_real(value), value.is_finite());
     }
 
     fn float(&mut self, value: f32) {
-        real(self, value.into(), ryu::Buffer::new().format(value), &value);
+        real(self, &java_real(value), value.is_finite());
     }
 }
 
-fn real(out: &mut Vec<u8>, value: f64, shortest: &str, original: &dyn std::fmt::LowerExp) {
-    if value.is_nan() {
-        out.raw("\"NaN\"");
-    } else if value.is_infinite() {
-        out.raw(if value > 0.0 { "\"Infinity\"" } else { "\"-Infinity\"" });
-    } else if value == 0.0 || (1e-3..1e7).contains(&value.abs()) {
-        out.raw(shortest);
-    } else {
-        let scientific = format!("{original:e}");
-        // Java writes at least two digits.
-        out.raw(&if scientific.contains('.') { scientific } else { format!("{original:.1e}") }.replace('e', "E"));
-    }
+fn real(out: &mut Vec<u8>, text: &str, is_finite: bool) {
+    if is_finite { out.raw(text) } else { out.string(text) }
 }
 
 /// A JSON string of `text`.

@@ -66,6 +66,11 @@ pub struct Properties {
     pub topic_prefix: Option<String>,
     pub snapshot: Option<SnapshotMode>,
     pub via_partition_root: bool,
+    /// For MongoDB: whether an update has its whole document, and whether events have the one before.
+    pub whole_documents: bool,
+    pub pre_images: bool,
+    /// MongoDB's own change events in place of Debezium's. No property sets this.
+    pub native_events: bool,
     pub(crate) decimals: DecimalMode,
     pub(crate) times: TimeMode,
     pub(crate) binary: BinaryMode,
@@ -121,7 +126,21 @@ impl Properties {
         let mut reader = Reader { given: given.iter().rev().cloned().collect(), known: Vec::new() };
         let r = &mut reader;
         let (initial, never) = (Some(SnapshotMode::Initial), Some(SnapshotMode::Never));
+        let (whole_documents, pre_images) = r.choice(
+            "capture.mode",
+            &[
+                ("change_streams_update_full", (true, false)),
+                ("change_streams", (false, false)),
+                ("change_streams_with_pre_image", (false, true)),
+                ("change_streams_update_full_with_pre_image", (true, true)),
+            ],
+        )?;
+        // Either way, a post-image is used where the collection keeps one, and a lookup where not.
+        r.choice("capture.mode.full.update.type", &[("lookup", ()), ("post_image", ())])?;
         let properties = Self {
+            whole_documents,
+            pre_images,
+            native_events: false,
             topic_prefix: r.text("topic.prefix"),
             snapshot: match r.given.contains_key("snapshot.mode") {
                 true => r.choice("snapshot.mode", &[("initial", initial), ("no_data", never), ("never", never)])?,
@@ -177,6 +196,14 @@ impl Properties {
                 did_you_mean(name, reader.known.iter().map(String::as_str))
             )),
             None => Ok(properties),
+        }
+    }
+
+    /// Fails for those that only Postgres's events support.
+    pub fn check_for_documents(&self) -> Result<(), String> {
+        match self.key_schemas || self.value_schemas || self.flat.is_some() || !self.key_columns.is_empty() {
+            true => Err("MongoDB's events have no schemas, transforms or message.key.columns".to_owned()),
+            false => Ok(()),
         }
     }
 

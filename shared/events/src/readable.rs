@@ -29,7 +29,7 @@ fn sent<'a>(
     is_old: bool,
 ) -> impl Iterator<Item = (usize, &'a str, Option<String>)> {
     table.columns.iter().zip(row.cells()).enumerate().filter_map(move |(index, (column, cell))| match cell {
-        Cell::Value(bytes) => Some((index, column.name.as_str(), Some(String::from_utf8_lossy(bytes).into_owned()))),
+        Cell::Value(bytes) => Some((index, column.name.as_str(), Some(column.kind.display(bytes)))),
         Cell::Null if !is_old || table.has_whole_old_rows => Some((index, column.name.as_str(), None)),
         Cell::Null | Cell::Unchanged => None,
     })

@@ -37,7 +37,11 @@ struct ChangeColumns {
 impl RowBuffer {
     pub fn for_base(schema: Arc<TableSchema>, columns: &[LakeColumn]) -> Self {
         let fields: Vec<_> = columns.iter().map(field).collect();
-        let builders = fields.iter().map(|field| ColumnBuilder::new(field.data_type())).collect();
+        let builders = fields
+            .iter()
+            .zip(&schema.columns)
+            .map(|(field, source)| ColumnBuilder::for_source(&source.kind, field.data_type()))
+            .collect();
         Self { schema, fields, builders, exact: StringBuilder::with_capacity(0, 0), changes: None, rows: 0, bytes: 0 }
     }
 
@@ -79,8 +83,9 @@ impl RowBuffer {
         }
         self.exact.append_option(exact.map(|values| serde_json::Value::Object(values).to_string()));
         self.changes.iter_mut().for_each(|changes| changes.unchanged.append(has_unchanged));
-        // A null is one byte on the wire and up to sixteen here.
-        (self.rows, self.bytes) = (self.rows + 1, self.bytes + row.size().max(16 * self.builders.len()));
+        // A null is one byte on the wire and up to sixteen here, and BSON doubles as JSON.
+        let size = row.size() * if matches!(self.builders.first(), Some(ColumnBuilder::Bson { .. })) { 2 } else { 1 };
+        (self.rows, self.bytes) = (self.rows + 1, self.bytes + size.max(16 * self.builders.len()));
         Ok(())
     }
 
@@ -95,7 +100,7 @@ impl RowBuffer {
             changes.seqs.push(seq);
             changes.times.push(change.transaction.committed_at);
             changes.positions.push(change.transaction.start.log as i64);
-            changes.indexes.push(change.index as i64);
+            changes.indexes.push(change.position.index as i64);
         }
         self.bytes += CHANGE_BYTES;
         Ok(())

@@ -12,7 +12,8 @@ use arrow_array::types::{
 use arrow_array::{ArrayRef, ArrowPrimitiveType, ListArray};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, FieldRef};
-use tidegate_core::value::{self, ArrayText, Extended, Number, Token};
+use tidegate_core::ColumnType;
+use tidegate_core::value::{self, ArrayText, Dialect, Extended, Number, Token};
 
 /// Why a value was not appended.
 #[derive(Debug, PartialEq, Eq)]
@@ -35,6 +36,7 @@ pub enum ColumnBuilder {
     Uuid(FixedSizeBinaryBuilder),
     Binary { values: BinaryBuilder, scratch: Vec<u8> },
     Text(StringBuilder),
+    Bson { values: StringBuilder, scratch: Vec<u8>, is_id: bool },
     List(Box<ListBuilder>),
 }
 
@@ -61,14 +63,26 @@ macro_rules! with_scalar {
             ColumnBuilder::Uuid($values) => $scalar,
             ColumnBuilder::Binary { values: $values, .. } => $scalar,
             ColumnBuilder::Text($values) => $scalar,
+            ColumnBuilder::Bson { values: $values, .. } => $scalar,
             ColumnBuilder::List($list) => $nested,
         }
     };
 }
 
 impl ColumnBuilder {
+    pub fn for_source(source: &ColumnType, data_type: &DataType) -> Self {
+        match source {
+            ColumnType::BsonId | ColumnType::BsonDocument => Self::Bson {
+                values: StringBuilder::with_capacity(0, 0),
+                scratch: Vec::new(),
+                is_id: *source == ColumnType::BsonId,
+            },
+            _ => Self::new(data_type),
+        }
+    }
+
     /// Allocates nothing yet, because hundreds of tables may each get a single row.
-    pub fn new(data_type: &DataType) -> Self {
+    fn new(data_type: &DataType) -> Self {
         fn primitive<T: ArrowPrimitiveType>(data_type: &DataType) -> PrimitiveBuilder<T> {
             PrimitiveBuilder::with_capacity(0).with_data_type(data_type.clone())
         }
@@ -133,6 +147,15 @@ impl ColumnBuilder {
                 values.append_value(scratch);
             }
             Self::Text(values) => values.append_value(std::str::from_utf8(text).map_err(|_| Malformed)?),
+            Self::Bson { values, scratch, is_id } => {
+                scratch.clear();
+                let written = if *is_id {
+                    Dialect::RELAXED.write_id(scratch, text)
+                } else {
+                    Dialect::CANONICAL.write_document(scratch, text)
+                };
+                values.append_value(written.and_then(|()| std::str::from_utf8(scratch).ok()).ok_or(Malformed)?);
+            }
             Self::List(list) => list.append(text)?,
         }
         Ok(())

@@ -255,7 +255,7 @@ impl Target for Lake {
         self.stage_deltas_down_to(0).await?;
         self.stage_base().await?;
         let moves = self.stager.finish().await?;
-        let Claim { pipeline, owner, epoch } = self.claim.clone().expect("the window recovers first");
+        let Claim { pipeline, owner, epoch, .. } = self.claim.clone().expect("the window recovers first");
         let draft = self.draft.take().unwrap_or_else(|| self.ledger.record.clone());
         self.ledger
             .swap(Record { pipeline, owner, lease_epoch: epoch, progress: progress.clone(), moves, ..draft })

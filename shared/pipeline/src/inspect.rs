@@ -2,9 +2,9 @@
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use tidegate_core::{LastError, LastWindow, window};
+use tidegate_core::{Discovered, LastError, LastWindow, window};
 use tidegate_lake::TableSummary;
-use tidegate_postgres::{Discovered, SlotStatus};
+use tidegate_postgres::SlotStatus;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{BrokerAddress, Config, SourceAddress, TargetAddress};
@@ -59,19 +59,19 @@ impl<'a> Inspect<'a> {
     /// Passes readable lines to `show` until it returns false or the pipeline is stopped.
     pub async fn tail(&self, mut show: impl FnMut(&str) -> bool) -> Result<(), Error> {
         let show = |batch: &_| show(&tidegate_events::render_readable(batch, self.0.json));
-        Ok(window::tail(wiring::source(self.0)?, self.1, show).await?)
+        Ok(window::tail(wiring::source(&self.0.without_target())?, self.1, show).await?)
     }
 
     pub async fn status(&self) -> Result<PipelineStatus, Error> {
         let store = wiring::checkpoints(self.0).await?;
         let (stored, checkpoint, records) = window::read_checkpoint(&*store, &self.0.id).await?;
         let mut warnings = Vec::new();
-        let slot = match self.0.source() {
-            Ok(SourceAddress::Postgres(url)) => match wiring::postgres(self.0, url).slot_status().await {
+        let slot = match self.0.source().ok().and_then(SourceAddress::postgres) {
+            Some(url) => match wiring::postgres(self.0, url).slot_status().await {
                 Ok(None) => Err("the source has no slot for this pipeline; run `tidegate resync`".to_owned()),
                 outcome => outcome.map_err(|error| error.to_string()),
             },
-            Err(_) => Ok(None),
+            None => Ok(None),
         };
         let slot = slot.map_err(|warning| warnings.push(warning)).ok().flatten();
         let mut lake = match self.0.target().ok().and_then(TargetAddress::lake) {
@@ -108,16 +108,14 @@ impl<'a> Inspect<'a> {
     }
 
     pub async fn discover(&self) -> Result<Vec<Discovered>, Error> {
-        match self.0.source()? {
-            SourceAddress::Postgres(url) => Ok(wiring::postgres(self.0, url).discover().await?),
-        }
+        Ok(wiring::source(self.0)?.discover().await?)
     }
 
     /// What on the source a teardown or a full resync would drop. Fails if there is no such pipeline.
     pub async fn footprint(&self) -> Result<String, Error> {
-        let SourceAddress::Postgres(url) = self.0.source()?;
+        let source = wiring::source(self.0)?;
         window::read_checkpoint(&*wiring::checkpoints(self.0).await?, &self.0.id).await?;
-        Ok(wiring::postgres(self.0, url).footprint())
+        Ok(source.footprint())
     }
 
     /// Returns how many tables the lake has in the catalog, and how many of them were written.

@@ -19,12 +19,28 @@ pub async fn ports(config: &Config) -> Result<Ports> {
 pub fn source(config: &Config) -> Result<Box<dyn Source>> {
     match config.source()? {
         SourceAddress::Postgres(url) => Ok(Box::new(postgres(config, url))),
+        #[cfg(feature = "mongo")]
+        SourceAddress::Mongo(url) => {
+            let (is_lake, properties) = (writes_rows(config), &config.properties);
+            let options = tidegate_mongo::MongoOptions {
+                tables: config.selection.tables.clone(),
+                fields: if is_lake { config.fields.clone() } else { Vec::new() },
+                builds_rows: is_lake,
+                wants_documents: properties.whole_documents,
+                wants_pre_images: properties.pre_images || properties.native_events,
+            };
+            Ok(Box::new(tidegate_mongo::MongoSource::new((**url).clone(), options)))
+        }
     }
+}
+
+fn writes_rows(config: &Config) -> bool {
+    config.target().map_or(true, |target| target.lake().is_some())
 }
 
 pub fn postgres(config: &Config, url: &PostgresUrl) -> PostgresSource {
     // A lake holds tables; events follow Debezium, which names each change as the log does.
-    let is_lake = config.target().map_or(true, |target| target.lake().is_some());
+    let is_lake = writes_rows(config);
     let options = SourceOptions {
         pipeline: config.id.clone(),
         selection: config.selection.clone(),
@@ -52,8 +68,9 @@ async fn target(config: &Config) -> Result<Box<dyn Target>> {
         Some(address) => Some(blob_store(address).await?),
         None => None,
     };
-    let SourceAddress::Postgres(url) = config.source()?;
-    Ok(Box::new(EventTarget::new(broker, &config.id, url.database(), config.properties.clone(), overflow)))
+    // A collection's name holds its database.
+    let database = config.source()?.postgres().map_or("", PostgresUrl::database);
+    Ok(Box::new(EventTarget::new(broker, &config.id, database, config.properties.clone(), overflow)))
 }
 
 pub async fn blob_store(address: &BlobAddress) -> Result<Arc<dyn BlobStore>> {

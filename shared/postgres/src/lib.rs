@@ -12,4 +12,4 @@ mod state;
 mod stream;
 
 pub use connection::PostgresUrl;
-pub use source::{Discovered, PostgresSource, SlotStatus, SourceOptions};
+pub use source::{PostgresSource, SlotStatus, SourceOptions};

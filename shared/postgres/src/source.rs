@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::Serialize;
 use tidegate_core::{
-    Capture, ChangeStream, Claim, Durable, Lsn, Position, Result, Selection, SkippedTable, SnapshotMode, Source,
-    SourceState, StreamRequest, TableReader,
+    Capture, ChangeStream, Claim, Discovered, Durable, History, Lsn, Position, Result, Selection, SkippedTable,
+    SnapshotMode, Source, SourceState, StreamRequest, TableReader, TableSchema,
 };
 
 use crate::catalog::Listed;
@@ -67,16 +67,6 @@ impl Link {
     }
 }
 
-/// One line of `tidegate discover`.
-#[derive(Debug, Serialize)]
-pub struct Discovered {
-    pub table: String,
-    /// `include`, `append_only` or `exclude`.
-    pub status: &'static str,
-    pub key: Vec<String>,
-    pub reason: String,
-}
-
 #[derive(Debug, Serialize)]
 pub struct SlotStatus {
     pub slot: String,
@@ -103,47 +93,6 @@ impl PostgresSource {
             carried: Arc::default(),
             slot_snapshot: None,
         }
-    }
-
-    /// What `teardown` would destroy.
-    pub fn footprint(&self) -> String {
-        format!("slot \"{}\" on {}", self.names.slot, self.url)
-    }
-
-    /// Says what would be captured, and changes nothing.
-    pub async fn discover(&self) -> Result<Vec<Discovered>> {
-        let sql = self.plain_connection().await?;
-        let survey = Survey::take(&sql, &self.options.selection, Server::read(&sql).await?.version).await?;
-        let publications = publication::read(&sql, &self.names).await?;
-        let foreign = match publications.iter().all(|publication| self.names.owns(publication)) {
-            true => None,
-            false => Some(publication::carried(&sql, &publications, &survey, None).await?.0),
-        };
-        let absent: Vec<_> =
-            foreign.iter().flat_map(|carried| survey.not_carried(|oid| carried.tables.contains_key(&oid))).collect();
-        let line = |listed: &Listed| {
-            let table = survey.described.get(&listed.oid);
-            let generated = table.into_iter().flat_map(|table| &table.attributes).filter(|a| a.is_generated);
-            let generated: Vec<_> = generated.map(|attribute| attribute.name.as_str()).collect();
-            let note = if generated.is_empty() {
-                String::new()
-            } else {
-                format!("without generated columns {}", generated.join(", "))
-            };
-            let (status, reason) = match survey.choice(listed.oid) {
-                None if table.is_some() => return None,
-                None => ("exclude", "not matched by --tables".to_owned()),
-                Some(_) if absent.iter().any(|table| table.oid == listed.oid) => ("exclude", self.not_published()),
-                Some(_) if foreign.is_some() => ("include", note),
-                Some(Choice::Skip(reason)) => ("exclude", reason.clone()),
-                Some(Choice::AppendOnly) => ("append_only", note),
-                Some(Choice::Capture) => ("include", note),
-            };
-            let key =
-                table.and_then(|table| Some(table.columns_of(table.key_index()?).map(|a| a.name.clone()).collect()));
-            Some(Discovered { table: listed.name.to_string(), status, key: key.unwrap_or_default(), reason })
-        };
-        Ok(survey.listed.iter().filter_map(line).collect())
     }
 
     pub async fn slot_status(&self) -> Result<Option<SlotStatus>> {
@@ -211,6 +160,36 @@ impl PostgresSource {
         unmatched
     }
 
+    /// Brings our publications in step with the selection, and reads what they carry.
+    async fn publish(&mut self) -> Result<Capture> {
+        let Link { sql, server, .. } = self.link();
+        let survey = Survey::take(sql, &self.options.selection, server.version);
+        let (publications, survey) = tokio::try_join!(publication::read(sql, &self.names), survey)?;
+        let publications = self.state().check_publications(&publications).map_err(gap)?;
+        let is_ours = publications.iter().all(|publication| self.names.owns(publication));
+        let mut skipped = Vec::new();
+        if is_ours {
+            skipped = publication::reconcile(sql, &publications, &survey, self.options.via_partition_root).await?;
+            skipped.extend(survey.skipped());
+        }
+        let new_after = is_ours.then_some(self.state().newest_table);
+        let (carried, mut capture) = publication::carried(sql, &publications, &survey, new_after).await?;
+        capture
+            .tables
+            .iter_mut()
+            .filter(|_| self.state().follows_a_gap)
+            .for_each(|table| table.history = History::Missed);
+        if !is_ours {
+            let absent = survey.not_carried(|oid| carried.tables.contains_key(&oid) || carried.refused.contains(&oid));
+            skipped.extend(absent.map(|table| SkippedTable::new(&table.name, self.not_published())));
+        }
+        skipped
+            .extend(self.misspelt_tables(&survey).iter().map(|name| SkippedTable::new(name, "there is no such table")));
+        capture.skipped.extend(skipped);
+        self.carried = Arc::new(carried);
+        Ok(capture)
+    }
+
     async fn check_timeline(&mut self, state: &State, resume: Lsn) -> Result<()> {
         let link = self.link_mut();
         let (recorded, now) = (state.timeline, link.identity.timeline);
@@ -230,6 +209,45 @@ impl PostgresSource {
 impl Source for PostgresSource {
     fn address(&self) -> String {
         self.url.to_string()
+    }
+
+    async fn discover(&self) -> Result<Vec<Discovered>> {
+        let sql = self.plain_connection().await?;
+        let survey = Survey::take(&sql, &self.options.selection, Server::read(&sql).await?.version).await?;
+        let publications = publication::read(&sql, &self.names).await?;
+        let foreign = match publications.iter().all(|publication| self.names.owns(publication)) {
+            true => None,
+            false => Some(publication::carried(&sql, &publications, &survey, None).await?.0),
+        };
+        let absent: Vec<_> =
+            foreign.iter().flat_map(|carried| survey.not_carried(|oid| carried.tables.contains_key(&oid))).collect();
+        let line = |listed: &Listed| {
+            let table = survey.described.get(&listed.oid);
+            let generated = table.into_iter().flat_map(|table| &table.attributes).filter(|a| a.is_generated);
+            let generated: Vec<_> = generated.map(|attribute| attribute.name.as_str()).collect();
+            let note = if generated.is_empty() {
+                String::new()
+            } else {
+                format!("without generated columns {}", generated.join(", "))
+            };
+            let (status, reason) = match survey.choice(listed.oid) {
+                None if table.is_some() => return None,
+                None => ("exclude", "not matched by --tables".to_owned()),
+                Some(_) if absent.iter().any(|table| table.oid == listed.oid) => ("exclude", self.not_published()),
+                Some(_) if foreign.is_some() => ("include", note),
+                Some(Choice::Skip(reason)) => ("exclude", reason.clone()),
+                Some(Choice::AppendOnly) => ("append_only", note),
+                Some(Choice::Capture) => ("include", note),
+            };
+            let key =
+                table.and_then(|table| Some(table.columns_of(table.key_index()?).map(|a| a.name.clone()).collect()));
+            Some(Discovered { table: listed.name.to_string(), status, key: key.unwrap_or_default(), reason })
+        };
+        Ok(survey.listed.iter().filter_map(line).collect())
+    }
+
+    fn footprint(&self) -> String {
+        format!("slot \"{}\" on {}", self.names.slot, self.url)
     }
 
     async fn connect(&mut self, claim: &Claim) -> Result<()> {
@@ -324,7 +342,7 @@ impl Source for PostgresSource {
             let delivered = delivered.filter(|_| adopted).map(|delivered| Position { generation, ..delivered.clone() });
             return Ok(start.max(delivered.unwrap_or_default()));
         }
-        let covered = self.capture().await?.tables.into_iter().map(|table| table.schema.id).collect();
+        let covered = self.publish().await?.tables.into_iter().map(|table| table.schema.id).collect();
         let link = self.link_mut();
         let lifetime = Lifetime::Lasting { failover: link.server.version >= 17 && !link.server.is_standby };
         let snapshot = slot::create(link.replication().await?, &name, lifetime).await?;
@@ -353,29 +371,8 @@ impl Source for PostgresSource {
         Ok(())
     }
 
-    async fn capture(&mut self) -> Result<Capture> {
-        let Link { sql, server, .. } = self.link();
-        let survey = Survey::take(sql, &self.options.selection, server.version);
-        let (publications, survey) = tokio::try_join!(publication::read(sql, &self.names), survey)?;
-        let publications = self.state().check_publications(&publications).map_err(gap)?;
-        let is_ours = publications.iter().all(|publication| self.names.owns(publication));
-        let mut skipped = Vec::new();
-        if is_ours {
-            skipped = publication::reconcile(sql, &publications, &survey, self.options.via_partition_root).await?;
-            skipped.extend(survey.skipped());
-        }
-        let new_after = is_ours.then_some(self.state().newest_table);
-        let (carried, mut capture) = publication::carried(sql, &publications, &survey, new_after).await?;
-        capture.tables.iter_mut().for_each(|table| table.is_new |= self.state().follows_a_gap);
-        if !is_ours {
-            let absent = survey.not_carried(|oid| carried.tables.contains_key(&oid) || carried.refused.contains(&oid));
-            skipped.extend(absent.map(|table| SkippedTable::new(&table.name, self.not_published())));
-        }
-        skipped
-            .extend(self.misspelt_tables(&survey).iter().map(|name| SkippedTable::new(name, "there is no such table")));
-        capture.skipped.extend(skipped);
-        self.carried = Arc::new(carried);
-        Ok(capture)
+    async fn capture(&mut self, _: &mut SourceState, _: &[Arc<TableSchema>]) -> Result<Capture> {
+        self.publish().await
     }
 
     async fn log_end(&mut self) -> Result<u64> {
@@ -425,7 +422,7 @@ impl Source for PostgresSource {
         publication::create_missing(&sql, &self.names).await?;
         state.publications = publication::read(&sql, &self.names).await?;
         self.state = Some(state);
-        let capture = self.capture().await?;
+        let capture = self.publish().await?;
         capture.skipped.iter().for_each(|skipped| tracing::warn!("{} is not shown: {}", skipped.table, skipped.reason));
 
         // A temporary slot can be read only by the connection that made it, and goes with it.

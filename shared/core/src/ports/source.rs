@@ -15,12 +15,32 @@ impl Durable {
     }
 }
 
+/// How the rows of a table that joins a pipeline came about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum History {
+    /// It is loaded if the user asks for snapshots.
+    Unknown,
+    /// Some were written since set-up and reached no log that we read, so it must be loaded.
+    Missed,
+    /// If it was not there at set-up, the log holds them all. `needs_first_load` is `Missed` for one that was.
+    Logged { needs_first_load: bool },
+}
+
+/// One line of `tidegate discover`.
+#[derive(Debug, serde::Serialize)]
+pub struct Discovered {
+    pub table: String,
+    /// `include`, `append_only` or `exclude`.
+    pub status: &'static str,
+    pub key: Vec<String>,
+    pub reason: String,
+}
+
 pub struct CapturedTable {
     pub schema: Arc<TableSchema>,
     /// Differs when the table has left the log and joined it again.
     pub membership: String,
-    /// Created after set-up, and written to before its changes reached our log.
-    pub is_new: bool,
+    pub history: History,
     /// What the user should know about how it is captured.
     pub warnings: Vec<String>,
 }
@@ -41,9 +61,20 @@ pub struct StreamRequest<'a> {
 
 /// A database with a log. Dropping it, or anything that it hands out, closes the connections behind it.
 #[async_trait]
-pub trait Source: Send {
+pub trait Source: Send + Sync {
     /// Without credentials.
     fn address(&self) -> String;
+
+    /// Whether the distance between two positions is a number of bytes.
+    fn counts_bytes(&self) -> bool {
+        true
+    }
+
+    /// Says what would be captured. It needs no `connect`, and changes nothing.
+    async fn discover(&self) -> Result<Vec<Discovered>>;
+
+    /// What a teardown or a full resync would drop.
+    fn footprint(&self) -> String;
 
     /// Connects, and ends the sessions of this pipeline's earlier epochs.
     async fn connect(&mut self, claim: &Claim) -> Result<()>;
@@ -65,7 +96,7 @@ pub trait Source: Send {
     async fn verify(&mut self, state: &mut SourceState, resume: &Position) -> Result<()>;
 
     /// Makes the log carry the selected tables, and lists them as they are now.
-    async fn capture(&mut self) -> Result<Capture>;
+    async fn capture(&mut self, state: &mut SourceState, remembered: &[Arc<TableSchema>]) -> Result<Capture>;
 
     /// The log's present end, comparable with [`Position::log`].
     async fn log_end(&mut self) -> Result<u64>;
@@ -74,7 +105,7 @@ pub trait Source: Send {
 
     async fn reader(&mut self, generation: u32) -> Result<Box<dyn TableReader>>;
 
-    /// Lets the server free its log. No stream may be open.
+    /// Lets the server free its log. No stream may be open. It is a window's last call.
     async fn acknowledge(&mut self, durable: &Durable) -> Result<()>;
 
     /// Streams from now on, with no lasting slot. [`unwatch`](Self::unwatch) removes whatever that needed.

@@ -1,14 +1,16 @@
-//! Parsers for Postgres's text forms, shared by every target and by snapshot and stream alike.
+//! Values as sources give them, in Postgres's text forms or as BSON. Their readers are shared by every target and by snapshot and stream alike.
 //!
-//! They assume the settings that the source pins: ISO dates, UTC, hex `bytea`. Each returns `None` for text that the
+//! The parsers assume the settings that the source pins: ISO dates, UTC, hex `bytea`. Each returns `None` for text that the
 //! server would not have written.
 
 mod array;
+mod extended_json;
 mod number;
 mod temporal;
 
 pub use array::{ArrayText, Token};
-pub use number::{Decimal, Number, float, integer};
+pub use extended_json::{Dialect, Mode};
+pub use number::{Decimal, Number, float, integer, java_real};
 pub use temporal::{Extended, MICROS_PER_DAY, civil_from_days, date, time, time_with_zone, timestamp};
 
 use crate::{ErrorKind, Fault, Row, TableSchema};

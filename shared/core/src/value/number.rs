@@ -18,6 +18,20 @@ pub fn float<F: std::str::FromStr>(text: &[u8]) -> Option<F> {
     std::str::from_utf8(text).ok()?.parse().ok()
 }
 
+/// A float as Java prints it, which is what Debezium's consumers have seen.
+pub fn java_real<F: ryu::Float + std::fmt::UpperExp + Into<f64>>(number: F) -> String {
+    match number.into() {
+        wide if wide.is_nan() => "NaN".to_owned(),
+        wide if wide.is_infinite() => if wide > 0.0 { "Infinity" } else { "-Infinity" }.to_owned(),
+        wide if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) => ryu::Buffer::new().format(number).to_owned(),
+        _ => {
+            let scientific = format!("{number:E}");
+            // Java writes at least two digits.
+            if scientific.contains('.') { scientific } else { format!("{number:.1E}") }
+        }
+    }
+}
+
 #[inline]
 fn digit(byte: u8) -> Option<u8> {
     byte.is_ascii_digit().then(|| byte - b'0')

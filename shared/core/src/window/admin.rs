@@ -63,7 +63,7 @@ pub async fn tail(
     stop: &CancellationToken,
     mut show: impl FnMut(&Batch) -> bool,
 ) -> Result<()> {
-    let claim = Claim { pipeline: "tail".to_owned(), owner: unique_id(), epoch: 1 };
+    let claim = Claim { pipeline: "tail".to_owned(), owner: unique_id(), epoch: 1, adopts: false };
     source.connect(&claim).await?;
     let watch = async {
         let mut stream = source.watch().await?;

@@ -1,13 +1,14 @@
 //! The start of a window: proving that checkpoint, target and source belong together, and setting up the first time.
 
 use super::{Tables, Uncommitted, Window, WindowError};
-use crate::{ErrorKind, Position, Progress, Recovered, Result};
+use crate::{Claim, ErrorKind, Position, Progress, Recovered, Result};
 
 impl Window<'_> {
     /// Finds where to resume, and returns whether this window did the set-up.
     pub(super) async fn attach(&mut self) -> Result<bool> {
         (self.stream, self.attached, self.uncommitted) = (None, false, Uncommitted::default());
-        let claim = self.session.claim();
+        let adopts = self.settings.adopt && self.session.checkpoint.committed.is_none();
+        let claim = Claim { adopts, ..self.session.claim() };
         self.step = format!("connecting to {} and {}", self.ports.source.address(), self.ports.target.address());
         let (recovered, (), records) = tokio::try_join!(
             self.ports.target.recover(&claim),
@@ -16,6 +17,7 @@ impl Window<'_> {
         )?;
         self.tables = Tables::new(records);
 
+        self.must_prove_lease = matches!(recovered, Recovered::Unknown);
         let held = self.held_by_target(recovered)?;
         let mut progress = held.clone().unwrap_or_default();
         let just_set_up = self.session.checkpoint.scanned_to.is_none();
@@ -86,6 +88,7 @@ impl Window<'_> {
                     let backfill = std::cmp::max_by_key(committed.backfill, progress.backfill, |cursor| cursor.load);
                     let held = Progress { position: progress.position.max(committed.position), backfill };
                     checkpoint.committed = Some(held.clone());
+                    checkpoint.target_sequence = self.ports.target.sequence().unwrap_or(0);
                     return Ok(Some(held));
                 }
                 format!("ends at {}", progress.position)

@@ -106,6 +106,7 @@ impl Window<'_> {
     }
 
     async fn write_chunk(&mut self, chunk: &Chunk) -> Result<()> {
+        self.prove_lease().await?;
         self.ports.target.load(chunk).await?;
         self.uncommitted.snapshot_rows += chunk.rows.len() as u64;
         self.uncommitted.add_bytes(chunk.rows.iter().map(|row| row.size()).sum());

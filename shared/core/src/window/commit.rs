@@ -62,6 +62,10 @@ impl Window<'_> {
         self.unsaved = true;
     }
 
+    pub(super) async fn prove_lease(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.must_prove_lease) { self.session.save().await } else { Ok(()) }
+    }
+
     pub(super) async fn discard(&mut self) -> Result<()> {
         (self.written, self.uncommitted) = (self.settled.clone(), Uncommitted::default());
         self.ports.target.discard().await

@@ -97,6 +97,9 @@ impl Window<'_> {
                 if self.has_reached_log_end() {
                     caught_up_at.get_or_insert(now);
                 }
+                if std::mem::take(&mut self.has_queued_a_load) {
+                    return Ok(DrainEnd::Yielded);
+                }
                 let leave_at = caught_up_at.zip(linger).and_then(|(at, linger)| at.checked_add(linger));
                 if leave_at.is_some_and(|at| at <= now) {
                     return Ok(DrainEnd::CaughtUp);
@@ -158,8 +161,10 @@ impl Window<'_> {
 
     async fn write_held(&mut self, open: &mut OpenTransaction) -> Result<()> {
         for mut batch in open.held.drain(..) {
+            self.queue_reloads(&batch).await?;
             self.tables.drop_loaded_changes(&mut batch, &self.settled.backfill);
             if !batch.entries.is_empty() {
+                self.prove_lease().await?;
                 self.ports.target.write(&batch).await?;
                 self.uncommitted.changes += batch.changes().count() as u64;
                 self.uncommitted.add_bytes(batch.bytes);

@@ -99,6 +99,9 @@ struct Window<'a> {
     attached: bool,
     /// The log starts here, so it holds nothing that a load must wait for.
     log_is_new: bool,
+    has_queued_a_load: bool,
+    /// The target showed no position, so only the checkpoint can tell that no successor has been at work.
+    must_prove_lease: bool,
     /// A failure that must not keep the log from draining; it is returned when the window ends.
     deferred: Option<Error>,
     /// What the window is doing, for the message if time runs out.
@@ -125,6 +128,8 @@ impl<'a> Window<'a> {
             delivered_when_saved: 0,
             attached: false,
             log_is_new: false,
+            has_queued_a_load: false,
+            must_prove_lease: false,
             deferred: None,
             step: String::new(),
             log_end: 0,
@@ -175,7 +180,7 @@ impl<'a> Window<'a> {
         self.report.status = loop {
             let loading = self.tables.next_load(&self.settled.backfill).is_some();
             match self.drain(loading).await? {
-                DrainEnd::CaughtUp if !loading => break Status::CaughtUp,
+                DrainEnd::CaughtUp if !loading && !self.has_queued_a_load => break Status::CaughtUp,
                 DrainEnd::OutOfTime if !loading => break Status::More,
                 _ => self.backfill().await?,
             }
@@ -241,7 +246,8 @@ impl<'a> Window<'a> {
         let age = |micros: i64| (Utc::now().timestamp_micros() - micros).max(0) as f64 / 1e6;
         let report = &mut self.report;
         report.position = self.attached.then(|| self.settled.position.to_string());
-        report.lag.bytes = Some(self.log_end.saturating_sub(self.settled.position.log));
+        report.lag.bytes =
+            self.ports.source.counts_bytes().then(|| self.log_end.saturating_sub(self.settled.position.log));
         report.lag.seconds =
             if report.status == Status::CaughtUp { Some(0.0) } else { self.newest_commit_time.map(age) };
         report.elapsed_ms = self.clock.elapsed_ms();

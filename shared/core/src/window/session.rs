@@ -43,7 +43,12 @@ impl Session {
     }
 
     pub fn claim(&self) -> Claim {
-        Claim { pipeline: self.lease.pipeline.clone(), owner: self.checkpoint.owner.clone(), epoch: self.lease.epoch }
+        Claim {
+            pipeline: self.lease.pipeline.clone(),
+            owner: self.checkpoint.owner.clone(),
+            epoch: self.lease.epoch,
+            adopts: false,
+        }
     }
 
     /// Keeps the lease alive for as long as it is polled. A failed renewal is harmless until a successor takes over.

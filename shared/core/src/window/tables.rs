@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Window;
-use crate::{BackfillCursor, Batch, CapturedTable, Entry, Progress, Result, TableName, TableRecord, TableSchema};
+use crate::{
+    BackfillCursor, Batch, CapturedTable, Entry, History, Progress, Result, TableName, TableRecord, TableSchema,
+};
 
 #[derive(Default)]
 pub struct Tables {
@@ -49,6 +51,7 @@ impl Tables {
     pub fn drop_loaded_changes(&self, batch: &mut Batch, cursor: &BackfillCursor) {
         let mut last_seen: Option<(Arc<TableSchema>, Option<&TableRecord>)> = None;
         batch.entries.retain(|entry| {
+            let entry = if let Entry::Replayed(earlier) = entry { earlier } else { entry };
             let Entry::Change(change) = entry else { return true };
             if last_seen.as_ref().is_none_or(|(table, _)| !Arc::ptr_eq(table, &change.table)) {
                 let record = self.records.get(&change.table.name).filter(|record| record.schema.id == change.table.id);
@@ -67,7 +70,8 @@ impl Tables {
 impl Window<'_> {
     /// Brings the records up to date with the source, and returns whether a table's record was made anew.
     pub(super) async fn refresh_tables(&mut self) -> Result<bool> {
-        let capture = self.ports.source.capture().await?;
+        let mut state = self.session.checkpoint.source_state.clone().unwrap_or_default();
+        let capture = self.ports.source.capture(&mut state, &self.tables.schemas()).await?;
         self.tables.captured_at = self.ports.source.log_end().await?;
         self.report.skipped_tables = capture.skipped;
         let is_set_up = self.session.checkpoint.tables_recorded;
@@ -98,7 +102,13 @@ impl Window<'_> {
             .filter(|(name, record)| !self.tables.present.contains_key(name) && record.membership.is_some());
         changed.extend(left.map(|(_, record)| TableRecord { membership: None, load: None, ..record.clone() }));
         self.save_records(changed).await?;
-        self.session.checkpoint.tables_recorded = true;
+        let checkpoint = &mut self.session.checkpoint;
+        // The source's new state stands on those records, and the next commit on that state.
+        let is_news = checkpoint.source_state.replace(state.clone()) != Some(state) || !is_set_up;
+        checkpoint.tables_recorded = true;
+        if is_news {
+            self.session.save().await?;
+        }
         self.prepare_loads().await?;
         Ok(any_joined)
     }
@@ -107,7 +117,14 @@ impl Window<'_> {
     fn record_if_joined(&self, table: &CapturedTable) -> Option<TableRecord> {
         let (checkpoint, schema) = (&self.session.checkpoint, &table.schema);
         let known = self.tables.records.get(&schema.name);
-        let mut must_load = table.is_new;
+        let mut must_load = matches!(table.history, History::Missed | History::Logged { needs_first_load: true });
+        let is_intact = |known: &TableRecord| {
+            let was_left_out = known.schema.id == schema.id && known.membership.is_none();
+            known.generation == checkpoint.generation && !was_left_out && !known.is_pending(&self.written.backfill)
+        };
+        let is_in_the_log = matches!(table.history, History::Logged { .. })
+            && checkpoint.tables_recorded
+            && known.is_none_or(is_intact);
         if let Some(known) = known {
             // A new key voids a load's cursor, and all that a target keeps by the old one.
             let key_matters = known.is_pending(&self.written.backfill) || self.ports.target.needs_whole_rows();
@@ -124,9 +141,9 @@ impl Window<'_> {
             membership: Some(table.membership.clone()),
             generation: checkpoint.generation,
             destination: known.and_then(|known| known.destination.clone()),
-            load: self.settings.selection.loads(&schema.name, must_load).then_some(0),
+            load: (!is_in_the_log && self.settings.selection.loads(&schema.name, must_load)).then_some(0),
             not_before: self.log_is_new.then_some(0),
-            repeats: known.is_some() || (checkpoint.tables_recorded && !table.is_new),
+            repeats: known.is_some() || (checkpoint.tables_recorded && table.history != History::Missed),
             exact_at: None,
         })
     }
@@ -142,6 +159,26 @@ impl Window<'_> {
         for record in unnamed {
             record.destination = self.ports.target.choose_destination(&record.schema.name);
         }
+    }
+
+    /// Queues a load of each table that `batch` asks to have reloaded, before the batch can be committed.
+    pub(super) async fn queue_reloads(&mut self, batch: &Batch) -> Result<()> {
+        for entry in &batch.entries {
+            let Entry::Reload(name) = entry else { continue };
+            self.refresh_tables().await?;
+            let Some(record) = self.tables.records.get(name).filter(|record| record.membership.is_some()) else {
+                continue;
+            };
+            let load = self
+                .settings
+                .selection
+                .loads(name, true)
+                .then(|| self.tables.unused_load_number(&self.written.backfill));
+            let not_before = Some(self.tables.captured_at);
+            self.has_queued_a_load = true;
+            self.save_records(vec![TableRecord { load, not_before, repeats: true, ..record.clone() }]).await?;
+        }
+        Ok(())
     }
 
     /// Must come before any drain, which drops the changes of keyless tables that await their load.

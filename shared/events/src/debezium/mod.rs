@@ -4,6 +4,7 @@
 
 mod converter;
 mod defaults;
+mod documents;
 mod hstore;
 mod messages;
 mod numbers;
@@ -18,9 +19,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tidegate_core::{
-    BackfillCursor, Change, Chunk, Entry, Operation, Position, Result, Row, TableName, TableSchema, Transaction,
+    BackfillCursor, Change, Chunk, ColumnType, Entry, Operation, Position, Result, Row, TableName, TableSchema,
+    Transaction,
 };
 
+use self::documents::DocumentFormat;
 use self::messages::MessageFormat;
 use self::source_block::Origin;
 use self::table::{Envelope, TableFormat};
@@ -45,7 +48,31 @@ pub struct Wants {
 
 struct Table {
     topic: Arc<Topic>,
-    format: TableFormat,
+    schema: Arc<TableSchema>,
+    format: Format,
+}
+
+enum Format {
+    Rows(Box<TableFormat>),
+    Documents(DocumentFormat),
+}
+
+impl Format {
+    fn write_key(&self, out: &mut Vec<u8>, row: &Row, is_header: bool) -> Result<()> {
+        match self {
+            Self::Rows(rows) => {
+                rows.write_key(out, row, if is_header { &rows.header_wrapper } else { &rows.key_wrapper })
+            }
+            Self::Documents(documents) => documents.write_key(out, row),
+        }
+    }
+
+    fn write_value(&self, out: &mut Vec<u8>, event: &Envelope<'_>) -> Result<()> {
+        match self {
+            Self::Rows(rows) => rows.write_value(out, event),
+            Self::Documents(documents) => documents.write_value(out, event),
+        }
+    }
 }
 
 pub struct Encoder {
@@ -113,11 +140,11 @@ impl Encoder {
                 self.out.events.truncate(events);
                 Ok(())
             }
-            Entry::Replayed(_) => Ok(()),
-            Entry::Commit { transaction, length, next } => {
+            Entry::Replayed(_) | Entry::Reload(_) => Ok(()),
+            Entry::Commit { transaction, at, next } => {
                 self.transactions.iter_mut().for_each(|transactions| transactions.follow(transaction));
                 if self.transactions.as_ref().is_some_and(Transactions::has_begun) {
-                    self.start_entry(transaction.position_of(*length));
+                    self.start_entry(at.clone());
                     self.transaction_event(transaction, next.log);
                 }
                 Ok(())
@@ -127,12 +154,13 @@ impl Encoder {
 
     fn change(&mut self, change: &Change) -> Result<()> {
         let table = self.table(&change.table)?;
-        self.start_entry(change.transaction.position_of(change.index));
+        self.start_entry(change.position.clone());
         let mut event =
             |operation, before, after, header| self.change_event(&table, change, operation, (before, after), header);
         match &change.operation {
             Operation::Insert(row) => event('c', None, Some(row), None),
-            Operation::Update { before: Some(before), after } if table.format.key_differs(before, after) => {
+            Operation::Update { before: Some(before), after } if matches!(&table.format, Format::Rows(rows) if rows.key_differs(before, after)) =>
+            {
                 event('d', Some(before), None, Some(("__debezium.newkey", after)))?;
                 event('c', None, Some(after), Some(("__debezium.oldkey", before)))
             }
@@ -150,10 +178,12 @@ impl Encoder {
         (before, after): (Option<&Row>, Option<&Row>),
         other_key: Option<(&'static str, &Row)>,
     ) -> Result<()> {
-        let is_skipped = self.properties.skipped.contains(if other_key.is_some() { 'u' } else { operation });
+        let is_native_drop = self.properties.native_events && operation == 't';
+        let is_skipped =
+            !is_native_drop && self.properties.skipped.contains(if other_key.is_some() { 'u' } else { operation });
         if operation == 't' && (is_skipped || self.properties.flat.is_some()) {
             tracing::warn!(
-                "{} was truncated, and consumers were not told. Events for that need skipped.operations=none, and envelopes",
+                "{} was truncated or dropped, and consumers were not told. Events for that need skipped.operations=none, and envelopes",
                 change.table.name
             );
             return Ok(());
@@ -161,7 +191,9 @@ impl Encoder {
             return Ok(());
         }
         let Change { transaction, record, .. } = change;
-        let order = self.place_in(transaction, Some(&change.table.name), *record);
+        // MongoDB's writes outside a transaction have no metadata.
+        let is_transactional = change.source_event.is_none() || transaction.name.is_some();
+        let order = if is_transactional { self.place_in(transaction, Some(&change.table.name), *record) } else { None };
         let origin = Origin {
             committed_at: transaction.committed_at,
             processed_at: self.now,
@@ -172,21 +204,22 @@ impl Encoder {
         };
         let format = &table.format;
         let header = match other_key {
-            Some((name, row)) => {
-                Some((name, self.out.try_span(|out| format.write_key(out, row, &format.header_wrapper))?))
-            }
+            Some((name, row)) => Some((name, self.out.try_span(|out| format.write_key(out, row, true))?)),
             None => None,
         };
-        self.table_event(table, &Envelope { operation, before, after, origin, order }, header)
+        self.table_event(
+            table,
+            &Envelope { operation, before, after, origin, order, source_event: change.source_event.as_deref() },
+            header,
+        )
     }
 
     fn table_event(&mut self, table: &Table, event: &Envelope<'_>, header: Header) -> Result<()> {
         let format = &table.format;
-        let keyed_row = event.after.or(event.before).filter(|_| format.has_key());
-        let key = keyed_row
-            .map(|row| self.out.try_span(|out| format.write_key(out, row, &format.key_wrapper)))
-            .transpose()?;
-        let trailing_tombstone = self.properties.tombstones && self.wants.tombstones;
+        let keyed_row =
+            event.after.or(event.before).filter(|_| !matches!(format, Format::Rows(rows) if !rows.has_key()));
+        let key = keyed_row.map(|row| self.out.try_span(|out| format.write_key(out, row, false))).transpose()?;
+        let trailing_tombstone = self.properties.tombstones && self.wants.tombstones && !self.properties.native_events;
         let (has_value, has_tombstone) = match self.properties.flat.as_ref().map(|flat| flat.deletes) {
             _ if event.operation != 'd' => (true, false),
             None | Some(FlatDeletes::RewriteWithTombstone) => (true, trailing_tombstone),
@@ -276,6 +309,7 @@ impl Encoder {
             after: row,
             origin,
             order: None,
+            source_event: None,
         };
         self.table_event(table, &event, None)
     }
@@ -297,7 +331,7 @@ impl Encoder {
     }
 
     fn table(&mut self, schema: &Arc<TableSchema>) -> Result<Arc<Table>> {
-        let is_current = |table: &&Arc<Table>| Arc::ptr_eq(&table.format.schema, schema);
+        let is_current = |table: &&Arc<Table>| Arc::ptr_eq(&table.schema, schema);
         if let Some(table) = self.last_table.as_ref().filter(is_current) {
             return Ok(table.clone());
         }
@@ -310,15 +344,21 @@ impl Encoder {
 
     fn describe(&mut self, schema: &Arc<TableSchema>) -> Result<Arc<Table>> {
         let topic = Topic { name: self.destinations.of(&schema.name), subject: schema.name.to_string() };
-        let format = TableFormat::new(schema.clone(), &topic.name, &self.names, &self.properties)?;
-        if !format.old_rows_have_key() && !self.tables.contains_key(&schema.name) {
+        let format = match schema.columns.first().map(|column| &column.kind) {
+            Some(ColumnType::BsonId) => {
+                Format::Documents(DocumentFormat::new(schema.clone(), &self.names, &self.properties))
+            }
+            _ => Format::Rows(Box::new(TableFormat::new(schema.clone(), &topic.name, &self.names, &self.properties)?)),
+        };
+        if matches!(&format, Format::Rows(rows) if !rows.old_rows_have_key()) && !self.tables.contains_key(&schema.name)
+        {
             tracing::warn!(
                 "the old rows of {} lack columns of its message.key.columns, so the keys of its deletes will hold null. \
                  Set its REPLICA IDENTITY to FULL",
                 schema.name
             );
         }
-        let table = Arc::new(Table { topic: Arc::new(topic), format });
+        let table = Arc::new(Table { topic: Arc::new(topic), schema: schema.clone(), format });
         self.tables.insert(schema.name.clone(), table.clone());
         Ok(table)
     }
@@ -326,5 +366,5 @@ impl Encoder {
 
 /// Adoption raises the generation and keeps the log.
 fn is_same_entry(a: &Position, b: &Position) -> bool {
-    (a.log, a.index) == (b.log, b.index)
+    (a.log, a.index, &a.token) == (b.log, b.index, &b.token)
 }

@@ -16,7 +16,7 @@ use crate::json::{JsonBuffer, quoted};
 use crate::properties::{AddedField, Flat, FlatDeletes, Properties, TimeMode};
 
 pub struct TableFormat {
-    pub schema: Arc<TableSchema>,
+    schema: Arc<TableSchema>,
     columns: Vec<ColumnFormat>,
     key: Vec<usize>,
     pub key_wrapper: Wrapper,
@@ -48,6 +48,7 @@ pub struct Envelope<'a> {
     pub after: Option<&'a Row>,
     pub origin: Origin,
     pub order: Option<Order>,
+    pub source_event: Option<&'a [u8]>,
 }
 
 impl TableFormat {

@@ -38,9 +38,9 @@ pub struct Transactions {
     total: u64,
 }
 
-/// Debezium's id ends in the LSN of the event at hand, so it varies within a transaction.
+/// For Postgres, Debezium's id ends in the LSN of the event at hand, so it varies within a transaction.
 pub fn id(transaction: &Transaction, lsn: u64) -> String {
-    format!("\"{}:{lsn}\"", transaction.id)
+    transaction.name.as_deref().map_or_else(|| format!("\"{}:{lsn}\"", transaction.id), quoted)
 }
 
 impl Transactions {

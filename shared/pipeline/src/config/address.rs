@@ -7,13 +7,27 @@ use tidegate_postgres::PostgresUrl;
 #[derive(Clone)]
 pub enum SourceAddress {
     Postgres(Box<PostgresUrl>),
+    #[cfg(feature = "mongo")]
+    Mongo(Box<tidegate_mongo::MongoUrl>),
 }
 
 impl SourceAddress {
     pub fn parse(text: &str) -> Result<Self, String> {
         match scheme(text) {
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(Box::new(PostgresUrl::parse(text)?))),
-            _ => Err("write it as postgres://user:password@host:port/database".into()),
+            #[cfg(feature = "mongo")]
+            Some(("mongodb" | "mongodb+srv", _)) => Ok(Self::Mongo(Box::new(tidegate_mongo::MongoUrl::parse(text)?))),
+            #[cfg(not(feature = "mongo"))]
+            Some(("mongodb" | "mongodb+srv", _)) => Err(left_out("mongo")),
+            _ => Err("write it as postgres://user:password@host:port/database, or mongodb://…".into()),
+        }
+    }
+
+    pub fn postgres(&self) -> Option<&PostgresUrl> {
+        match self {
+            Self::Postgres(url) => Some(url),
+            #[cfg(feature = "mongo")]
+            Self::Mongo(_) => None,
         }
     }
 }

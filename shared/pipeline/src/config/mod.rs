@@ -27,6 +27,8 @@ pub struct Config {
     pub catalog: Option<String>,
     pub overflow: Option<BlobAddress>,
     pub properties: Properties,
+    #[cfg(feature = "mongo")]
+    pub fields: Vec<tidegate_mongo::DeclaredField>,
     pub selection: Selection,
     pub window: Option<Duration>,
     pub linger: Duration,
@@ -51,14 +53,29 @@ impl Config {
         let target = options.parse("target", TargetAddress::parse)?;
         let given = options.parse_entries("set", |name, value| Ok((name.to_owned(), value.to_owned())))?;
         let invalid = |reason| ConfigError::Invalid { origin: "--set".to_owned(), reason };
-        let properties = Properties::parse(&given).map_err(invalid)?;
+        let mut properties = Properties::parse(&given).map_err(invalid)?;
+        let source = options.parse("source", SourceAddress::parse)?;
+        let is_postgres = source.as_ref().map(|source| source.postgres().is_some());
+        let is_lake = target.as_ref().is_some_and(|target| target.lake().is_some());
+        let format = |text: &str| match text.replace('_', "-").as_str() {
+            "debezium" => Ok(false),
+            "change-event" if is_postgres == Some(true) || is_lake => {
+                Err("change-event is for MongoDB to a broker or stdout".to_owned())
+            }
+            "change-event" => Ok(true),
+            _ => Err(format!("`{text}` is neither debezium nor change-event")),
+        };
+        properties.native_events = options.parse("format", format)?.unwrap_or(false);
+        if is_postgres == Some(false) {
+            properties.check_for_documents().map_err(invalid)?;
+        }
         properties
             .topic_prefix
             .as_deref()
             .map(identifier)
             .transpose()
             .map_err(|reason| invalid(format!("for topic.prefix, {reason}")))?;
-        if !given.is_empty() && target.as_ref().is_some_and(|target| target.lake().is_some()) {
+        if !given.is_empty() && is_lake {
             return Err(invalid("Debezium's properties shape events, and have no effect on a lake".to_owned()));
         }
         let flush_interval = match &target {
@@ -70,7 +87,12 @@ impl Config {
         };
         let config = Self {
             id: options.parse("id", identifier)?.unwrap_or_else(|| "tidegate".to_owned()),
-            source: options.parse("source", SourceAddress::parse)?,
+            source,
+            #[cfg(feature = "mongo")]
+            fields: options.parse_entries("fields", |path, kind| match is_postgres {
+                Some(true) => Err("it is for MongoDB's fields".to_owned()),
+                _ => tidegate_mongo::DeclaredField::parse(path, kind),
+            })?,
             target,
             overflow: options.parse("overflow", |text| BlobAddress::parse(text, "a folder or s3://bucket/prefix"))?,
             checkpoint: options.parse("checkpoint", CheckpointAddress::parse)?.unwrap_or_default(),
@@ -106,6 +128,11 @@ impl Config {
             ));
         }
         Ok(config)
+    }
+
+    /// The source then gives whole rows, whatever the pipeline's target would want.
+    pub fn without_target(&self) -> Self {
+        Self { target: None, ..self.clone() }
     }
 
     pub fn source(&self) -> Result<&SourceAddress, ConfigError> {

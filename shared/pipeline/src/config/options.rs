@@ -28,11 +28,7 @@ const fn option(name: &'static str, shape: Shape, help: &'static str) -> OptionS
 }
 
 pub const OPTIONS: &[OptionSpec] = &[
-    option(
-        "source",
-        Shape::Value("URL"),
-        "postgres://user:password@host/database, with libpq's parameters, slot= and publication=",
-    ),
+    option("source", Shape::Value("URL"), "postgres://… (plus slot=, publication=) or mongodb://… (plus collection=)"),
     option(
         "target",
         Shape::Value("URL"),
@@ -55,6 +51,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         "Commit this long after a change arrives [default: 60s for a lake, 100ms for Kafka, otherwise 1s]",
     ),
     option("set", Shape::Properties, "A Debezium property, by its own name"),
+    option("format", Shape::Value("NAME"), "debezium, or change-event for MongoDB's own events [default: debezium]"),
+    option("fields", Shape::Properties, "A typed lake column for a MongoDB field: collection.field=TYPE"),
     option("overflow", Shape::Value("URL"), "A folder or s3://bucket/prefix, for bodies too large for the broker"),
     option("adopt", Shape::Switch, "Take over a slot or target that the checkpoint does not know"),
     option("config", Shape::Value("FILE"), "A YAML file, by path or s3:// URL [default: tidegate.yml, if present]"),

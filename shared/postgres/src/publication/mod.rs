@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Capture, CapturedTable, SkippedTable, TableSchema};
+use tidegate_core::{Capture, CapturedTable, History, SkippedTable, TableSchema};
 use tokio_postgres::types::Type;
 
 pub use self::survey::{Choice, Survey};
@@ -242,7 +242,7 @@ pub async fn carried(
         capture.tables.push(CapturedTable {
             schema: schema.clone(),
             membership: member.membership.clone(),
-            is_new,
+            history: if is_new { History::Missed } else { History::Unknown },
             warnings,
         });
         carried

@@ -85,14 +85,18 @@ impl Assembler {
             }
             Message::Begin { commit_lsn, committed_at, xid } => {
                 let transaction =
-                    Arc::new(Transaction { id: xid.into(), start: self.between(commit_lsn), committed_at });
+                    Arc::new(Transaction { id: xid.into(), name: None, start: self.between(commit_lsn), committed_at });
                 let (first_entry, first_byte) = (self.pile.entries.len(), self.pile.bytes);
                 self.open = Some(Open { transaction, length: 0, has_entries: false, first_entry, first_byte });
             }
             Message::Commit { end_lsn } => {
                 let Open { transaction, length, has_entries, .. } = self.open.take().ok_or_else(outside_transaction)?;
                 if has_entries {
-                    self.pile.entries.push(Entry::Commit { transaction, length, next: self.between(end_lsn) });
+                    self.pile.entries.push(Entry::Commit {
+                        at: transaction.position_of(length),
+                        transaction,
+                        next: self.between(end_lsn),
+                    });
                 }
                 self.reached(end_lsn);
             }
@@ -131,8 +135,10 @@ impl Assembler {
             _ => return Err(PostgresError::Protocol(format!("a row that does not fit what it said of table {oid}"))),
         };
         open.has_entries = true;
-        let is_replayed = (open.transaction.start.log, index) < (self.resume.log, self.resume.index);
-        let change = Change { table, transaction: open.transaction.clone(), index, record, operation };
+        let position = open.transaction.position_of(index);
+        let is_replayed = position < self.resume;
+        let change =
+            Change { table, transaction: open.transaction.clone(), position, record, operation, source_event: None };
         self.pile.push(Entry::Change(change), is_replayed);
         Ok(match self.pile.entries.last_mut() {
             Some(Entry::Change(change)) => Some(change),

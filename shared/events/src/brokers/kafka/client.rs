@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::ffi::CString;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
@@ -26,7 +28,7 @@ type Result<T> = std::result::Result<T, EventError>;
 pub struct Client {
     url: KafkaUrl,
     context: Context,
-    producer: BaseProducer<Context>,
+    producer: Arc<BaseProducer<Context>>,
     admin: Option<AdminClient<Context>>,
     /// The topics known to exist, each with its limit on a message once that has been asked for.
     topics: HashMap<String, Option<usize>>,
@@ -51,8 +53,19 @@ impl Client {
         ];
         let producer: BaseProducer<_> =
             url.config(&own, true).create_with_context(context.clone()).map_err(bad_setting)?;
+        let producer = Arc::new(producer);
+        if url.uses_iam {
+            // Only a poll renews the token, which must not lapse while there is nothing to publish.
+            let producer = Arc::downgrade(&producer);
+            std::thread::spawn(move || {
+                while producer.upgrade().map(|producer| producer.poll(Duration::ZERO)).is_some() {
+                    std::thread::sleep(Duration::from_secs(1));
+                }
+            });
+        }
         let client = Self { url, context, producer, admin: None, topics: HashMap::new(), in_transaction: false };
         client.persevere("starting transactions", |wait| client.producer.init_transactions(wait))?;
+        client.context.has_logged_in.store(true, Ordering::Relaxed);
         Ok(client)
     }
 
@@ -295,7 +308,6 @@ impl Client {
 
     pub fn abort(&mut self) -> Result<()> {
         if std::mem::take(&mut self.in_transaction) {
-            self.producer.purge(rdkafka::producer::PurgeConfig::default().queue());
             drop(self.producer.flush(PATIENCE));
             self.persevere("aborting", |wait| self.producer.abort_transaction(wait))?;
         }

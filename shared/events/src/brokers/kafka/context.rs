@@ -1,5 +1,6 @@
 //! librdkafka's callbacks, and what its errors mean.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rdkafka::client::OAuthToken;
@@ -20,6 +21,7 @@ pub struct Context {
     pub runtime: Handle,
     /// A call that fails often says only that it timed out; the cause arrives here.
     pub trouble: Arc<Mutex<Option<Trouble>>>,
+    pub has_logged_in: Arc<AtomicBool>,
 }
 
 #[derive(Clone)]
@@ -38,8 +40,7 @@ impl Trouble {
             Code::SSL => "Check security.protocol and ssl.ca.location in --target",
             Code::TopicAuthorizationFailed
             | Code::TransactionalIdAuthorizationFailed
-            | Code::ClusterAuthorizationFailed
-            | Code::GroupAuthorizationFailed => {
+            | Code::ClusterAuthorizationFailed => {
                 "Allow this login to create, describe, read and write tidegate's topics, and to use its transactional id"
             }
             Code::MessageSizeTooLarge => {
@@ -56,7 +57,10 @@ impl Trouble {
 }
 
 impl Context {
-    fn note(&self, trouble: Trouble) {
+    fn note(&self, mut trouble: Trouble) {
+        // Once a login has worked, its failure is most likely a broker's restart; the next window will tell.
+        let is_login = matches!(trouble.code, Some(Code::Authentication | Code::SSL));
+        trouble.code.take_if(|_| is_login && self.has_logged_in.load(Ordering::Relaxed));
         let mut noted = self.trouble.lock().unwrap_or_else(PoisonError::into_inner);
         if noted.as_ref().is_none_or(|noted| noted.advice().is_none()) {
             *noted = Some(trouble);
@@ -110,7 +114,8 @@ impl ClientContext for Context {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
-        if !matches!(code, Some(Code::AllBrokersDown | Code::PartitionEOF)) {
+        // The position's reader joins no group, so it does not matter that it may not.
+        if !matches!(code, Some(Code::AllBrokersDown | Code::PartitionEOF | Code::GroupAuthorizationFailed)) {
             self.note(Trouble { code, cause: reason.to_owned() });
         }
     }

@@ -79,6 +79,26 @@ impl Kafka {
         Ok(tokio::task::spawn_blocking(work).await.map_err(failed)??)
     }
 
+    /// With the owner in the transactional id, a trial that shares production's name cannot fence production.
+    async fn start_client(&mut self, pipeline: &str, owner: &str) -> Result<Client> {
+        let (url, transactional_id) = (self.url.clone(), format!("tidegate.{pipeline}.{owner}"));
+        let context = Context {
+            broker: self.address(),
+            iam: url.uses_iam.then(|| url.servers.clone()),
+            runtime: tokio::runtime::Handle::current(),
+            trouble: Default::default(),
+            has_logged_in: Default::default(),
+        };
+        self.blocking(move || Client::start(url, context, &transactional_id)).await
+    }
+
+    async fn read_position(&mut self) -> Result<Option<PositionRecord>> {
+        let (topic, object) =
+            (self.position_topic.clone(), format!("the last record of topic {}", self.position_topic));
+        let value = self.call(move |client| client.last_value(&topic)).await?;
+        value.map(|value| PositionRecord::decode(&value, &object)).transpose()
+    }
+
     fn configured_limit(&self) -> Option<usize> {
         self.url.setting("message.max.bytes")?.parse().ok()
     }
@@ -119,21 +139,13 @@ impl Broker for Kafka {
     async fn recover(&mut self, claim: &Claim) -> Result<(Recovered, u32)> {
         self.close();
         (self.claim, self.open) = (Some(claim.clone()), None);
-        let (url, topic) = (self.url.clone(), self.position_topic.clone());
-        let iam = url.uses_iam.then(|| url.servers.clone());
-        let context = Context {
-            broker: self.address(),
-            iam,
-            runtime: tokio::runtime::Handle::current(),
-            trouble: Default::default(),
-        };
-        // With the owner in it, a trial that shares production's name cannot fence production.
-        let transactional_id = format!("tidegate.{}.{}", claim.pipeline, claim.owner);
-        self.client = Some(self.blocking(move || Client::start(url, context, &transactional_id)).await?);
-        let Some(value) = self.call(move |client| client.last_value(&topic)).await? else {
-            return Ok((Recovered::Empty, 0));
-        };
-        let record = PositionRecord::decode(&value, &format!("the last record of topic {}", self.position_topic))?;
+        self.client = Some(self.start_client(&claim.pipeline, &claim.owner).await?);
+        let Some(mut record) = self.read_position().await? else { return Ok((Recovered::Empty, 0)) };
+        if claim.adopts && record.owner != claim.owner {
+            let fence = self.start_client(&claim.pipeline, &record.owner).await?;
+            std::thread::spawn(move || drop(fence));
+            record = self.read_position().await?.unwrap_or(record);
+        }
         if record.owner == claim.owner && record.lease_epoch > claim.epoch {
             return Err(LeaseLost(claim.pipeline.clone()).into());
         }
@@ -161,7 +173,7 @@ impl Broker for Kafka {
     }
 
     async fn commit(&mut self, progress: &Progress) -> Result<()> {
-        let Claim { pipeline, owner, epoch } = self.claim.clone().expect("the window recovers first");
+        let Claim { pipeline, owner, epoch, .. } = self.claim.clone().expect("the window recovers first");
         let (topic, record) = (
             self.position_topic.clone(),
             PositionRecord { owner, lease_epoch: epoch, progress: progress.clone() }.encode(),

@@ -27,6 +27,7 @@ use crate::event::{Events, Topic};
 use crate::target::{Broker, Limit};
 
 const IN_FLIGHT_MESSAGES: usize = 4096;
+const MOST_REFUSALS: u32 = 1000;
 const IN_FLIGHT_BYTES: usize = 8 << 20;
 /// Room for the names and values of our own headers, but for the key.
 const HEADER_BYTES: usize = 320;
@@ -58,6 +59,9 @@ struct Link {
     ids: (String, u64),
     in_flight: VecDeque<(Message, PublishAckFuture)>,
     bytes_in_flight: usize,
+    /// How many may be unconfirmed. A broken chain wastes them all, so it starts again from one.
+    pace: usize,
+    refusals: u32,
 }
 
 struct Message {
@@ -66,6 +70,8 @@ struct Message {
     key: Option<Bytes>,
     header: Option<(&'static str, Bytes)>,
     body: Bytes,
+    /// Its share of the buffer that it keeps alive.
+    weight: usize,
 }
 
 impl Nats {
@@ -142,7 +148,7 @@ impl Link {
     async fn deliver(&mut self, mut queue: VecDeque<Message>, leave: usize) -> Result<()> {
         let mut is_anchoring = false;
         loop {
-            let allowed = if queue.is_empty() { leave } else { IN_FLIGHT_MESSAGES };
+            let allowed = if queue.is_empty() { leave.min(self.pace) } else { self.pace };
             if std::mem::take(&mut is_anchoring)
                 || self.in_flight.len() > allowed
                 || self.bytes_in_flight > IN_FLIGHT_BYTES
@@ -153,7 +159,7 @@ impl Link {
             let Some(message) = queue.pop_front() else { return Ok(()) };
             is_anchoring = self.chain.is_none();
             let confirmation = self.send(&message).await.map_err(|error| self.refusal(&error))?;
-            self.bytes_in_flight += message.body.len();
+            self.bytes_in_flight += message.weight;
             self.in_flight.push_back((message, confirmation));
         }
     }
@@ -161,9 +167,12 @@ impl Link {
     /// If the chain was broken by someone else's message, puts all that is unconfirmed back on `queue`.
     async fn confirm_oldest(&mut self, queue: &mut VecDeque<Message>) -> Result<()> {
         let Some((message, confirmation)) = self.in_flight.pop_front() else { return Ok(()) };
-        self.bytes_in_flight -= message.body.len();
+        self.bytes_in_flight -= message.weight;
         match confirmation.await {
-            Ok(stored) => (self.last_sequence, self.own_sequence) = (stored.sequence, stored.sequence),
+            Ok(stored) => {
+                (self.last_sequence, self.own_sequence) = (stored.sequence, stored.sequence);
+                (self.pace, self.refusals) = ((self.pace + 1).min(IN_FLIGHT_MESSAGES), 0);
+            }
             Err(error)
                 if matches!(
                     error.kind(),
@@ -172,9 +181,16 @@ impl Link {
             {
                 self.in_flight.drain(..).rev().for_each(|(later, _)| queue.push_front(later));
                 queue.push_front(message);
-                (self.chain, self.bytes_in_flight) = (None, 0);
-                if self.read_tail().await?.is_some_and(|(sequence, _)| sequence > self.own_sequence) {
+                (self.chain, self.bytes_in_flight, self.pace, self.refusals) = (None, 0, 1, self.refusals + 1);
+                let known = self.last_sequence;
+                let tail = self.read_tail().await?;
+                // If our last message is gone, nothing shows that what came since was not a successor's.
+                if tail.map_or(self.last_sequence > known, |(sequence, _)| sequence > self.own_sequence) {
                     return Err(EventError::Interrupted(self.broker.clone()).into());
+                }
+                if self.refusals > MOST_REFUSALS {
+                    let cause = "others publish to it so often that no message of ours gets in between".to_owned();
+                    return Err(self.refuse_stream(cause, "Give the pipeline a stream of its own"));
                 }
             }
             Err(error) => return Err(self.refusal(&error).into()),
@@ -243,6 +259,8 @@ impl Broker for Nats {
             ids: (format!("{}-{:.16}", claim.epoch, unique_id()), 0),
             in_flight: VecDeque::new(),
             bytes_in_flight: 0,
+            pace: IN_FLIGHT_MESSAGES,
+            refusals: 0,
         };
         match link.context.get_stream(&self.stream_name).await {
             Ok(stream) => {
@@ -292,6 +310,7 @@ impl Broker for Nats {
 
     async fn publish(&mut self, lot: Events) -> Result<()> {
         let link = self.create_stream_if_missing().await?;
+        let weight = lot.bytes.len() / lot.events.len().max(1);
         let slice = |range| lot.bytes.slice(range);
         let messages = lot.events.into_iter().map(|event| {
             link.cursor = event.mark.backfill.unwrap_or_else(|| std::mem::take(&mut link.cursor));
@@ -301,6 +320,7 @@ impl Broker for Nats {
                 key: event.key.map(slice),
                 header: event.header.map(|(name, value)| (name, slice(value))),
                 body: event.value.map(slice).unwrap_or_default(),
+                weight,
             }
         });
         let queue = messages.collect();

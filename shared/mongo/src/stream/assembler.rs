@@ -1,0 +1,175 @@
+//! Gives each event its position, and groups events into transactions and batches.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tidegate_core::value::{Dialect, Mode};
+use tidegate_core::{Batch, Cell, Change, Entry, Operation, Position, TableName, TableSchema, Transaction};
+
+use crate::error::{MongoError, MongoResult};
+use crate::event::Event;
+use crate::fields::{self, RowMaker};
+use crate::source::MongoOptions;
+
+type Matcher = Box<dyn Fn(&TableName) -> bool + Send + Sync>;
+
+pub struct Assembler {
+    /// Everything before this has been taken in.
+    pub next: Position,
+    /// Until the first new event, those of its transaction that came earlier are passed on as replayed.
+    is_replaying: bool,
+    options: MongoOptions,
+    is_selected: Matcher,
+    /// `None` for a collection that is not selected.
+    tables: HashMap<TableName, Option<Arc<TableSchema>>>,
+    last_table: Option<Arc<TableSchema>>,
+    rows: RowMaker,
+    open: Option<Arc<Transaction>>,
+    entries: Vec<Entry>,
+    pub bytes: usize,
+    pub ready: Vec<Batch>,
+    reported: Position,
+}
+
+impl Assembler {
+    pub fn new(from: Position, options: MongoOptions, is_selected: Matcher, schemas: &[Arc<TableSchema>]) -> Self {
+        Self {
+            next: from.clone(),
+            is_replaying: true,
+            options,
+            is_selected,
+            tables: schemas.iter().map(|schema| (schema.name.clone(), Some(schema.clone()))).collect(),
+            last_table: None,
+            rows: RowMaker::default(),
+            open: None,
+            entries: Vec::new(),
+            bytes: 0,
+            ready: Vec::new(),
+            reported: from,
+        }
+    }
+
+    pub fn is_new(&self, event: &Event<'_>) -> bool {
+        (event.time, Some(event.token)) >= (self.next.log, self.next.token.as_deref())
+    }
+
+    /// A stream that is opened again repeats what this has already seen.
+    pub fn stop_replaying(&mut self) {
+        self.is_replaying &= self.open.is_none();
+    }
+
+    /// There is no further event before the time `log`.
+    pub fn reached(&mut self, log: u64) {
+        if log > self.next.log {
+            self.close_transaction();
+            self.next = Position::between_transactions(self.next.generation, log);
+        }
+    }
+
+    pub fn push(&mut self, event: &Event<'_>, bytes: &Bytes) -> MongoResult<()> {
+        let is_new = self.is_new(event);
+        if !(is_new || self.is_replaying && event.time == self.next.log && event.transaction.is_some()) {
+            return Ok(());
+        }
+        self.is_replaying &= !is_new;
+        let position = Position {
+            token: Some(event.token.into()),
+            ..Position::between_transactions(self.next.generation, event.time)
+        };
+        let transaction = self.transaction_of(event, &position);
+        for (table, operation) in self.changes(event)? {
+            let (transaction, position, source_event) = (transaction.clone(), position.clone(), Some(bytes.clone()));
+            let change =
+                Entry::Change(Change { table, transaction, position, record: event.time, operation, source_event });
+            self.entries.push(if is_new { change } else { Entry::Replayed(Box::new(change)) });
+        }
+        self.bytes += bytes.len() + size_of::<Entry>();
+        if is_new {
+            // A renamed collection's documents reach its new name through no event.
+            self.entries.extend(event.renamed_to.clone().filter(|name| (self.is_selected)(name)).map(Entry::Reload));
+            // No token starts with another, so this sorts after the event and before the next.
+            self.next = Position { token: Some(format!("{}+", event.token).into()), ..position };
+        }
+        Ok(())
+    }
+
+    fn transaction_of(&mut self, event: &Event<'_>, position: &Position) -> Arc<Transaction> {
+        let name = event.transaction.and_then(|(session, number)| {
+            Some(format!("{}:{number}", Dialect::java(Mode::Legacy, ",").render(session.into())?))
+        });
+        if let Some(open) = self.open.as_ref().filter(|open| open.name == name) {
+            return open.clone();
+        }
+        self.close_transaction();
+        let id = event.transaction.map_or(0, |(_, number)| number as u64);
+        let transaction = Arc::new(Transaction {
+            id,
+            name,
+            start: position.clone(),
+            committed_at: event.wall_time.saturating_mul(1000),
+        });
+        if transaction.name.is_some() {
+            self.cut();
+            self.open = Some(transaction.clone());
+        }
+        transaction
+    }
+
+    fn close_transaction(&mut self) {
+        let Some(transaction) = self.open.take() else { return };
+        let (at, token) = (self.next.clone(), self.next.token.as_ref().map(|token| format!("{token}+").into()));
+        // Its end has been delivered if the position that we resume from is past that too.
+        if at.token.as_ref().is_some_and(|token| !token.ends_with("++")) {
+            self.next.token = token;
+            self.entries.push(Entry::Commit { transaction, at, next: self.next.clone() });
+        }
+    }
+
+    fn changes(&mut self, event: &Event<'_>) -> MongoResult<Vec<(Arc<TableSchema>, Operation)>> {
+        let table = self.table(event.namespace);
+        if matches!(event.operation, "drop" | "rename") {
+            let replaced = event.renamed_to.as_ref().and_then(|to| self.table((&to.schema, &to.name)));
+            // The event itself is delivered once, and names both collections.
+            let emptied = [table, replaced].into_iter().flatten().take(if self.options.builds_rows { 2 } else { 1 });
+            return Ok(emptied.map(|table| (table, Operation::Truncate)).collect());
+        }
+        let (Some(table), Some(key)) = (table, event.key) else { return Ok(Vec::new()) };
+        let document = event.document.filter(|_| self.options.builds_rows);
+        // An update lacks its document if that has been deleted since, in which case the delete follows.
+        let absent = if event.operation == "delete" { Cell::Null } else { Cell::Unchanged };
+        let row = self.rows.row(&table, key, document, absent).ok_or(MongoError::Protocol("a document with no _id"))?;
+        self.bytes += row.size();
+        let operation = match event.operation {
+            "insert" => Operation::Insert(row),
+            "delete" => Operation::Delete(row),
+            _ => Operation::Update { before: None, after: row },
+        };
+        Ok(vec![(table, operation)])
+    }
+
+    pub fn table(&mut self, (database, collection): (&str, &str)) -> Option<Arc<TableSchema>> {
+        if self
+            .last_table
+            .as_ref()
+            .is_none_or(|last| (last.name.schema.as_str(), last.name.name.as_str()) != (database, collection))
+        {
+            let unlisted = |name: &TableName| {
+                (self.is_selected)(name).then(|| fields::schema(name.clone(), 0, &[], &self.options.fields))
+            };
+            self.last_table =
+                self.tables.entry(TableName::new(database, collection)).or_insert_with_key(unlisted).clone();
+        }
+        self.last_table.clone()
+    }
+
+    /// Makes a batch of what has gathered, if there is any news.
+    pub fn cut(&mut self) {
+        if self.entries.is_empty() && self.next == self.reported {
+            return;
+        }
+        self.reported = self.next.clone();
+        let (entries, bytes) = (std::mem::take(&mut self.entries), std::mem::take(&mut self.bytes));
+        self.ready.push(Batch { entries, next: self.next.clone(), open: self.open.clone(), bytes });
+    }
+}

@@ -1,0 +1,83 @@
+//! A MongoDB connection string, plus `collection`. No error from here repeats any part that could be a password.
+
+use std::fmt;
+
+use mongodb::options::{ConnectionString, HostInfo};
+use percent_encoding::percent_decode_str;
+
+#[derive(Clone)]
+pub struct MongoUrl {
+    pub(crate) connection: ConnectionString,
+    /// With no database, the whole deployment is watched.
+    pub(crate) database: Option<String>,
+    pub(crate) collection: Option<String>,
+}
+
+impl MongoUrl {
+    /// The error says what is wrong with it.
+    pub fn parse(url: &str) -> Result<Self, String> {
+        let (address, query) = url.split_once('?').unwrap_or((url, ""));
+        let has_path = address.matches('/').count() > 2;
+        let path = if has_path { address.splitn(4, '/').nth(3).unwrap_or_default() } else { "" };
+        if path.contains('@') || query.contains('@') {
+            return Err("in a user name or password, write @ / ? : as %40 %2F %3F %3A".into());
+        }
+        let (ours, theirs): (Vec<_>, Vec<_>) =
+            query.split('&').filter(|pair| !pair.is_empty()).partition(|pair| pair.starts_with("collection="));
+        let collection =
+            ours.last().map(|pair| percent_decode_str(&pair["collection=".len()..]).decode_utf8_lossy().into_owned());
+        let separator = if theirs.is_empty() {
+            ""
+        } else if has_path {
+            "?"
+        } else {
+            "/?"
+        };
+        let connection = ConnectionString::parse(format!("{address}{separator}{}", theirs.join("&")))
+            .map_err(|error| error.kind.to_string())?;
+        // It names `admin` to log in there; nobody means to watch it.
+        let database = connection.default_database.clone().filter(|database| database != "admin");
+        if collection.is_some() && database.is_none() {
+            return Err("collection= needs a database: mongodb://host/database?collection=name".into());
+        }
+        Ok(Self { connection, database, collection })
+    }
+}
+
+/// The address, without credentials or the driver's options.
+impl fmt::Display for MongoUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.connection.host_info {
+            HostInfo::HostIdentifiers(hosts) => {
+                write!(f, "mongodb://{}", hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))?;
+            }
+            HostInfo::DnsRecord(name) => write!(f, "mongodb+srv://{name}")?,
+            _ => f.write_str("mongodb://")?,
+        }
+        write!(f, "/{}", self.database.as_deref().unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_collection_is_ours_and_the_rest_is_the_drivers() {
+        let url = MongoUrl::parse("mongodb+srv://me:pw@c0.example.net/app?collection=a%20b&readPreference=secondary")
+            .unwrap();
+        assert_eq!(
+            (url.to_string().as_str(), url.collection.as_deref()),
+            ("mongodb+srv://c0.example.net/app", Some("a b"))
+        );
+        assert!(url.connection.read_preference.is_some());
+    }
+
+    #[test]
+    fn no_error_shows_a_piece_of_a_password() {
+        for password in ["sec/ret", "sec?ret=x", "sec:ret", "sec@ret", "sec%ffret"] {
+            let error = MongoUrl::parse(&format!("mongodb://me:{password}@db/app")).err().unwrap();
+            assert!(!error.contains("sec"), "{error}");
+        }
+    }
+}
