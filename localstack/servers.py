@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -204,7 +205,8 @@ class Kafka(Server):
 
     def command(self) -> list[str]:
         options = f"start --only kafka --host {HOST} --kafka-port {self.port} --data-dir data"
-        return [str(HOME / "python/bin/noida-db"), *options.split()]
+        # Its launcher would leave the server running when told to stop.
+        return [str(Path(sysconfig.get_path("purelib")) / "noida_db/noida-db"), *options.split()]
 
 
 def aws_environment(port: int) -> dict[str, str]:

@@ -289,3 +289,31 @@ def test_tail_status_and_teardown_work_as_for_postgres(mongo, pipe):
 def test_a_postgres_checkpoint_is_not_taken_for_mongodbs(db, mongo, pipe):
     pipe.drain(source=db.url())
     assert "belongs to another source" in pipe.refused()
+
+
+def test_a_collection_that_appears_in_mid_window_has_its_columns_from_its_first_row(mongo, pipe, lake):
+    pipe.drain()
+    running = pipe.spawn("run", flush_interval="10ms", fields="t.declared=bool")
+    mongo.wait_until_streaming()
+    mongo.app.t.insert_one({"_id": 1, "total": 5})
+    wait_until(lambda: lake.delta_files("app.t") or running.poll(), "it arrives")
+    assert lake.changes("total", "declared", table="app.t") == [("I", 5, None)]
+
+
+def test_a_rename_over_a_collection_truncates_both_names(mongo, pipe):
+    mongo.app.a.insert_one({"_id": 1})
+    mongo.app.b.insert_one({"_id": 2})
+    pipe = pipe.but(set="skipped.operations=none")
+    events(pipe)
+    mongo.app.a.rename("b", dropTarget=True)
+    assert [(v["op"], v["source"]["collection"]) for v in values(events(pipe))] == [("t", "a"), ("t", "b"), ("r", "b")]
+
+
+def test_a_collection_dropped_during_a_gap_starts_afresh_when_it_returns(mongo, pipe, lake):
+    mongo.app.t.insert_one({"_id": "dropped"})
+    pipe.drain()
+    mongo.app.t.drop()
+    pipe.run("resync", yes=True)
+    mongo.app.t.insert_one({"_id": "new"})
+    pipe.drain()
+    assert live_documents(lake) == in_collection(mongo.app.t)

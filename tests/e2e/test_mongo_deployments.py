@@ -73,6 +73,14 @@ def test_two_shards_arrive_through_a_router(running, tidegate, lake):
     assert sorted(change[:2] for change in mongo.delivered(lake)) == sorted(change[:2] for change in workload.changes)
     assert live_documents(lake) == in_collection(mongo.app.t)
 
+    # Each document changes its shard key; about half of them move to the other shard.
+    mongo.client.admin.command("shardCollection", "app.moving", key={"region": "hashed"})
+    mongo.app.moving.insert_many({"_id": key, "region": key} for key in range(30))
+    for key in range(30):
+        mongo.app.moving.update_one({"_id": key, "region": key}, {"$set": {"region": key + 100}})
+    pipe.drain()
+    assert live_documents(lake, "app.moving") == in_collection(mongo.app.moving)
+
 
 def test_a_standalone_server_is_told_how_to_become_a_replica_set(running, tidegate):
     assert "rs.initiate()" in tidegate.refused(

@@ -1,5 +1,6 @@
 """One suite for every source, and every target that promises exactly once."""
 
+import contextlib
 import json
 import random
 import re
@@ -122,16 +123,26 @@ def test_run_outlasts_a_restart_of_the_broker(source, tidegate, scratch, server,
         pipeline = tidegate.but(source=source.url(), **target.options)
         pipeline.drain()
         running = pipeline.spawn("run")
-        with source.workload() as workload:
-            wait_until(target.records, "changes flow")
+        workload = source.workload()
+
+        def has_all():
+            assert running.poll() is None, running.stderr.read()
+            return len(source.delivered(target)) >= len(workload.changes)
+
+        # The stand-in for Kafka never ends a transaction that its restart cut through, so it is stopped between two.
+        with workload if server is Nats else contextlib.nullcontext():
+            for _ in range(20 * (server is Kafka)):
+                workload.transaction()
+            wait_until(has_all if server is Kafka else target.records, "changes flow")
             broker.stop()
             time.sleep(0.5)
+            for _ in range(20 * (server is Kafka)):
+                workload.transaction()
             stopped_at = source.log_end()
             time.sleep(2.5)
-            assert lsn(pipeline.run("status")["position"]) <= stopped_at
+            assert lsn(pipeline.run("status")["position"]) < stopped_at
             broker.start()
-            time.sleep(1)
-        wait_until(lambda: len(source.delivered(target)) >= len(workload.changes), "all has arrived", 90)
+        wait_until(has_all, "all has arrived", 90)
         running.send_signal(signal.SIGTERM)
         assert json.loads(running.communicate()[0])["status"] == "caught_up"
         assert per_key(source.delivered(target)) == per_key(workload.changes)

@@ -29,7 +29,7 @@ class Lake:
         return sorted((self.root / entry["path"] / "deltas").glob("*"))
 
     def base_files(self, table="public.t"):
-        return [self.root / path for path in self.manifest()["tables"][table]["base_files"]]
+        return [self.root / path for path in self.manifest()["tables"].get(table, {}).get("base_files", [])]
 
     def deltas(self, table="public.t"):
         """Every change, in the order of the files and of the rows in them."""

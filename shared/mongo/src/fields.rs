@@ -14,6 +14,8 @@ use tidegate_core::{Cell, Column, ColumnType, Patterns, Row, RowWriter, TableNam
 const MOST_INFERRED: usize = 100;
 /// `_id` and `document`.
 const FIXED_COLUMNS: usize = 2;
+/// The `type_id` of a column that exists only because the user declared it.
+const DECLARED: u32 = 1;
 
 /// Named as in MongoDB's `$type`.
 const TYPES: [(&str, ColumnType); 10] = [
@@ -118,7 +120,12 @@ impl Census {
     }
 }
 
-pub fn typed_columns(schema: &TableSchema) -> &[Column] {
+pub fn inferred_columns(schema: &TableSchema) -> &[Column] {
+    let typed = typed_columns(schema);
+    &typed[..typed.iter().take_while(|column| column.type_id != DECLARED).count()]
+}
+
+fn typed_columns(schema: &TableSchema) -> &[Column] {
     schema.columns.get(FIXED_COLUMNS..).unwrap_or_default()
 }
 
@@ -130,8 +137,8 @@ pub fn schema(name: TableName, id: u32, inferred: &[Column], declared: &[Declare
     let declared = declared.iter().rev().filter(|field| field.collections.matches(&name));
     for column in declared.filter_map(|field| typed_column(&field.name, field.type_name)) {
         match columns.iter_mut().find(|other| other.name == column.name) {
-            Some(other) => *other = column,
-            None => columns.push(column),
+            Some(other) => *other = Column { type_id: other.type_id, ..column },
+            None => columns.push(Column { type_id: DECLARED, ..column }),
         }
     }
     Arc::new(TableSchema { name, id, columns, key: vec![0], has_whole_old_rows: false })

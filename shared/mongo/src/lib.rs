@@ -6,6 +6,7 @@ mod error;
 mod event;
 mod fields;
 mod reader;
+mod sampler;
 mod source;
 mod stream;
 mod url;

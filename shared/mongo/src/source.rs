@@ -5,22 +5,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bson::doc;
-use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Column, Discovered, Durable, History, Patterns, Position, Result,
-    SkippedTable, Source, SourceState, StreamRequest, TableName, TableReader, TableSchema,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, History, Patterns, Position, Result,
+    SkippedTable, Source, SourceState, StreamRequest, TableReader, TableSchema,
 };
 
 use crate::collections::{self, Scope};
 use crate::deployment::Deployment;
-use crate::error::{Doing, MongoError, MongoResult};
-use crate::fields::{self, Census, DeclaredField};
+use crate::error::{MongoError, MongoResult};
+use crate::fields::{self, DeclaredField};
 use crate::reader::Reader;
+use crate::sampler::Sampler;
 use crate::stream::{self, Assembler, Watch};
 use crate::url::MongoUrl;
-
-const SAMPLE_DOCUMENTS: i32 = 1000;
 
 #[derive(Clone, Debug)]
 pub struct MongoOptions {
@@ -28,6 +26,8 @@ pub struct MongoOptions {
     pub fields: Vec<DeclaredField>,
     /// Whether a change's row holds its document. Otherwise the target reads the server's event.
     pub builds_rows: bool,
+    /// Whether that event is itself what the target delivers.
+    pub delivers_events: bool,
     /// Whether an update comes with its whole document, and with the one before it.
     pub wants_documents: bool,
     pub wants_pre_images: bool,
@@ -65,6 +65,7 @@ pub struct MongoSource {
     scope: Scope,
     deployment: Option<Deployment>,
     schemas: Vec<Arc<TableSchema>>,
+    sampler: Sampler,
     has_images: bool,
     /// The latest cluster time seen.
     now: u64,
@@ -77,7 +78,16 @@ impl MongoSource {
             collection: url.collection.clone(),
             patterns: options.tables.texts(),
         };
-        Self { url, options, scope, deployment: None, schemas: Vec::new(), has_images: false, now: 0 }
+        Self {
+            url,
+            options,
+            scope,
+            deployment: None,
+            schemas: Vec::new(),
+            sampler: Sampler::default(),
+            has_images: false,
+            now: 0,
+        }
     }
 
     fn deployment(&self) -> &Deployment {
@@ -88,6 +98,7 @@ impl MongoSource {
         let MongoOptions { wants_documents, wants_pre_images, .. } = self.options;
         Watch {
             deployment: self.deployment().clone(),
+            sampler: self.sampler.clone(),
             scope: self.scope.clone(),
             wants_documents,
             wants_pre_images,
@@ -108,22 +119,6 @@ impl MongoSource {
     async fn read_clock(&mut self) -> MongoResult<u64> {
         self.now = self.now.max(self.deployment().now().await?);
         Ok(self.now)
-    }
-
-    /// From the newest documents, which best foretell the next ones.
-    async fn infer(&self, table: &TableName) -> MongoResult<Vec<Column>> {
-        let (doing, mut census) = (format!("sampling {table}"), Census::default());
-        let command = doc! { "find": &table.name, "sort": { "_id": -1 }, "limit": SAMPLE_DOCUMENTS, "batchSize": SAMPLE_DOCUMENTS, "singleBatch": true };
-        let mut cursor = self.deployment().cursor(&table.schema, command, false, &doing).await?;
-        while let Some(batch) = cursor.try_next().await.doing(&doing)? {
-            batch
-                .doc_slices()
-                .doing(&doing)?
-                .into_iter()
-                .filter_map(|document| document.ok()?.as_document())
-                .for_each(|document| census.count(document));
-        }
-        Ok(census.columns())
     }
 }
 
@@ -207,11 +202,13 @@ impl Source for MongoSource {
                 continue;
             }
             // Columns are inferred once, so that they do not come and go with the sample.
-            let earlier = remembered.iter().chain(&self.schemas).filter(|schema| schema.name == collection.name);
-            let columns = match earlier.map(|schema| fields::typed_columns(schema)).find(|columns| !columns.is_empty())
+            let earlier = remembered.iter().filter(|schema| schema.name == collection.name);
+            let columns = match earlier
+                .map(|schema| fields::inferred_columns(schema))
+                .find(|columns| !columns.is_empty())
             {
                 Some(columns) => columns.to_vec(),
-                None if self.options.builds_rows => self.infer(&collection.name).await?,
+                None if self.options.builds_rows => self.sampler.columns(self.deployment(), &collection.name).await?,
                 None => Vec::new(),
             };
             let history = match was_selected(&collection.name) {

@@ -26,6 +26,7 @@ pub fn source(config: &Config) -> Result<Box<dyn Source>> {
                 tables: config.selection.tables.clone(),
                 fields: if is_lake { config.fields.clone() } else { Vec::new() },
                 builds_rows: is_lake,
+                delivers_events: properties.native_events,
                 wants_documents: properties.whole_documents,
                 wants_pre_images: properties.pre_images || properties.native_events,
             };

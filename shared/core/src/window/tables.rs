@@ -218,7 +218,9 @@ impl Window<'_> {
             match self.tables.present.get(name) {
                 Some(schema) if *schema == record.schema => {}
                 Some(schema) => changed.push(TableRecord { schema: schema.clone(), ..record.clone() }),
-                None if skipped.contains(&name.to_string()) => {}
+                // It may come back, and must then be loaded: it missed changes, or its drop fell in a gap.
+                None if skipped.contains(&name.to_string())
+                    || record.generation != self.session.checkpoint.generation => {}
                 None => gone.push(name.clone()),
             }
         }

@@ -118,7 +118,7 @@ impl Encoder {
     /// Starts afresh after `delivered`.
     pub fn resume(&mut self, delivered: Mark) {
         self.has_loaded_a_row |= delivered.backfill.as_ref().is_some_and(|cursor| cursor.load > 0);
-        (self.delivered, self.out) = (delivered, EventBuffer::default());
+        (self.delivered, self.current, self.out) = (delivered, Mark::default(), EventBuffer::default());
     }
 
     pub fn entry(&mut self, entry: &Entry) -> Result<()> {
@@ -314,8 +314,10 @@ impl Encoder {
         self.table_event(table, &event, None)
     }
 
+    /// A rename makes two changes at one position, whose events are counted together.
     fn start_entry(&mut self, position: Position) {
-        self.current = Mark { position, parts: 0, backfill: None };
+        let goes_on = self.current.position == position && self.current.backfill.is_none();
+        self.current = Mark { position, parts: if goes_on { self.current.parts } else { 0 }, backfill: None };
     }
 
     fn emit(&mut self, topic: Arc<Topic>, key: Option<Range<usize>>, value: Option<Range<usize>>, header: Header) {

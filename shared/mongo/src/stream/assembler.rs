@@ -1,11 +1,11 @@
 //! Gives each event its position, and groups events into transactions and batches.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tidegate_core::value::{Dialect, Mode};
-use tidegate_core::{Batch, Cell, Change, Entry, Operation, Position, TableName, TableSchema, Transaction};
+use tidegate_core::{Batch, Cell, Change, Column, Entry, Operation, Position, TableName, TableSchema, Transaction};
 
 use crate::error::{MongoError, MongoResult};
 use crate::event::Event;
@@ -24,6 +24,7 @@ pub struct Assembler {
     /// `None` for a collection that is not selected.
     tables: HashMap<TableName, Option<Arc<TableSchema>>>,
     last_table: Option<Arc<TableSchema>>,
+    sampled: HashSet<TableName>,
     rows: RowMaker,
     open: Option<Arc<Transaction>>,
     entries: Vec<Entry>,
@@ -41,6 +42,7 @@ impl Assembler {
             is_selected,
             tables: schemas.iter().map(|schema| (schema.name.clone(), Some(schema.clone()))).collect(),
             last_table: None,
+            sampled: HashSet::new(),
             rows: RowMaker::default(),
             open: None,
             entries: Vec::new(),
@@ -101,6 +103,8 @@ impl Assembler {
         if let Some(open) = self.open.as_ref().filter(|open| open.name == name) {
             return open.clone();
         }
+        // A transaction that a replayed event follows has been ended before.
+        self.open.take_if(|_| *position < self.next);
         self.close_transaction();
         let id = event.transaction.map_or(0, |(_, number)| number as u64);
         let transaction = Arc::new(Transaction {
@@ -130,8 +134,9 @@ impl Assembler {
         let table = self.table(event.namespace);
         if matches!(event.operation, "drop" | "rename") {
             let replaced = event.renamed_to.as_ref().and_then(|to| self.table((&to.schema, &to.name)));
-            // The event itself is delivered once, and names both collections.
-            let emptied = [table, replaced].into_iter().flatten().take(if self.options.builds_rows { 2 } else { 1 });
+            // The server's own event is delivered once, and names both collections.
+            let emptied =
+                [table, replaced].into_iter().flatten().take(if self.options.delivers_events { 1 } else { 2 });
             return Ok(emptied.map(|table| (table, Operation::Truncate)).collect());
         }
         let (Some(table), Some(key)) = (table, event.key) else { return Ok(Vec::new()) };
@@ -161,6 +166,17 @@ impl Assembler {
                 self.tables.entry(TableName::new(database, collection)).or_insert_with_key(unlisted).clone();
         }
         self.last_table.clone()
+    }
+
+    /// True once for each collection that has no inferred columns.
+    pub fn awaits_columns(&mut self, table: &TableSchema) -> bool {
+        let lacks_columns = self.options.builds_rows && fields::inferred_columns(table).is_empty();
+        lacks_columns && !self.sampled.contains(&table.name) && self.sampled.insert(table.name.clone())
+    }
+
+    pub fn set_columns(&mut self, table: &TableSchema, inferred: &[Column]) {
+        self.last_table = Some(fields::schema(table.name.clone(), table.id, inferred, &self.options.fields));
+        self.tables.insert(table.name.clone(), self.last_table.clone());
     }
 
     /// Makes a batch of what has gathered, if there is any news.

@@ -6,7 +6,7 @@
 
 mod assembler;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bson::raw::cstr;
@@ -23,17 +23,20 @@ use crate::collections::Scope;
 use crate::deployment::{Deployment, seeing, to_time};
 use crate::error::{Doing, MongoError, MongoResult};
 use crate::event::{Event, Fragments, time_of_token, with_field};
+use crate::sampler::Sampler;
 
 const DOING: &str = "watching for changes";
 const BATCH_BYTES: usize = 512 << 10;
 /// Enough to hold a whole reply, so that the server works on the next while the target takes this one.
 const BATCHES_IN_FLIGHT: usize = 12;
+const LONGEST_GATHERING: Duration = Duration::from_millis(100);
 const REOPENINGS: u32 = 5;
 
 #[derive(Clone)]
 pub struct Watch {
     pub deployment: Deployment,
     pub scope: Scope,
+    pub sampler: Sampler,
     pub wants_documents: bool,
     pub wants_pre_images: bool,
     /// Whether any collection keeps post-images. A stream gives those or lookups, never both, so we look up the rest.
@@ -66,15 +69,36 @@ impl Watch {
         self.deployment.cursor(self.scope.database.as_deref().unwrap_or("admin"), command, true, DOING).await
     }
 
-    async fn look_up(&self, event: &Event<'_>) -> MongoResult<Option<RawDocumentBuf>> {
+    /// The event's document as it is now, by its whole key or by its `_id` alone.
+    async fn look_up(&self, event: &Event<'_>, by_id: bool) -> MongoResult<Option<RawDocumentBuf>> {
         let ((database, collection), Some(key)) = (event.namespace, event.key) else { return Ok(None) };
-        let mut filter = Document::new();
-        for (name, value) in Document::try_from(key)? {
-            filter.insert(name, doc! { "$eq": value });
-        }
+        let fields = Document::try_from(key)?.into_iter().filter(|(name, _)| !by_id || name == "_id");
+        let filter: Document = fields.map(|(name, value)| (name, doc! { "$eq": value }.into())).collect();
         let command = doc! { "find": collection, "filter": filter, "limit": 1, "singleBatch": true, "readConcern": seeing(event.time) };
-        let reply = self.deployment.ask(database, command, "looking up an updated document").await?;
+        let reply = self.deployment.ask(database, command, "looking up a changed document").await?;
         Ok(reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0).ok().map(ToOwned::to_owned))
+    }
+
+    /// The event with the document that it lacks, if there is one.
+    async fn complete(&self, event: &Event<'_>, bytes: &[u8]) -> MongoResult<Option<Bytes>> {
+        let is_sharded = self.deployment.is_sharded;
+        let with_document =
+            |document: RawDocumentBuf| with_field(bytes, cstr!("fullDocument"), document.as_ref().into());
+        match event.operation {
+            // The server looks up by the old shard key, which the update may have changed.
+            "update" if event.document.is_none() && self.wants_documents && (self.has_images || is_sharded) => {
+                self.look_up(event, true).await?.map(with_document).transpose()
+            }
+            // A move between shards is a delete and an insert, in either order, and the delete must not win.
+            "delete" if is_sharded && event.transaction.is_some() => {
+                let Some(moved) = self.look_up(event, true).await? else { return Ok(None) };
+                if self.look_up(event, false).await?.is_some() {
+                    return Ok(None);
+                }
+                with_field(&with_document(moved)?, cstr!("operationType"), "replace".into()).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 }
 
@@ -85,7 +109,7 @@ pub struct Stream {
 
 pub fn start(watch: Watch, assembler: Assembler) -> Stream {
     let (sender, batches) = mpsc::channel(BATCHES_IN_FLIGHT);
-    let mut reader = Reader { watch, assembler, sender, invalidated_at: 0, failures: 0 };
+    let mut reader = Reader { watch, assembler, sender, invalidated_at: 0, failures: 0, sent_at: Instant::now() };
     let task = tokio::spawn(async move {
         let Err(error) = reader.run().await;
         drop(reader.sender.send(Err(error)).await);
@@ -117,6 +141,7 @@ struct Reader {
     invalidated_at: u64,
     /// In a row, with no reply between them.
     failures: u32,
+    sent_at: Instant,
 }
 
 impl Reader {
@@ -171,20 +196,22 @@ impl Reader {
             self.assembler.reached(event.time + 1);
             return Ok(false);
         }
-        let lacks_document = event.operation == "update"
-            && event.document.is_none()
-            && self.watch.wants_documents
-            && self.watch.has_images;
-        let must_look_up =
-            lacks_document && self.assembler.is_new(&event) && self.assembler.table(event.namespace).is_some();
-        match if must_look_up { self.watch.look_up(&event).await? } else { None } {
-            Some(document) => {
-                let completed = with_field(&bytes, cstr!("fullDocument"), document.as_ref().into())?;
-                self.assembler.push(&Event::read(&completed)?, &completed)?;
+        let mut completed = None;
+        if let Some(table) = self.assembler.table(event.namespace).filter(|_| self.assembler.is_new(&event)) {
+            // A collection that was empty or absent gets its columns before its first row.
+            if event.document.is_some() && self.assembler.awaits_columns(&table) {
+                self.assembler
+                    .set_columns(&table, &self.watch.sampler.columns(&self.watch.deployment, &table.name).await?);
             }
+            completed = self.watch.complete(&event, &bytes).await?;
+        }
+        match &completed {
+            Some(completed) => self.assembler.push(&Event::read(completed)?, completed)?,
             None => self.assembler.push(&event, &bytes)?,
         }
-        if self.assembler.bytes >= BATCH_BYTES || !self.assembler.ready.is_empty() {
+        // Lookups can be slow, and a window must see progress before its deadline.
+        let has_waited = event.document.is_none() && self.sent_at.elapsed() > LONGEST_GATHERING;
+        if has_waited || self.assembler.bytes >= BATCH_BYTES || !self.assembler.ready.is_empty() {
             self.send().await?;
         }
         Ok(true)
@@ -192,6 +219,7 @@ impl Reader {
 
     async fn send(&mut self) -> MongoResult<()> {
         self.assembler.cut();
+        self.sent_at = Instant::now();
         for batch in std::mem::take(&mut self.assembler.ready) {
             // A batch larger than usual waits until it has the room of several.
             let room = (batch.bytes / BATCH_BYTES).clamp(1, BATCHES_IN_FLIGHT);
