@@ -48,6 +48,9 @@ def demo(tidegate: Path, postgres: Postgres) -> None:
     say("The next window delivers what changed")
     drain()
     show("SELECT __seq, __op, id, item, total, shipped FROM 'lake/public.orders/deltas/*.parquet'")
+    say("The table as it is now, by the query that `tidegate sql orders` prints")
+    query = subprocess.check_output([tidegate, "sql", "orders", "--target", "./lake"], env=environment, text=True)
+    print(duckdb.sql(f"{query} ORDER BY id"), flush=True)
     say("A window with nothing to do")
     drain()
 

@@ -16,6 +16,8 @@ pub enum Command {
     Tail,
     /// Show where the pipeline stands
     Status,
+    /// Print a DuckDB query for the current rows of a table in the lake
+    Sql { table: String },
     /// List the source's tables, and whether each would be captured
     Discover,
     /// Load tables again; with none named, replace the slot and load them all

@@ -47,6 +47,10 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
             inspect.tail(|lines| std::io::stdout().write_all(lines.as_bytes()).is_ok()).await?;
         }
         Command::Status => output.status(&inspect.status().await?),
+        Command::Sql { table } => {
+            let sql = inspect.current_rows_sql(&table).await?;
+            output.print(&json!({ "sql": sql }), &sql);
+        }
         Command::Discover => {
             let tables = inspect.discover().await?;
             let rows =

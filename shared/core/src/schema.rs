@@ -145,6 +145,21 @@ impl TableSchema {
         format!("key ({})=({})", names.join(", "), self.key.iter().map(value).collect::<Vec<_>>().join(", "))
     }
 
+    /// Whether getting here from `earlier` changed the rows that were there, which no log shows.
+    pub fn alters_rows_of(&self, earlier: &Self) -> bool {
+        self.columns.iter().filter(|column| column.number != 0).any(|column| {
+            let Some(was) = earlier.columns.iter().find(|was| was.number == column.number) else {
+                let takes_a_name = earlier.columns.iter().any(|was| was.name == column.name);
+                return column.default.is_some() || !column.nullable || takes_a_name;
+            };
+            let reads_the_same = match (&was.kind, &column.kind) {
+                (ColumnType::Enum(old), ColumnType::Enum(new)) => old.iter().all(|label| new.contains(label)),
+                (old, new) => old == new,
+            };
+            was.name != column.name || was.type_id != column.type_id || !reads_the_same
+        })
+    }
+
     pub fn key_differs(&self, before: &Row, after: &Row) -> bool {
         self.key.iter().any(|&index| before.cell(index) != after.cell(index))
     }

@@ -20,6 +20,12 @@ pub enum LakeError {
     )]
     CommittedFileGone { lake: String, path: String, staged: String },
 
+    #[error("{lake} has no one table named {table}. Give it as schema.table; `tidegate status` lists them")]
+    NoSuchTable { lake: String, table: String },
+
+    #[error("{0} is still being loaded, so its rows are not all there. Run more windows, or `tidegate init`")]
+    StillLoading(String),
+
     #[error("cannot encode {path} as Parquet: {cause}. Nothing was committed; please report this")]
     Encoding { path: String, cause: String },
 }
@@ -28,6 +34,7 @@ impl Fault for LakeError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Moved(_) => ErrorKind::Conflict,
+            Self::NoSuchTable { .. } => ErrorKind::Config,
             _ => ErrorKind::Stop,
         }
     }

@@ -139,7 +139,7 @@ async fn move_in_order(store: Arc<dyn BlobStore>, mut files: Vec<Move>) -> Resul
     Ok(())
 }
 
-async fn read_existing(store: Arc<dyn BlobStore>) -> Result<Ledger> {
+pub async fn read_existing(store: Arc<dyn BlobStore>) -> Result<Ledger> {
     let ledger = Ledger::read(store.clone()).await?;
     if ledger.record.revision == 0 { Err(LakeError::Absent(store.address()).into()) } else { Ok(ledger) }
 }

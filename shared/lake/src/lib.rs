@@ -3,6 +3,7 @@
 mod buffer;
 mod catalog;
 mod column;
+mod current;
 mod error;
 mod layout;
 mod ledger;
@@ -13,5 +14,6 @@ mod stager;
 mod target;
 mod types;
 
+pub use current::current_rows_sql;
 pub use ledger::{TableSummary, catalog_update, summarize};
 pub use target::Lake;

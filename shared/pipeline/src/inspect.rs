@@ -111,6 +111,14 @@ impl<'a> Inspect<'a> {
         Ok(wiring::source(self.0)?.discover().await?)
     }
 
+    pub async fn current_rows_sql(&self, table: &str) -> Result<String, Error> {
+        let address =
+            self.0.target()?.lake().ok_or_else(|| {
+                ConfigError::Unsupported("only a lake has rows to query. Give one as --target".into())
+            })?;
+        Ok(tidegate_lake::current_rows_sql(wiring::blob_store(address).await?, table).await?)
+    }
+
     /// What on the source a teardown or a full resync would drop. Fails if there is no such pipeline.
     pub async fn footprint(&self) -> Result<String, Error> {
         let source = wiring::source(self.0)?;

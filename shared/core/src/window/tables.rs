@@ -131,7 +131,10 @@ impl Window<'_> {
             let key = |schema: &TableSchema| schema.key_columns().map(|c| (c.number, c.type_id)).collect::<Vec<_>>();
             let is_unbroken = known.schema.id == schema.id && known.membership.as_ref() == Some(&table.membership);
             let is_rekeyed = key_matters && key(&known.schema) != key(schema);
-            if known.generation == checkpoint.generation && is_unbroken && !is_rekeyed {
+            let is_altered = self.ports.target.needs_whole_rows()
+                && schema.alters_rows_of(&known.schema)
+                && self.settings.selection.loads(&schema.name, false);
+            if known.generation == checkpoint.generation && is_unbroken && !is_rekeyed && !is_altered {
                 return None;
             }
             must_load |= known.generation != checkpoint.generation || known.schema.id == schema.id;

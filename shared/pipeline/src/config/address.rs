@@ -74,7 +74,7 @@ impl TargetAddress {
             Some(("nats", _)) => BrokerAddress::Nats(tidegate_events::NatsUrl::parse(text)?),
             #[allow(unreachable_patterns, reason = "reached in a build without these features")]
             Some((feature @ ("kafka" | "nats"), _)) => return Err(left_out(feature)),
-            None if text == "stdout" => BrokerAddress::Stdout,
+            None if text.eq_ignore_ascii_case("stdout") => BrokerAddress::Stdout,
             _ => {
                 return BlobAddress::parse(text, "a folder, s3://bucket/prefix, kafka://, nats:// or stdout")
                     .map(Self::Lake);

@@ -1,0 +1,77 @@
+//! Looking at the server without changing it.
+
+use serde::Serialize;
+use tidegate_core::{Discovered, Lsn, Result};
+
+use super::{PostgresSource, flushed_lsn};
+use crate::catalog::Listed;
+use crate::connection::{Connector, Sql};
+use crate::error::PostgresResult;
+use crate::publication::{self, Choice, Survey};
+use crate::slot;
+use crate::state::Server;
+
+#[derive(Debug, Serialize)]
+pub struct SlotStatus {
+    pub slot: String,
+    pub active: bool,
+    pub invalidated: bool,
+    pub confirmed_lsn: Option<String>,
+    pub lag_bytes: Option<u64>,
+    pub retained_wal_bytes: Option<u64>,
+}
+
+impl PostgresSource {
+    pub(super) async fn survey_tables(&self) -> Result<Vec<Discovered>> {
+        let sql = self.plain_connection().await?;
+        let survey = Survey::take(&sql, &self.options.selection, Server::read(&sql).await?.version).await?;
+        let publications = publication::read(&sql, &self.names).await?;
+        let foreign = match publications.iter().all(|publication| self.names.owns(publication)) {
+            true => None,
+            false => Some(publication::carried(&sql, &publications, &survey, None).await?.0),
+        };
+        let absent: Vec<_> =
+            foreign.iter().flat_map(|carried| survey.not_carried(|oid| carried.tables.contains_key(&oid))).collect();
+        let line = |listed: &Listed| {
+            let table = survey.described.get(&listed.oid);
+            let generated = table.into_iter().flat_map(|table| &table.attributes).filter(|a| a.is_generated);
+            let generated: Vec<_> = generated.map(|attribute| attribute.name.as_str()).collect();
+            let note = if generated.is_empty() {
+                String::new()
+            } else {
+                format!("without generated columns {}", generated.join(", "))
+            };
+            let (status, reason) = match survey.choice(listed.oid) {
+                None if table.is_some() => return None,
+                None => ("exclude", "not matched by --tables".to_owned()),
+                Some(_) if absent.iter().any(|table| table.oid == listed.oid) => ("exclude", self.not_published()),
+                Some(_) if foreign.is_some() => ("include", note),
+                Some(Choice::Skip(reason)) => ("exclude", reason.clone()),
+                Some(Choice::AppendOnly) => ("append_only", note),
+                Some(Choice::Capture) => ("include", note),
+            };
+            let key =
+                table.and_then(|table| Some(table.columns_of(table.key_index()?).map(|a| a.name.clone()).collect()));
+            Some(Discovered { table: listed.name.to_string(), status, key: key.unwrap_or_default(), reason })
+        };
+        Ok(survey.listed.iter().filter_map(line).collect())
+    }
+
+    pub async fn slot_status(&self) -> Result<Option<SlotStatus>> {
+        let sql = self.plain_connection().await?;
+        let (slot, end) = (slot::read(&sql, &self.names.slot).await?, flushed_lsn(&sql).await?);
+        let behind = |lsn: Option<Lsn>| lsn.map(|lsn| end.0.saturating_sub(lsn.0));
+        Ok(slot.map(|slot| SlotStatus {
+            slot: self.names.slot.clone(),
+            active: slot.holder.is_some(),
+            invalidated: slot.is_lost,
+            confirmed_lsn: slot.confirmed.map(|lsn| lsn.to_string()),
+            lag_bytes: behind(slot.confirmed),
+            retained_wal_bytes: behind(slot.restart),
+        }))
+    }
+
+    async fn plain_connection(&self) -> PostgresResult<Sql> {
+        Connector::new(self.url.clone(), "tidegate".to_owned()).await?.sql().await
+    }
+}

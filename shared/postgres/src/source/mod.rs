@@ -1,0 +1,293 @@
+//! The [`Source`] port for Postgres.
+
+mod inspect;
+mod set_up;
+mod watch;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tidegate_core::{
+    Capture, ChangeStream, Claim, Discovered, Durable, History, Lsn, Position, Result, Selection, SkippedTable, Source,
+    SourceState, StreamRequest, TableReader, TableSchema,
+};
+
+pub use self::inspect::SlotStatus;
+use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
+use crate::error::{Doing, Gap, PostgresError, PostgresResult, gap};
+use crate::publication::{self, Carried, Names, Survey};
+use crate::reader::{Reader, SlotSnapshot};
+use crate::slot;
+use crate::state::{Server, State};
+use crate::stream::{self, Relations};
+
+const WAL_PAGE: u64 = 8192;
+
+#[derive(Clone, Debug)]
+pub struct SourceOptions {
+    pub pipeline: String,
+    pub selection: Selection,
+    /// Whether a partition's changes come under the name of its partitioned table.
+    pub via_partition_root: bool,
+    /// Whether changes logged under a name that no window has seen come under the table's present name.
+    pub follows_renames: bool,
+}
+
+pub struct PostgresSource {
+    url: Arc<PostgresUrl>,
+    options: SourceOptions,
+    names: Names,
+    link: Option<Link>,
+    state: Option<State>,
+    carried: Arc<Carried>,
+    slot_snapshot: Option<SlotSnapshot>,
+}
+
+struct Link {
+    connector: Connector,
+    owner: String,
+    sql: Arc<Sql>,
+    server: Server,
+    identity: SystemIdentity,
+    spare: Option<Replication>,
+    /// Whether the slot may have something to gain from being advanced.
+    has_streamed: bool,
+    confirmed: Option<Lsn>,
+}
+
+impl Link {
+    async fn replication(&mut self) -> PostgresResult<Replication> {
+        if let Some(connection) = self.spare.take() {
+            return Ok(connection);
+        }
+        let mut connection = self.connector.replication().await?;
+        if connection.identify().await? != self.identity {
+            let cause = "another server has taken its place".to_owned();
+            return Err(PostgresError::ConnectionLost { doing: "reconnecting".to_owned(), cause });
+        }
+        Ok(connection)
+    }
+}
+
+impl PostgresSource {
+    pub fn new(url: PostgresUrl, options: SourceOptions) -> Self {
+        let default = default_name(&options.pipeline);
+        let names = Names {
+            slot: url.slot.clone().unwrap_or(default.clone()),
+            main: url.publication.clone().unwrap_or(default),
+        };
+        Self {
+            url: Arc::new(url),
+            options,
+            names,
+            link: None,
+            state: None,
+            carried: Arc::default(),
+            slot_snapshot: None,
+        }
+    }
+
+    fn link(&self) -> &Link {
+        self.link.as_ref().expect("the window connects first")
+    }
+
+    fn link_mut(&mut self) -> &mut Link {
+        self.link.as_mut().expect("the window connects first")
+    }
+
+    fn state(&self) -> &State {
+        self.state.as_ref().expect("the window verifies first")
+    }
+
+    fn not_published(&self) -> String {
+        format!("it is not in publication \"{}\", which tidegate does not manage", self.names.main)
+    }
+
+    /// Names in `--tables` that match nothing. A glob may be waiting for its first table.
+    fn misspelt_tables<'a>(&'a self, survey: &Survey) -> Vec<&'a str> {
+        let (selection, names) = (&self.options.selection, survey.listed.iter().map(|table| &table.name));
+        let mut unmatched =
+            [selection.tables.unmatched(names.clone()), selection.append_only.unmatched(names)].concat();
+        unmatched.retain(|pattern| !pattern.contains(['*', '?']));
+        unmatched
+    }
+
+    /// Brings our publications in step with the selection, and reads what they carry.
+    async fn publish(&mut self) -> Result<Capture> {
+        let Link { sql, server, .. } = self.link();
+        let survey = Survey::take(sql, &self.options.selection, server.version);
+        let (publications, survey) = tokio::try_join!(publication::read(sql, &self.names), survey)?;
+        let publications = self.state().check_publications(&publications).map_err(gap)?;
+        let is_ours = publications.iter().all(|publication| self.names.owns(publication));
+        let mut skipped = Vec::new();
+        if is_ours {
+            skipped = publication::reconcile(sql, &publications, &survey, self.options.via_partition_root).await?;
+            skipped.extend(survey.skipped());
+        }
+        let new_after = is_ours.then_some(self.state().newest_table);
+        let (carried, mut capture) = publication::carried(sql, &publications, &survey, new_after).await?;
+        capture
+            .tables
+            .iter_mut()
+            .filter(|_| self.state().follows_a_gap)
+            .for_each(|table| table.history = History::Missed);
+        if !is_ours {
+            let absent = survey.not_carried(|oid| carried.tables.contains_key(&oid) || carried.refused.contains(&oid));
+            skipped.extend(absent.map(|table| SkippedTable::new(&table.name, self.not_published())));
+        }
+        skipped
+            .extend(self.misspelt_tables(&survey).iter().map(|name| SkippedTable::new(name, "there is no such table")));
+        capture.skipped.extend(skipped);
+        self.carried = Arc::new(carried);
+        Ok(capture)
+    }
+
+    async fn check_timeline(&mut self, state: &State, resume: Lsn) -> Result<()> {
+        let link = self.link_mut();
+        let (recorded, now) = (state.timeline, link.identity.timeline);
+        if now == recorded {
+            return Ok(());
+        }
+        let fork = if now > recorded { link.replication().await?.fork_point(recorded, now).await? } else { None };
+        if fork.is_some_and(|fork| resume <= fork) {
+            Ok(())
+        } else {
+            Err(gap(Gap::TimelineForked { recorded, now, resume }))
+        }
+    }
+}
+
+#[async_trait]
+impl Source for PostgresSource {
+    fn address(&self) -> String {
+        self.url.to_string()
+    }
+
+    async fn discover(&self) -> Result<Vec<Discovered>> {
+        self.survey_tables().await
+    }
+
+    fn footprint(&self) -> String {
+        format!("slot \"{}\" on {}", self.names.slot, self.url)
+    }
+
+    async fn connect(&mut self, claim: &Claim) -> Result<()> {
+        (self.link, self.slot_snapshot) = (None, None);
+        let connector = Connector::new(self.url.clone(), slot::application_name(claim)).await?;
+        let ordinary = async {
+            let sql = connector.sql().await?;
+            let (server, ()) = tokio::try_join!(Server::read(&sql), slot::end_earlier_sessions(&sql, claim))?;
+            server.check_capable()?;
+            PostgresResult::Ok((Arc::new(sql), server))
+        };
+        let replication = async {
+            let mut connection = connector.replication().await?;
+            PostgresResult::Ok((connection.identify().await?, Some(connection)))
+        };
+        // The ordinary connection's error comes first: it is the one that can tell of a low wal_level.
+        let (ordinary, replication) = tokio::join!(ordinary, replication);
+        let ((sql, server), (identity, spare)) = (ordinary?, replication?);
+        self.link = Some(Link {
+            connector,
+            owner: claim.owner.clone(),
+            sql,
+            server,
+            identity,
+            spare,
+            has_streamed: false,
+            confirmed: None,
+        });
+        Ok(())
+    }
+
+    async fn plan(&mut self, adopt: bool) -> Result<SourceState> {
+        self.plan_set_up(adopt).await
+    }
+
+    async fn set_up(
+        &mut self,
+        stored: &mut SourceState,
+        generation: u32,
+        delivered: Option<&Position>,
+    ) -> Result<Position> {
+        self.create_missing(stored, generation, delivered).await
+    }
+
+    async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<()> {
+        let (mut state, resume) = (State::read(stored)?, Lsn(resume.log));
+        let link = self.link();
+        state.check_same_database(&link.identity, &link.server)?;
+        state.check_same_names(&self.names)?;
+        let (slot, end) = tokio::try_join!(slot::read(&link.sql, &state.slot), flushed_lsn(&link.sql))?;
+        self.check_timeline(&state, resume).await?;
+        state.check_slot(slot.as_ref(), resume, end).map_err(gap)?;
+        let link = self.link_mut();
+        (state.timeline, link.confirmed) = (link.identity.timeline, slot.and_then(|slot| slot.confirmed));
+        *stored = state.stored();
+        self.state = Some(state);
+        Ok(())
+    }
+
+    async fn capture(&mut self, _: &mut SourceState, _: &[Arc<TableSchema>]) -> Result<Capture> {
+        self.publish().await
+    }
+
+    async fn log_end(&mut self) -> Result<u64> {
+        let Link { sql, server, .. } = self.link();
+        let end = flushed_lsn(sql).await?;
+        // A flush that stops at a page's end may cut a record in two, and decoding would wait for the rest until some
+        // later commit. An empty transaction brings it out.
+        if end.0 % WAL_PAGE == 0 && !server.is_standby {
+            drop(sql.batch_execute("SELECT pg_current_xact_id()").await.doing("flushing the log"));
+        }
+        Ok(end.0)
+    }
+
+    async fn stream(&mut self, request: StreamRequest<'_>) -> Result<Box<dyn ChangeStream>> {
+        // Rows from the slot's snapshot would be older than changes delivered before them.
+        self.slot_snapshot = None;
+        let (state, carried, options) = (self.state().clone(), self.carried.clone(), self.options.clone());
+        let link = self.link_mut();
+        link.has_streamed = true;
+        let relations = Relations::new(link.sql.clone(), options, carried, &request.remembered);
+        Ok(Box::new(stream::start(link.replication().await?, link.sql.clone(), &state, relations, &request).await?))
+    }
+
+    async fn reader(&mut self, generation: u32) -> Result<Box<dyn TableReader>> {
+        let (connector, snapshot) = (self.link().connector.clone(), self.slot_snapshot.take());
+        Ok(Box::new(Reader::connect(connector, self.carried.clone(), snapshot, generation).await?))
+    }
+
+    async fn acknowledge(&mut self, durable: &Durable) -> Result<()> {
+        self.slot_snapshot = None;
+        let (link, to) = (self.link(), Lsn(durable.position().log));
+        if link.has_streamed || link.confirmed < Some(to) {
+            slot::advance(&link.sql, &self.names.slot, to).await?;
+        }
+        Ok(())
+    }
+
+    async fn watch(&mut self) -> Result<Box<dyn ChangeStream>> {
+        self.start_watching().await
+    }
+
+    async fn unwatch(&mut self) -> Result<()> {
+        self.stop_watching().await
+    }
+
+    async fn tear_down(&mut self, stored: &SourceState, for_resync: bool) -> Result<Vec<String>> {
+        self.remove_created(stored, for_resync).await
+    }
+}
+
+async fn flushed_lsn(sql: &Sql) -> PostgresResult<Lsn> {
+    let query = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END)";
+    let text: String = sql.value(query, &[], "finding the end of the log").await?;
+    text.parse().map_err(|_| PostgresError::Protocol(format!("the LSN {text:?}")))
+}
+
+/// `tidegate` for the default id, otherwise `tidegate_<id>`.
+fn default_name(pipeline: &str) -> String {
+    let safe = pipeline.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if safe == "tidegate" { safe } else { format!("tidegate_{safe:.54}") }
+}

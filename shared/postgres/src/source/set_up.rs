@@ -1,0 +1,128 @@
+//! Creating the slot and the publications, and removing them.
+
+use tidegate_core::{Position, Result, SourceState};
+
+use super::{Link, PostgresSource};
+use crate::connection::{identifier, literal, qualified};
+use crate::error::{Gap, PostgresError, PostgresResult, gap};
+use crate::publication::{self, Names, Survey};
+use crate::reader::SlotSnapshot;
+use crate::slot::{self, Lifetime};
+use crate::state::State;
+
+impl PostgresSource {
+    pub(super) async fn plan_set_up(&mut self, adopt: bool) -> Result<SourceState> {
+        let Link { sql, server, identity, .. } = self.link();
+        let existing = slot::read(sql, &self.names.slot).await?;
+        match &existing {
+            Some(slot) if !slot.is_usable => return Err(PostgresError::SlotUnusable(self.names.slot.clone()).into()),
+            Some(_) if !adopt => return Err(PostgresError::SlotOfAnotherPipeline(self.names.slot.clone()).into()),
+            Some(_) if publication::read(sql, &self.names).await?.is_empty() => {
+                return Err(PostgresError::AdoptedWithoutPublication(self.names.main.clone()).into());
+            }
+            _ => {}
+        }
+        let survey = Survey::take(sql, &self.options.selection, server.version).await?;
+        let misspelt = self.misspelt_tables(&survey);
+        if survey.described.is_empty() && !misspelt.is_empty() {
+            return Err(PostgresError::NothingSelected(misspelt.join(",")).into());
+        }
+        self.check_privileges(&survey).await?;
+        let state = State {
+            system: identity.system.clone(),
+            timeline: identity.timeline,
+            database: server.database.clone(),
+            database_oid: server.database_oid,
+            slot: self.names.slot.clone(),
+            publication: self.names.main.clone(),
+            adopted: existing.is_some(),
+            follows_a_gap: false,
+            publications: Vec::new(),
+            newest_table: survey.listed.iter().map(|table| table.oid).max().unwrap_or(0),
+        };
+        Ok(state.stored())
+    }
+
+    /// Finds what would make set-up fail half-way, before anything is created.
+    async fn check_privileges(&self, survey: &Survey) -> PostgresResult<()> {
+        let (sql, selection, role) = (&self.link().sql, &self.options.selection, identifier(&self.url.user));
+        let publications = publication::read(sql, &self.names).await?;
+        let tables: Vec<_> = if publications.iter().all(|publication| self.names.owns(publication)) {
+            let foreign: Vec<_> =
+                survey.chosen().filter(|table| !table.is_owned).map(|table| table.name.to_string()).collect();
+            if !foreign.is_empty() {
+                let tables = foreign[..foreign.len().min(10)].join(", ");
+                return Err(PostgresError::MayNotPublish { role, tables, publication: identifier(&self.names.main) });
+            }
+            survey.chosen().collect()
+        } else {
+            let (carried, _) = publication::carried(sql, &publications, survey, None).await?;
+            survey.listed.iter().filter(|table| carried.tables.contains_key(&table.oid)).collect()
+        };
+        match tables.iter().find(|table| !table.is_readable && selection.loads(&table.name, false)) {
+            Some(table) => Err(PostgresError::MayNotRead { role, table: qualified(&table.name) }),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn create_missing(
+        &mut self,
+        stored: &mut SourceState,
+        generation: u32,
+        delivered: Option<&Position>,
+    ) -> Result<Position> {
+        let mut state = State::read(stored)?;
+        let (sql, name) = (self.link().sql.clone(), self.names.slot.clone());
+        state.check_same_database(&self.link().identity, &self.link().server)?;
+        state.check_same_names(&self.names)?;
+        // A publication must be older than the slot, or decoding fails for ever on the changes between.
+        let existing = slot::read_when_free(&sql, &name).await?;
+        if existing.is_none() {
+            publication::create_missing(&sql, &self.names).await?;
+        }
+        state.publications = publication::read(&sql, &self.names).await?;
+        if state.publications.first().is_none_or(|main| main.name != self.names.main) {
+            return Err(gap(Gap::PublicationGone(self.names.main.clone())));
+        }
+        state.follows_a_gap = delivered.is_some() && !state.adopted;
+        *stored = state.stored();
+        let adopted = state.adopted;
+        self.state = Some(state);
+
+        if let Some(existing) = existing {
+            let confirmed =
+                existing.confirmed.filter(|_| existing.is_usable).ok_or(PostgresError::SlotUnusable(name))?;
+            let start = Position::between_transactions(generation, confirmed.0);
+            let delivered = delivered.filter(|_| adopted).map(|delivered| Position { generation, ..delivered.clone() });
+            return Ok(start.max(delivered.unwrap_or_default()));
+        }
+        let covered = self.publish().await?.tables.into_iter().map(|table| table.schema.id).collect();
+        let link = self.link_mut();
+        let lifetime = Lifetime::Lasting { failover: link.server.version >= 17 && !link.server.is_standby };
+        let snapshot = slot::create(link.replication().await?, &name, lifetime).await?;
+        tracing::info!(
+            "created slot \"{name}\". It keeps WAL on the server until it is drained; to drop it, run `tidegate \
+             teardown`, or SELECT pg_drop_replication_slot({})",
+            literal(&name)
+        );
+        let start = Position::between_transactions(generation, snapshot.at.0);
+        self.slot_snapshot = Some(SlotSnapshot { snapshot, covered });
+        Ok(start)
+    }
+
+    pub(super) async fn remove_created(&mut self, stored: &SourceState, for_resync: bool) -> Result<Vec<String>> {
+        let Link { sql, server, identity, .. } = self.link();
+        let state = State::read(stored)?;
+        match state.check_same_database(identity, server) {
+            // Whatever has our names here is not ours.
+            Err(_) if for_resync => return Ok(Vec::new()),
+            outcome => outcome?,
+        }
+        let mut removed = Vec::new();
+        if slot::remove(sql, &state.slot).await? {
+            removed.push(format!("slot \"{}\"", state.slot));
+        }
+        removed.extend(publication::drop_own(sql, &Names { slot: state.slot, main: state.publication }).await?);
+        Ok(removed)
+    }
+}
