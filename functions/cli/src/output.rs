@@ -84,7 +84,7 @@ fn summary(report: &Report) -> String {
     }
     let elapsed = Duration::from_millis(report.elapsed_ms);
     let mut text = format!(
-        "{}; {} changes and {} snapshot rows in {elapsed:.2?}",
+        "{}; {} changes and {} snapshot rows in {elapsed:?}",
         report.status, report.changes, report.snapshot_rows
     );
     if let Some(bytes) = report.lag.bytes.filter(|&bytes| bytes > 0) {

@@ -55,6 +55,10 @@ impl Row {
         writer.finish()
     }
 
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn size(&self) -> usize {
         self.0.len()
     }

@@ -1,6 +1,7 @@
 use tidegate_core::{ErrorKind, Fault};
 
 #[derive(Debug, thiserror::Error)]
+#[cfg_attr(not(all(feature = "kafka", feature = "nats")), allow(dead_code))]
 pub enum EventError {
     #[error(
         "the event for {subject} is {size} bytes, and {broker} takes at most {limit}. Nothing after it was delivered. \

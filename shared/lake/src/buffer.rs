@@ -6,14 +6,26 @@ use arrow_array::builder::{ListBuilder, StringBuilder};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_schema::{ArrowError, Field, Schema};
 use tidegate_core::value::BadValue;
-use tidegate_core::{Cell, Change, Result, Row, TableSchema};
+use tidegate_core::{Cell, ColumnType, Result, Row, TableSchema};
 
 use crate::column::{ColumnBuilder, Misfit};
 use crate::layout::LakeColumn;
 use crate::types::LakeType;
 
-/// What a delta's own columns take per row.
-const CHANGE_BYTES: usize = 48;
+/// About what a row takes as Arrow: a null is one byte on the wire and up to sixteen there, and BSON doubles as JSON.
+pub fn weight(schema: &TableSchema, row: &Row) -> usize {
+    let is_bson = schema.columns.first().is_some_and(|column| column.kind == ColumnType::BsonId);
+    (row.size() * if is_bson { 2 } else { 1 }).max(16 * schema.columns.len())
+}
+
+/// What a delta says of a change, beside its row.
+pub struct ChangeStamp {
+    pub operation: u8,
+    pub seq: i64,
+    pub time: i64,
+    pub position: i64,
+    pub index: i64,
+}
 
 pub struct RowBuffer {
     pub schema: Arc<TableSchema>,
@@ -83,27 +95,19 @@ impl RowBuffer {
         }
         self.exact.append_option(exact.map(|values| serde_json::Value::Object(values).to_string()));
         self.changes.iter_mut().for_each(|changes| changes.unchanged.append(has_unchanged));
-        // A null is one byte on the wire and up to sixteen here, and BSON doubles as JSON.
-        let size = row.size() * if matches!(self.builders.first(), Some(ColumnBuilder::Bson { .. })) { 2 } else { 1 };
-        (self.rows, self.bytes) = (self.rows + 1, self.bytes + size.max(16 * self.builders.len()));
+        (self.rows, self.bytes) = (self.rows + 1, self.bytes + weight(&self.schema, row));
         Ok(())
     }
 
-    /// `operation` is `I`, `U`, `D` or `T`. A truncate has no row.
-    pub fn push_change(&mut self, operation: u8, row: Option<&Row>, seq: i64, change: &Change) -> Result<()> {
-        match row {
-            Some(row) => self.push_row(row)?,
-            None => self.push_row(&self.builders.iter().map(|_| Cell::Null).collect())?,
-        }
+    pub fn push_change(&mut self, row: &Row, stamp: ChangeStamp) -> Result<()> {
         if let Some(changes) = &mut self.changes {
-            changes.operations.push(operation);
-            changes.seqs.push(seq);
-            changes.times.push(change.transaction.committed_at);
-            changes.positions.push(change.transaction.start.log as i64);
-            changes.indexes.push(change.position.index as i64);
+            changes.operations.push(stamp.operation);
+            changes.seqs.push(stamp.seq);
+            changes.times.push(stamp.time);
+            changes.positions.push(stamp.position);
+            changes.indexes.push(stamp.index);
         }
-        self.bytes += CHANGE_BYTES;
-        Ok(())
+        self.push_row(row)
     }
 
     /// `epoch` is for deltas.

@@ -4,6 +4,7 @@ mod buffer;
 mod catalog;
 mod column;
 mod current;
+mod delta;
 mod error;
 mod layout;
 mod ledger;

@@ -42,8 +42,14 @@ impl Stager {
         Self { store, encoders, jobs: JoinSet::new(), bytes_in_flight: 0, seconds_per_byte: None, moves: Vec::new() }
     }
 
-    pub async fn stage(&mut self, buffer: RowBuffer, epoch: u64, path: String) -> Result<()> {
-        let size = buffer.bytes;
+    /// `convert` runs on an encoder's thread, and yields about `size` bytes.
+    pub async fn stage(
+        &mut self,
+        size: usize,
+        epoch: u64,
+        path: String,
+        convert: impl FnOnce() -> Result<RowBuffer> + Send + 'static,
+    ) -> Result<()> {
         while !self.jobs.is_empty()
             && (self.bytes_in_flight + size > IN_FLIGHT_BYTES || self.jobs.len() >= CONCURRENT_REQUESTS)
         {
@@ -57,11 +63,11 @@ impl Stager {
         self.jobs.spawn(async move {
             let turn = encoders.acquire().await;
             let started = Instant::now();
-            let encoded = tokio::task::spawn_blocking(move || encode(&buffer.finish(epoch)?)).await;
+            let failed = |cause: String| LakeError::Encoding { path: path.clone(), cause };
+            let work = move || convert().map(|buffer| encode(&buffer.finish(epoch)?));
+            let encoded = tokio::task::spawn_blocking(work).await.map_err(|cause| failed(cause.to_string()))??;
             drop(turn);
-            let encoded =
-                encoded.map_err(|cause| cause.to_string()).and_then(|file| file.map_err(|cause| cause.to_string()));
-            store.put(&staged, encoded.map_err(|cause| LakeError::Encoding { path, cause })?).await?;
+            store.put(&staged, encoded.map_err(|cause| failed(cause.to_string()))?).await?;
             Ok((size, started.elapsed()))
         });
         Ok(())

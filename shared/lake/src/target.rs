@@ -12,14 +12,18 @@ use tidegate_core::{
 
 use crate::buffer::RowBuffer;
 use crate::catalog;
+use crate::delta::Delta;
 use crate::ledger::{CONCURRENT_REQUESTS, Ledger};
 use crate::record::{Base, BaseFile, Record};
 use crate::stager::Stager;
 
 /// A buffer of this size becomes a file.
 const FILE_BYTES: usize = 16 << 20;
-/// When the buffers hold more than this together, the largest become files. Their spare capacity can double it.
-const BUFFERED_BYTES: usize = 28 << 20;
+/// When the buffers hold more than this together, the largest become files.
+const BUFFERED_BYTES: usize = 24 << 20;
+
+/// Roughly how many times longer changes take to convert than to pack.
+const CONVERTING_PER_PACKING: u32 = 5;
 
 pub struct Lake {
     store: Arc<dyn BlobStore>,
@@ -27,7 +31,7 @@ pub struct Lake {
     claim: Option<Claim>,
     /// The next commit, made when the first row for it arrives.
     draft: Option<Record>,
-    deltas: HashMap<TableName, RowBuffer>,
+    deltas: HashMap<TableName, Delta>,
     base: Option<RowBuffer>,
     stager: Stager,
     pace: Pace,
@@ -66,13 +70,13 @@ impl Lake {
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.deltas.values().chain(&self.base).map(|buffer| buffer.bytes).sum()
+        self.deltas.values().map(|delta| delta.bytes).chain(self.base.as_ref().map(|base| base.bytes)).sum()
     }
 
     /// Appends changes of one table, in one shape.
     async fn write_run(&mut self, changes: &[&Change]) -> Result<()> {
         let schema = &changes[0].table;
-        let fits = |buffer: &mut RowBuffer| {
+        let fits = |buffer: &mut Delta| {
             let fits = Arc::ptr_eq(&buffer.schema, schema) || buffer.schema == *schema;
             buffer.schema = if fits { schema.clone() } else { buffer.schema.clone() };
             fits
@@ -81,26 +85,26 @@ impl Lake {
             self.stage_delta(&schema.name).await?;
             let layout = &mut self.draft().table(&schema.name).layout;
             layout.follow(schema);
-            let buffer = RowBuffer::for_delta(schema.clone(), &layout.columns);
+            let buffer = Delta::new(schema.clone(), layout.columns.clone());
             self.deltas.insert(schema.name.clone(), buffer);
         }
         let (Some(buffer), Some(draft)) = (self.deltas.get_mut(&schema.name), &mut self.draft) else { return Ok(()) };
         for change in changes {
             let mut push = |operation, row| {
                 draft.last_seq += 1;
-                buffer.push_change(operation, row, draft.last_seq, change)
+                buffer.push(operation, row, draft.last_seq, change)
             };
             match &change.operation {
-                Operation::Insert(row) => push(b'I', Some(row))?,
+                Operation::Insert(row) => push(b'I', Some(row)),
                 Operation::Update { before: Some(before), after }
                     if schema.key.is_empty() || schema.key_differs(before, after) =>
                 {
-                    push(b'D', Some(before))?;
-                    push(b'I', Some(after))?;
+                    push(b'D', Some(before));
+                    push(b'I', Some(after));
                 }
-                Operation::Update { after, .. } => push(b'U', Some(after))?,
-                Operation::Delete(row) => push(b'D', Some(row))?,
-                Operation::Truncate => push(b'T', None)?,
+                Operation::Update { after, .. } => push(b'U', Some(after)),
+                Operation::Delete(row) => push(b'D', Some(row)),
+                Operation::Truncate => push(b'T', None),
             }
         }
         if buffer.bytes >= FILE_BYTES { self.stage_delta(&schema.name).await } else { Ok(()) }
@@ -116,7 +120,7 @@ impl Lake {
         table.latest_delta_epoch = epoch;
         let path = table.delta_path(epoch);
         draft.last_epoch = draft.last_epoch.max(epoch);
-        self.stager.stage(buffer, epoch, path).await
+        self.stager.stage(buffer.bytes, epoch, path, || buffer.convert()).await
     }
 
     async fn stage_base(&mut self) -> Result<()> {
@@ -126,7 +130,7 @@ impl Lake {
         let Some(loading) = &mut table.loading else { return Ok(()) };
         let path = format!("{folder}/part-{:06}.parquet", loading.files.len() + 1);
         loading.files.push(BaseFile { path: path.clone(), rows: buffer.rows as u64 });
-        self.stager.stage(buffer, 0, path).await
+        self.stager.stage(buffer.bytes, 0, path, || Ok(buffer)).await
     }
 
     /// Turns the largest deltas into files until at most `keep` bytes stay buffered.
@@ -150,8 +154,8 @@ impl Lake {
         table.retire(abandoned);
     }
 
-    fn note_conversion(&mut self, started: Instant, bytes: usize) {
-        self.pace.converting += started.elapsed();
+    fn note_conversion(&mut self, took: Duration, bytes: usize) {
+        self.pace.converting += took;
         self.pace.converted_bytes += bytes;
     }
 }
@@ -194,7 +198,7 @@ impl Target for Lake {
         for run in changes.chunk_by(|a, b| Arc::ptr_eq(&a.table, &b.table)) {
             self.write_run(run).await?;
         }
-        self.note_conversion(started, batch.bytes);
+        self.note_conversion(started.elapsed() * CONVERTING_PER_PACKING, batch.bytes);
         if self.buffered_bytes() > BUFFERED_BYTES {
             self.stage_deltas_down_to(BUFFERED_BYTES / 8 * 7).await?;
         }
@@ -218,7 +222,7 @@ impl Target for Lake {
             let (started, before) = (Instant::now(), buffer.bytes);
             chunk.rows.iter().try_for_each(|row| buffer.push_row(row))?;
             let converted = buffer.bytes - before;
-            self.note_conversion(started, converted);
+            self.note_conversion(started.elapsed(), converted);
         }
         if chunk.ends_table || self.buffered_bytes() >= FILE_BYTES {
             self.stage_base().await?;
