@@ -13,7 +13,7 @@ from measure import TIDEGATE, Cost, compare, measure
 from servers import Mongo, Postgres
 
 DOCUMENTS = 300_000
-# Reads the stream's replies and decodes no event. Its interpreter's start counts too, about 0.2 s.
+# Reads the stream's replies and decodes no event. Its interpreter's start counts too.
 BARE_READER = """
 import sys, bson, pymongo
 start, left = bson.Timestamp(*map(int, sys.argv[2:4])), int(sys.argv[4])
