@@ -89,6 +89,7 @@ impl Lake {
             self.deltas.insert(schema.name.clone(), buffer);
         }
         let (Some(buffer), Some(draft)) = (self.deltas.get_mut(&schema.name), &mut self.draft) else { return Ok(()) };
+        let (started, before) = (Instant::now(), buffer.bytes);
         for change in changes {
             let mut push = |operation, row| {
                 draft.last_seq += 1;
@@ -107,7 +108,9 @@ impl Lake {
                 Operation::Truncate => push(b'T', None),
             }
         }
-        if buffer.bytes >= FILE_BYTES { self.stage_delta(&schema.name).await } else { Ok(()) }
+        let size = buffer.bytes;
+        self.note_conversion(started.elapsed() * CONVERTING_PER_PACKING, size - before);
+        if size >= FILE_BYTES { self.stage_delta(&schema.name).await } else { Ok(()) }
     }
 
     /// A table's first file in a commit gets the lake's next epoch, and each further one the epoch after that.
@@ -194,11 +197,10 @@ impl Target for Lake {
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
-        let (started, changes) = (Instant::now(), batch.changes().collect::<Vec<_>>());
+        let changes: Vec<_> = batch.changes().collect();
         for run in changes.chunk_by(|a, b| Arc::ptr_eq(&a.table, &b.table)) {
             self.write_run(run).await?;
         }
-        self.note_conversion(started.elapsed() * CONVERTING_PER_PACKING, batch.bytes);
         if self.buffered_bytes() > BUFFERED_BYTES {
             self.stage_deltas_down_to(BUFFERED_BYTES / 8 * 7).await?;
         }
