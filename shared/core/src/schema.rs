@@ -125,6 +125,11 @@ impl TableSchema {
         self.key.iter().filter_map(|&index| self.columns.get(index))
     }
 
+    /// Whether it is a MongoDB collection, whose first column is its `_id`.
+    pub fn holds_documents(&self) -> bool {
+        self.columns.first().is_some_and(|column| column.kind == ColumnType::BsonId)
+    }
+
     /// The row's key as text, which is what a backfill cursor holds.
     pub fn key_text(&self, row: &Row) -> Vec<String> {
         let text = |&index: &usize| match row.cell(index) {

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use base64::Engine;
-use tidegate_core::value::java_real;
+use tidegate_core::value::{java_real, short_escape};
 
 pub trait JsonBuffer {
     fn raw(&mut self, text: &str);
@@ -44,15 +44,10 @@ impl JsonBuffer for Vec<u8> {
         {
             self.raw(&text[..at]);
             let mut rest = text[at..].chars();
-            match rest.next().unwrap_or_default() {
-                '"' => self.raw("\\\""),
-                '\\' => self.raw("\\\\"),
-                '\n' => self.raw("\\n"),
-                '\r' => self.raw("\\r"),
-                '\t' => self.raw("\\t"),
-                '\u{8}' => self.raw("\\b"),
-                '\u{c}' => self.raw("\\f"),
-                other => other
+            let character = rest.next().unwrap_or_default();
+            match short_escape(character) {
+                Some(escape) => self.raw(escape),
+                None => character
                     .encode_utf16(&mut [0; 2])
                     .iter()
                     .for_each(|unit| self.formatted(format_args!("\\u{unit:04X}"))),

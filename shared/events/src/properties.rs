@@ -217,8 +217,7 @@ fn placeholder(given: Option<String>) -> Result<Vec<u8>, String> {
     let text = given.unwrap_or_else(|| "__debezium_unavailable_value".to_owned());
     let Some(hex) = text.strip_prefix("hex:") else { return Ok(text.into_bytes()) };
     let mut bytes = Vec::new();
-    tidegate_core::value::bytes(format!("\\x{hex}").as_bytes(), &mut bytes)
-        .ok_or("unavailable.value.placeholder is not hex")?;
+    tidegate_core::value::hex(hex.as_bytes(), &mut bytes).ok_or("unavailable.value.placeholder is not hex")?;
     Ok(bytes)
 }
 

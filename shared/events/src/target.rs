@@ -79,18 +79,14 @@ pub struct EventTarget {
 }
 
 impl EventTarget {
-    /// `pipeline` is the prefix of the topics, unless a property gives another.
     pub fn new(
         broker: Box<dyn Broker>,
-        pipeline: &str,
+        prefix: &str,
         database: &str,
         properties: Properties,
         overflow: Option<Arc<dyn BlobStore>>,
     ) -> Self {
-        let names = Names {
-            prefix: properties.topic_prefix.clone().unwrap_or_else(|| pipeline.to_owned()),
-            database: database.to_owned(),
-        };
+        let names = Names { prefix: prefix.to_owned(), database: database.to_owned() };
         Self {
             encoder: Encoder::new(names, properties, broker.wants()),
             broker,

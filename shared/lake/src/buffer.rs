@@ -6,7 +6,7 @@ use arrow_array::builder::{ListBuilder, StringBuilder};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow_schema::{ArrowError, Field, Schema};
 use tidegate_core::value::BadValue;
-use tidegate_core::{Cell, ColumnType, Result, Row, TableSchema};
+use tidegate_core::{Cell, Result, Row, TableSchema};
 
 use crate::column::{ColumnBuilder, Misfit};
 use crate::layout::LakeColumn;
@@ -14,8 +14,7 @@ use crate::types::LakeType;
 
 /// About what a row takes as Arrow: a null is one byte on the wire and up to sixteen there, and BSON doubles as JSON.
 pub fn weight(schema: &TableSchema, row: &Row) -> usize {
-    let is_bson = schema.columns.first().is_some_and(|column| column.kind == ColumnType::BsonId);
-    (row.size() * if is_bson { 2 } else { 1 }).max(16 * schema.columns.len())
+    (row.size() * if schema.holds_documents() { 2 } else { 1 }).max(16 * schema.columns.len())
 }
 
 /// What a delta says of a change, beside its row.

@@ -57,8 +57,8 @@ pub enum MongoError {
 pub type MongoResult<T> = Result<T, MongoError>;
 
 /// Elections, shutdowns, lost cursors and stale routing.
-const PASSING_CODES: [i32; 20] =
-    [6, 7, 43, 50, 63, 89, 91, 133, 134, 136, 150, 175, 189, 234, 262, 9001, 10107, 11600, 11602, 13388];
+const PASSING_CODES: [i32; 22] =
+    [6, 7, 43, 50, 63, 89, 91, 133, 134, 136, 150, 175, 189, 234, 262, 9001, 10107, 11600, 11602, 13388, 13435, 13436];
 
 impl MongoError {
     fn from_driver(doing: &str, error: &mongodb::error::Error) -> Self {
@@ -70,9 +70,7 @@ impl MongoError {
                 13 | 8000 => Self::NotAuthorized(doing),
                 18 => Self::Login(cause),
                 286 => Self::HistoryLost,
-                code if PASSING_CODES.contains(&code) || code == 13435 || code == 13436 => {
-                    Self::Unavailable { doing, cause }
-                }
+                code if PASSING_CODES.contains(&code) => Self::Unavailable { doing, cause },
                 _ if error.contains_label("ResumableChangeStreamError") => Self::Unavailable { doing, cause },
                 _ => Self::Refused { doing, cause },
             },

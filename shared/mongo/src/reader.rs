@@ -73,7 +73,7 @@ impl TableReader for Reader {
     async fn open(&mut self, table: &Arc<TableSchema>, after: Option<&[String]>) -> Result<Option<Position>> {
         let (mut options, mut bound) = (doc! { "sort": { "_id": 1 }, "hint": { "_id": 1 } }, Vec::new());
         if let Some(hex) = after.and_then(<[String]>::first) {
-            tidegate_core::value::bytes(format!("\\x{hex}").as_bytes(), &mut bound);
+            tidegate_core::value::hex(hex.as_bytes(), &mut bound);
             let id = RawDocument::from_bytes(&bound).and_then(Document::try_from).map_err(MongoError::from)?;
             options.insert("min", id);
         }

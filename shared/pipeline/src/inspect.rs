@@ -87,7 +87,7 @@ impl<'a> Inspect<'a> {
             let state = match record.load {
                 _ if record.membership.is_none() => "left_out",
                 Some(load) if load == cursor.load && cursor.after.is_some() => "loading",
-                Some(load) if load >= cursor.load => "waiting",
+                _ if record.is_pending(&cursor) => "waiting",
                 _ => "streaming",
             };
             TableStatus { lake: lake.remove(&table), table, state }

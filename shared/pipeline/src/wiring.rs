@@ -52,6 +52,7 @@ pub fn postgres(config: &Config, url: &PostgresUrl) -> PostgresSource {
 }
 
 async fn target(config: &Config) -> Result<Box<dyn Target>> {
+    let prefix = config.properties.topic_prefix.as_ref().unwrap_or(&config.id);
     let broker: Box<dyn Broker> = match config.target()? {
         TargetAddress::Lake(address) => return Ok(Box::new(Lake::new(blob_store(address).await?))),
         #[cfg(feature = "kafka")]
@@ -59,10 +60,7 @@ async fn target(config: &Config) -> Result<Box<dyn Target>> {
             Box::new(tidegate_events::Kafka::new(url.clone(), &config.id))
         }
         #[cfg(feature = "nats")]
-        TargetAddress::Broker(BrokerAddress::Nats(url)) => Box::new(tidegate_events::Nats::new(
-            url.clone(),
-            config.properties.topic_prefix.as_ref().unwrap_or(&config.id),
-        )),
+        TargetAddress::Broker(BrokerAddress::Nats(url)) => Box::new(tidegate_events::Nats::new(url.clone(), prefix)),
         TargetAddress::Broker(BrokerAddress::Stdout) => Box::new(Stdout::default()),
     };
     let overflow = match &config.overflow {
@@ -71,7 +69,7 @@ async fn target(config: &Config) -> Result<Box<dyn Target>> {
     };
     // A collection's name holds its database.
     let database = config.source()?.postgres().map_or("", PostgresUrl::database);
-    Ok(Box::new(EventTarget::new(broker, &config.id, database, config.properties.clone(), overflow)))
+    Ok(Box::new(EventTarget::new(broker, prefix, database, config.properties.clone(), overflow)))
 }
 
 pub async fn blob_store(address: &BlobAddress) -> Result<Arc<dyn BlobStore>> {

@@ -205,21 +205,15 @@ impl Writer<'_> {
         let (plain, rest) = text.split_at(plain.unwrap_or(text.len()));
         self.raw(plain);
         for character in rest.chars() {
-            match character {
-                '"' => self.raw("\\\""),
-                '\\' => self.raw("\\\\"),
-                '\n' => self.raw("\\n"),
-                '\r' => self.raw("\\r"),
-                '\t' => self.raw("\\t"),
-                '\u{8}' => self.raw("\\b"),
-                '\u{c}' => self.raw("\\f"),
-                ' '..='~' => self.out.push(character as u8),
-                _ if character < ' ' || self.dialect.is_java && java_escapes(character) => {
+            match super::short_escape(character) {
+                Some(escape) => self.raw(escape),
+                None if matches!(character, ' '..='~') => self.out.push(character as u8),
+                None if character < ' ' || self.dialect.is_java && java_escapes(character) => {
                     for unit in character.encode_utf16(&mut [0; 2]) {
                         write!(self.out, "\\u{unit:04x}").expect("writing to memory cannot fail");
                     }
                 }
-                _ => self.raw(character.encode_utf8(&mut [0; 4])),
+                None => self.raw(character.encode_utf8(&mut [0; 4])),
             }
         }
         self.out.push(b'"');

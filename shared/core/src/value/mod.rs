@@ -25,10 +25,29 @@ pub fn boolean(text: &[u8]) -> Option<bool> {
 
 /// Appends the bytes of a `bytea` to `out`.
 pub fn bytes(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let hex = text.strip_prefix(b"\\x")?;
+    hex(text.strip_prefix(b"\\x")?, out)
+}
+
+/// Appends the bytes that hex digits spell to `out`.
+pub fn hex(digits: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let start = out.len();
-    out.resize(start + hex.len() / 2, 0);
-    if hex.is_empty() { Some(()) } else { faster_hex::hex_decode(hex, &mut out[start..]).ok() }
+    out.resize(start + digits.len() / 2, 0);
+    if digits.is_empty() { Some(()) } else { faster_hex::hex_decode(digits, &mut out[start..]).ok() }
+}
+
+/// JSON's two-character escape for `character`, if it has one.
+#[inline]
+pub fn short_escape(character: char) -> Option<&'static str> {
+    Some(match character {
+        '"' => "\\\"",
+        '\\' => "\\\\",
+        '\n' => "\\n",
+        '\r' => "\\r",
+        '\t' => "\\t",
+        '\u{8}' => "\\b",
+        '\u{c}' => "\\f",
+        _ => return None,
+    })
 }
 
 pub fn uuid(text: &[u8]) -> Option<[u8; 16]> {

@@ -77,7 +77,10 @@ pub async fn tail(
     };
     let outcome = stop.run_until_cancelled(watch).await.unwrap_or(Ok(()));
     // A later epoch ends the first one's sessions, which may be waiting on the server or have been lost.
-    let removed = async { source.connect(&Claim { epoch: 2, ..claim }).await.and(Ok(&mut source))?.unwatch().await };
+    let removed = async {
+        source.connect(&Claim { epoch: 2, ..claim }).await?;
+        source.unwatch().await
+    };
     outcome.and(removed.await)
 }
 

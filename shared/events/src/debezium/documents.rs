@@ -7,7 +7,7 @@ use tidegate_core::value::{BadValue, Dialect, Mode};
 use tidegate_core::{Cell, Result, Row, TableSchema};
 
 use super::Names;
-use super::source_block::{VERSION, finer_times};
+use super::source_block::{finer_times, opening};
 use super::table::Envelope;
 use super::transactions::Order;
 use crate::json::{JsonBuffer, quoted};
@@ -31,10 +31,7 @@ impl DocumentFormat {
     pub fn new(schema: Arc<TableSchema>, names: &Names, properties: &Properties) -> Self {
         Self {
             is_native: properties.native_events,
-            opening: format!(
-                "{{\"version\":\"{VERSION}\",\"connector\":\"mongodb\",\"name\":{},\"ts_ms\":",
-                quoted(&names.prefix)
-            ),
+            opening: opening("mongodb", &names.prefix),
             database: quoted(&schema.name.schema),
             collection: quoted(&schema.name.name),
             schema,

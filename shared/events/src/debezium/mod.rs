@@ -19,8 +19,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tidegate_core::{
-    BackfillCursor, Change, Chunk, ColumnType, Entry, Operation, Position, Result, Row, TableName, TableSchema,
-    Transaction,
+    BackfillCursor, Change, Chunk, Entry, Operation, Position, Result, Row, TableName, TableSchema, Transaction,
 };
 
 use self::documents::DocumentFormat;
@@ -346,11 +345,10 @@ impl Encoder {
 
     fn describe(&mut self, schema: &Arc<TableSchema>) -> Result<Arc<Table>> {
         let topic = Topic { name: self.destinations.of(&schema.name), subject: schema.name.to_string() };
-        let format = match schema.columns.first().map(|column| &column.kind) {
-            Some(ColumnType::BsonId) => {
-                Format::Documents(DocumentFormat::new(schema.clone(), &self.names, &self.properties))
-            }
-            _ => Format::Rows(Box::new(TableFormat::new(schema.clone(), &topic.name, &self.names, &self.properties)?)),
+        let format = if schema.holds_documents() {
+            Format::Documents(DocumentFormat::new(schema.clone(), &self.names, &self.properties))
+        } else {
+            Format::Rows(Box::new(TableFormat::new(schema.clone(), &topic.name, &self.names, &self.properties)?))
         };
         if matches!(&format, Format::Rows(rows) if !rows.old_rows_have_key()) && !self.tables.contains_key(&schema.name)
         {

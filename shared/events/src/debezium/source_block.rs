@@ -2,7 +2,7 @@
 
 use crate::json::{JsonBuffer, quoted};
 
-pub const VERSION: &str = concat!("tidegate-", env!("CARGO_PKG_VERSION"));
+const VERSION: &str = concat!("tidegate-", env!("CARGO_PKG_VERSION"));
 
 /// Where and when an event happened.
 #[derive(Clone, Copy)]
@@ -28,10 +28,7 @@ pub struct SourceBlock {
 impl SourceBlock {
     pub fn new(name: &str, database: &str, schema: &str, table: &str) -> Self {
         Self {
-            opening: format!(
-                "{{\"version\":\"{VERSION}\",\"connector\":\"postgresql\",\"name\":{},\"ts_ms\":",
-                quoted(name)
-            ),
+            opening: opening("postgresql", name),
             database: format!(",\"db\":{},\"sequence\":\"[", quoted(database)),
             table: format!(",\"schema\":{},\"table\":{},\"txId\":", quoted(schema), quoted(table)),
         }
@@ -66,6 +63,11 @@ impl SourceBlock {
         out.raw(lsn);
         out.raw(",\"xmin\":null,\"origin\":null,\"origin_lsn\":null}");
     }
+}
+
+/// How every connector's block starts, up to the value of `ts_ms`.
+pub fn opening(connector: &str, name: &str) -> String {
+    format!("{{\"version\":\"{VERSION}\",\"connector\":\"{connector}\",\"name\":{},\"ts_ms\":", quoted(name))
 }
 
 pub fn finer_times(out: &mut Vec<u8>, micros: i64) {

@@ -126,11 +126,9 @@ impl PostgresSource {
         }
         let new_after = is_ours.then_some(self.state().newest_table);
         let (carried, mut capture) = publication::carried(sql, &publications, &survey, new_after).await?;
-        capture
-            .tables
-            .iter_mut()
-            .filter(|_| self.state().follows_a_gap)
-            .for_each(|table| table.history = History::Missed);
+        if self.state().follows_a_gap {
+            capture.tables.iter_mut().for_each(|table| table.history = History::Missed);
+        }
         if !is_ours {
             let absent = survey.not_carried(|oid| carried.tables.contains_key(&oid) || carried.refused.contains(&oid));
             skipped.extend(absent.map(|table| SkippedTable::new(&table.name, self.not_published())));

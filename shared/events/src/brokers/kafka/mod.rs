@@ -61,8 +61,7 @@ impl Kafka {
         call: impl FnOnce(&mut Client) -> Result<T, EventError> + Send + 'static,
     ) -> Result<T> {
         let mut client = self.client.take().ok_or_else(|| EventError::Interrupted(self.address()))?;
-        let (client, outcome) =
-            self.blocking(move || Ok((call(&mut client), client))).await.map(|(outcome, client)| (client, outcome))?;
+        let (outcome, client) = self.blocking(move || Ok((call(&mut client), client))).await?;
         self.client = Some(client);
         Ok(outcome?)
     }
