@@ -1,0 +1,928 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: [AWS::LanguageExtensions, AWS::Serverless-2016-10-31]
+Description: >-
+  tidegate: change data capture with no server to run. The stack's name starts the name of every resource, so give it up
+  to 24 lower-case letters, digits and hyphens.
+
+Parameters:
+  # What to capture
+  SourceUrl:
+    Type: String
+    Default: ""
+    Description: A Postgres or MongoDB URL. A password in it is readable in the function's configuration.
+    NoEcho: true
+  SourceSecretArn:
+    Type: String
+    Default: ""
+    Description: A secret that holds the source, in place of its URL. With a configuration file it is only made readable, and may end in *.
+  DatabaseUserArn:
+    Type: String
+    Default: ""
+    Description: "For auth=rds-iam: arn:aws:rds-db:REGION:ACCOUNT:dbuser:RESOURCE-ID/USER."
+  Tables:
+    Type: String
+    Default: ""
+    Description: Comma-separated names or globs. Empty captures all.
+  Pipelines:
+    Type: CommaDelimitedList
+    Default: tidegate
+    Description: The pipelines' ids, each unique in the account and region. More than one needs a configuration file.
+    AllowedPattern: "[A-Za-z0-9_.-]{1,54}"
+  Config:
+    Type: String
+    Default: ""
+    Description: A configuration file, as s3://bucket/key; {id} stands for the pipeline. It then names the lake and the catalog.
+    AllowedPattern: "(s3://[^/]+/.+)?"
+
+  # Where it goes
+  Target:
+    Type: String
+    Default: ""
+    Description: kafka://... or nats://..., in place of the lake, its catalog and its compaction.
+    NoEcho: true
+    AllowedPattern: "((kafka|nats)://.+)?"
+  Bucket:
+    Type: String
+    Default: ""
+    Description: An existing bucket. Empty creates one.
+  Prefix:
+    Type: String
+    Default: lake
+    Description: The lake's folder in the bucket.
+    AllowedPattern: "[^/*]+(/[^/*]+)*"
+  CheckpointTable:
+    Type: String
+    Default: ""
+    Description: An existing checkpoint table. Empty creates one.
+  GlueDatabase:
+    Type: String
+    Default: ""
+    Description: An existing Glue database. Empty creates one.
+    AllowedPattern: "[a-z0-9_-]*"
+  CatalogUpdates:
+    Type: String
+    Default: always
+    Description: When Glue is updated. With compaction, only the function outside the VPC calls it.
+    AllowedValues: [always, compaction, never]
+  KeepReplaced:
+    Type: String
+    Default: ""
+    Description: How long files that compaction replaced stay. Empty is 24h.
+  KeepChanges:
+    Type: String
+    Default: ""
+    Description: How long folded changes stay, or forever. Empty is 7d.
+  KeepDeleted:
+    Type: String
+    Default: ""
+    Description: How long deleted rows stay. Empty is 30d.
+
+  # When it runs
+  SchedulesEnabled:
+    Type: String
+    Default: "true"
+    Description: Whether the schedules fire.
+    AllowedValues: ["true", "false"]
+  DrainSchedule:
+    Type: String
+    Default: rate(1 minute)
+    Description: When a window starts.
+  Window:
+    Type: String
+    Default: 55s
+    Description: How long a window may last.
+  CompactSchedule:
+    Type: String
+    Default: rate(1 hour)
+    Description: When the lake is compacted.
+  ScaleOutSchedule:
+    Type: String
+    Default: ""
+    Description: When the state machine starts. Empty is only by hand.
+  ScaleOutConcurrency:
+    Type: Number
+    Default: 8
+    Description: How many workers one execution runs at once.
+    MinValue: 1
+    MaxValue: 500
+
+  # The functions
+  Architecture:
+    Type: String
+    Default: arm64
+    Description: What the zips were built for.
+    AllowedValues: [arm64, x86_64]
+  DrainMemory:
+    Type: Number
+    Default: 128
+    Description: Megabytes for a window.
+    MinValue: 128
+    MaxValue: 10240
+  WorkerMemory:
+    Type: Number
+    Default: 256
+    Description: Megabytes for each of the state machine's workers.
+    MinValue: 256
+    MaxValue: 10240
+  CompactMemory:
+    Type: Number
+    Default: 256
+    Description: Megabytes for compaction.
+    MinValue: 256
+    MaxValue: 10240
+  LogRetentionDays:
+    Type: Number
+    Default: 14
+    Description: How long logs are kept.
+  KmsKeyArn:
+    Type: String
+    Default: ""
+    Description: A key of your own that encrypts the bucket, the table or the secret.
+  DrainPolicyArn:
+    Type: String
+    Default: ""
+    Description: A further managed policy for windows and workers, such as one for MSK.
+
+  # The network
+  SubnetIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Subnets from which the database is reached. Empty runs outside any VPC.
+  SecurityGroupIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Security groups, needed with subnets.
+  VpcId:
+    Type: String
+    Default: ""
+    Description: A VPC to give gateway endpoints for S3 and DynamoDB. Empty creates none.
+  RouteTableIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: The subnets' route tables, needed for the gateway endpoints.
+
+  # Monitoring
+  Monitoring:
+    Type: String
+    Default: "true"
+    Description: Metrics, alarms, their topic and the dashboard.
+    AllowedValues: ["true", "false"]
+  AlarmEmail:
+    Type: String
+    Default: ""
+    Description: An address to subscribe to the alarms.
+  MaxLagSeconds:
+    Type: Number
+    Default: 900
+    Description: The lag above which to alarm.
+  MaxRetainedWalBytes:
+    Type: Number
+    Default: 5000000000
+    Description: The WAL kept for the slot above which to alarm.
+  MinOplogSeconds:
+    Type: Number
+    Default: 3600
+    Description: The oplog left below which to alarm.
+  MaxSilenceSeconds:
+    Type: Number
+    Default: 900
+    Description: "The time without a window after which to alarm: a multiple of 60."
+    MinValue: 60
+    MaxValue: 86400
+
+Conditions:
+  HasConfig: !Not [!Equals [!Ref Config, ""]]
+  HasSecret: !Not [!Equals [!Ref SourceSecretArn, ""]]
+  HasDatabaseUser: !Not [!Equals [!Ref DatabaseUserArn, ""]]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasDrainPolicy: !Not [!Equals [!Ref DrainPolicyArn, ""]]
+  HasLake: !Equals [!Ref Target, ""]
+  HasCatalog: !And [!Condition HasLake, !Not [!Equals [!Ref CatalogUpdates, never]]]
+  HasCatalogPerPipeline: !And [!Condition HasCatalog, !Condition HasConfig]
+  # A variable beats the file, so with a file these are left unset.
+  SetsSecret: !And [!Condition HasSecret, !Not [!Condition HasConfig]]
+  SetsLake: !And [!Condition HasLake, !Not [!Condition HasConfig]]
+  SetsCatalog: !And [!Condition HasCatalog, !Not [!Condition HasConfig]]
+  SetsDrainCatalog: !And [!Condition SetsCatalog, !Equals [!Ref CatalogUpdates, always]]
+  CreatesBucket: !And [!Condition HasLake, !Equals [!Ref Bucket, ""]]
+  CreatesTable: !Equals [!Ref CheckpointTable, ""]
+  CreatesDatabase: !And [!Condition HasCatalog, !Equals [!Ref GlueDatabase, ""]]
+  IsEnabled: !Equals [!Ref SchedulesEnabled, "true"]
+  SchedulesScaleOut: !Not [!Equals [!Ref ScaleOutSchedule, ""]]
+  IsInVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  CreatesEndpoints: !Not [!Equals [!Ref VpcId, ""]]
+  IsMonitored: !Equals [!Ref Monitoring, "true"]
+  MonitorsCompaction: !And [!Condition IsMonitored, !Condition HasLake]
+  SendsEmail: !And [!Condition IsMonitored, !Not [!Equals [!Ref AlarmEmail, ""]]]
+
+Globals:
+  Function:
+    Runtime: provided.al2023
+    Handler: bootstrap
+
+Resources:
+  # Storage, which outlives the stack. Its encryption uses AWS's own keys, which cost nothing.
+
+  LakeBucket:
+    Type: AWS::S3::Bucket
+    Condition: CreatesBucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketName: !Sub ${AWS::StackName}-${AWS::AccountId}-${AWS::Region}
+      BucketEncryption:
+        ServerSideEncryptionConfiguration: [{ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}]
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+
+  LakeBucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Condition: CreatesBucket
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      Bucket: !Ref LakeBucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource:
+              - !Sub arn:${AWS::Partition}:s3:::${LakeBucket}
+              - !Sub arn:${AWS::Partition}:s3:::${LakeBucket}/*
+            Condition: {Bool: {aws:SecureTransport: "false"}}
+
+  Checkpoints:
+    Type: AWS::DynamoDB::Table
+    Condition: CreatesTable
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      TableName: !Ref AWS::StackName
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions: [{AttributeName: pipeline, AttributeType: S}, {AttributeName: item, AttributeType: S}]
+      KeySchema: [{AttributeName: pipeline, KeyType: HASH}, {AttributeName: item, KeyType: RANGE}]
+
+  Database:
+    Type: AWS::Glue::Database
+    Condition: CreatesDatabase
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      CatalogId: !Ref AWS::AccountId
+      DatabaseInput:
+        Name: !Join [_, !Split ["-", !Ref AWS::StackName]]
+
+  # Functions
+
+  Drain:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-drain
+      CodeUri: ../target/lambda/drain/bootstrap.zip
+      Architectures: [!Ref Architecture]
+      MemorySize: !Ref DrainMemory
+      Timeout: 900
+      Role: !GetAtt DrainRole.Arn
+      LoggingConfig: {LogGroup: !Ref DrainLogs}
+      VpcConfig: !If [IsInVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
+      Environment:
+        Variables:
+          TIDEGATE_ID: !Select [0, !Ref Pipelines]
+          TIDEGATE_CONFIG: !Ref Config
+          TIDEGATE_SOURCE: !If [SetsSecret, !Sub "secretsmanager://${SourceSecretArn}", !Ref SourceUrl]
+          TIDEGATE_TABLES: !Ref Tables
+          TIDEGATE_TARGET: !If [SetsLake, !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]], !Ref Target]
+          TIDEGATE_CATALOG: !If [SetsDrainCatalog, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], ""]
+          TIDEGATE_CHECKPOINT: !Sub ["dynamodb://${Name}", Name: !If [CreatesTable, !Ref Checkpoints, !Ref CheckpointTable]]
+          TIDEGATE_KEEP_REPLACED: !Ref KeepReplaced
+          TIDEGATE_KEEP_CHANGES: !Ref KeepChanges
+          TIDEGATE_KEEP_DELETED: !Ref KeepDeleted
+          TIDEGATE_METRICS: !Ref Monitoring
+
+  # The same code, apart so that an idle window does not pay for a worker's memory.
+  Worker:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-worker
+      CodeUri: ../target/lambda/drain/bootstrap.zip
+      Architectures: [!Ref Architecture]
+      MemorySize: !Ref WorkerMemory
+      Timeout: 900
+      Role: !GetAtt DrainRole.Arn
+      LoggingConfig: {LogGroup: !Ref WorkerLogs}
+      VpcConfig: !If [IsInVpc, {SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds}, !Ref AWS::NoValue]
+      Environment:
+        Variables:
+          TIDEGATE_ID: !Select [0, !Ref Pipelines]
+          TIDEGATE_CONFIG: !Ref Config
+          TIDEGATE_SOURCE: !If [SetsSecret, !Sub "secretsmanager://${SourceSecretArn}", !Ref SourceUrl]
+          TIDEGATE_TABLES: !Ref Tables
+          TIDEGATE_TARGET: !If [SetsLake, !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]], !Ref Target]
+          TIDEGATE_CATALOG: !If [SetsDrainCatalog, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], ""]
+          TIDEGATE_CHECKPOINT: !Sub ["dynamodb://${Name}", Name: !If [CreatesTable, !Ref Checkpoints, !Ref CheckpointTable]]
+          TIDEGATE_KEEP_REPLACED: !Ref KeepReplaced
+          TIDEGATE_KEEP_CHANGES: !Ref KeepChanges
+          TIDEGATE_KEEP_DELETED: !Ref KeepDeleted
+          TIDEGATE_METRICS: !Ref Monitoring
+
+  Compact:
+    Type: AWS::Serverless::Function
+    Condition: HasLake
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-compact
+      CodeUri: ../target/lambda/compact/bootstrap.zip
+      Architectures: [!Ref Architecture]
+      MemorySize: !Ref CompactMemory
+      Timeout: 900
+      Role: !GetAtt CompactRole.Arn
+      LoggingConfig: {LogGroup: !Ref CompactLogs}
+      Environment:
+        Variables:
+          TIDEGATE_ID: !Select [0, !Ref Pipelines]
+          TIDEGATE_CONFIG: !Ref Config
+          TIDEGATE_TARGET: !If [SetsLake, !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]], ""]
+          TIDEGATE_CATALOG: !If [SetsCatalog, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], ""]
+          TIDEGATE_KEEP_REPLACED: !Ref KeepReplaced
+          TIDEGATE_KEEP_CHANGES: !Ref KeepChanges
+          TIDEGATE_KEEP_DELETED: !Ref KeepDeleted
+
+  Status:
+    Type: AWS::Serverless::Function
+    Properties:
+      FunctionName: !Sub ${AWS::StackName}-status
+      CodeUri: ../target/lambda/status/bootstrap.zip
+      Architectures: [!Ref Architecture]
+      MemorySize: 128
+      Timeout: 30
+      Role: !GetAtt StatusRole.Arn
+      LoggingConfig: {LogGroup: !Ref StatusLogs}
+      Environment:
+        Variables:
+          TIDEGATE_ID: !Select [0, !Ref Pipelines]
+          TIDEGATE_CHECKPOINT: !Sub ["dynamodb://${Name}", Name: !If [CreatesTable, !Ref Checkpoints, !Ref CheckpointTable]]
+
+  StatusPage:
+    Type: AWS::Lambda::Url
+    Properties:
+      TargetFunctionArn: !GetAtt Status.Arn
+      AuthType: AWS_IAM
+
+  DrainLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-drain
+      RetentionInDays: !Ref LogRetentionDays
+
+  WorkerLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-worker
+      RetentionInDays: !Ref LogRetentionDays
+
+  CompactLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasLake
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-compact
+      RetentionInDays: !Ref LogRetentionDays
+
+  StatusLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/${AWS::StackName}-status
+      RetentionInDays: !Ref LogRetentionDays
+
+  FailedInvocations:
+    Type: AWS::SQS::Queue
+    Properties:
+      QueueName: !Sub ${AWS::StackName}-failures
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
+
+  # The next scheduled invocation is the retry, so none is repeated or left to pile up.
+  DrainFailures:
+    Type: AWS::Lambda::EventInvokeConfig
+    Properties:
+      FunctionName: !Ref Drain
+      Qualifier: $LATEST
+      MaximumRetryAttempts: 0
+      MaximumEventAgeInSeconds: 300
+      DestinationConfig: {OnFailure: {Destination: !GetAtt FailedInvocations.Arn}}
+
+  CompactFailures:
+    Type: AWS::Lambda::EventInvokeConfig
+    Condition: HasLake
+    Properties:
+      FunctionName: !Ref Compact
+      Qualifier: $LATEST
+      MaximumRetryAttempts: 0
+      MaximumEventAgeInSeconds: 300
+      DestinationConfig: {OnFailure: {Destination: !GetAtt FailedInvocations.Arn}}
+
+  ScaleOut:
+    Type: AWS::Serverless::StateMachine
+    Properties:
+      Name: !Sub ${AWS::StackName}-scale-out
+      Role: !GetAtt ScaleOutRole.Arn
+      DefinitionUri: scale-out.asl.json
+      DefinitionSubstitutions:
+        Worker: !GetAtt Worker.Arn
+        Pipeline: !Select [0, !Ref Pipelines]
+        Concurrency: !Ref ScaleOutConcurrency
+
+  # Roles
+
+  LakeAccess:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasLake
+    # cfn-lint tries the empty default of Bucket in the branch that needs it to be set.
+    Metadata: {cfn-lint: {config: {ignore_checks: [W1031]}}}
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+            Resource: !Sub ["arn:${AWS::Partition}:s3:::${Name}/${Prefix}/*", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]]
+          # On the whole bucket: without it a missing object reads as forbidden.
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !Sub ["arn:${AWS::Partition}:s3:::${Name}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]]
+          - !If
+            - HasCatalog
+            - Effect: Allow
+              Action: [glue:GetTables, glue:GetTable, glue:CreateTable, glue:UpdateTable, glue:DeleteTable]
+              Resource:
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                - !Sub
+                  - arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${Name}
+                  - Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]
+                - !Sub
+                  - arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${Name}/*
+                  - Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]
+            - !Ref AWS::NoValue
+          # Pipelines whose tables have the same names need a database each.
+          - !If
+            - HasCatalogPerPipeline
+            - Effect: Allow
+              Action: [glue:CreateDatabase, glue:GetTables, glue:GetTable, glue:CreateTable, glue:UpdateTable, glue:DeleteTable]
+              Resource:
+                - !Sub arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:catalog
+                - !Sub
+                  - arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:database/${Name}__*
+                  - Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]
+                - !Sub
+                  - arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${Name}__*/*
+                  - Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]
+            - !Ref AWS::NoValue
+
+  CommonAccess:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sqs:SendMessage
+            Resource: !GetAtt FailedInvocations.Arn
+          - !If
+            - HasConfig
+            - Effect: Allow
+              Action: s3:GetObject
+              Resource: !Sub
+                - arn:${AWS::Partition}:s3:::${Files}
+                - Files: !Join ["*", !Split ["{id}", !Join ["", !Split ["s3://", !Ref Config]]]]
+            - !Ref AWS::NoValue
+          - !If
+            - HasKey
+            - {Effect: Allow, Action: [kms:Decrypt, kms:GenerateDataKey], Resource: !Ref KmsKeyArn}
+            - !Ref AWS::NoValue
+
+  DrainRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}]
+      ManagedPolicyArns:
+        - !Ref CommonAccess
+        - !If [HasLake, !Ref LakeAccess, !Ref AWS::NoValue]
+        - !If [HasDrainPolicy, !Ref DrainPolicyArn, !Ref AWS::NoValue]
+      Policies:
+        - PolicyName: drain
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: [!GetAtt DrainLogs.Arn, !GetAtt WorkerLogs.Arn]
+              - Effect: Allow
+                Action:
+                  - dynamodb:GetItem
+                  - dynamodb:Query
+                  - dynamodb:PutItem
+                  - dynamodb:UpdateItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:ConditionCheckItem
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [CreatesTable, !Ref Checkpoints, !Ref CheckpointTable]
+              - !If
+                - HasSecret
+                - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref SourceSecretArn}
+                - !Ref AWS::NoValue
+              - !If
+                - HasDatabaseUser
+                - {Effect: Allow, Action: rds-db:connect, Resource: !Ref DatabaseUserArn}
+                - !Ref AWS::NoValue
+              - !If
+                - IsInVpc
+                - Effect: Allow
+                  Action:
+                    - ec2:CreateNetworkInterface
+                    - ec2:DeleteNetworkInterface
+                    - ec2:DescribeNetworkInterfaces
+                    - ec2:DescribeSubnets
+                    - ec2:AssignPrivateIpAddresses
+                    - ec2:UnassignPrivateIpAddresses
+                  Resource: "*"
+                - !Ref AWS::NoValue
+
+  CompactRole:
+    Type: AWS::IAM::Role
+    Condition: HasLake
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}]
+      ManagedPolicyArns: [!Ref CommonAccess, !Ref LakeAccess]
+      Policies:
+        - PolicyName: compact
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - {Effect: Allow, Action: [logs:CreateLogStream, logs:PutLogEvents], Resource: !GetAtt CompactLogs.Arn}
+
+  StatusRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}]
+      Policies:
+        - PolicyName: status
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - {Effect: Allow, Action: [logs:CreateLogStream, logs:PutLogEvents], Resource: !GetAtt StatusLogs.Arn}
+              - Effect: Allow
+                Action: [dynamodb:GetItem, dynamodb:Query]
+                Resource: !Sub
+                  - arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/${Name}
+                  - Name: !If [CreatesTable, !Ref Checkpoints, !Ref CheckpointTable]
+              - !If
+                - HasKey
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref KmsKeyArn
+                  Condition: {StringLike: {kms:ViaService: dynamodb.*}}
+                - !Ref AWS::NoValue
+
+  ScaleOutRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sts:AssumeRole
+            Principal: {Service: states.amazonaws.com}
+            Condition: {StringEquals: {aws:SourceAccount: !Ref AWS::AccountId}}
+      Policies:
+        - PolicyName: scale-out
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - {Effect: Allow, Action: lambda:InvokeFunction, Resource: !GetAtt Worker.Arn}
+              # A Distributed Map runs each item as an execution of its own state machine.
+              - Effect: Allow
+                Action: [states:StartExecution, states:DescribeExecution, states:StopExecution]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:stateMachine:${AWS::StackName}-scale-out
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-scale-out:*
+                  - !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${AWS::StackName}-scale-out/*
+
+  SchedulerRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sts:AssumeRole
+            Principal: {Service: scheduler.amazonaws.com}
+            Condition: {StringEquals: {aws:SourceAccount: !Ref AWS::AccountId}}
+      Policies:
+        - PolicyName: scheduler
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: [!GetAtt Drain.Arn, !If [HasLake, !GetAtt Compact.Arn, !Ref AWS::NoValue]]
+              - !If
+                - SchedulesScaleOut
+                - {Effect: Allow, Action: states:StartExecution, Resource: !Ref ScaleOut}
+                - !Ref AWS::NoValue
+
+  # Gateway endpoints are free, and spare the lake's traffic a NAT gateway.
+
+  S3Endpoint:
+    Type: AWS::EC2::VPCEndpoint
+    Condition: CreatesEndpoints
+    Properties:
+      ServiceName: !Sub com.amazonaws.${AWS::Region}.s3
+      VpcEndpointType: Gateway
+      VpcId: !Ref VpcId
+      RouteTableIds: !Ref RouteTableIds
+
+  DynamoDbEndpoint:
+    Type: AWS::EC2::VPCEndpoint
+    Condition: CreatesEndpoints
+    Properties:
+      ServiceName: !Sub com.amazonaws.${AWS::Region}.dynamodb
+      VpcEndpointType: Gateway
+      VpcId: !Ref VpcId
+      RouteTableIds: !Ref RouteTableIds
+
+  # Schedules
+
+  Schedules:
+    Type: AWS::Scheduler::ScheduleGroup
+    Properties:
+      Name: !Ref AWS::StackName
+
+  Fn::ForEach::PipelineSchedules:
+    - Id
+    - !Ref Pipelines
+    - DrainTimer&{Id}:
+        Type: AWS::Scheduler::Schedule
+        Properties:
+          Name: !Sub drain-${Id}
+          GroupName: !Ref Schedules
+          State: !If [IsEnabled, ENABLED, DISABLED]
+          ScheduleExpression: !Ref DrainSchedule
+          FlexibleTimeWindow: {Mode: "OFF"}
+          Target:
+            Arn: !GetAtt Drain.Arn
+            RoleArn: !GetAtt SchedulerRole.Arn
+            Input: !Sub '{"pipeline":"${Id}","window":"${Window}"}'
+            RetryPolicy: {MaximumRetryAttempts: 2, MaximumEventAgeInSeconds: 60}
+      CompactTimer&{Id}:
+        Type: AWS::Scheduler::Schedule
+        Condition: HasLake
+        Properties:
+          Name: !Sub compact-${Id}
+          GroupName: !Ref Schedules
+          State: !If [IsEnabled, ENABLED, DISABLED]
+          ScheduleExpression: !Ref CompactSchedule
+          FlexibleTimeWindow: {Mode: "OFF"}
+          Target:
+            Arn: !GetAtt Compact.Arn
+            RoleArn: !GetAtt SchedulerRole.Arn
+            Input: !Sub '{"pipeline":"${Id}"}'
+            RetryPolicy: {MaximumRetryAttempts: 2, MaximumEventAgeInSeconds: 60}
+      ScaleOutTimer&{Id}:
+        Type: AWS::Scheduler::Schedule
+        Condition: SchedulesScaleOut
+        Properties:
+          Name: !Sub scale-out-${Id}
+          GroupName: !Ref Schedules
+          State: !If [IsEnabled, ENABLED, DISABLED]
+          ScheduleExpression: !Ref ScaleOutSchedule
+          FlexibleTimeWindow: {Mode: "OFF"}
+          Target:
+            Arn: !Ref ScaleOut
+            RoleArn: !GetAtt SchedulerRole.Arn
+            Input: !Sub '{"pipeline":"${Id}"}'
+            RetryPolicy: {MaximumRetryAttempts: 2, MaximumEventAgeInSeconds: 60}
+
+  # Monitoring
+
+  # Not encrypted: CloudWatch cannot publish under AWS's own key for SNS, and a key of ours costs a dollar a month.
+  AlarmTopic:
+    Type: AWS::SNS::Topic
+    Condition: IsMonitored
+    Properties:
+      TopicName: !Sub ${AWS::StackName}-alarms
+
+  AlarmSubscription:
+    Type: AWS::SNS::Subscription
+    Condition: SendsEmail
+    Properties:
+      TopicArn: !Ref AlarmTopic
+      Protocol: email
+      Endpoint: !Ref AlarmEmail
+
+  # Missing data leaves an alarm as it was, so a pipeline that stops reporting never looks recovered.
+  Fn::ForEach::PipelineAlarms:
+    - Id
+    - !Ref Pipelines
+    - FailuresAlarm&{Id}:
+        Type: AWS::CloudWatch::Alarm
+        Condition: IsMonitored
+        Properties:
+          AlarmName: !Sub ${AWS::StackName}-${Id}-failures
+          AlarmDescription: Half of the windows or more are failing.
+          Namespace: tidegate
+          MetricName: Failures
+          Dimensions: [{Name: Pipeline, Value: !Ref Id}]
+          Statistic: Average
+          Period: 300
+          EvaluationPeriods: 1
+          ComparisonOperator: GreaterThanOrEqualToThreshold
+          Threshold: 0.5
+          TreatMissingData: ignore
+          AlarmActions: [!Ref AlarmTopic]
+          OKActions: [!Ref AlarmTopic]
+      SilenceAlarm&{Id}:
+        Type: AWS::CloudWatch::Alarm
+        Condition: IsMonitored
+        Properties:
+          AlarmName: !Sub ${AWS::StackName}-${Id}-silence
+          AlarmDescription: No window is reporting.
+          Namespace: tidegate
+          MetricName: Failures
+          Dimensions: [{Name: Pipeline, Value: !Ref Id}]
+          Statistic: SampleCount
+          Period: !Ref MaxSilenceSeconds
+          EvaluationPeriods: 1
+          ComparisonOperator: LessThanThreshold
+          Threshold: 1
+          TreatMissingData: breaching
+          AlarmActions: [!Ref AlarmTopic]
+          OKActions: [!Ref AlarmTopic]
+      LagAlarm&{Id}:
+        Type: AWS::CloudWatch::Alarm
+        Condition: IsMonitored
+        Properties:
+          AlarmName: !Sub ${AWS::StackName}-${Id}-lag
+          AlarmDescription: The target is far behind the source.
+          Namespace: tidegate
+          MetricName: LagSeconds
+          Dimensions: [{Name: Pipeline, Value: !Ref Id}]
+          Statistic: Minimum
+          Period: 300
+          EvaluationPeriods: 1
+          ComparisonOperator: GreaterThanThreshold
+          Threshold: !Ref MaxLagSeconds
+          TreatMissingData: ignore
+          AlarmActions: [!Ref AlarmTopic]
+          OKActions: [!Ref AlarmTopic]
+      RetainedWalAlarm&{Id}:
+        Type: AWS::CloudWatch::Alarm
+        Condition: IsMonitored
+        Properties:
+          AlarmName: !Sub ${AWS::StackName}-${Id}-retained-wal
+          AlarmDescription: The slot keeps much WAL, which can fill the source's disk.
+          Namespace: tidegate
+          MetricName: RetainedWalBytes
+          Dimensions: [{Name: Pipeline, Value: !Ref Id}]
+          Statistic: Minimum
+          Period: 300
+          EvaluationPeriods: 1
+          ComparisonOperator: GreaterThanThreshold
+          Threshold: !Ref MaxRetainedWalBytes
+          TreatMissingData: ignore
+          AlarmActions: [!Ref AlarmTopic]
+          OKActions: [!Ref AlarmTopic]
+      OplogAlarm&{Id}:
+        Type: AWS::CloudWatch::Alarm
+        Condition: IsMonitored
+        Properties:
+          AlarmName: !Sub ${AWS::StackName}-${Id}-oplog
+          AlarmDescription: The oplog will soon roll over the pipeline's position.
+          Namespace: tidegate
+          MetricName: OplogSecondsLeft
+          Dimensions: [{Name: Pipeline, Value: !Ref Id}]
+          Statistic: Minimum
+          Period: 300
+          EvaluationPeriods: 1
+          ComparisonOperator: LessThanThreshold
+          Threshold: !Ref MinOplogSeconds
+          TreatMissingData: ignore
+          AlarmActions: [!Ref AlarmTopic]
+          OKActions: [!Ref AlarmTopic]
+      StaleTablesAlarm&{Id}:
+        Type: AWS::CloudWatch::Alarm
+        Condition: IsMonitored
+        Properties:
+          AlarmName: !Sub ${AWS::StackName}-${Id}-stale-tables
+          AlarmDescription: A table is no longer kept up to date.
+          Namespace: tidegate
+          MetricName: StaleTables
+          Dimensions: [{Name: Pipeline, Value: !Ref Id}]
+          Statistic: Minimum
+          Period: 300
+          EvaluationPeriods: 1
+          ComparisonOperator: GreaterThanThreshold
+          Threshold: 0
+          TreatMissingData: ignore
+          AlarmActions: [!Ref AlarmTopic]
+          OKActions: [!Ref AlarmTopic]
+
+  CompactAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: MonitorsCompaction
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-compact
+      AlarmDescription: A compaction failed.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Ref Compact}]
+      Statistic: Sum
+      Period: 3600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  ScaleOutAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: IsMonitored
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-scale-out
+      AlarmDescription: An execution of the state machine failed.
+      Namespace: AWS/States
+      MetricName: ExecutionsFailed
+      Dimensions: [{Name: StateMachineArn, Value: !Ref ScaleOut}]
+      Statistic: Sum
+      Period: 3600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Condition: IsMonitored
+    Properties:
+      # Dashboards' names are shared by all regions.
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Changes", "region": "${AWS::Region}",
+            "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"Changes\"', 'Sum', 60)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Rows loaded", "region": "${AWS::Region}",
+            "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"SnapshotRows\"', 'Sum', 60)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Lag, seconds", "region": "${AWS::Region}",
+            "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"LagSeconds\"', 'Maximum', 60)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Failed windows", "region": "${AWS::Region}",
+            "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"Failures\"', 'Sum', 60)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Stale tables", "region": "${AWS::Region}",
+            "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"StaleTables\"', 'Maximum', 60)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Retained WAL, bytes", "region": "${AWS::Region}",
+            "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"RetainedWalBytes\"', 'Maximum', 60)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Oplog left, seconds", "region": "${AWS::Region}",
+            "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"OplogSecondsLeft\"', 'Minimum', 60)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Longest invocation, ms", "region": "${AWS::Region}",
+            "stat": "Maximum", "period": 60, "metrics": [
+              ["AWS/Lambda", "Duration", "FunctionName", "${AWS::StackName}-drain"],
+              ["AWS/Lambda", "Duration", "FunctionName", "${AWS::StackName}-worker"],
+              ["AWS/Lambda", "Duration", "FunctionName", "${AWS::StackName}-compact"]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Failed invocations", "region": "${AWS::Region}",
+            "stat": "Sum", "period": 60, "metrics": [
+              ["AWS/Lambda", "Errors", "FunctionName", "${AWS::StackName}-drain"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${AWS::StackName}-worker"],
+              ["AWS/Lambda", "Errors", "FunctionName", "${AWS::StackName}-compact"]]}}
+        ]}
+
+Outputs:
+  DrainFunction:
+    Value: !Ref Drain
+  StateMachineArn:
+    Value: !Ref ScaleOut
+  StatusUrl:
+    Value: !GetAtt StatusPage.FunctionUrl
+  FailureQueueUrl:
+    Value: !Ref FailedInvocations
+  Checkpoint:
+    Value: !Sub ["dynamodb://${Name}", Name: !If [CreatesTable, !Ref Checkpoints, !Ref CheckpointTable]]
+  Lake:
+    Condition: HasLake
+    Value: !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]]
+  Catalog:
+    Condition: HasCatalog
+    Value: !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]]
+  AlarmTopicArn:
+    Condition: IsMonitored
+    Value: !Ref AlarmTopic

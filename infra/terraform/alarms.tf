@@ -1,0 +1,116 @@
+locals {
+  # Missing data leaves an alarm as it was, so a pipeline that stops reporting never looks recovered.
+  pipeline_alarms = {
+    failures = {
+      description = "Half of the windows or more are failing."
+      metric      = "Failures"
+      statistic   = "Average"
+      period      = 300
+      comparison  = "GreaterThanOrEqualToThreshold"
+      threshold   = 0.5
+      missing     = "ignore"
+    }
+    silence = {
+      description = "No window is reporting."
+      metric      = "Failures"
+      statistic   = "SampleCount"
+      period      = var.max_silence_seconds
+      comparison  = "LessThanThreshold"
+      threshold   = 1
+      missing     = "breaching"
+    }
+    lag = {
+      description = "The target is far behind the source."
+      metric      = "LagSeconds"
+      statistic   = "Minimum"
+      period      = 300
+      comparison  = "GreaterThanThreshold"
+      threshold   = var.max_lag_seconds
+      missing     = "ignore"
+    }
+    retained-wal = {
+      description = "The slot keeps much WAL, which can fill the source's disk."
+      metric      = "RetainedWalBytes"
+      statistic   = "Minimum"
+      period      = 300
+      comparison  = "GreaterThanThreshold"
+      threshold   = var.max_retained_wal_bytes
+      missing     = "ignore"
+    }
+    oplog = {
+      description = "The oplog will soon roll over the pipeline's position."
+      metric      = "OplogSecondsLeft"
+      statistic   = "Minimum"
+      period      = 300
+      comparison  = "LessThanThreshold"
+      threshold   = var.min_oplog_seconds
+      missing     = "ignore"
+    }
+    stale-tables = {
+      description = "A table is no longer kept up to date."
+      metric      = "StaleTables"
+      statistic   = "Minimum"
+      period      = 300
+      comparison  = "GreaterThanThreshold"
+      threshold   = 0
+      missing     = "ignore"
+    }
+  }
+
+  any_failure = { statistic = "Sum", period = 3600, comparison = "GreaterThanThreshold", threshold = 0 }
+
+  alarms = merge(
+    {
+      for pair in setproduct(var.pipelines, keys(local.pipeline_alarms)) :
+      join("-", pair) => merge(local.pipeline_alarms[pair[1]], { namespace = "tidegate", dimensions = { Pipeline = pair[0] } })
+    },
+    {
+      compact = merge(local.any_failure, {
+        description = "A compaction failed."
+        namespace   = "AWS/Lambda"
+        metric      = "Errors"
+        dimensions  = { FunctionName = "${var.name}-compact" }
+        missing     = "ignore"
+      })
+      scale-out = merge(local.any_failure, {
+        description = "An execution of the state machine failed."
+        namespace   = "AWS/States"
+        metric      = "ExecutionsFailed"
+        dimensions  = { StateMachineArn = local.state_machine_arn }
+        missing     = "notBreaching"
+      })
+    },
+  )
+
+  topic_arns = [for topic in aws_sns_topic.alarms : "${local.arn.sns}:${topic.name}"]
+}
+
+# Not encrypted: CloudWatch cannot publish under AWS's own key for SNS, and a key of ours costs a dollar a month.
+resource "aws_sns_topic" "alarms" {
+  count = var.monitoring ? 1 : 0
+  name  = "${var.name}-alarms"
+}
+
+resource "aws_sns_topic_subscription" "email" {
+  count     = var.monitoring && var.alarm_email != "" ? 1 : 0
+  topic_arn = local.topic_arns[0]
+  protocol  = "email"
+  endpoint  = var.alarm_email
+}
+
+resource "aws_cloudwatch_metric_alarm" "this" {
+  for_each            = { for name, alarm in local.alarms : name => alarm if var.monitoring && (name != "compact" || local.has_lake) }
+  alarm_name          = "${var.name}-${each.key}"
+  alarm_description   = each.value.description
+  namespace           = each.value.namespace
+  metric_name         = each.value.metric
+  dimensions          = each.value.dimensions
+  statistic           = each.value.statistic
+  period              = each.value.period
+  evaluation_periods  = 1
+  comparison_operator = each.value.comparison
+  threshold           = each.value.threshold
+  treat_missing_data  = each.value.missing
+  alarm_actions       = local.topic_arns
+  ok_actions          = local.topic_arns
+}

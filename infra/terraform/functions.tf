@@ -1,0 +1,108 @@
+locals {
+  zips = coalesce(var.zips, "${path.module}/../../target/lambda")
+
+  # A variable beats the file, so with a file these are left unset.
+  sets_secret  = var.source_secret_arn != "" && !local.has_config
+  sets_lake    = local.has_lake && !local.has_config
+  sets_catalog = local.has_catalog && !local.has_config
+
+  compact_variables = {
+    TIDEGATE_ID            = var.pipelines[0]
+    TIDEGATE_CONFIG        = var.config
+    TIDEGATE_TARGET        = local.sets_lake ? local.lake : ""
+    TIDEGATE_CATALOG       = local.sets_catalog ? local.catalog : ""
+    TIDEGATE_KEEP_REPLACED = var.keep_replaced
+    TIDEGATE_KEEP_CHANGES  = var.keep_changes
+    TIDEGATE_KEEP_DELETED  = var.keep_deleted
+  }
+  drain_variables = merge(local.compact_variables, {
+    TIDEGATE_SOURCE     = local.sets_secret ? "secretsmanager://${var.source_secret_arn}" : var.source_url
+    TIDEGATE_TABLES     = var.tables
+    TIDEGATE_TARGET     = local.sets_lake ? local.lake : var.target
+    TIDEGATE_CATALOG    = local.sets_catalog && var.catalog_updates == "always" ? local.catalog : ""
+    TIDEGATE_CHECKPOINT = local.checkpoint
+    TIDEGATE_METRICS    = tostring(var.monitoring)
+  })
+  variables = {
+    drain   = local.drain_variables
+    compact = local.compact_variables
+    status  = { TIDEGATE_ID = var.pipelines[0], TIDEGATE_CHECKPOINT = local.checkpoint }
+  }
+
+  # A binary has one role and one set of variables. The worker is apart so that an idle window does not pay for its memory.
+  functions = {
+    for name, function in {
+      drain   = { binary = "drain", memory = var.drain_memory, timeout = 900 }
+      worker  = { binary = "drain", memory = var.worker_memory, timeout = 900 }
+      compact = { binary = "compact", memory = var.compact_memory, timeout = 900 }
+      status  = { binary = "status", memory = 128, timeout = 30 }
+    } : name => function if name != "compact" || local.has_lake
+  }
+  function_arns       = { for name in keys(local.functions) : name => "${local.arn.lambda}:function:${var.name}-${name}" }
+  scheduled_functions = local.has_lake ? ["drain", "compact"] : ["drain"]
+  failure_queue_arn   = "${local.arn.sqs}:${aws_sqs_queue.failures.name}"
+}
+
+resource "aws_cloudwatch_log_group" "function" {
+  for_each          = local.functions
+  name              = "/aws/lambda/${var.name}-${each.key}"
+  retention_in_days = var.log_retention_days
+}
+
+resource "aws_lambda_function" "this" {
+  for_each         = local.functions
+  function_name    = "${var.name}-${each.key}"
+  filename         = "${local.zips}/${each.value.binary}/bootstrap.zip"
+  source_code_hash = filebase64sha256("${local.zips}/${each.value.binary}/bootstrap.zip")
+  runtime          = "provided.al2023"
+  handler          = "bootstrap"
+  architectures    = [var.architecture]
+  memory_size      = each.value.memory
+  timeout          = each.value.timeout
+  role             = local.role_arns[each.value.binary]
+
+  environment {
+    variables = local.variables[each.value.binary]
+  }
+
+  logging_config {
+    log_format = "Text"
+    log_group  = aws_cloudwatch_log_group.function[each.key].name
+  }
+
+  dynamic "vpc_config" {
+    for_each = each.value.binary == "drain" && length(var.subnet_ids) > 0 ? [true] : []
+
+    content {
+      subnet_ids         = var.subnet_ids
+      security_group_ids = var.security_group_ids
+    }
+  }
+
+  depends_on = [aws_iam_role_policy_attachment.drain]
+}
+
+resource "aws_lambda_function_url" "status" {
+  function_name      = aws_lambda_function.this["status"].function_name
+  authorization_type = "AWS_IAM"
+}
+
+resource "aws_sqs_queue" "failures" {
+  name                      = "${var.name}-failures"
+  message_retention_seconds = 1209600
+  sqs_managed_sse_enabled   = true
+}
+
+# The next scheduled invocation is the retry, so none is repeated or left to pile up.
+resource "aws_lambda_function_event_invoke_config" "this" {
+  for_each                     = toset(local.scheduled_functions)
+  function_name                = aws_lambda_function.this[each.key].function_name
+  maximum_retry_attempts       = 0
+  maximum_event_age_in_seconds = 300
+
+  destination_config {
+    on_failure {
+      destination = local.failure_queue_arn
+    }
+  }
+}

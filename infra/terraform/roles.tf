@@ -1,0 +1,125 @@
+locals {
+  log_actions  = ["logs:CreateLogStream", "logs:PutLogEvents"]
+  glue_actions = ["glue:GetTables", "glue:GetTable", "glue:CreateTable", "glue:UpdateTable", "glue:DeleteTable"]
+  logs_arn     = "${local.arn.logs}:log-group:/aws/lambda/${var.name}"
+  table_arn    = "${local.arn.dynamodb}:table/${local.table}"
+
+  # A statement with `when` is left out unless that is true.
+  storage_access = [
+    {
+      when     = local.has_lake
+      Action   = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
+      Resource = "${local.arn.s3}:${local.bucket}/${var.prefix}/*"
+    },
+    # On the whole bucket: without it a missing object reads as forbidden.
+    { when = local.has_lake, Action = "s3:ListBucket", Resource = "${local.arn.s3}:${local.bucket}" },
+    {
+      when     = local.has_catalog
+      Action   = local.glue_actions
+      Resource = formatlist("${local.arn.glue}:%s", ["catalog", "database/${local.database}", "table/${local.database}/*"])
+    },
+    # Pipelines whose tables have the same names need a database each.
+    {
+      when     = local.has_catalog && local.has_config
+      Action   = concat(["glue:CreateDatabase"], local.glue_actions)
+      Resource = formatlist("${local.arn.glue}:%s", ["catalog", "database/${local.database}__*", "table/${local.database}__*/*"])
+    },
+    { Action = "sqs:SendMessage", Resource = local.failure_queue_arn },
+    {
+      when     = local.has_config
+      Action   = "s3:GetObject"
+      Resource = "${local.arn.s3}:${replace(trimprefix(var.config, "s3://"), "{id}", "*")}"
+    },
+    { when = var.kms_key_arn != "", Action = ["kms:Decrypt", "kms:GenerateDataKey"], Resource = var.kms_key_arn },
+  ]
+
+  statements = {
+    drain = concat(local.storage_access, [
+      { Action = local.log_actions, Resource = ["${local.logs_arn}-drain:*", "${local.logs_arn}-worker:*"] },
+      {
+        Action   = formatlist("dynamodb:%s", ["GetItem", "Query", "PutItem", "UpdateItem", "DeleteItem", "ConditionCheckItem"])
+        Resource = local.table_arn
+      },
+      { when = var.source_secret_arn != "", Action = "secretsmanager:GetSecretValue", Resource = var.source_secret_arn },
+      { when = var.database_user_arn != "", Action = "rds-db:connect", Resource = var.database_user_arn },
+      {
+        when = length(var.subnet_ids) > 0
+        Action = [
+          "ec2:CreateNetworkInterface",
+          "ec2:DeleteNetworkInterface",
+          "ec2:DescribeNetworkInterfaces",
+          "ec2:DescribeSubnets",
+          "ec2:AssignPrivateIpAddresses",
+          "ec2:UnassignPrivateIpAddresses",
+        ]
+        Resource = "*"
+      },
+    ])
+    compact = concat(local.storage_access, [{ Action = local.log_actions, Resource = "${local.logs_arn}-compact:*" }])
+    status = [
+      { Action = local.log_actions, Resource = "${local.logs_arn}-status:*" },
+      { Action = ["dynamodb:GetItem", "dynamodb:Query"], Resource = local.table_arn },
+      {
+        when      = var.kms_key_arn != ""
+        Action    = "kms:Decrypt"
+        Resource  = var.kms_key_arn
+        Condition = { StringLike = { "kms:ViaService" = "dynamodb.*" } }
+      },
+    ]
+    scale-out = [
+      { Action = "lambda:InvokeFunction", Resource = local.function_arns.worker },
+      # A Distributed Map runs each item as an execution of its own state machine.
+      {
+        Action = ["states:StartExecution", "states:DescribeExecution", "states:StopExecution"]
+        Resource = [
+          local.state_machine_arn,
+          "${local.arn.states}:execution:${local.state_machine}:*",
+          "${local.arn.states}:execution:${local.state_machine}/*",
+        ]
+      },
+    ]
+    scheduler = [
+      { Action = "lambda:InvokeFunction", Resource = [for name in local.scheduled_functions : local.function_arns[name]] },
+      { when = var.scale_out_schedule != "", Action = "states:StartExecution", Resource = local.state_machine_arn },
+    ]
+  }
+
+  trusted_services = merge(
+    { drain = "lambda", status = "lambda", scale-out = "states", scheduler = "scheduler" },
+    local.has_lake ? { compact = "lambda" } : {},
+  )
+  role_arns = { for name, policy in aws_iam_role_policy.this : name => "${local.arn.iam}:role/${policy.role}" }
+}
+
+resource "aws_iam_role" "this" {
+  for_each = local.trusted_services
+  # Roles' names are shared by all regions.
+  name = "${var.name}-${each.key}-${local.region}"
+  assume_role_policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [merge(
+      { Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "${each.value}.amazonaws.com" } },
+      each.value == "lambda" ? {} : { Condition = { StringEquals = { "aws:SourceAccount" = local.account } } },
+    )]
+  })
+}
+
+resource "aws_iam_role_policy" "this" {
+  for_each = local.trusted_services
+  name     = each.key
+  role     = aws_iam_role.this[each.key].name
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      for statement in local.statements[each.key] :
+      merge({ Effect = "Allow" }, { for key, value in statement : key => value if key != "when" })
+      if try(statement.when, true)
+    ]
+  })
+}
+
+resource "aws_iam_role_policy_attachment" "drain" {
+  count      = var.drain_policy_arn == "" ? 0 : 1
+  role       = aws_iam_role.this["drain"].name
+  policy_arn = var.drain_policy_arn
+}
