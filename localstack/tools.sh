@@ -63,6 +63,11 @@ other_servers() {
   conda_env mongodb mongodb=8.0
 }
 
+# What checks the deployment templates and the release workflow.
+template_tools() {
+  conda_env templates opentofu=1.11 terraform-provider-aws=6.46.0 actionlint shellcheck
+}
+
 umask 022
 mkdir -p "$LOCAL_HOME"
 [ -O "$LOCAL_HOME" ] || fail "$LOCAL_HOME belongs to another user; set LOCAL_HOME to a folder of your own"

@@ -1,0 +1,279 @@
+"""The deployment templates: that they agree, and that the functions can work with what they are given."""
+
+import json
+import re
+import subprocess
+import threading
+
+import pytest
+from moto.stepfunctions.parser.asl.component.state.exec.state_task import lambda_eval_utils
+from moto.stepfunctions.parser.models import StepFunctionsParserBackend
+
+from harness.aws_proxy import Request
+from harness.binary import BINARIES, PROJECT
+from harness.lambda_api import Lambda
+from harness.templates import ACCOUNT, REGION, TEMPLATE, Stack, Terraform, arn, as_text, definition, snake_case
+from servers import aws_environment, wait_until
+
+SECRET = arn("secretsmanager", "secret:shop-AbCdEf")
+# Between them, they make every condition both true and false.
+DEPLOYMENTS = {
+    "the defaults": {"name": "my-shop", "source_secret_arn": SECRET},
+    "many pipelines in a VPC": {
+        "pipelines": ["shop", "billing.eu"],
+        "config": "s3://settings/pipelines/{id}.yml",
+        "source_secret_arn": arn("secretsmanager", "secret:cdc/*"),
+        "database_user_arn": arn("rds-db", "dbuser:db-ABC/cdc"),
+        "bucket": "ours",
+        "prefix": "cdc/raw",
+        "checkpoint_table": "our-checkpoints",
+        "glue_database": "our_lake",
+        "keep_replaced": "1h",
+        "keep_changes": "forever",
+        "keep_deleted": "2d",
+        "drain_schedule": "rate(5 minutes)",
+        "window": "4m",
+        "compact_schedule": "rate(1 day)",
+        "scale_out_schedule": "cron(0 3 * * ? *)",
+        "scale_out_concurrency": 40,
+        "architecture": "x86_64",
+        "drain_memory": 512,
+        "worker_memory": 1024,
+        "compact_memory": 2048,
+        "log_retention_days": 7,
+        "kms_key_arn": arn("kms", "key/1234"),
+        "subnet_ids": ["subnet-0a", "subnet-0b"],
+        "security_group_ids": ["sg-0a"],
+        "vpc_id": "vpc-0a",
+        "route_table_ids": ["rtb-0a"],
+        "alarm_email": "ops@example.com",
+        "max_lag_seconds": 1,
+        "max_retained_wal_bytes": 2,
+        "min_oplog_seconds": 3,
+        "max_silence_seconds": 1800,
+    },
+    "Kafka": {
+        "source_url": "postgres://cdc@db/shop",
+        "tables": "orders,billing.*",
+        "target": "kafka://broker:9098",
+        "drain_policy_arn": f"arn:aws:iam::{ACCOUNT}:policy/msk",
+    },
+    "the cheapest": {
+        "source_url": "mongodb://db/shop",
+        "catalog_updates": "compaction",
+        "monitoring": False,
+        "schedules_enabled": False,
+    },
+}
+
+
+@pytest.fixture(scope="session")
+def terraform(tmp_path_factory, aws):
+    module = Terraform(tmp_path_factory.mktemp("terraform"), aws.port)
+    yield module
+    module.close()
+
+
+@pytest.mark.parametrize("settings", DEPLOYMENTS.values(), ids=DEPLOYMENTS)
+def test_sam_and_terraform_deploy_the_same(terraform, settings):
+    plan = terraform.plan(**settings)
+    stacked, planned = Stack(**settings).deployed(), plan.deployed()
+    assert planned.keys() == stacked.keys()
+    for kind, resources in stacked.items():
+        # A plan also lists every setting that was left alone.
+        keys = sorted({key for resource in resources for key in resource})
+        wanted, found = ([{key: r.get(key) for key in keys} for r in side] for side in (resources, planned[kind]))
+        assert len(found) == len(wanted), kind
+        assert [r for r in found if r not in wanted] == [r for r in wanted if r not in found], kind
+
+    defaults = {name: as_text(value) for name, value in plan.defaults.items() if name not in ("name", "zips")}
+    assert defaults == {snake_case(name): as_text(p["Default"]) for name, p in TEMPLATE["Parameters"].items()}
+    assert plan.outputs == set(map(snake_case, TEMPLATE["Outputs"]))
+
+
+def test_every_condition_is_tried_both_ways():
+    stacks = [Stack(**settings) for settings in DEPLOYMENTS.values()]
+    assert [name for name in TEMPLATE["Conditions"] if len({stack.holds(name) for stack in stacks}) < 2] == []
+
+
+def test_every_parameter_is_documented():
+    page = (PROJECT / "docs/deploying.md").read_text()
+    assert [name for name in TEMPLATE["Parameters"] if f"`{name}`" not in page] == []
+
+
+def test_deleting_the_stack_keeps_what_holds_data():
+    kept = {
+        r["Type"]
+        for r in TEMPLATE["Resources"].values()
+        if isinstance(r, dict) and r.get("DeletionPolicy", "").startswith("Retain")
+    }
+    assert kept == {"AWS::S3::Bucket", "AWS::S3::BucketPolicy", "AWS::DynamoDB::Table", "AWS::Glue::Database"}
+
+
+def test_no_template_sets_a_variable_that_is_not_read():
+    usage = subprocess.run([BINARIES / "tidegate", "--help"], capture_output=True, text=True, check=True).stdout
+    known = {"TIDEGATE_" + flag.upper().replace("-", "_") for flag in re.findall(r"(?m)^ +--([a-z-]+)", usage)}
+    given = {name for function in Stack().functions().values() for name in function["variables"]}
+    assert "TIDEGATE_SOURCE" in given and given - known == set()
+
+
+def test_the_roles_refuse_what_their_functions_have_no_need_of():
+    roles = {
+        name: function["role"] for name, function in Stack(bucket="b", source_secret_arn=SECRET).functions().items()
+    }
+
+    def allowed(method, path, target="", **body):
+        request = Request(method, path, target, json.dumps(body).encode())
+        return {name for name, role in roles.items() if not role.refusals([request])}
+
+    assert allowed("PUT", "/b/lake/manifest.json?x-id=PutObject") == {"drain", "worker", "compact"}
+    assert allowed("GET", "/b/other/file?x-id=GetObject") == set()
+    assert allowed("POST", "/", "DynamoDB_20120810.Query", TableName="tidegate") == {"drain", "worker", "status"}
+    assert allowed("POST", "/", "DynamoDB_20120810.UpdateItem", TableName="tidegate") == {"drain", "worker"}
+    assert allowed("POST", "/", "DynamoDB_20120810.UpdateItem", TableName="other") == set()
+    assert allowed("POST", "/", "AWSGlue.DeleteTable", DatabaseName="other", Name="t") == set()
+    assert allowed("POST", "/", "secretsmanager.GetSecretValue", SecretId=SECRET) == {"drain", "worker"}
+
+
+@pytest.fixture
+def deploy(aws, proxy, tidegate, name):
+    """Creates a stack's storage, and returns a call to one of its functions that fails if it oversteps its role."""
+
+    def create(**settings):
+        stack = Stack(name, **settings)
+        for kind, properties in stack.resources():
+            if kind == "S3::Bucket":
+                aws.client("s3").create_bucket(Bucket=properties["BucketName"])
+            elif kind == "DynamoDB::Table":
+                aws.client("dynamodb").create_table(**properties)
+            elif kind == "Glue::Database":
+                aws.client("glue").create_database(**properties)
+
+        def invoke(function_name, event):
+            function = stack.functions()[function_name]
+            proxy.requests.clear()
+            pipeline = tidegate.but(aws_environment(proxy.port) | function["variables"])
+            with Lambda(pipeline, function["filename"].split("/")[1]) as running:
+                answer = running.invoke(event)
+            assert "errorType" not in answer, answer
+            assert proxy.requests and function["role"].refusals(proxy.requests) == set()
+            return answer
+
+        return invoke
+
+    return create
+
+
+def test_windows_stay_within_their_role(db, deploy, glue, name):
+    invoke, event = deploy(source_url=db.url()), {"pipeline": "tidegate", "window": "55s"}
+    db("INSERT INTO t VALUES (1, 'a')", "CREATE TABLE gone (id int PRIMARY KEY)")
+    assert invoke("drain", event)["snapshot_rows"] == 1
+    db("ALTER TABLE t ADD more int", "INSERT INTO t VALUES (2, 'b', 3)", "DROP TABLE gone")
+    assert invoke("drain", event)["changes"] == 1
+    assert invoke("drain", event)["changes"] == 0
+    assert "more" in str(glue.get_table(DatabaseName=name, Name="t__changes"))
+
+
+def test_a_second_pipeline_reads_its_file_and_creates_its_catalog(db, deploy, s3, glue, name):
+    invoke = deploy(pipelines=["a", "b"], config=f"s3://{name}/{{id}}.yml", bucket=name)
+    s3.create_bucket(Bucket=name)
+    file = f"source: {db.url()}\ntarget: s3://{name}/lake/b\ncatalog: glue://{name}__b\n"
+    s3.put_object(Bucket=name, Key="b.yml", Body=file)
+    assert invoke("drain", {"pipeline": "b"})["pipeline"] == "b"
+    assert glue.get_tables(DatabaseName=f"{name}__b")["TableList"]
+
+
+def test_the_secret_and_the_doctor_stay_within_the_role(db, deploy, aws, name):
+    secret = aws.client("secretsmanager").create_secret(Name=name, SecretString=db.url())["ARN"]
+    invoke = deploy(source_secret_arn=secret)
+    assert "snapshot_rows" not in invoke("drain", {"command": "doctor"})
+    assert invoke("drain", {})["status"] == "caught_up"
+
+
+@pytest.mark.parametrize("catalog_updates", ["always", "compaction"])
+def test_compaction_stays_within_its_role(db, deploy, proxy, glue, name, catalog_updates):
+    keep = dict.fromkeys(["keep_replaced", "keep_changes", "keep_deleted"], "0s")
+    invoke = deploy(source_url=db.url(), catalog_updates=catalog_updates, **keep)
+    invoke("drain", {})
+    for change in ("INSERT INTO t VALUES (1, 'a'), (2, 'b')", "DELETE FROM t WHERE id = 1"):
+        db(change)
+        invoke("drain", {})
+        assert catalog_updates == "always" or "glue" not in {request.service for request in proxy.requests}
+        invoke("compact", {"pipeline": "tidegate"})
+        assert any(request.is_write for request in proxy.requests)
+    assert {"t", "t__changes"} <= {table["Name"] for table in glue.get_tables(DatabaseName=name)["TableList"]}
+
+
+def test_the_status_page_stays_within_its_role(db, deploy):
+    invoke = deploy(source_url=db.url())
+    invoke("drain", {})
+    request = {"version": "2.0", "rawPath": "/", "rawQueryString": "", "headers": {}}
+    assert invoke("status", request | {"requestContext": {"http": {"method": "GET", "path": "/"}}})["statusCode"] == 200
+
+
+@pytest.fixture
+def execute(monkeypatch):
+    """Runs the state machine in moto's interpreter, with `worker` answering for the function. Returns how it ended."""
+
+    def run(worker, given):
+        def invoke(parameters, **_):
+            answer = worker(json.loads(parameters["Payload"]))
+            return {"Payload": answer} | ({"FunctionError": "Unhandled"} if "errorType" in answer else {})
+
+        monkeypatch.setattr(lambda_eval_utils, "_invoke_lambda_function", invoke)
+        states = definition(Worker=arn("lambda", "function:worker"), Pipeline="tidegate", Concurrency=2)
+        states["States"]["Wait"]["Seconds"] = 0
+        hurried = re.sub(r'(?<="MaxDelaySeconds": )\d+', "1", json.dumps(states))
+        service = StepFunctionsParserBackend(REGION, ACCOUNT)
+        machine = service.create_state_machine("m", hurried, f"arn:aws:iam::{ACCOUNT}:role/scale-out")
+        execution = service.start_execution(machine.arn, "e", json.dumps(given))
+        wait_until(lambda: execution.status != "RUNNING", "the execution ends")
+        return execution.status, execution.cause
+
+    return run
+
+
+def test_the_state_machine_repeats_an_item_until_it_is_done_and_plans_until_there_is_no_more(execute):
+    plans, finishes = [[], ["short", "long", "failing"], []], [True, True, False]
+    work = {
+        "short": [{"done": True}],
+        "long": [{"done": False}, {"done": False}, {"done": True}],
+        "failing": [{"errorType": "WindowFailed"}, {"done": True}],
+    }
+    events = []
+
+    def worker(event):
+        events.append(event)
+        if event["step"] == "plan":
+            return {"pipeline": event["pipeline"], "items": [{"name": name} for name in plans.pop(0)]}
+        return work[event["item"]["name"]].pop(0) if event["step"] == "work" else {"more": finishes.pop(0)}
+
+    assert execute(worker, {"pipeline": "shop"}) == ("SUCCEEDED", None)
+    assert [event["step"] for event in events] == ["plan", "finish", "plan", *["work"] * 6, "finish", "plan", "finish"]
+    assert {event["pipeline"] for event in events} == {"shop"}
+
+
+def test_the_state_machine_stops_at_a_configuration_error(execute):
+    events = []
+    status, cause = execute(lambda event: events.append(event) or {"errorType": "ConfigurationError"}, {})
+    assert status == "FAILED" and "ConfigurationError" in cause
+    assert events == [{"step": "plan", "pipeline": "tidegate"}]
+
+
+def test_the_state_machine_drives_real_workers_within_their_role(db, deploy, execute):
+    invoke, lock, steps = deploy(source_url=db.url()), threading.Lock(), []
+    invoke("drain", {})
+    db("INSERT INTO t SELECT generate_series(1, 1000)")
+    invoke("drain", {})
+
+    def worker(event):
+        with lock:
+            steps.append(event["step"])
+            try:
+                return invoke("worker", event)
+            except AssertionError as error:
+                # The one error that is not retried.
+                return {"errorType": "ConfigurationError", "errorMessage": str(error)}
+
+    assert execute(worker, {}) == ("SUCCEEDED", None)
+    assert "work" in steps
