@@ -22,6 +22,11 @@ pub enum ErrorKind {
 /// A named hazard. Its text says what happened, to which object, and what to do.
 pub trait Fault: std::error::Error + Send + Sync + 'static {
     fn kind(&self) -> ErrorKind;
+
+    /// Whether a newer password might mend it.
+    fn is_refused_login(&self) -> bool {
+        false
+    }
 }
 
 pub struct Error(Box<dyn Fault>);
@@ -29,6 +34,10 @@ pub struct Error(Box<dyn Fault>);
 impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.0.kind()
+    }
+
+    pub fn is_refused_login(&self) -> bool {
+        self.0.is_refused_login()
     }
 }
 

@@ -5,6 +5,7 @@
 mod change;
 mod checkpoint;
 mod error;
+mod finding;
 mod ports;
 mod position;
 mod report;
@@ -19,6 +20,7 @@ pub mod window;
 pub use change::{Batch, Change, Chunk, Entry, Message, Operation, Transaction};
 pub use checkpoint::{Checkpoint, LastError, LastWindow, SourceState, TableRecord};
 pub use error::{Error, ErrorKind, Fault, Result, with_causes};
+pub use finding::{Finding, Findings, Severity};
 pub use ports::*;
 pub use position::{BackfillCursor, Lsn, Position, Progress};
 pub use report::{Lag, Report, SkippedTable, Status};
