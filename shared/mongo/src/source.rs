@@ -63,7 +63,7 @@ pub struct MongoSource {
     url: MongoUrl,
     options: MongoOptions,
     scope: Scope,
-    deployment: Option<Deployment>,
+    pub(crate) deployment: Option<Deployment>,
     schemas: Vec<Arc<TableSchema>>,
     sampler: Sampler,
     has_images: bool,

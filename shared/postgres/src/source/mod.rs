@@ -14,7 +14,7 @@ use tidegate_core::{
 
 pub use self::inspect::SlotStatus;
 use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
-use crate::error::{Doing, Gap, PostgresError, PostgresResult, gap};
+use crate::error::{Doing, PostgresError, PostgresResult, gap};
 use crate::publication::{self, Carried, Names, Survey};
 use crate::reader::{Reader, SlotSnapshot};
 use crate::slot;
@@ -34,9 +34,9 @@ pub struct SourceOptions {
 }
 
 pub struct PostgresSource {
-    url: Arc<PostgresUrl>,
-    options: SourceOptions,
-    names: Names,
+    pub(crate) url: Arc<PostgresUrl>,
+    pub(crate) options: SourceOptions,
+    pub(crate) names: Names,
     link: Option<Link>,
     state: Option<State>,
     carried: Arc<Carried>,
@@ -104,7 +104,7 @@ impl PostgresSource {
     }
 
     /// Names in `--tables` that match nothing. A glob may be waiting for its first table.
-    fn misspelt_tables<'a>(&'a self, survey: &Survey) -> Vec<&'a str> {
+    pub(crate) fn misspelt_tables<'a>(&'a self, survey: &Survey) -> Vec<&'a str> {
         let (selection, names) = (&self.options.selection, survey.listed.iter().map(|table| &table.name));
         let mut unmatched =
             [selection.tables.unmatched(names.clone()), selection.append_only.unmatched(names)].concat();
@@ -138,20 +138,6 @@ impl PostgresSource {
         capture.skipped.extend(skipped);
         self.carried = Arc::new(carried);
         Ok(capture)
-    }
-
-    async fn check_timeline(&mut self, state: &State, resume: Lsn) -> Result<()> {
-        let link = self.link_mut();
-        let (recorded, now) = (state.timeline, link.identity.timeline);
-        if now == recorded {
-            return Ok(());
-        }
-        let fork = if now > recorded { link.replication().await?.fork_point(recorded, now).await? } else { None };
-        if fork.is_some_and(|fork| resume <= fork) {
-            Ok(())
-        } else {
-            Err(gap(Gap::TimelineForked { recorded, now, resume }))
-        }
     }
 }
 
@@ -212,14 +198,17 @@ impl Source for PostgresSource {
     }
 
     async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<()> {
-        let (mut state, resume) = (State::read(stored)?, Lsn(resume.log));
+        let mut state = State::read(stored)?;
         let link = self.link();
         state.check_same_database(&link.identity, &link.server)?;
         state.check_same_names(&self.names)?;
+        state.check_promoted(&link.server)?;
         let (slot, end) = tokio::try_join!(slot::read(&link.sql, &state.slot), flushed_lsn(&link.sql))?;
-        self.check_timeline(&state, resume).await?;
-        state.check_slot(slot.as_ref(), resume, end).map_err(gap)?;
         let link = self.link_mut();
+        if link.identity.timeline != state.timeline {
+            state.check_timeline(&mut link.replication().await?, link.identity.timeline, resume).await?;
+        }
+        state.check_slot(slot.as_ref(), Lsn(resume.log), end).map_err(gap)?;
         (state.timeline, link.confirmed) = (link.identity.timeline, slot.and_then(|slot| slot.confirmed));
         *stored = state.stored();
         self.state = Some(state);
@@ -278,7 +267,7 @@ impl Source for PostgresSource {
     }
 }
 
-async fn flushed_lsn(sql: &Sql) -> PostgresResult<Lsn> {
+pub(crate) async fn flushed_lsn(sql: &Sql) -> PostgresResult<Lsn> {
     let query = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END)";
     let text: String = sql.value(query, &[], "finding the end of the log").await?;
     text.parse().map_err(|_| PostgresError::Protocol(format!("the LSN {text:?}")))
