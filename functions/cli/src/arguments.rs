@@ -16,6 +16,8 @@ pub enum Command {
     Tail,
     /// Show where the pipeline stands
     Status,
+    /// Check source, target, checkpoint and catalog, and say how to mend what is found
+    Doctor,
     /// Print a DuckDB query for the current rows of a table in the lake
     Sql { table: String },
     /// List the source's tables, and whether each would be captured
@@ -38,6 +40,8 @@ pub enum Command {
     /// Work with the catalog
     #[command(subcommand)]
     Catalog(CatalogCommand),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
     /// Print the version
     Version,
 }
@@ -48,9 +52,8 @@ pub enum CatalogCommand {
     Register,
 }
 
-/// Exits with a message if the command line cannot be understood.
-pub fn parse() -> Result<(Command, Options), Error> {
-    let matches = Command::augment_subcommands(clap::Command::new("tidegate"))
+fn grammar() -> clap::Command {
+    Command::augment_subcommands(clap::Command::new("tidegate"))
         .about("Change data capture with no server to run")
         .after_help(
             "Each option is also a TIDEGATE_* variable and a key of tidegate.yml. Flag beats variable beats file.",
@@ -59,11 +62,24 @@ pub fn parse() -> Result<(Command, Options), Error> {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .args(OPTIONS.iter().map(flag))
-        .try_get_matches()
-        .unwrap_or_else(|error| without_secrets(error).exit());
+}
+
+pub fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut grammar(), "tidegate", &mut script);
+    script
+}
+
+/// Exits with a message if the command line cannot be understood.
+pub fn parse() -> Result<(Command, Options), Error> {
+    let matches = grammar().try_get_matches().unwrap_or_else(|error| without_secrets(error).exit());
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    // The version must print even beside a broken configuration.
-    let mut options = if matches!(command, Command::Version) { Options::new() } else { Options::from_environment()? };
+    // These must print even beside a broken configuration.
+    let mut options = if matches!(command, Command::Version | Command::Completions { .. }) {
+        Options::new()
+    } else {
+        Options::from_environment()?
+    };
     for spec in OPTIONS {
         let mut values: Vec<String> = matches.get_many(spec.name).into_iter().flatten().cloned().collect();
         if spec.shape == Shape::List && !values.is_empty() {

@@ -5,6 +5,7 @@ mod output;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use serde_json::json;
 use tidegate_pipeline::internal::{Inspect, LogFormat, start_logging, tune_allocator};
@@ -15,6 +16,7 @@ use crate::output::Output;
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
+const LONGEST_DIAGNOSIS: Duration = Duration::from_secs(300);
 
 fn main() -> ExitCode {
     tune_allocator();
@@ -47,6 +49,14 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
             inspect.tail(|lines| std::io::stdout().write_all(lines.as_bytes()).is_ok()).await?;
         }
         Command::Status => output.status(&inspect.status().await?),
+        Command::Doctor => {
+            let diagnosis = inspect.doctor(LONGEST_DIAGNOSIS).await?;
+            output.diagnosis(&diagnosis);
+            if diagnosis.blockers > 0 {
+                return Ok(ExitCode::from(FAILED));
+            }
+        }
+        Command::Completions { shell } => drop(std::io::stdout().write_all(&arguments::completions(shell))),
         Command::Sql { table } => {
             let sql = inspect.current_rows_sql(&table).await?;
             output.print(&json!({ "sql": sql }), &sql);

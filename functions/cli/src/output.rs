@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
-use tidegate_pipeline::internal::{PipelineStatus, TableStatus};
+use tidegate_pipeline::internal::{Diagnosis, Finding, PipelineStatus, Severity, TableStatus};
 use tidegate_pipeline::{Report, Status};
 
 pub struct Output {
@@ -31,6 +31,21 @@ impl Output {
             true => drop(writeln!(std::io::stderr(), "{}", self.line(report, &text))),
             false => self.print(report, &text),
         }
+    }
+
+    pub fn diagnosis(&self, diagnosis: &Diagnosis) {
+        let lines = |Finding { severity, check, message, fix }: &Finding| {
+            let severity = match severity {
+                Severity::Blocker => "BLOCKER",
+                Severity::Warning => "warning",
+                Severity::Ok => "ok",
+            };
+            let fix = fix.as_ref().map(|fix| format!("    fix  {}\n", printable(fix))).unwrap_or_default();
+            format!("{severity:<9}{check}: {}\n{fix}", printable(message))
+        };
+        let Diagnosis { pipeline, blockers, warnings, findings } = diagnosis;
+        let findings: String = findings.iter().map(lines).collect();
+        self.print(diagnosis, &format!("{findings}\n{pipeline}: blockers {blockers}, warnings {warnings}"));
     }
 
     pub fn status(&self, status: &PipelineStatus) {
@@ -101,14 +116,13 @@ fn size(bytes: u64) -> String {
 }
 
 /// Control characters in names are shown as escapes, so that they cannot drive the terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let printable = |cell: String| {
-        cell.chars()
-            .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-            .collect::<String>()
-    };
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(printable)));
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }

@@ -21,6 +21,9 @@ pub enum EventError {
     #[error("{broker} refused while {doing}: {cause}. {advice}")]
     Refused { broker: String, doing: String, cause: String, advice: &'static str },
 
+    #[error("{broker} refused while {doing}: {cause}. {advice}")]
+    LoginRefused { broker: String, doing: String, cause: String, advice: &'static str },
+
     #[error("--target is not valid: {0}")]
     BadSetting(String),
 
@@ -34,7 +37,13 @@ impl Fault for EventError {
             Self::NoSuchKeyColumn { .. } | Self::BadSetting(_) => ErrorKind::Config,
             Self::Unavailable { .. } => ErrorKind::Transient,
             Self::Interrupted(_) => ErrorKind::Conflict,
-            Self::TooLarge { .. } | Self::Stdout(_) | Self::Refused { .. } => ErrorKind::Stop,
+            Self::TooLarge { .. } | Self::Stdout(_) | Self::Refused { .. } | Self::LoginRefused { .. } => {
+                ErrorKind::Stop
+            }
         }
+    }
+
+    fn is_refused_login(&self) -> bool {
+        matches!(self, Self::LoginRefused { .. })
     }
 }

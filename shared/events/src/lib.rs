@@ -5,6 +5,7 @@ mod debezium;
 mod destinations;
 mod error;
 mod event;
+mod holding;
 mod json;
 mod properties;
 mod readable;
@@ -15,6 +16,7 @@ pub use brokers::kafka::{Kafka, KafkaUrl};
 #[cfg(feature = "nats")]
 pub use brokers::nats::{Nats, NatsUrl};
 pub use brokers::stdout::Stdout;
+pub use holding::{Holding, LastCommit};
 pub use properties::Properties;
 pub use readable::render_readable;
 pub use target::{Broker, EventTarget};

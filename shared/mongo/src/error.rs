@@ -87,6 +87,10 @@ impl Fault for MongoError {
             _ => ErrorKind::Stop,
         }
     }
+
+    fn is_refused_login(&self) -> bool {
+        matches!(self, Self::Login(_))
+    }
 }
 
 impl From<bson::error::Error> for MongoError {

@@ -2,6 +2,7 @@
 
 mod collections;
 mod deployment;
+mod doctor;
 mod error;
 mod event;
 mod fields;
@@ -11,6 +12,7 @@ mod source;
 mod stream;
 mod url;
 
+pub use doctor::MongoDoctor;
 pub use fields::DeclaredField;
 pub use source::{MongoOptions, MongoSource};
 pub use url::MongoUrl;

@@ -15,12 +15,19 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(self.0.kind(), ErrorKind::Transient | ErrorKind::Conflict)
     }
+
+    pub(crate) fn is_refused_login(&self) -> bool {
+        self.0.is_refused_login()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("no {0} is set. Give --{0}, TIDEGATE_{upper}, or `{0}:` in tidegate.yml", upper = .0.to_uppercase())]
     Missing(&'static str),
+
+    #[error("the {0} is a secret, which this command does not read. Give --{0} as a plain address")]
+    Unread(&'static str),
 
     #[error("there is no option `{name}`.{hint}")]
     UnknownOption { name: String, hint: String },

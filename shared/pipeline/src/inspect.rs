@@ -1,6 +1,9 @@
 //! Commands that look at a pipeline, or describe it to a catalog, without running a window.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
+use futures_util::FutureExt;
 use serde::Serialize;
 use tidegate_core::{Discovered, LastError, LastWindow, window};
 use tidegate_lake::TableSummary;
@@ -8,8 +11,10 @@ use tidegate_postgres::SlotStatus;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{BrokerAddress, Config, SourceAddress, TargetAddress};
+use crate::doctor::{self, Diagnosis};
 use crate::error::{ConfigError, Error};
 use crate::pipeline::Pipeline;
+use crate::secrets::{SOURCE, reveal};
 use crate::wiring;
 
 #[derive(Debug, Serialize)]
@@ -59,7 +64,8 @@ impl<'a> Inspect<'a> {
     /// Passes readable lines to `show` until it returns false or the pipeline is stopped.
     pub async fn tail(&self, mut show: impl FnMut(&str) -> bool) -> Result<(), Error> {
         let show = |batch: &_| show(&tidegate_events::render_readable(batch, self.0.json));
-        Ok(window::tail(wiring::source(&self.0.without_target())?, self.1, show).await?)
+        let config = reveal(self.0, SOURCE, None).await?;
+        Ok(window::tail(wiring::source(&config.without_target())?, self.1, show).await?)
     }
 
     pub async fn status(&self) -> Result<PipelineStatus, Error> {
@@ -107,8 +113,13 @@ impl<'a> Inspect<'a> {
         })
     }
 
+    /// Answers within `limit`, whatever hangs.
+    pub async fn doctor(&self, limit: Duration) -> Result<Diagnosis, Error> {
+        Ok(doctor::diagnose(self.0, limit).boxed_local().await?)
+    }
+
     pub async fn discover(&self) -> Result<Vec<Discovered>, Error> {
-        Ok(wiring::source(self.0)?.discover().await?)
+        Ok(wiring::source(&reveal(self.0, SOURCE, None).await?)?.discover().await?)
     }
 
     pub async fn current_rows_sql(&self, table: &str) -> Result<String, Error> {
@@ -121,7 +132,7 @@ impl<'a> Inspect<'a> {
 
     /// What on the source a teardown or a full resync would drop. Fails if there is no such pipeline.
     pub async fn footprint(&self) -> Result<String, Error> {
-        let source = wiring::source(self.0)?;
+        let source = wiring::source(&reveal(self.0, SOURCE, None).await?)?;
         window::read_checkpoint(&*wiring::checkpoints(self.0).await?, &self.0.id).await?;
         Ok(source.footprint())
     }

@@ -13,10 +13,12 @@
 
 mod allocator;
 mod config;
+mod doctor;
 mod error;
 mod inspect;
 mod logging;
 mod pipeline;
+mod secrets;
 mod wiring;
 
 pub use config::Options;
@@ -29,6 +31,9 @@ pub use tidegate_core::{Lag, Report, SkippedTable, Status};
 pub mod internal {
     pub use crate::allocator::tune_allocator;
     pub use crate::config::{OPTIONS, OptionSpec, Shape};
+    pub use tidegate_core::{Finding, Severity};
+
+    pub use crate::doctor::Diagnosis;
     pub use crate::inspect::{Inspect, PipelineStatus, TableStatus};
     pub use crate::logging::{LogFormat, start_logging};
 }

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Options};
 use crate::error::Error;
+use crate::secrets::{SOURCE, SOURCE_AND_TARGET, with_revealed};
 use crate::wiring;
 
 const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
@@ -47,13 +48,15 @@ impl Pipeline {
 
     /// Delivers changes as they arrive until [`stop`](Self::stop), outlasting failures that pass by themselves.
     pub async fn run(&self) -> Result<Report, Error> {
-        let mut pause = FIRST_PAUSE;
+        let (mut pause, mut is_starting) = (FIRST_PAUSE, true);
         loop {
             let started = Instant::now();
             let outcome = self.window(None, None).await;
             if started.elapsed() > LONGEST_PAUSE {
-                pause = FIRST_PAUSE;
+                (pause, is_starting) = (FIRST_PAUSE, false);
             }
+            // A rotation changes the password before the secret. At the start, a refusal is more likely a mistake.
+            let awaits_rotation = !std::mem::take(&mut is_starting) && self.config.has_secrets();
             match &outcome {
                 _ if self.stop.is_cancelled() => return outcome,
                 Ok(report) if report.status == Status::Busy => {
@@ -61,7 +64,9 @@ impl Pipeline {
                     tracing::info!("another window holds the lease; waiting for it");
                 }
                 Ok(_) => {}
-                Err(error) if error.is_transient() => tracing::warn!("trying again in {pause:.1?}: {error}"),
+                Err(error) if error.is_transient() || awaits_rotation && error.is_refused_login() => {
+                    tracing::warn!("trying again in {pause:.1?}: {error}")
+                }
                 Err(_) => return outcome,
             }
             if self.stop.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
@@ -78,24 +83,33 @@ impl Pipeline {
 
     /// Loads the tables that match `tables` again. With none, replaces the slot and loads them all.
     pub async fn resync(&self, tables: &[String]) -> Result<Report, Error> {
-        let (source, checkpoints) = (wiring::source(&self.config)?, wiring::checkpoints(&self.config).await?);
-        // A wrong target must be found before the slot is dropped.
-        wiring::ports(&self.config).await?;
-        window::resync(source, checkpoints, &self.settings(None, None), &Patterns::new(tables)).await?;
+        let resync = |config: Config| async move {
+            let (source, checkpoints) = (wiring::source(&config)?, wiring::checkpoints(&config).await?);
+            // A wrong target must be found before the slot is dropped.
+            wiring::ports(&config).await?;
+            window::resync(source, checkpoints, &self.settings(None, None), &Patterns::new(tables)).await
+        };
+        with_revealed(&self.config, SOURCE_AND_TARGET, None, resync).await?;
         self.init().await
     }
 
     /// Drops the slot, the publications that tidegate made and the checkpoint, and lists them. The target is kept.
     pub async fn tear_down(&self) -> Result<Vec<String>, Error> {
-        let (source, checkpoints) = (wiring::source(&self.config)?, wiring::checkpoints(&self.config).await?);
-        Ok(window::tear_down(source, checkpoints, &self.settings(None, None)).await?)
+        let tear_down = |config: Config| async move {
+            let (source, checkpoints) = (wiring::source(&config)?, wiring::checkpoints(&config).await?);
+            window::tear_down(source, checkpoints, &self.settings(None, None)).await
+        };
+        Ok(with_revealed(&self.config, SOURCE, None, tear_down).await?)
     }
 
     async fn window(&self, window: Option<Duration>, linger: Option<Duration>) -> Result<Report, Error> {
-        let started = Instant::now();
-        let ports = wiring::ports(&self.config).await?;
-        let window = window.map(|window| window.saturating_sub(started.elapsed()));
-        Ok(window::run(ports, &self.settings(window, linger)).await?)
+        let deadline = window.and_then(|window| Instant::now().checked_add(window));
+        let run = |config: Config| async move {
+            let ports = wiring::ports(&config).await?;
+            let window = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            window::run(ports, &self.settings(window, linger)).await
+        };
+        Ok(with_revealed(&self.config, SOURCE_AND_TARGET, deadline, run).await?)
     }
 
     fn settings(&self, window: Option<Duration>, linger: Option<Duration>) -> Settings {

@@ -10,6 +10,7 @@ use tidegate_postgres::{PostgresSource, PostgresUrl, SourceOptions};
 use tidegate_store::{Folder, Sqlite};
 
 use crate::config::{BlobAddress, BrokerAddress, CheckpointAddress, Config, SourceAddress, TargetAddress};
+use crate::secrets::AwsLogin;
 
 pub async fn ports(config: &Config) -> Result<Ports> {
     let (source, target) = (source(config)?, target(config).await?);
@@ -21,17 +22,21 @@ pub fn source(config: &Config) -> Result<Box<dyn Source>> {
         SourceAddress::Postgres(url) => Ok(Box::new(postgres(config, url))),
         #[cfg(feature = "mongo")]
         SourceAddress::Mongo(url) => {
-            let (is_lake, properties) = (writes_rows(config), &config.properties);
-            let options = tidegate_mongo::MongoOptions {
-                tables: config.selection.tables.clone(),
-                fields: if is_lake { config.fields.clone() } else { Vec::new() },
-                builds_rows: is_lake,
-                delivers_events: properties.native_events,
-                wants_documents: properties.whole_documents,
-                wants_pre_images: properties.pre_images || properties.native_events,
-            };
-            Ok(Box::new(tidegate_mongo::MongoSource::new((**url).clone(), options)))
+            Ok(Box::new(tidegate_mongo::MongoSource::new((**url).clone(), mongo_options(config))))
         }
+    }
+}
+
+#[cfg(feature = "mongo")]
+pub fn mongo_options(config: &Config) -> tidegate_mongo::MongoOptions {
+    let (is_lake, properties) = (writes_rows(config), &config.properties);
+    tidegate_mongo::MongoOptions {
+        tables: config.selection.tables.clone(),
+        fields: if is_lake { config.fields.clone() } else { Vec::new() },
+        builds_rows: is_lake,
+        delivers_events: properties.native_events,
+        wants_documents: properties.whole_documents,
+        wants_pre_images: properties.pre_images || properties.native_events,
     }
 }
 
@@ -48,11 +53,15 @@ pub fn postgres(config: &Config, url: &PostgresUrl) -> PostgresSource {
         via_partition_root: is_lake || config.properties.via_partition_root,
         follows_renames: is_lake,
     };
-    PostgresSource::new(url.clone(), options)
+    PostgresSource::new(url.clone().with_cloud(Arc::new(AwsLogin)), options)
+}
+
+pub fn topic_prefix(config: &Config) -> &str {
+    config.properties.topic_prefix.as_ref().unwrap_or(&config.id)
 }
 
 async fn target(config: &Config) -> Result<Box<dyn Target>> {
-    let prefix = config.properties.topic_prefix.as_ref().unwrap_or(&config.id);
+    let prefix = topic_prefix(config);
     let broker: Box<dyn Broker> = match config.target()? {
         TargetAddress::Lake(address) => return Ok(Box::new(Lake::new(blob_store(address).await?))),
         #[cfg(feature = "kafka")]
@@ -94,16 +103,24 @@ pub async fn catalog(config: &Config) -> Result<Option<Arc<dyn Catalog>>> {
 }
 
 #[cfg(feature = "aws")]
-mod aws {
+pub mod aws {
     use tidegate_store::{Aws, DynamoDb, Glue, S3};
     use tokio::sync::OnceCell;
 
     use super::*;
 
     /// Loaded once, so that a warm Lambda keeps its credentials.
-    async fn settings() -> Result<&'static Aws> {
+    pub async fn settings() -> Result<&'static Aws> {
         static SETTINGS: OnceCell<Aws> = OnceCell::const_new();
         SETTINGS.get_or_try_init(Aws::load).await
+    }
+
+    pub async fn secret(id: &str) -> Result<String> {
+        settings().await?.secret(id).await
+    }
+
+    pub async fn rds_token(server: &str, user: &str) -> Result<String> {
+        settings().await?.rds_token(server, user).await
     }
 
     pub async fn s3(bucket: &str, prefix: &str) -> Result<Arc<dyn BlobStore>> {
@@ -120,9 +137,17 @@ mod aws {
 }
 
 #[cfg(not(feature = "aws"))]
-mod aws {
+pub mod aws {
     use super::*;
     use crate::error::ConfigError;
+
+    pub async fn secret(_: &str) -> Result<String> {
+        Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())
+    }
+
+    pub async fn rds_token(_: &str, _: &str) -> Result<String> {
+        Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())
+    }
 
     pub async fn s3(_: &str, _: &str) -> Result<Arc<dyn BlobStore>> {
         Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())

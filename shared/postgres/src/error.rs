@@ -10,6 +10,18 @@ pub enum PostgresError {
     #[error("cannot connect to Postgres at {server}: {cause}. Check the host and port in --source, and the network")]
     Unreachable { server: String, cause: String },
 
+    #[error("none of the hosts in {0} is a primary. Nothing is lost; the next window tries again")]
+    NoPrimary(String),
+
+    #[error(
+        "this server is a standby, and its slot \"{0}\" is a copy that cannot be read until it is promoted. Nothing is \
+         lost; promote it, or put the primary in --source"
+    )]
+    NotPromoted(String),
+
+    #[error(transparent)]
+    Cloud(Error),
+
     #[error("TLS with Postgres at {server} failed: {cause}. Check sslmode and sslrootcert in --source")]
     Tls { server: String, cause: String },
 
@@ -87,7 +99,7 @@ pub enum PostgresError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Gap {
-    #[error("slot \"{0}\" no longer exists")]
+    #[error("slot \"{0}\" no longer exists (it was dropped, or a standby that had no copy of it was promoted)")]
     SlotGone(String),
     #[error("slot \"{0}\" was invalidated, most likely for holding more WAL than max_slot_wal_keep_size allows")]
     SlotInvalidated(String),
@@ -156,9 +168,15 @@ impl Fault for PostgresError {
             Self::Unreachable { .. } | Self::ConnectionLost { .. } | Self::SlotInUse { .. } | Self::TableChanged(_) => {
                 ErrorKind::Transient
             }
+            Self::NoPrimary(_) | Self::NotPromoted(_) => ErrorKind::Transient,
+            Self::Cloud(error) => error.kind(),
             Self::Server { code, .. } if is_passing(code) && code != "53400" => ErrorKind::Transient,
             _ => ErrorKind::Stop,
         }
+    }
+
+    fn is_refused_login(&self) -> bool {
+        matches!(self, Self::Login(_))
     }
 }
 

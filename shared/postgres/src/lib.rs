@@ -3,6 +3,7 @@
 mod catalog;
 mod connection;
 mod copy_text;
+mod doctor;
 mod error;
 mod publication;
 mod reader;
@@ -11,5 +12,6 @@ mod source;
 mod state;
 mod stream;
 
-pub use connection::PostgresUrl;
+pub use connection::{Cloud, PostgresUrl};
+pub use doctor::{History, PostgresDoctor};
 pub use source::{PostgresSource, SlotStatus, SourceOptions};

@@ -4,9 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::stored::Unreadable;
-use tidegate_core::{Lsn, Result, SourceState};
+use tidegate_core::{Lsn, Position, Result, SourceState};
 
-use crate::connection::{Sql, SystemIdentity};
+use crate::connection::{Replication, Sql, SystemIdentity};
 use crate::error::{Gap, PostgresError, PostgresResult};
 use crate::publication::{Names, Publication};
 use crate::slot::Slot;
@@ -18,6 +18,8 @@ pub struct Server {
     pub database: String,
     pub database_oid: u32,
     pub is_standby: bool,
+    /// The slots that this standby copies from its primary.
+    pub copied_slots: Vec<String>,
 }
 
 impl Server {
@@ -25,7 +27,9 @@ impl Server {
         let query = "
             SELECT json_build_object('version', current_setting('server_version_num')::int / 10000,
                 'wal_level', current_setting('wal_level'), 'database', datname, 'database_oid', oid::int8,
-                'is_standby', pg_is_in_recovery())
+                'is_standby', pg_is_in_recovery(),
+                'copied_slots', ARRAY(SELECT slot_name FROM pg_replication_slots s
+                                      WHERE pg_is_in_recovery() AND to_jsonb(s) ->> 'synced' = 'true'))
             FROM pg_database WHERE datname = current_database()";
         sql.value(query, &[], "reading the server's settings").await
     }
@@ -84,6 +88,23 @@ impl State {
         same("publication", &self.publication, &names.main)
     }
 
+    /// A standby may merely be behind, so nothing about it is a gap yet.
+    pub fn check_promoted(&self, server: &Server) -> PostgresResult<()> {
+        match server.copied_slots.contains(&self.slot) {
+            true => Err(PostgresError::NotPromoted(self.slot.clone())),
+            false => Ok(()),
+        }
+    }
+
+    /// For a server that is now on another timeline.
+    pub async fn check_timeline(&self, server: &mut Replication, now: u32, resume: &Position) -> PostgresResult<()> {
+        let fork = if now > self.timeline { server.fork_point(self.timeline, now).await? } else { None };
+        match fork.is_some_and(|fork| precedes_fork(resume, fork)) {
+            true => Ok(()),
+            false => Err(Gap::TimelineForked { recorded: self.timeline, now, resume: Lsn(resume.log) }.into()),
+        }
+    }
+
     pub fn check_slot(&self, slot: Option<&Slot>, resume: Lsn, end: Lsn) -> Result<(), Gap> {
         let name = self.slot.clone();
         match slot {
@@ -115,9 +136,26 @@ impl State {
     }
 }
 
+/// Within a transaction, a position is where its commit record starts, and a fork right there has lost that record.
+fn precedes_fork(resume: &Position, fork: Lsn) -> bool {
+    resume.log < fork.0 || resume.log == fork.0 && resume.index == 0
+}
+
 fn same(what: &'static str, recorded: &str, given: &str) -> PostgresResult<()> {
     match recorded == given {
         true => Ok(()),
         false => Err(PostgresError::OtherSource { what, recorded: recorded.to_owned(), given: given.to_owned() }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_half_delivered_transaction_must_have_committed_before_the_fork() {
+        let at = |log, index| Position { index, ..Position::between_transactions(1, log) };
+        assert!(precedes_fork(&at(100, 0), Lsn(100)) && precedes_fork(&at(60, 3), Lsn(100)));
+        assert!(!precedes_fork(&at(100, 3), Lsn(100)) && !precedes_fork(&at(101, 0), Lsn(100)));
     }
 }

@@ -46,6 +46,12 @@ pub enum AwsError {
     #[error("{action} on {object} was refused: {code}: {message}. {}", advice(code))]
     Refused { action: &'static str, object: String, code: String, message: String },
 
+    #[error("there is no secret {object}. Check its name and AWS_REGION, or give its ARN")]
+    NoSuchSecret { object: String },
+
+    #[error("{object} holds binary data. Store it as text")]
+    BinarySecret { object: String },
+
     #[error("{object} is not a tidegate checkpoint table. Name a new one in --checkpoint, and it will be created")]
     NotACheckpointTable { object: String },
 
@@ -86,12 +92,14 @@ impl AwsError {
                 object,
                 cause: format!("HTTP {status} {code} {message}").trim_end().to_owned(),
             },
-            None => match with_causes(error) {
-                cause if cause.contains("no providers in chain") || cause.contains("no credentials") => {
-                    Self::NoCredentials { action, object }
-                }
-                cause => Self::Unavailable { action, object, cause },
-            },
+            None => Self::unanswered(action, object, with_causes(error)),
+        }
+    }
+
+    pub fn unanswered(action: &'static str, object: String, cause: String) -> Self {
+        match cause.contains("no providers in chain") || cause.contains("no credentials") {
+            true => Self::NoCredentials { action, object },
+            false => Self::Unavailable { action, object, cause },
         }
     }
 }
@@ -99,7 +107,9 @@ impl AwsError {
 impl Fault for AwsError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::NoRegion | Self::NoCredentials { .. } => ErrorKind::Config,
+            Self::NoRegion | Self::NoCredentials { .. } | Self::NoSuchSecret { .. } | Self::BinarySecret { .. } => {
+                ErrorKind::Config
+            }
             Self::Unavailable { .. } => ErrorKind::Transient,
             _ => ErrorKind::Stop,
         }

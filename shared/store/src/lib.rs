@@ -6,11 +6,17 @@ mod blobs;
 mod checkpoints;
 #[cfg(feature = "aws")]
 mod glue;
+#[cfg(feature = "aws")]
+mod glue_listing;
+#[cfg(feature = "aws")]
+mod rds_token;
+#[cfg(feature = "aws")]
+mod secrets;
 
 pub use blobs::folder::Folder;
 pub use checkpoints::sqlite::Sqlite;
 #[cfg(feature = "aws")]
-pub use {aws::Aws, blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue};
+pub use {aws::Aws, blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue, glue_listing::ListedTable};
 
 /// Runs file work off the async threads.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

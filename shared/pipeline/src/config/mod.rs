@@ -3,7 +3,9 @@
 mod address;
 mod file;
 mod options;
+mod secret;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tidegate_core::window::FlushLimits;
@@ -14,7 +16,9 @@ use tracing::level_filters::LevelFilter;
 #[cfg(not(feature = "aws"))]
 pub use self::address::left_out;
 pub use self::address::{BlobAddress, BrokerAddress, CheckpointAddress, SourceAddress, TargetAddress};
+use self::options::Given;
 pub use self::options::{OPTIONS, OptionSpec, Options, Shape};
+pub use self::secret::{Reference, Secret};
 use crate::error::ConfigError;
 
 #[derive(Clone)]
@@ -22,6 +26,9 @@ pub struct Config {
     pub id: String,
     source: Option<SourceAddress>,
     target: Option<TargetAddress>,
+    /// The options whose secrets have not been read. Their addresses are absent until then.
+    references: BTreeMap<&'static str, Reference>,
+    options: Options,
     pub checkpoint: CheckpointAddress,
     /// A Glue database.
     pub catalog: Option<String>,
@@ -50,11 +57,19 @@ impl Config {
     }
 
     fn check(options: &Options) -> Result<Self, ConfigError> {
-        let target = options.parse("target", TargetAddress::parse)?;
+        // As a target, file:// names a folder.
+        let in_target = |text: &str| if text.starts_with("file://") { Ok(None) } else { Reference::find(text) };
+        let references =
+            [("source", options.parse("source", Reference::find)?), ("target", options.parse("target", in_target)?)];
+        let references: BTreeMap<_, _> =
+            references.into_iter().filter_map(|(option, found)| Some((option, found??))).collect();
+        let target =
+            if references.contains_key("target") { None } else { options.parse("target", TargetAddress::parse)? };
         let given = options.parse_entries("set", |name, value| Ok((name.to_owned(), value.to_owned())))?;
         let invalid = |reason| ConfigError::Invalid { origin: "--set".to_owned(), reason };
         let mut properties = Properties::parse(&given).map_err(invalid)?;
-        let source = options.parse("source", SourceAddress::parse)?;
+        let source =
+            if references.contains_key("source") { None } else { options.parse("source", SourceAddress::parse)? };
         let is_postgres = source.as_ref().map(|source| source.postgres().is_some());
         let is_lake = target.as_ref().is_some_and(|target| target.lake().is_some());
         let format = |text: &str| match text.replace('_', "-").as_str() {
@@ -94,6 +109,8 @@ impl Config {
                 _ => tidegate_mongo::DeclaredField::parse(path, kind),
             })?,
             target,
+            references,
+            options: options.clone(),
             overflow: options.parse("overflow", |text| BlobAddress::parse(text, "a folder or s3://bucket/prefix"))?,
             checkpoint: options.parse("checkpoint", CheckpointAddress::parse)?.unwrap_or_default(),
             catalog: options.parse("catalog", address::glue_database)?,
@@ -130,17 +147,49 @@ impl Config {
         Ok(config)
     }
 
+    pub fn reference(&self, option: &str) -> Option<&Reference> {
+        self.references.get(option)
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        !self.references.is_empty()
+    }
+
+    /// Checks everything again, now that the address is known.
+    pub fn with_secret(&self, option: &'static str, reference: &Reference, content: &str) -> Result<Self, ConfigError> {
+        let origin = format!("the {option} from {}", reference.secret);
+        let invalid = |reason| ConfigError::Invalid { origin: origin.clone(), reason };
+        let url = reference.complete(content).map_err(invalid)?;
+        if option == "target" && !url.starts_with("kafka://") && !url.starts_with("nats://") {
+            return Err(invalid("only a kafka:// or nats:// target can be a secret".into()));
+        }
+        if Reference::find(&url).map_err(invalid)?.is_some() {
+            return Err(invalid("it refers to another secret; name that one instead".into()));
+        }
+        let mut options = self.options.clone();
+        options.values.insert(option, Given { texts: vec![url], origin });
+        Self::check(&options)
+    }
+
+    pub fn has_addresses_of(&self, other: &Self) -> bool {
+        ["source", "target"].iter().all(|option| self.options.list(option) == other.options.list(option))
+    }
+
+    fn absent(&self, option: &'static str) -> ConfigError {
+        if self.references.contains_key(option) { ConfigError::Unread(option) } else { ConfigError::Missing(option) }
+    }
+
     /// The source then gives whole rows, whatever the pipeline's target would want.
     pub fn without_target(&self) -> Self {
         Self { target: None, ..self.clone() }
     }
 
     pub fn source(&self) -> Result<&SourceAddress, ConfigError> {
-        self.source.as_ref().ok_or(ConfigError::Missing("source"))
+        self.source.as_ref().ok_or_else(|| self.absent("source"))
     }
 
     pub fn target(&self) -> Result<&TargetAddress, ConfigError> {
-        self.target.as_ref().ok_or(ConfigError::Missing("target"))
+        self.target.as_ref().ok_or_else(|| self.absent("target"))
     }
 }
 

@@ -28,7 +28,11 @@ const fn option(name: &'static str, shape: Shape, help: &'static str) -> OptionS
 }
 
 pub const OPTIONS: &[OptionSpec] = &[
-    option("source", Shape::Value("URL"), "postgres://… (plus slot=, publication=) or mongodb://… (plus collection=)"),
+    option(
+        "source",
+        Shape::Value("URL"),
+        "postgres://… (plus slot=, publication=), mongodb://… (plus collection=), secretsmanager://name or file://path",
+    ),
     option(
         "target",
         Shape::Value("URL"),

@@ -1,5 +1,6 @@
 //! Connections of both kinds, opened the same way and with the same settings.
 
+mod cloud;
 mod passfile;
 mod replication;
 mod socket;
@@ -10,10 +11,12 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use tidegate_core::{ErrorKind, Fault};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, config};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::cloud::Cloud;
 pub use self::replication::{Frames, Replication, SystemIdentity, send_status};
 use self::socket::{AlreadyNegotiated, Socket};
 pub use self::url::PostgresUrl;
@@ -40,17 +43,33 @@ impl Connector {
     pub async fn new(url: Arc<PostgresUrl>, application_name: String) -> PostgresResult<Self> {
         let at =
             |host: &Host| Self { url: url.clone(), host: host.clone(), application_name: application_name.clone() };
-        let (last, others) = url.hosts.split_last().expect("a URL has at least its default host");
-        for connector in others.iter().map(at) {
+        if let [only] = &url.hosts[..] {
+            return Ok(at(only));
+        }
+        let mut failure = PostgresError::NoPrimary(url.to_string());
+        for connector in url.hosts.iter().map(at) {
             let ask =
                 async { connector.sql().await?.value("SELECT to_json(pg_is_in_recovery())", &[], "connecting").await };
             match ask.await {
                 Ok(false) => return Ok(connector),
                 Ok(true) => {}
-                Err(error) => tracing::debug!("{error}"),
+                // A host that is down is what a failover looks like; any other failure says more.
+                Err(error) if error.kind() == ErrorKind::Transient => tracing::info!("{error}"),
+                Err(error) => failure = error,
             }
         }
-        Ok(at(last))
+        Err(failure)
+    }
+
+    pub fn is_rds_proxy(&self) -> bool {
+        self.host.name.contains(".proxy-") && self.host.name.contains(".rds.")
+    }
+
+    /// A pooler announces a process id of its own making, because it must route cancellations itself.
+    pub async fn is_pooled(&self) -> PostgresResult<bool> {
+        let mut session = self.log_in(|socket| Replication::start(socket, self, None)).await?;
+        let [process] = session.query_row("SELECT pg_catalog.pg_backend_pid()", "looking for a pooler").await?;
+        Ok(process.parse().ok() != session.announced_process)
     }
 
     pub async fn sql(&self) -> PostgresResult<Sql> {
@@ -60,13 +79,14 @@ impl Connector {
     }
 
     pub async fn replication(&self) -> PostgresResult<Replication> {
-        let mut connection =
-            self.log_in(|socket| Replication::start(socket, self)).await.map_err(|error| match error {
+        let mut connection = self.log_in(|socket| Replication::start(socket, self, Some("database"))).await.map_err(
+            |error| match error {
                 PostgresError::Server { code, message, .. } if code == INSUFFICIENT_PRIVILEGE => {
                     PostgresError::MayNotReplicate { role: identifier(&self.url.user), cause: message }
                 }
                 other => other,
-            })?;
+            },
+        )?;
         connection.query(SESSION_SETTINGS, "connecting").await?;
         Ok(connection)
     }
@@ -95,8 +115,13 @@ impl Connector {
         })
     }
 
-    fn password(&self) -> Option<String> {
-        self.url.password.clone().or_else(|| passfile::look_up(&self.url, &self.host))
+    async fn password(&self) -> PostgresResult<Option<String>> {
+        match self.url.cloud.as_ref().filter(|_| self.url.uses_iam) {
+            Some(cloud) => {
+                cloud.login_token(&self.host.to_string(), &self.url.user).await.map(Some).map_err(PostgresError::Cloud)
+            }
+            None => Ok(self.url.password.clone().or_else(|| passfile::look_up(&self.url, &self.host))),
+        }
     }
 
     async fn start_sql(&self, socket: Socket) -> PostgresResult<Sql> {
@@ -107,7 +132,7 @@ impl Connector {
             ChannelBinding::Prefer => config::ChannelBinding::Prefer,
             ChannelBinding::Require => config::ChannelBinding::Require,
         });
-        if let Some(password) = self.password() {
+        if let Some(password) = self.password().await? {
             settings.password(password);
         }
         // To the driver this is direct TLS, whose handshake we answer with the socket as it already is.

@@ -21,6 +21,8 @@ const LARGEST_MESSAGE: usize = 1 << 30;
 pub struct Replication {
     frames: Frames,
     writer: WriteHalf<Socket>,
+    /// The process id that the other end gave for cancelling queries.
+    pub(super) announced_process: Option<i32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,20 +32,25 @@ pub struct SystemIdentity {
 }
 
 impl Replication {
-    pub(super) async fn start(socket: Socket, connector: &Connector) -> PostgresResult<Self> {
+    /// `mode` is the start-up parameter `replication`; with none, this is an ordinary session.
+    pub(super) async fn start(socket: Socket, connector: &Connector, mode: Option<&str>) -> PostgresResult<Self> {
         let url = &connector.url;
         let certificate_hash =
             socket.certificate_hash.clone().filter(|_| url.channel_binding != ChannelBinding::Disable);
         let (reader, writer) = tokio::io::split(socket);
-        let mut this = Self { frames: Frames { reader, buffer: BytesMut::new(), last_read: READ_SIZE }, writer };
+        let mut this = Self {
+            frames: Frames { reader, buffer: BytesMut::new(), last_read: READ_SIZE },
+            writer,
+            announced_process: None,
+        };
         let parameters = [
             ("user", url.user.as_str()),
             ("database", &url.database),
-            ("replication", "database"),
             ("application_name", &connector.application_name),
             ("client_encoding", "UTF8"),
             ("options", &url.options),
         ];
+        let parameters = parameters.into_iter().chain(mode.map(|mode| ("replication", mode)));
         this.send("connecting", |out| frontend::startup_message(parameters, out)).await?;
         this.authenticate(connector, certificate_hash).await?;
         this.rows_until_ready("connecting").await?;
@@ -53,7 +60,8 @@ impl Replication {
     async fn authenticate(&mut self, connector: &Connector, certificate_hash: Option<Vec<u8>>) -> PostgresResult<()> {
         const DOING: &str = "logging in";
         let refuse = |reason: &str| PostgresError::Login(reason.to_owned());
-        let password = || connector.password().ok_or_else(|| refuse("the server wants a password, and none was given"));
+        let password = connector.password().await?;
+        let password = || password.clone().ok_or_else(|| refuse("the server wants a password, and none was given"));
         let (method, request) = self.authentication_request().await?;
         let offers =
             |mechanism: &str| method == 10 && request.split(|&byte| byte == 0).any(|m| m == mechanism.as_bytes());
@@ -151,6 +159,7 @@ impl Replication {
         loop {
             match self.frames.next(doing).await? {
                 (b'Z', _) => return Ok(rows),
+                (b'K', mut body) => self.announced_process = body.try_get_i32().ok(),
                 (b'D', body) => {
                     rows.push(data_row(body).ok_or_else(|| PostgresError::Protocol("a broken row".into()))?)
                 }

@@ -49,7 +49,7 @@ impl Socket {
             _ => return Err(unreachable(io::Error::other("what answers there is not Postgres"))),
         }
         let name = host.name.clone().try_into().map_err(|_| tls_failed("the host is not a valid name".into()))?;
-        let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(tls::client_config(url)?));
+        let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(tls::client_config(url).await?));
         let stream = connector.connect(name, tcp).await.map_err(|cause| tls_failed(cause.to_string()))?;
         let certificate_hash =
             stream.get_ref().1.peer_certificates().and_then(|chain| tls::end_point_hash(chain.first()?));

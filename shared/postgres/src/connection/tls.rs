@@ -13,11 +13,11 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 use super::url::{PostgresUrl, SslMode};
 use crate::error::{PostgresError, PostgresResult};
 
-pub fn client_config(url: &PostgresUrl) -> PostgresResult<ClientConfig> {
+pub async fn client_config(url: &PostgresUrl) -> PostgresResult<ClientConfig> {
     let provider = Arc::new(aws_lc_rs::default_provider());
     let checks_chain = url.ssl_mode >= SslMode::VerifyCa || url.root_certificates.is_some();
     let verifier = Verifier {
-        trusted: checks_chain.then(|| Trusted::load(url.root_certificates.as_deref())).transpose()?,
+        trusted: if checks_chain { Some(Trusted::load(url).await?) } else { None },
         checks_name: url.ssl_mode == SslMode::VerifyFull,
         algorithms: provider.signature_verification_algorithms,
     };
@@ -38,7 +38,11 @@ fn bad_file(parameter: &'static str, path: &str, cause: impl ToString) -> Postgr
 }
 
 fn certificates(parameter: &'static str, path: &str) -> PostgresResult<Vec<CertificateDer<'static>>> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+    parse_certificates(parameter, path, &std::fs::read(path).map_err(|cause| bad_file(parameter, path, cause))?)
+}
+
+fn parse_certificates(parameter: &'static str, path: &str, pem: &[u8]) -> PostgresResult<Vec<CertificateDer<'static>>> {
+    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
         Ok(found) if found.is_empty() => Err(bad_file(parameter, path, "it holds no PEM certificate")),
         found => found.map_err(|cause| bad_file(parameter, path, cause)),
     }
@@ -51,10 +55,15 @@ struct Trusted {
 }
 
 impl Trusted {
-    fn load(path: Option<&str>) -> PostgresResult<Self> {
-        let certificates = match path {
-            None | Some("system") => rustls_native_certs::load_native_certs().certs,
-            Some(path) => certificates("sslrootcert", path)?,
+    async fn load(url: &PostgresUrl) -> PostgresResult<Self> {
+        let certificates = match (url.root_certificates.as_deref(), &url.cloud) {
+            (None | Some("system"), _) => rustls_native_certs::load_native_certs().certs,
+            (Some(object), Some(cloud)) if object.starts_with("s3://") => {
+                let pem = cloud.object(object).await.map_err(PostgresError::Cloud)?;
+                let pem = pem.ok_or_else(|| bad_file("sslrootcert", object, "there is no such object"))?;
+                parse_certificates("sslrootcert", object, &pem)?
+            }
+            (Some(path), _) => certificates("sslrootcert", path)?,
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());

@@ -1,14 +1,18 @@
-//! A libpq connection URL, plus `slot` and `publication`. No error from here repeats any part that could be a password.
+//! A libpq connection URL, plus `slot`, `publication` and `auth`. No error from here repeats any part that could be a
+//! password.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use tidegate_core::text::did_you_mean;
 
+use super::Cloud;
+
 /// Each parameter that has an effect, with the variable that libpq falls back on.
-const PARAMETERS: [(&str, &str); 16] = [
+const PARAMETERS: [(&str, &str); 17] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
@@ -25,6 +29,7 @@ const PARAMETERS: [(&str, &str); 16] = [
     ("sslkey", "PGSSLKEY"),
     ("slot", ""),
     ("publication", ""),
+    ("auth", ""),
 ];
 
 /// libpq's parameters for things that tidegate decides itself.
@@ -97,6 +102,8 @@ pub struct PostgresUrl {
     pub(super) client_key: Option<String>,
     pub(crate) slot: Option<String>,
     pub(crate) publication: Option<String>,
+    pub(crate) uses_iam: bool,
+    pub(super) cloud: Option<Arc<dyn Cloud>>,
 }
 
 impl PostgresUrl {
@@ -109,6 +116,11 @@ impl PostgresUrl {
         &self.database
     }
 
+    /// Needed for `auth=rds-iam` and `sslrootcert=s3://…`.
+    pub fn with_cloud(self, cloud: Arc<dyn Cloud>) -> Self {
+        Self { cloud: Some(cloud), ..self }
+    }
+
     fn parse_with(url: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
         let given = split(url)?;
         let get = |key: &str| {
@@ -118,8 +130,14 @@ impl PostgresUrl {
         };
         let user = get("user").or_else(|| variable("USER")).ok_or("it names no user")?;
         let root_certificates = get("sslrootcert");
+        let uses_iam = match get("auth").as_deref() {
+            Some("password") | None => false,
+            Some("rds-iam") => true,
+            Some(_) => return Err("auth must be password or rds-iam".to_owned()),
+        };
         let ssl_mode = match get("sslmode").as_deref() {
             None if root_certificates.as_deref() == Some("system") => SslMode::VerifyFull,
+            None if uses_iam => SslMode::Require,
             Some("disable") => SslMode::Disable,
             Some("allow") => SslMode::Allow,
             Some("prefer") | None => SslMode::Prefer,
@@ -130,6 +148,12 @@ impl PostgresUrl {
                 return Err("sslmode must be disable, allow, prefer, require, verify-ca or verify-full".to_owned());
             }
         };
+        if uses_iam && ssl_mode < SslMode::Require {
+            return Err("auth=rds-iam sends its token as it is, so it needs TLS; use sslmode=verify-full".to_owned());
+        }
+        if uses_iam && given.get("password").is_some_and(|password| !password.is_empty()) {
+            return Err("auth=rds-iam takes the place of a password; leave one of them out".to_owned());
+        }
         let channel_binding = match get("channel_binding").as_deref() {
             Some("disable") => ChannelBinding::Disable,
             Some("prefer") | None => ChannelBinding::Prefer,
@@ -165,6 +189,8 @@ impl PostgresUrl {
             client_key: get("sslkey"),
             slot,
             publication,
+            uses_iam,
+            cloud: None,
         })
     }
 }

@@ -1,12 +1,14 @@
 //! The blocking calls to Kafka.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::bindings::rd_kafka_oauthbearer_set_token;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
@@ -33,6 +35,12 @@ pub struct Client {
     /// The topics known to exist, each with its limit on a message once that has been asked for.
     topics: HashMap<String, Option<usize>>,
     in_transaction: bool,
+}
+
+pub struct Cluster {
+    pub brokers: usize,
+    /// For each topic, the fewest that any of its partitions has.
+    pub replicas: HashMap<String, usize>,
 }
 
 impl Client {
@@ -251,6 +259,30 @@ impl Client {
         let limit = setting.unwrap_or(1_000_000);
         self.topics.insert(topic.to_owned(), Some(limit));
         Ok(limit)
+    }
+
+    pub fn cluster(&self) -> Result<Cluster> {
+        let metadata =
+            self.persevere("listing the topics", |wait| self.producer.client().fetch_metadata(None, wait))?;
+        let replicas = metadata.topics().iter().filter_map(|topic| {
+            Some((topic.name().to_owned(), topic.partitions().iter().map(|part| part.replicas().len()).min()?))
+        });
+        Ok(Cluster { brokers: metadata.brokers().len(), replicas: replicas.collect() })
+    }
+
+    /// Leaves out the topics whose settings we may not see.
+    pub fn topic_settings(&mut self, topics: &[String]) -> Result<BTreeMap<String, HashMap<String, String>>> {
+        if topics.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let (runtime, options) = (self.context.runtime.clone(), AdminOptions::new().request_timeout(Some(PATIENCE)));
+        let topics: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let described = runtime.block_on(self.admin()?.describe_configs(&topics, &options)).unwrap_or_default();
+        let settings = described.into_iter().flatten().filter_map(|resource| {
+            let OwnedResourceSpecifier::Topic(topic) = resource.specifier else { return None };
+            Some((topic, resource.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect()))
+        });
+        Ok(settings.collect())
     }
 
     pub fn publish(&mut self, lot: &Events) -> Result<()> {

@@ -89,8 +89,13 @@ impl Context {
     pub fn explain(&self, doing: &str, failure: Trouble) -> EventError {
         let (broker, doing, noted) = (self.broker.clone(), doing.to_owned(), self.noted());
         let troubles = || [&failure].into_iter().chain(&noted);
-        if let Some((advice, cause)) = troubles().find_map(|trouble| Some((trouble.advice()?, trouble.cause.clone()))) {
-            return EventError::Refused { broker, doing, cause, advice };
+        if let Some((advice, Trouble { code, cause })) = troubles().find_map(|it| Some((it.advice()?, it.clone()))) {
+            return match code {
+                Some(Code::Authentication | Code::SaslAuthenticationFailed) => {
+                    EventError::LoginRefused { broker, doing, cause, advice }
+                }
+                _ => EventError::Refused { broker, doing, cause, advice },
+            };
         }
         if troubles().any(|trouble| {
             matches!(trouble.code, Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch))

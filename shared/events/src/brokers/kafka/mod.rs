@@ -6,6 +6,7 @@
 
 mod client;
 mod context;
+mod doctor;
 mod iam;
 mod url;
 

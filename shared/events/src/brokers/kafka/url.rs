@@ -87,6 +87,11 @@ impl KafkaUrl {
         self.settings.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
     }
 
+    /// Returns whether it was set.
+    pub(super) fn remove_setting(&mut self, name: &str) -> bool {
+        self.settings.extract_if(.., |(given, _)| given == name).count() > 0
+    }
+
     /// `own`, under the user's settings. Only the producer gets those that are not about connecting.
     pub(super) fn config(&self, own: &[(&str, &str)], is_producer: bool) -> ClientConfig {
         let about_connecting = |name: &str| {

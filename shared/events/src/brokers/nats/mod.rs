@@ -5,6 +5,7 @@
 //! or interloper, all the rest are refused. Expecting a sequence in every message would not do, because a refused one
 //! lets the next one's number fit. No id is ever used twice, because the server acknowledges a known id unchecked.
 
+mod doctor;
 mod stamp;
 mod url;
 

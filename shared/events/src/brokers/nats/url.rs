@@ -61,7 +61,7 @@ impl NatsUrl {
             let (doing, cause) = ("connecting".to_owned(), with_causes(&error));
             let advice = match error.kind() {
                 ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                    "Check the login in --target"
+                    return EventError::LoginRefused { broker, doing, cause, advice: "Check the login in --target" };
                 }
                 ConnectErrorKind::ServerParse => "Check the host in --target",
                 _ if error.kind() == ConnectErrorKind::Tls || cause.contains("certificate") => {

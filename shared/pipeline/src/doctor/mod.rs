@@ -1,0 +1,146 @@
+//! `tidegate doctor`: what would stop a window, or may later. It takes no lease and fences nobody.
+//!
+//! A window commits the target, saves the checkpoint and then moves the slot. This reads them in the opposite order, so
+//! a window that runs meanwhile cannot look like a gap.
+
+mod catalog;
+mod checkpoint;
+mod target;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use tidegate_core::{Finding, Findings, Position, Result, Severity};
+use tidegate_postgres::{History, PostgresDoctor};
+
+use self::checkpoint::Recorded;
+use crate::config::{Config, SourceAddress};
+use crate::{secrets, wiring};
+
+const LONGEST_STEP: Duration = Duration::from_secs(40);
+
+#[derive(Debug, Serialize)]
+pub struct Diagnosis {
+    pub pipeline: String,
+    pub blockers: usize,
+    pub warnings: usize,
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+}
+
+pub async fn diagnose(config: &Config, limit: Duration) -> Result<Diagnosis> {
+    let (clock, mut findings) = (Clock(Instant::now() + limit), Findings::default());
+    secrets::forget();
+    let mut config = config.clone();
+    for (option, check) in [(&["source"], "source.secret"), (&["target"], "target.secret")] {
+        let revealed = clock.step(secrets::reveal(&config, option, None)).await;
+        config = findings.require(check, revealed).unwrap_or(config);
+    }
+    let source = match config.reference("source") {
+        Some(_) => None,
+        None => findings.require("source.connection", clock.step(connect(&config, config.source()?)).await),
+    };
+    let recorded = clock.step(checkpoint::examine(&config, &mut findings)).await;
+    let recorded = findings.require("checkpoint.access", recorded);
+    let mut held = None;
+    if config.reference("target").is_none() && config.target().is_ok() {
+        let outcome = clock.step(target::examine(&config, recorded.as_ref(), &mut findings)).await;
+        held = findings.require("target.connection", outcome).flatten();
+    } else if config.reference("target").is_none() {
+        findings.warn("target.connection", "no target is set, so none was checked", "Give --target");
+    }
+    if let Some(source) = source {
+        let outcome = clock.step(examine_source(source, &config, recorded.as_ref(), held, &mut findings)).await;
+        findings.require("source.connection", outcome);
+    }
+    let outcome = clock.step(catalog::examine(&config, &mut findings)).await;
+    findings.require("catalog.access", outcome);
+
+    let Findings(mut findings) = findings;
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
+    Ok(Diagnosis {
+        pipeline: config.id,
+        blockers: count(Severity::Blocker),
+        warnings: count(Severity::Warning),
+        findings,
+    })
+}
+
+struct Clock(Instant);
+
+impl Clock {
+    /// A service that hangs gets half the time left, so that the others are still looked at.
+    async fn step<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T, String> {
+        let limit = (self.0.saturating_duration_since(Instant::now()) / 2).min(LONGEST_STEP);
+        match tokio::time::timeout(limit, work).await {
+            Ok(outcome) => outcome.map_err(|error| error.to_string()),
+            Err(_) => {
+                Err(format!("no answer came within {limit:.0?}. Check the address, and the network on the way to it"))
+            }
+        }
+    }
+}
+
+enum SourceDoctor {
+    Postgres(Box<PostgresDoctor>),
+    #[cfg(feature = "mongo")]
+    Mongo(Box<tidegate_mongo::MongoDoctor>),
+}
+
+async fn connect(config: &Config, source: &SourceAddress) -> Result<SourceDoctor> {
+    Ok(match source {
+        SourceAddress::Postgres(url) => {
+            SourceDoctor::Postgres(Box::new(PostgresDoctor::connect(wiring::postgres(config, url)).await?))
+        }
+        #[cfg(feature = "mongo")]
+        SourceAddress::Mongo(url) => {
+            let doctor = tidegate_mongo::MongoDoctor::connect((**url).clone(), wiring::mongo_options(config));
+            SourceDoctor::Mongo(Box::new(doctor.await?))
+        }
+    })
+}
+
+async fn examine_source(
+    source: SourceDoctor,
+    config: &Config,
+    recorded: Option<&Recorded>,
+    held: Option<Position>,
+    findings: &mut Findings,
+) -> Result<()> {
+    let state = recorded.and_then(|recorded| recorded.checkpoint.source_state.as_ref());
+    let resume = recorded.and_then(|recorded| recorded.resume(held));
+    match source {
+        SourceDoctor::Postgres(doctor) => {
+            let loaded = recorded.map(Recorded::loaded_tables).unwrap_or_default();
+            let history = recorded.map(|recorded| History {
+                state,
+                resume: resume.as_ref(),
+                loaded: &loaded,
+                adopts: config.adopt,
+                is_running: recorded.is_leased,
+            });
+            doctor.examine(history, findings).await
+        }
+        #[cfg(feature = "mongo")]
+        SourceDoctor::Mongo(doctor) => doctor.examine(state.zip(resume.as_ref()), findings).await,
+    }
+}
+
+/// Tries a file in the nearest folder that exists, so that `folder` itself is not created.
+fn check_writable(folder: &Path, check: &'static str, findings: &mut Findings) {
+    let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
+    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
+    let probe = nearest.join(format!(".tidegate-doctor-{}", tidegate_core::stored::unique_id()));
+    let written = std::fs::write(&probe, "probe");
+    drop(std::fs::remove_file(&probe));
+    match written {
+        Ok(()) => findings.pass(check, format!("{} can be written", folder.display())),
+        Err(cause) => findings.block(
+            check,
+            format!("cannot write in {}: {cause}", nearest.display()),
+            "Name a folder that this user may write in; in Lambda, use s3:// and dynamodb://",
+        ),
+    }
+}

@@ -1,0 +1,136 @@
+//! Whether the target can be written, and belongs with the checkpoint.
+
+use serde::Deserialize;
+use tidegate_core::stored::unique_id;
+use tidegate_core::{BlobStore, Condition, Findings, Position, Progress, Put, Result};
+use tidegate_events::{Holding, LastCommit};
+
+use super::checkpoint::Recorded;
+use crate::config::{BlobAddress, BrokerAddress, Config, TargetAddress};
+use crate::wiring;
+
+const CHECK: &str = "target.position";
+
+/// Returns the position that the target holds, if it is this pipeline's.
+pub async fn examine(
+    config: &Config,
+    recorded: Option<&Recorded>,
+    findings: &mut Findings,
+) -> Result<Option<Position>> {
+    if let Some(overflow) = &config.overflow {
+        let outcome = check_writing(overflow, "target.overflow", findings).await;
+        findings.require("target.overflow", outcome);
+    }
+    let (address, holding) = match config.target()? {
+        TargetAddress::Lake(lake) => {
+            let store = wiring::blob_store(lake).await?;
+            let last = lake_mark(&*store).await?;
+            if last.is_some() || store.get("manifest.json").await?.is_some() {
+                tidegate_lake::summarize(store.clone()).await?;
+            }
+            let outcome = check_writing(lake, "target.access", findings).await;
+            findings.require("target.access", outcome);
+            let last =
+                last.map(|it| LastCommit { owner: it.owner, lease_epoch: it.lease_epoch, progress: it.progress });
+            (store.address(), Some(Holding { last, sequence: None }))
+        }
+        #[cfg(feature = "kafka")]
+        TargetAddress::Broker(BrokerAddress::Kafka(url)) => {
+            let tables = recorded.into_iter().flat_map(|recorded| &recorded.tables);
+            let topics = tables.filter_map(|table| Some((table.destination.clone()?, !table.schema.key.is_empty())));
+            let (kafka, topics) = (tidegate_events::Kafka::new(url.clone(), &config.id), topics.collect());
+            (tidegate_events::Broker::address(&kafka), kafka.examine(&config.id, topics, findings).await?)
+        }
+        #[cfg(feature = "nats")]
+        TargetAddress::Broker(BrokerAddress::Nats(url)) => {
+            let nats = tidegate_events::Nats::new(url.clone(), wiring::topic_prefix(config));
+            (tidegate_events::Broker::address(&nats), Some(nats.examine(findings).await?))
+        }
+        TargetAddress::Broker(BrokerAddress::Stdout) => {
+            let message = "stdout is at least once: a killed window's events are printed again";
+            findings.warn("target.delivery", message, "For exactly once, use a lake, Kafka or NATS");
+            let address = tidegate_events::Broker::address(&tidegate_events::Stdout::default());
+            (address, Some(Holding { last: None, sequence: Some(0) }))
+        }
+    };
+    let (Some(holding), Some(recorded)) = (holding, recorded) else { return Ok(None) };
+    if let Some((message, fix)) = mismatch(&address, &holding, recorded, config.adopt) {
+        findings.block(CHECK, message, fix);
+        return Ok(None);
+    }
+    let Some(last) = holding.last.filter(|last| last.owner == recorded.checkpoint.owner) else { return Ok(None) };
+    // Read again, because a window may have started since.
+    let stored = wiring::checkpoints(config).await?.read(&config.id).await?;
+    match stored.is_some_and(|stored| stored.epoch < last.lease_epoch) {
+        true => findings.block(
+            CHECK,
+            format!("the checkpoint is an old copy: {address} was written under a later lease than it knows"),
+            "Use the current checkpoint; if that is lost, give a new --checkpoint and --adopt",
+        ),
+        false => findings.pass(CHECK, format!("{address} agrees with the checkpoint")),
+    }
+    Ok(Some(last.progress.position))
+}
+
+fn mismatch(address: &str, holding: &Holding, recorded: &Recorded, adopts: bool) -> Option<(String, &'static str)> {
+    let checkpoint = &recorded.checkpoint;
+    let of_another = || {
+        let fix = "Use that pipeline's --checkpoint and --id, or another --target; if it is gone for good, add --adopt";
+        (format!("{address} was written by a pipeline that this checkpoint does not know"), fix)
+    };
+    let is_ours = holding.last.as_ref().map(|last| last.owner == checkpoint.owner);
+    let Some(committed) = &checkpoint.committed else { return (is_ours == Some(false) && !adopts).then(of_another) };
+    if is_ours != Some(true) && checkpoint.target != address {
+        let message = format!("this pipeline writes to {}, not to {address}", checkpoint.target);
+        return Some((message, "Correct --target, or start another pipeline with a new --id"));
+    }
+    let is_behind = match (&holding.last, holding.sequence) {
+        (_, Some(sequence)) if sequence < checkpoint.target_sequence => true,
+        (Some(LastCommit { progress, .. }), sequence) if is_ours == Some(false) => {
+            // Until its first message, a pipeline that adopted a stream still sees its predecessor's.
+            let is_predecessor = sequence.is_some() && progress.position.generation < committed.position.generation;
+            return (!is_predecessor).then(of_another);
+        }
+        (_, Some(_)) => false,
+        (None, None) => true,
+        (Some(LastCommit { progress, .. }), None) => {
+            progress.position < committed.position || progress.backfill.load < committed.backfill.load
+        }
+    };
+    let message = format!("{address} is behind the checkpoint: it was emptied or restored");
+    is_behind.then_some((message, "Put it back, or run `tidegate resync`"))
+}
+
+/// The part of a lake's commit record that says whose it is.
+#[derive(Deserialize)]
+pub struct LakeMark {
+    pub lake_id: String,
+    owner: String,
+    lease_epoch: u64,
+    progress: Progress,
+}
+
+/// A damaged record reads as none here; the lake itself names the damage.
+pub async fn lake_mark(store: &dyn BlobStore) -> Result<Option<LakeMark>> {
+    Ok(store.get("_tidegate/commit.json").await?.and_then(|blob| serde_json::from_slice(&blob.bytes).ok()))
+}
+
+async fn check_writing(address: &BlobAddress, check: &'static str, findings: &mut Findings) -> Result<()> {
+    if let BlobAddress::Folder(folder) = address {
+        super::check_writable(folder, check, findings);
+        return Ok(());
+    }
+    let (store, probe) = (wiring::blob_store(address).await?, format!("_tidegate/doctor-{}", unique_id()));
+    store.put_if(&probe, "probe".into(), &Condition::Absent).await?;
+    let repeated = store.put_if(&probe, "probe".into(), &Condition::Absent).await;
+    store.delete(&[probe]).await?;
+    match repeated? {
+        Put::Refused => findings.pass(check, format!("{} can be written", store.address())),
+        Put::Stored { .. } => findings.warn(
+            check,
+            format!("{} ignores conditions on writes, so overlapping windows can lose a commit", store.address()),
+            "Use a store that honours If-None-Match and If-Match",
+        ),
+    }
+    Ok(())
+}

@@ -1,0 +1,183 @@
+//! Which tables would be captured, and whether the role may publish and read them.
+
+use tidegate_core::{Findings, Severity};
+use tokio_postgres::types::Type;
+
+use super::{DOING, History, PostgresDoctor};
+use crate::catalog::Listed;
+use crate::connection::{identifier, qualified};
+use crate::error::{PostgresError, PostgresResult};
+use crate::publication::{self, Choice, Publication, Survey};
+
+const CHECK: &str = "source.tables";
+
+impl PostgresDoctor {
+    pub(super) async fn check_tables(
+        &self,
+        publications: &[Publication],
+        history: Option<&History<'_>>,
+        findings: &mut Findings,
+    ) -> PostgresResult<()> {
+        let survey = Survey::take(&self.sql, &self.source.options.selection, self.server.version).await?;
+        let is_set_up = history.is_some_and(|history| history.resume.is_some());
+        match self.source.misspelt_tables(&survey) {
+            misspelt if survey.described.is_empty() && !misspelt.is_empty() && !is_set_up => {
+                findings.explain(Severity::Blocker, CHECK, PostgresError::NothingSelected(misspelt.join(",")));
+            }
+            misspelt => misspelt.iter().for_each(|name| {
+                findings.warn(CHECK, format!("there is no table {name}"), "Correct --tables; see `tidegate discover`");
+            }),
+        }
+        let captured = match publications.iter().all(|publication| self.source.names.owns(publication)) {
+            true => self.check_own_publications(publications, &survey, is_set_up, findings).await?,
+            false => self.check_foreign_publication(publications, &survey, findings).await?,
+        };
+        for table in captured.iter().filter_map(|table| survey.described.get(&table.oid)) {
+            for warning in survey.partition_warnings(table) {
+                findings.explain(Severity::Warning, "source.replica_identity", warning);
+            }
+        }
+        match captured.len() {
+            0 => findings.warn(CHECK, "no table would be captured", "`tidegate discover` says why, for each"),
+            count => findings.pass(CHECK, format!("tables that would be captured: {count}")),
+        }
+        self.check_reading(&captured, history, findings).await
+    }
+
+    async fn check_own_publications<'a>(
+        &self,
+        publications: &[Publication],
+        survey: &'a Survey,
+        is_set_up: bool,
+        findings: &mut Findings,
+    ) -> PostgresResult<Vec<&'a Listed>> {
+        let (role, main) = (self.role(), identifier(&self.source.names.main));
+        let is_member =
+            |table: &Listed| publications.iter().any(|publication| publication.members.contains(&table.oid));
+        let (captured, foreign): (Vec<_>, Vec<_>) =
+            survey.chosen().partition(|table| table.is_owned || is_member(table));
+        let create = || {
+            let tables: Vec<_> =
+                survey.chosen().filter(|table| survey.choice(table.oid) == Some(&Choice::Capture)).collect();
+            let tables: Vec<_> = tables.iter().map(|table| qualified(&table.name)).collect();
+            let members = if tables.is_empty() { String::new() } else { format!(" FOR TABLE {}", tables.join(", ")) };
+            let via_root = self.source.options.via_partition_root;
+            format!("CREATE PUBLICATION {main}{members} WITH (publish_via_partition_root = {via_root});")
+        };
+        let query = "SELECT to_json(has_database_privilege(current_database(), 'CREATE'))";
+        if publications.is_empty() && !is_set_up {
+            if self.server.is_standby {
+                let message = "this is a standby, where tidegate cannot create a publication";
+                findings.block("source.publication", message, format!("{} -- on the primary", create()));
+            } else if let Some(first) = foreign.first() {
+                let message = format!(
+                    "role {role} cannot publish tables that it does not own, such as {} ({} in all)",
+                    first.name,
+                    foreign.len()
+                );
+                findings.block("source.publication", message, format!("{} -- as their owner", create()));
+            } else if !self.sql.value::<bool>(query, &[], DOING).await? {
+                let fix = format!("GRANT CREATE ON DATABASE {} TO {role};", identifier(&self.server.database));
+                findings.block("source.publication", format!("role {role} may not create a publication"), fix);
+            }
+        } else {
+            for table in &foreign {
+                findings.add(
+                    if is_set_up { Severity::Warning } else { Severity::Blocker },
+                    "source.publication",
+                    format!("{} is left out: role {role} does not own it, so cannot publish it", table.name),
+                    format!("ALTER TABLE {} OWNER TO {role}; -- or grant it the owner's role", qualified(&table.name)),
+                );
+            }
+        }
+        for table in &survey.listed {
+            match survey.choice(table.oid) {
+                Some(Choice::Skip(reason)) if table.is_logged => {
+                    let message = format!("{} is left out: {reason}", table.name);
+                    findings.explain(Severity::Warning, "source.replica_identity", message);
+                }
+                Some(Choice::Skip(reason)) => {
+                    let fix = format!("ALTER TABLE {} SET LOGGED;", qualified(&table.name));
+                    findings.warn(CHECK, format!("{} is left out: {reason}", table.name), fix);
+                }
+                _ => {}
+            }
+        }
+        // Before set-up, the fix above brings the others in too.
+        Ok(if is_set_up { captured } else { survey.chosen().collect() })
+    }
+
+    async fn check_foreign_publication<'a>(
+        &self,
+        publications: &[Publication],
+        survey: &'a Survey,
+        findings: &mut Findings,
+    ) -> PostgresResult<Vec<&'a Listed>> {
+        let main = identifier(&self.source.names.main);
+        let (carried, capture) = publication::carried(&self.sql, publications, survey, None).await?;
+        let [inserts, updates, deletes, truncates] = publications.first().map_or([true; 4], |main| main.publishes);
+        if !(inserts && updates && deletes && truncates) {
+            let fix = format!("ALTER PUBLICATION {main} SET (publish = 'insert, update, delete, truncate');");
+            findings.warn("source.publication", format!("publication {main} leaves out some kinds of change"), fix);
+        }
+        for skipped in capture.skipped {
+            let message = format!("{} is left out: {}", skipped.table, skipped.reason);
+            findings.warn("source.publication", message, format!("Add its key to its column list in {main}"));
+        }
+        for table in survey.not_carried(|oid| carried.tables.contains_key(&oid) || carried.refused.contains(&oid)) {
+            let message = format!("{} is left out: it is not in publication {main}", table.name);
+            let fix = match survey.choice(table.oid) {
+                // Adding it as it is would break the application.
+                Some(Choice::Skip(reason)) => format!("Before you add it: {reason}"),
+                Some(Choice::AppendOnly) => "Add it only if it has a replica identity, or is never updated".to_owned(),
+                _ => format!("ALTER PUBLICATION {main} ADD TABLE {};", qualified(&table.name)),
+            };
+            findings.warn("source.publication", message, fix);
+        }
+        let captured: Vec<_> = survey.listed.iter().filter(|table| carried.tables.contains_key(&table.oid)).collect();
+        for table in captured.iter().filter(|_| updates || deletes) {
+            if let Some(Choice::Skip(reason)) = survey.choice(table.oid) {
+                let message = format!("{} is in publication {main}, though {reason}", table.name);
+                findings.explain(Severity::Warning, "source.replica_identity", message);
+            }
+        }
+        Ok(captured)
+    }
+
+    async fn check_reading(
+        &self,
+        captured: &[&Listed],
+        history: Option<&History<'_>>,
+        findings: &mut Findings,
+    ) -> PostgresResult<()> {
+        let (role, oids) = (self.role(), captured.iter().map(|table| table.oid).collect::<Vec<_>>());
+        let query = "SELECT to_json(ARRAY(SELECT id::int8 FROM unnest($1) id WHERE row_security_active(id)))";
+        let filtered: Vec<u32> = self.sql.value(query, &[(&oids, Type::OID_ARRAY)], DOING).await?;
+        for table in captured {
+            let name = &table.name;
+            let is_loaded = history.is_some_and(|history| history.loaded.contains(name));
+            let (severity, effect) = match !is_loaded && self.source.options.selection.loads(name, false) {
+                true => (Severity::Blocker, "its rows cannot be loaded"),
+                false => (Severity::Warning, "a later load of it would fail"),
+            };
+            if !table.is_readable {
+                let fix = format!(
+                    "GRANT USAGE ON SCHEMA {} TO {role}; GRANT SELECT ON {} TO {role};",
+                    identifier(&name.schema),
+                    qualified(name)
+                );
+                findings.add(
+                    severity,
+                    "source.privileges",
+                    format!("role {role} may not read {name}, so {effect}"),
+                    fix,
+                );
+            }
+            if filtered.contains(&table.oid) {
+                let message = format!("row security applies to role {role} on {name}, so {effect}");
+                findings.add(severity, "source.row_security", message, format!("ALTER ROLE {role} BYPASSRLS;"));
+            }
+        }
+        Ok(())
+    }
+}
