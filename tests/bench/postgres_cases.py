@@ -139,7 +139,7 @@ def snapshot(server: Postgres, folder: Path, runs: int) -> None:
 
         def load() -> Cost:
             cost = measure(backlog.tidegate("load", "init", "--target", "load/lake"), folder)
-            found = duckdb.execute(f"SELECT count(DISTINCT id) FROM '{folder}/load/lake/*/base/*/*.parquet'")
+            found = duckdb.execute(f"SELECT count(DISTINCT id) FROM '{folder}/load/lake/*/base/*.parquet'")
             assert found.fetchall() == [(1_000_000,)]
             measure(backlog.tidegate("load", "teardown", "--yes"), folder)
             shutil.rmtree(folder / "load")

@@ -31,7 +31,7 @@ def test_a_load_goes_on_across_killed_windows_under_writes(db, pipe, lake):
     kills = 0
 
     def parts():
-        return len(list(lake.root.glob("public.t/base/*/*")))
+        return len(list(lake.root.glob("public.t/base/*")))
 
     def load_a_little():
         before, window = parts(), pipe.spawn("drain", flush_rows=15000, lease="100ms")

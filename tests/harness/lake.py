@@ -24,6 +24,9 @@ class Lake:
         self.fetch()
         return json.loads((self.root / "manifest.json").read_text())
 
+    def entry(self, table="public.t"):
+        return self.manifest()["tables"][table]
+
     def delta_files(self, table="public.t"):
         entry = self.manifest()["tables"].get(table, {"path": table})
         return sorted((self.root / entry["path"] / "deltas").glob("*"))

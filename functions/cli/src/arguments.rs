@@ -1,7 +1,7 @@
 //! The command line. Its options come from the same table as the variables and the file's keys.
 
-use clap::{Arg, ArgAction, FromArgMatches, Subcommand};
-use tidegate_pipeline::internal::{OPTIONS, OptionSpec, Shape};
+use clap::{Arg, ArgAction, FromArgMatches, Subcommand, ValueEnum};
+use tidegate_pipeline::internal::{Dialect, OPTIONS, OptionSpec, Shape};
 use tidegate_pipeline::{Error, Options};
 
 #[derive(Subcommand)]
@@ -18,8 +18,43 @@ pub enum Command {
     Status,
     /// Check source, target, checkpoint and catalog, and say how to mend what is found
     Doctor,
-    /// Print a DuckDB query for the current rows of a table in the lake
-    Sql { table: String },
+    /// Fold the lake's deltas into its base, and remove what has been kept long enough
+    Compact {
+        /// [default: all]
+        #[arg(value_name = "TABLE")]
+        only: Vec<String>,
+        /// Pass over tables whose deltas are not worth the rewrite yet, as the Lambda does
+        #[arg(long)]
+        if_worthwhile: bool,
+    },
+    /// Print a query for the current rows of a table in the lake
+    Sql {
+        table: String,
+        /// The engine that will run it
+        #[arg(long, value_enum, default_value = "duckdb", ignore_case = true)]
+        dialect: Engine,
+    },
+    /// Compare the lake with the source, value by value
+    Verify {
+        /// [default: all]
+        #[arg(value_name = "TABLE")]
+        only: Vec<String>,
+        /// Leave out the rows and columns that the publication filters out
+        #[arg(long)]
+        published_only: bool,
+    },
+    /// Set tables aside as stale; with none named, stop the pipeline's windows from reading
+    Pause {
+        /// Names or globs
+        #[arg(value_name = "TABLE")]
+        only: Vec<String>,
+    },
+    /// Load paused tables again; with none named, let a paused pipeline go on
+    Resume {
+        /// Names or globs
+        #[arg(value_name = "TABLE")]
+        only: Vec<String>,
+    },
     /// List the source's tables, and whether each would be captured
     Discover,
     /// Load tables again; with none named, replace the slot and load them all
@@ -27,6 +62,9 @@ pub enum Command {
         /// Names or globs
         #[arg(value_name = "TABLE")]
         reload: Vec<String>,
+        /// Replace the slot and load nothing, on your word that nothing was written while there was none
+        #[arg(long, conflicts_with = "reload")]
+        skip_load: bool,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
@@ -44,6 +82,24 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the version
     Version,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Engine {
+    Duckdb,
+    #[value(alias = "athena")]
+    Trino,
+    Spark,
+}
+
+impl From<Engine> for Dialect {
+    fn from(engine: Engine) -> Self {
+        match engine {
+            Engine::Duckdb => Self::DuckDb,
+            Engine::Trino => Self::Trino,
+            Engine::Spark => Self::Spark,
+        }
+    }
 }
 
 #[derive(Subcommand)]

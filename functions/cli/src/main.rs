@@ -1,6 +1,7 @@
 //! The `tidegate` command.
 
 mod arguments;
+mod bars;
 mod output;
 
 use std::io::{IsTerminal, Write};
@@ -8,7 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::json;
-use tidegate_pipeline::internal::{Inspect, LogFormat, start_logging, tune_allocator};
+use tidegate_pipeline::internal::{Inspect, LakeJobs, LogFormat, run_monitored, start_logging, tune_allocator};
 use tidegate_pipeline::{Error, Options, Pipeline};
 
 use crate::arguments::{CatalogCommand, Command};
@@ -31,18 +32,23 @@ fn main() -> ExitCode {
 }
 
 fn fail(error: &dyn std::fmt::Display, code: u8) -> ExitCode {
+    bars::clear();
     drop(writeln!(std::io::stderr(), "error: {error}"));
     ExitCode::from(code)
 }
 
 async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> {
     let pipeline = Pipeline::new(options).await?;
-    start_logging(&pipeline, LogFormat::Text);
-    let inspect = Inspect::new(&pipeline);
+    start_logging(&pipeline, LogFormat::Text(|| Box::new(bars::AboveBar)));
+    let is_long =
+        matches!(command, Command::Init | Command::Resync { .. } | Command::Compact { .. } | Command::Verify { .. });
+    let pipeline =
+        if is_long && !Inspect::new(&pipeline).prints_events() { pipeline.with_meter(bars::meter()) } else { pipeline };
+    let (inspect, lake) = (Inspect::new(&pipeline), LakeJobs(&pipeline));
     let output = Output { json: inspect.prints_json(), events_own_stdout: inspect.prints_events() };
     match command {
         Command::Drain => output.report(&stopping_on_signals(&pipeline).drain().await?),
-        Command::Run => output.report(&stopping_on_signals(&pipeline).run().await?),
+        Command::Run => output.report(&run_monitored(stopping_on_signals(&pipeline)).await?),
         Command::Init => output.report(&stopping_on_signals(&pipeline).init().await?),
         Command::Tail => {
             stopping_on_signals(&pipeline);
@@ -57,8 +63,21 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
             }
         }
         Command::Completions { shell } => drop(std::io::stdout().write_all(&arguments::completions(shell))),
-        Command::Sql { table } => {
-            let sql = inspect.current_rows_sql(&table).await?;
+        Command::Compact { only, if_worthwhile } => {
+            stopping_on_signals(&pipeline);
+            output.compaction(&lake.compact(&only, if_worthwhile, None).await?);
+        }
+        Command::Verify { only, published_only } => {
+            let report = lake.verify(&only, published_only).await?;
+            output.verification(&report);
+            if report.status != "equal" {
+                return Ok(ExitCode::from(FAILED));
+            }
+        }
+        Command::Pause { only } => output.pause(true, &inspect.set_paused(&only, true).await?),
+        Command::Resume { only } => output.pause(false, &inspect.set_paused(&only, false).await?),
+        Command::Sql { table, dialect } => {
+            let sql = lake.current_rows_sql(&table, dialect.into()).await?;
             output.print(&json!({ "sql": sql }), &sql);
         }
         Command::Discover => {
@@ -73,9 +92,12 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
             );
             output.print(&json!({ "tables": tables }), &text);
         }
-        Command::Resync { reload, yes } => {
+        Command::Resync { reload, skip_load, yes } => {
             let footprint = inspect.footprint().await?;
             let plan = match reload.is_empty() {
+                _ if skip_load => format!(
+                    "This replaces {footprint} and loads nothing. Whatever was written while it was gone will never arrive."
+                ),
                 true => format!(
                     "This drops {footprint}, with any changes not yet read from it, and loads every table again."
                 ),
@@ -84,7 +106,12 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
             if let Err(code) = confirm(&plan, yes) {
                 return Ok(code);
             }
-            output.report(&stopping_on_signals(&pipeline).resync(&reload).await?);
+            stopping_on_signals(&pipeline);
+            output.report(&if skip_load {
+                pipeline.resync_without_load().await?
+            } else {
+                pipeline.resync(&reload).await?
+            });
         }
         Command::Teardown { yes } => {
             let plan = format!(
@@ -99,7 +126,7 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
             output.print(&json!({ "removed": removed }), &format!("Removed {}.", removed.join(", ")));
         }
         Command::Catalog(CatalogCommand::Register) => {
-            let (tables, written) = inspect.register_catalog().await?;
+            let (tables, written) = lake.register_catalog().await?;
             let text = format!("{tables} tables are registered; {written} of them had to be written.");
             output.print(&json!({ "tables": tables, "written": written }), &text);
         }

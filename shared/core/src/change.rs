@@ -69,7 +69,7 @@ pub enum Entry {
         at: Position,
         next: Position,
     },
-    /// The table got rows that the log does not carry.
+    /// The table gained or lost rows in a way that the log does not carry.
     Reload(TableName),
 }
 

@@ -1,12 +1,13 @@
 //! What a pipeline remembers between windows.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::stored::{Stored, unique_id};
-use crate::{BackfillCursor, Position, Progress, Report, TableSchema};
+use crate::{BackfillCursor, Position, Progress, Report, TableName, TableSchema};
 
 /// What a source needs to recognise its log again. Only the source reads it.
 pub type SourceState = serde_json::Value;
@@ -29,6 +30,10 @@ pub struct Checkpoint {
     pub scanned_to: Option<Position>,
     /// Whether the tables present at set-up have been recorded.
     pub tables_recorded: bool,
+    /// The user has vouched that nothing was written between the last generation and this one.
+    pub is_seamless: bool,
+    /// The load that was last worked on.
+    pub load_progress: Option<LoadProgress>,
     /// The log has been read past the end of every load numbered below this.
     pub loads_replayed: u64,
     /// The fingerprint of what the catalog was last told.
@@ -49,11 +54,19 @@ impl Default for Checkpoint {
             target_sequence: 0,
             scanned_to: None,
             tables_recorded: false,
+            is_seamless: false,
+            load_progress: None,
             loads_replayed: 0,
             catalog_digest: None,
             last_window: None,
             last_error: None,
         }
+    }
+}
+
+impl Checkpoint {
+    pub fn backfill(&self) -> BackfillCursor {
+        self.committed.as_ref().map(|progress| progress.backfill.clone()).unwrap_or_default()
     }
 }
 
@@ -73,6 +86,67 @@ pub struct LastError {
     pub message: String,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoadProgress {
+    pub load: u64,
+    pub rows: u64,
+    pub estimated_rows: u64,
+    pub started_at: DateTime<Utc>,
+    pub updated_at: DateTime<Utc>,
+}
+
+impl LoadProgress {
+    /// An estimate can be too low, so an unfinished load stays below 100.
+    pub fn percent(&self) -> f64 {
+        (1000.0 * self.rows as f64 / self.estimated_rows.max(1) as f64).floor().min(999.0) / 10.0
+    }
+
+    /// At its speed so far, pauses between windows included.
+    pub fn seconds_left(&self) -> Option<u64> {
+        let seconds = (self.updated_at - self.started_at).as_seconds_f64();
+        let left = self.estimated_rows.checked_sub(self.rows).filter(|_| self.rows > 0)?;
+        Some((seconds * left as f64 / self.rows as f64).ceil() as u64)
+    }
+}
+
+/// What people have asked of a pipeline. It is written without the lease, and each window obeys it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Requests {
+    pub paused: bool,
+    pub paused_tables: BTreeSet<TableName>,
+}
+
+impl Stored for Requests {
+    const VERSION: u32 = 1;
+}
+
+/// Why a table's rows in the target differ from the source's until it is loaded again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stale {
+    /// Its changes are dropped.
+    Paused,
+    /// Its changes are delivered, but its older rows are wrong for this reason.
+    Altered(String),
+}
+
+impl Stale {
+    pub fn cause(&self) -> &str {
+        match self {
+            Self::Paused => "it is paused",
+            Self::Altered(cause) => cause,
+        }
+    }
+
+    pub fn remedy(&self, table: &TableName) -> String {
+        format!("tidegate {} {table}", if *self == Self::Paused { "resume" } else { "resync" })
+    }
+
+    pub fn describe(&self, table: &TableName) -> String {
+        format!("stale, because {}. `{}` loads it again", self.cause(), self.remedy(table))
+    }
+}
+
 /// One captured table. It is saved before any data that depends on it is committed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableRecord {
@@ -81,6 +155,9 @@ pub struct TableRecord {
     /// Differs when the table has left the log and joined it again. Absent while it is not captured.
     pub membership: Option<String>,
     pub generation: u32,
+    /// As the latest window saw it. Only the source reads it.
+    pub storage: SourceState,
+    pub stale: Option<Stale>,
     /// Its topic or subject, which must not depend on what other tables exist later.
     pub destination: Option<String>,
     /// The number of its latest load.
@@ -97,6 +174,15 @@ pub struct TableRecord {
 impl TableRecord {
     pub fn is_pending(&self, cursor: &BackfillCursor) -> bool {
         self.load.is_some_and(|load| load >= cursor.load)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.stale == Some(Stale::Paused)
+    }
+
+    /// Queued for a load that a person has asked for.
+    pub(crate) fn with_new_load(self, load: u64) -> Self {
+        Self { load: Some(load), not_before: None, repeats: true, exact_at: None, stale: None, ..self }
     }
 }
 

@@ -23,6 +23,11 @@ pub enum ErrorKind {
 pub trait Fault: std::error::Error + Send + Sync + 'static {
     fn kind(&self) -> ErrorKind;
 
+    /// Whether the log that the checkpoint describes can no longer be read.
+    fn is_gap(&self) -> bool {
+        false
+    }
+
     /// Whether a newer password might mend it.
     fn is_refused_login(&self) -> bool {
         false
@@ -34,6 +39,10 @@ pub struct Error(Box<dyn Fault>);
 impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.0.kind()
+    }
+
+    pub fn is_gap(&self) -> bool {
+        self.0.is_gap()
     }
 
     pub fn is_refused_login(&self) -> bool {

@@ -12,6 +12,8 @@ pub enum Status {
     More,
     /// Another window holds the lease.
     Busy,
+    /// Someone has paused the pipeline.
+    Paused,
 }
 
 impl std::fmt::Display for Status {
@@ -20,6 +22,7 @@ impl std::fmt::Display for Status {
             Self::CaughtUp => "caught up",
             Self::More => "more to do",
             Self::Busy => "busy",
+            Self::Paused => "paused",
         })
     }
 }

@@ -106,6 +106,9 @@ pub struct Column {
     /// The default, as the source's expression.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<String>,
+    /// Its value in the rows that were there when it was added, if the catalog has one for them all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub initial: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,21 +151,6 @@ impl TableSchema {
         let names: Vec<_> = self.key_columns().map(|column| column.name.as_str()).collect();
         let value = |&index: &usize| self.columns[index].kind.display(row.cell(index).value().unwrap_or(b"NULL"));
         format!("key ({})=({})", names.join(", "), self.key.iter().map(value).collect::<Vec<_>>().join(", "))
-    }
-
-    /// Whether getting here from `earlier` changed the rows that were there, which no log shows.
-    pub fn alters_rows_of(&self, earlier: &Self) -> bool {
-        self.columns.iter().filter(|column| column.number != 0).any(|column| {
-            let Some(was) = earlier.columns.iter().find(|was| was.number == column.number) else {
-                let takes_a_name = earlier.columns.iter().any(|was| was.name == column.name);
-                return column.default.is_some() || !column.nullable || takes_a_name;
-            };
-            let reads_the_same = match (&was.kind, &column.kind) {
-                (ColumnType::Enum(old), ColumnType::Enum(new)) => old.iter().all(|label| new.contains(label)),
-                (old, new) => old == new,
-            };
-            was.name != column.name || was.type_id != column.type_id || !reads_the_same
-        })
     }
 
     pub fn key_differs(&self, before: &Row, after: &Row) -> bool {

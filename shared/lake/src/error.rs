@@ -1,4 +1,4 @@
-use tidegate_core::{ErrorKind, Fault};
+use tidegate_core::{BlobStore, ErrorKind, Fault};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LakeError {
@@ -26,14 +26,57 @@ pub enum LakeError {
     #[error("{0} is still being loaded, so its rows are not all there. Run more windows, or `tidegate init`")]
     StillLoading(String),
 
-    #[error("cannot encode {path} as Parquet: {cause}. Nothing was committed; please report this")]
-    Encoding { path: String, cause: String },
+    #[error("{table} was dropped from the source. Its last rows are still in {folder}, and the manifest lists them")]
+    Dropped { table: String, folder: String },
+
+    #[error(
+        "{file} is damaged: {cause}. Nothing was deleted. Restore that file, or load its table again with `tidegate resync \
+         TABLE`"
+    )]
+    Damaged { file: String, cause: String },
+
+    #[error(
+        "files for {0} were staged before its last clean-up, so they cannot be committed. Nothing is lost; if this repeats, \
+         raise --keep-replaced"
+    )]
+    StagedTooLongAgo(String),
+
+    #[error(
+        "the columns of {0} have changed since a window last saw them. Nothing is lost; try again after the next one"
+    )]
+    Reshaped(String),
+
+    #[error(
+        "the lake at {0} belongs to another pipeline than this checkpoint's. Check --target, --checkpoint and --id"
+    )]
+    OtherPipeline(String),
+
+    #[error("cannot use a temporary file: {0}. Point TMPDIR at a folder with space")]
+    Scratch(#[from] std::io::Error),
+
+    #[error("cannot encode rows for the lake: {0}. Nothing was committed; please report this")]
+    Encoding(String),
+}
+
+impl LakeError {
+    pub fn encoding(cause: impl ToString) -> Self {
+        Self::Encoding(cause.to_string())
+    }
+
+    pub fn damaged(store: &dyn BlobStore, path: &str, cause: impl ToString) -> Self {
+        Self::Damaged { file: format!("{}/{path}", store.address()), cause: cause.to_string() }
+    }
+
+    pub fn missing(store: &dyn BlobStore, path: &str) -> Self {
+        Self::damaged(store, path, "it is missing")
+    }
 }
 
 impl Fault for LakeError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::Moved(_) => ErrorKind::Conflict,
+            Self::Moved(_) | Self::StagedTooLongAgo(_) => ErrorKind::Conflict,
+            Self::Reshaped(_) => ErrorKind::Transient,
             Self::NoSuchTable { .. } => ErrorKind::Config,
             _ => ErrorKind::Stop,
         }

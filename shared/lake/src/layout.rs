@@ -1,8 +1,14 @@
 //! A table's columns in the lake, each with a field id that it keeps for life.
+//!
+//! Two things move them. The source's catalog says which columns there are and what they are called, and only ever moves
+//! forward. The log, which may be behind it or ahead, says what each delta holds. So the log can add a column that the
+//! catalog has not shown yet, but only the catalog can take one away: a compaction must never drop values for having
+//! seen an old shape.
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Column, TableSchema};
+use tidegate_core::{Column, Present, TableSchema};
 
+use crate::files::{FileColumn, can_be_filled};
 use crate::names::{self, Taken};
 use crate::types::LakeType;
 
@@ -12,7 +18,6 @@ const FIRST_FIELD_ID: i32 = 101;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LakeColumn {
     pub id: i32,
-    /// Its name in the files.
     pub name: String,
     #[serde(rename = "type")]
     pub kind: LakeType,
@@ -21,108 +26,266 @@ pub struct LakeColumn {
     /// Its number in the source's catalog, or 0.
     pub number: i16,
     pub nullable: bool,
+    /// Its value, as the source's text, in any file that lacks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub initial: Option<String>,
 }
 
 impl LakeColumn {
-    fn own(id: i32, name: &str, kind: LakeType) -> Self {
-        let (source_name, source_type) = (String::new(), String::new());
-        Self { id, name: name.to_owned(), kind, source_name, source_type, number: 0, nullable: true }
-    }
-
-    /// Holds, as a JSON object of text, the values of a row that their typed columns cannot.
-    pub fn exact() -> Self {
-        Self::own(1, "__exact", LakeType::Text)
-    }
-
-    /// What a delta has beyond a base file, in order.
-    pub fn of_changes() -> [Self; 7] {
-        [
-            Self::own(2, "__op", LakeType::Text),
-            Self::own(3, "__epoch", LakeType::Long),
-            Self::own(4, "__seq", LakeType::Long),
-            Self::own(5, "__commit_time", LakeType::TimestampTz),
-            Self::own(6, "__commit_position", LakeType::Long),
-            Self::own(7, "__commit_index", LakeType::Long),
-            Self::own(8, "__unchanged", LakeType::List(Box::new(LakeType::Text))),
-        ]
-    }
-
-    fn is(&self, source: &Column) -> bool {
-        let same_column = if self.number != 0 && source.number != 0 {
-            self.number == source.number
-        } else {
-            self.source_name == source.name
-        };
-        same_column && self.kind == LakeType::of(&source.kind)
+    pub fn in_file(&self) -> FileColumn {
+        FileColumn::new(self.id, &self.name, self.kind.clone())
     }
 }
+
+/// What readers are shown of a table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Columns {
+    /// In the source's order.
+    pub all: Vec<LakeColumn>,
+    /// Field ids.
+    pub key: Vec<i32>,
+}
+
+impl Columns {
+    pub fn in_files(&self) -> Vec<FileColumn> {
+        self.all.iter().map(LakeColumn::in_file).collect()
+    }
+
+    /// Indexes into `all`.
+    pub fn key_places(&self) -> Vec<usize> {
+        self.key.iter().filter_map(|id| self.all.iter().position(|column| column.id == *id)).collect()
+    }
+}
+
+/// A column of the deltas, by the source's name for it. Engines read a folder by name, so a name keeps its type for
+/// good. Its id is for values that belong to none of the table's columns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Logged(String, FileColumn);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     /// Rises whenever `columns` changes.
     pub version: u32,
-    pub source_id: u32,
-    /// As of the latest rows written, in the source's order.
-    pub columns: Vec<LakeColumn>,
-    /// Field ids.
-    pub key: Vec<i32>,
-    /// Columns that only earlier files have, newest first.
-    pub retired: Vec<LakeColumn>,
+    pub columns: Columns,
+    /// The generation, and the table's id in it, under which columns have their numbers.
+    source: Option<(u32, u32)>,
+    /// 0 if no catalog has numbered its columns, which are then known by name.
+    highest_column: i16,
+    used_ids: i32,
+    logged: Vec<Logged>,
 }
 
 impl Layout {
-    /// Follows the source: afterwards `columns` has one entry for each of `schema`'s, in the same order.
-    pub fn follow(&mut self, schema: &TableSchema) {
-        let before = self.columns.clone();
-        let mut known: Vec<_> = self.columns.drain(..).chain(self.retired.drain(..)).collect();
-        if std::mem::replace(&mut self.source_id, schema.id) != schema.id {
-            // Another table of the same name numbers its columns afresh.
-            known.iter_mut().for_each(|column| column.number = 0);
-        }
-        let mut next_id = known.iter().map(|column| column.id + column.kind.field_ids()).fold(FIRST_FIELD_ID, i32::max);
+    pub fn is_new(&self) -> bool {
+        self.source.is_none()
+    }
+
+    /// Whether `schema` is the table that this describes. A collection's log shows its drops, so its name is enough.
+    pub fn is_of(&self, schema: &TableSchema, generation: u32) -> bool {
+        schema.holds_documents() || self.source.is_none_or(|source| source == (generation, schema.id))
+    }
+
+    /// Takes the catalog's columns, and returns whether the rows written so far can be read as those.
+    pub fn follow(&mut self, table: &Present<'_>) -> bool {
+        self.take_columns(table, false)
+    }
+
+    /// The same for a load, which leaves nothing of what was there before.
+    pub fn reset(&mut self, table: &Present<'_>) -> bool {
+        self.take_columns(table, true)
+    }
+
+    fn take_columns(&mut self, &Present { schema, generation, highest_column }: &Present<'_>, resets: bool) -> bool {
+        let (before, is_same) = (std::mem::take(&mut self.columns), self.is_of(schema, generation));
+        // A new generation without a load is the user's word that these are the same tables, perhaps numbered anew.
+        let mut fits = is_same || !resets && self.source.is_some_and(|(recorded, _)| recorded != generation);
+        let by_name = !is_same || self.highest_column == 0;
         for source in &schema.columns {
-            let kind = LakeType::of(&source.kind);
-            // A column whose type changed gets a new id, and keeps its name.
-            let name = known.iter().find(|column| column.source_name == source.name).map(|column| column.name.clone());
-            let earlier = known.iter().position(|column| column.is(source)).map(|index| known.remove(index));
-            let id = earlier.as_ref().map_or(next_id, |column| column.id);
-            next_id = next_id.max(id + kind.field_ids());
-            self.columns.push(LakeColumn {
-                id,
-                name: name.unwrap_or_default(),
-                kind,
-                source_name: source.name.clone(),
-                source_type: source.type_name.clone(),
-                number: if source.number == 0 { earlier.map_or(0, |column| column.number) } else { source.number },
-                nullable: source.nullable,
-            });
+            let (kind, earlier) = (LakeType::of(&source.kind), find(&before.all, source, by_name));
+            let column = match earlier {
+                Some(was) if kind.holds(&was.kind) || !resets && was.kind.holds(&kind) => LakeColumn {
+                    id: was.id,
+                    name: if was.source_name == source.name { was.name.clone() } else { String::new() },
+                    kind: if kind.holds(&was.kind) { kind } else { was.kind.clone() },
+                    initial: was.initial.clone(),
+                    ..unnamed(source)
+                },
+                _ => {
+                    let column = self.new_column(source);
+                    fits &= earlier.is_none() && (column.initial == source.initial || before.all.is_empty());
+                    column
+                }
+            };
+            self.columns.all.push(column);
         }
-        self.retired = known;
+        self.columns.key = schema.key.iter().map(|&index| self.columns.all[index].id).collect();
+        fits &= self.columns.key == before.key || self.is_new();
+
+        let is_unsampled = schema.holds_documents() && schema.columns.len() == 2;
+        let is_newer = |was: &&LakeColumn| is_unsampled || !by_name && was.number > highest_column;
+        let newer: Vec<_> = before.all.iter().filter(is_newer).filter(|was| !resets && !self.has(was.id)).collect();
+        self.columns.all.extend(newer.into_iter().cloned());
+        (self.source, self.highest_column) = (Some((generation, schema.id)), highest_column);
         self.name_new_columns();
-        self.key = schema.key.iter().map(|&index| self.columns[index].id).collect();
         self.version += u32::from(self.columns != before);
+        fits
+    }
+
+    /// The columns of a delta of this shape, and whether its changes can be replayed over the table's rows.
+    pub fn for_delta(&mut self, schema: &TableSchema, generation: u32) -> (Vec<FileColumn>, bool) {
+        let (before, is_same) = (self.columns.clone(), self.is_of(schema, generation));
+        let places: Vec<_> = schema.columns.iter().map(|source| is_same.then(|| self.place_of(source))).collect();
+        self.name_new_columns();
+        let id = |place: &Option<Place>| match place {
+            Some(Place::At(index)) => Some(self.columns.all[*index].id),
+            _ => None,
+        };
+        let ids: Vec<_> = places.iter().map(id).collect();
+        if self.is_new() {
+            self.source = Some((generation, schema.id));
+            self.columns.key = schema.key.iter().filter_map(|&index| ids[index]).collect();
+        }
+        self.version += u32::from(self.columns != before);
+
+        let has = |place| places.contains(&Some(place));
+        let has_the_key = schema.key.len() == self.columns.key.len()
+            && schema.key.iter().all(|&index| ids[index].is_some_and(|id| self.columns.key.contains(&id)));
+        // A column that no catalog has shown may be one of ours, under a name that it had for a while.
+        let is_ambiguous = has(Place::Unknown) && self.columns.all.iter().any(|column| !ids.contains(&Some(column.id)));
+        let fits = is_same && has_the_key && !is_ambiguous && !has(Place::Misfit);
+        let columns = schema.columns.iter().zip(ids);
+        (columns.map(|(source, id)| self.log_column(&source.name, LakeType::of(&source.kind), id)).collect(), fits)
+    }
+
+    /// The columns of a base file of this shape, if the table has them all.
+    pub fn for_base(&self, schema: &TableSchema) -> Option<Vec<FileColumn>> {
+        let column = |source: &Column| {
+            let found = find(&self.columns.all, source, self.highest_column == 0)?;
+            found.kind.holds(&LakeType::of(&source.kind)).then(|| found.in_file())
+        };
+        let is_same = schema.holds_documents() || self.source.is_some_and(|(_, id)| id == schema.id);
+        schema.columns.iter().map(column).collect::<Option<_>>().filter(|_| is_same)
+    }
+
+    /// The table's column for one of the source's, whatever its type.
+    pub fn column_for(&self, source: &Column) -> Option<&LakeColumn> {
+        find(&self.columns.all, source, self.highest_column == 0)
+    }
+
+    /// Whether a window has seen the catalog since the column was added.
+    pub fn has_seen(&self, source: &Column) -> bool {
+        (1..=self.highest_column).contains(&source.number)
+    }
+
+    /// Every column that a delta has, or that the next one will have.
+    pub fn logged_columns(&self) -> Vec<FileColumn> {
+        let mut next = self.clone();
+        for column in &self.columns.all {
+            next.log_column(&column.source_name, column.kind.clone(), Some(column.id));
+        }
+        next.logged.into_iter().map(|Logged(_, column)| column).collect()
+    }
+
+    fn place_of(&mut self, source: &Column) -> Place {
+        let (kind, by_name) = (LakeType::of(&source.kind), self.highest_column == 0);
+        let known = find(&self.columns.all, source, by_name).map(|column| column.id);
+        if let Some(index) = self.columns.all.iter().position(|column| Some(column.id) == known) {
+            let column = &mut self.columns.all[index];
+            if kind.holds(&column.kind) {
+                column.kind = kind.clone();
+            }
+            return if column.kind.holds(&kind) { Place::At(index) } else { Place::Misfit };
+        }
+        if !by_name && source.number <= self.highest_column {
+            return if source.number == 0 { Place::Unknown } else { Place::Dropped };
+        }
+        let column = self.new_column(source);
+        if column.initial != source.initial || self.columns.all.iter().any(|other| other.source_name == source.name) {
+            return Place::Misfit;
+        }
+        self.columns.all.push(column);
+        Place::At(self.columns.all.len() - 1)
+    }
+
+    fn log_column(&mut self, source_name: &str, kind: LakeType, id: Option<i32>) -> FileColumn {
+        let reads_as = |Logged(name, column): &Logged| name == source_name && column.kind.common_with(&kind).is_some();
+        let index = self.logged.iter().position(reads_as).unwrap_or_else(|| {
+            let own = self.columns.all.iter().find(|column| Some(column.id) == id && column.source_name == source_name);
+            let wanted = own.map_or_else(|| names::safe(source_name), |column| column.name.clone());
+            let name = taken(self.logged.iter().map(|Logged(_, column)| column.name.as_str())).claim(wanted);
+            self.logged.push(Logged(source_name.to_owned(), FileColumn::new(0, &name, kind.clone())));
+            self.logged.len() - 1
+        });
+        if id.is_none() && self.logged[index].1.id == 0 {
+            self.logged[index].1.id = self.take_id(&kind);
+        }
+        let logged = &mut self.logged[index].1;
+        logged.kind = logged.kind.common_with(&kind).unwrap_or_else(|| kind.clone());
+        FileColumn::new(id.unwrap_or(logged.id), &logged.name, kind)
+    }
+
+    fn new_column(&mut self, source: &Column) -> LakeColumn {
+        let column = unnamed(source);
+        let initial = source.initial.clone().filter(|text| can_be_filled(&column.kind, text));
+        LakeColumn { id: self.take_id(&column.kind), initial, ..column }
+    }
+
+    fn take_id(&mut self, kind: &LakeType) -> i32 {
+        self.used_ids += kind.field_ids();
+        FIRST_FIELD_ID + self.used_ids - kind.field_ids()
+    }
+
+    fn has(&self, id: i32) -> bool {
+        self.columns.all.iter().any(|column| column.id == id)
     }
 
     fn name_new_columns(&mut self) {
-        let own: Vec<_> = LakeColumn::of_changes().into_iter().chain([LakeColumn::exact()]).collect();
-        let names = own.iter().chain(&self.columns).chain(&self.retired).map(|column| column.name.as_str());
-        let mut taken = Taken::new(names.chain(["__deleted_at"]));
-        let mut unnamed: Vec<_> = self.columns.iter_mut().filter(|column| column.name.is_empty()).collect();
+        if self.columns.all.iter().all(|column| !column.name.is_empty()) {
+            return;
+        }
+        let mut taken = taken(self.columns.all.iter().map(|column| column.name.as_str()));
+        let mut unnamed: Vec<_> = self.columns.all.iter_mut().filter(|column| column.name.is_empty()).collect();
         // A column whose name is already safe has the first claim on it.
         unnamed.sort_by_key(|column| names::safe(&column.source_name) != column.source_name);
         for column in unnamed {
             column.name = taken.claim(names::safe(&column.source_name));
         }
     }
+}
 
-    /// Every name that a delta of the table may have, with its latest type.
-    pub fn all_columns(&self) -> Vec<LakeColumn> {
-        let mut all = self.columns.clone();
-        for column in &self.retired {
-            if all.iter().all(|other| other.name != column.name) {
-                all.push(column.clone());
-            }
-        }
-        all
+/// Where a logged column's values belong.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    At(usize),
+    Dropped,
+    /// Only the log knows of it.
+    Unknown,
+    Misfit,
+}
+
+fn find<'a>(columns: &'a [LakeColumn], source: &Column, by_name: bool) -> Option<&'a LakeColumn> {
+    let is_it =
+        |column: &&LakeColumn| if by_name { column.source_name == source.name } else { column.number == source.number };
+    columns.iter().find(is_it).filter(|_| by_name || source.number != 0)
+}
+
+fn unnamed(source: &Column) -> LakeColumn {
+    LakeColumn {
+        id: 0,
+        name: String::new(),
+        kind: LakeType::of(&source.kind),
+        source_name: source.name.clone(),
+        source_type: source.type_name.clone(),
+        number: source.number,
+        nullable: source.nullable,
+        initial: None,
     }
+}
+
+fn taken<'a>(names: impl Iterator<Item = &'a str>) -> Taken {
+    let mut taken = Taken::new(names);
+    for own in FileColumn::of_changes().into_iter().chain([FileColumn::exact(), FileColumn::deleted_at()]) {
+        taken.claim(own.name);
+    }
+    taken
 }

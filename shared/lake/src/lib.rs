@@ -1,20 +1,20 @@
-//! The Parquet lake: per table, base files and append-only deltas, described by a manifest.
+//! The Parquet lake: per table, a base and append-only deltas, described by a manifest and by Iceberg.
 
-mod buffer;
-mod catalog;
-mod column;
-mod current;
-mod delta;
+mod commit;
+mod compact;
 mod error;
+mod files;
+mod iceberg;
 mod layout;
-mod ledger;
-mod manifest;
 mod names;
-mod record;
-mod stager;
+mod sql;
+mod summary;
 mod target;
 mod types;
+mod verify;
 
-pub use current::current_rows_sql;
-pub use ledger::{TableSummary, catalog_update, summarize};
-pub use target::Lake;
+pub use compact::{CompactSettings, Compacted, Retention, StepId, compact, compact_step};
+pub use sql::{Dialect, current_rows_sql};
+pub use summary::{LastCommit, TableSummary, catalog_update, last_commit, summarize};
+pub use target::{Lake, Ranges};
+pub use verify::{Difference, Verdict, VerifySettings, verify};

@@ -58,6 +58,32 @@ impl LakeType {
         }
     }
 
+    /// Whether it has all of `other`'s values, stored in the same way.
+    pub fn holds(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Decimal { precision, scale }, Self::Decimal { precision: fewer, scale: same }) => {
+                precision >= fewer && scale == same
+            }
+            (Self::List(element), Self::List(other)) => element.holds(other),
+            _ => self == other,
+        }
+    }
+
+    /// The type as which engines can read files of both.
+    pub fn common_with(&self, other: &Self) -> Option<Self> {
+        match (self, other) {
+            (Self::Int, Self::Long) | (Self::Long, Self::Int) => Some(Self::Long),
+            (Self::Float, Self::Double) | (Self::Double, Self::Float) => Some(Self::Double),
+            _ if self.holds(other) => Some(self.clone()),
+            _ => other.holds(self).then(|| other.clone()),
+        }
+    }
+
+    /// Itself, unless it is a list.
+    pub fn element(&self) -> &Self {
+        if let Self::List(element) = self { element } else { self }
+    }
+
     /// A list's element takes the id after its own.
     pub fn field_ids(&self) -> i32 {
         if matches!(self, Self::List(_)) { 2 } else { 1 }
@@ -99,6 +125,15 @@ impl LakeType {
             Self::Uuid | Self::Binary => "binary".into(),
             Self::Text => "string".into(),
             Self::List(element) => format!("array<{}>", element.hive()),
+        }
+    }
+
+    /// For an engine that gets the value from Iceberg or a view, and so sees a time or a UUID as such.
+    pub fn hive_of_value(&self) -> String {
+        match self {
+            Self::Time | Self::Uuid => "string".into(),
+            Self::List(element) => format!("array<{}>", element.hive_of_value()),
+            _ => self.hive(),
         }
     }
 

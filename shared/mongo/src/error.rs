@@ -88,6 +88,10 @@ impl Fault for MongoError {
         }
     }
 
+    fn is_gap(&self) -> bool {
+        matches!(self, Self::HistoryLost | Self::CheckpointBeyondLog | Self::OtherSource { .. })
+    }
+
     fn is_refused_login(&self) -> bool {
         matches!(self, Self::Login(_))
     }

@@ -67,7 +67,17 @@ fn type_of(value: RawBsonRef<'_>) -> Option<&'static str> {
 
 fn column(name: &str, type_name: &str, kind: ColumnType) -> Column {
     let (name, type_name) = (name.to_owned(), type_name.to_owned());
-    Column { name, kind, type_name, type_id: 0, type_modifier: -1, number: 0, nullable: true, default: None }
+    Column {
+        name,
+        kind,
+        type_name,
+        type_id: 0,
+        type_modifier: -1,
+        number: 0,
+        nullable: true,
+        default: None,
+        initial: None,
+    }
 }
 
 fn typed_column(name: &str, type_name: &str) -> Option<Column> {
@@ -123,6 +133,15 @@ impl Census {
 pub fn inferred_columns(schema: &TableSchema) -> &[Column] {
     let typed = typed_columns(schema);
     &typed[..typed.iter().take_while(|column| column.type_id != DECLARED).count()]
+}
+
+/// A typed column that `now` has and rows written as `earlier` lack, unless the collection had no documents then.
+pub fn unfilled_column<'a>(earlier: &TableSchema, now: &'a TableSchema) -> Option<&'a Column> {
+    let was_sampled = !inferred_columns(earlier).is_empty();
+    let is_there = |column: &Column| {
+        earlier.columns.iter().any(|was| (&was.name, &was.type_name) == (&column.name, &column.type_name))
+    };
+    typed_columns(now).iter().find(|column| !is_there(column) && (was_sampled || column.type_id == DECLARED))
 }
 
 fn typed_columns(schema: &TableSchema) -> &[Column] {

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bson::{Document, RawDocument, doc};
 use futures_util::TryStreamExt;
 use mongodb::raw_batch_cursor::RawBatchCursor;
-use tidegate_core::{Cell, Position, Result, Row, Rows, TableReader, TableSchema};
+use tidegate_core::{Cell, KeyRange, Position, Result, Row, Rows, TableReader, TableSchema};
 
 use crate::deployment::{Deployment, seeing};
 use crate::error::{Doing, MongoError, MongoResult};
@@ -31,6 +31,8 @@ struct Scan {
     cursor: Option<RawBatchCursor>,
     /// The bound includes the last document delivered.
     after: Vec<u8>,
+    /// What to find once the cursor has ended.
+    last: Option<Document>,
     read: VecDeque<Row>,
 }
 
@@ -49,8 +51,11 @@ impl Reader {
     async fn read(&mut self, scan: &mut Scan) -> MongoResult<Rows> {
         while let Some(cursor) = scan.cursor.as_mut().filter(|_| scan.read.len() < 2) {
             let Some(batch) = cursor.try_next().await.doing(&scan.doing)? else {
-                scan.cursor = None;
-                break;
+                scan.cursor = match scan.last.take() {
+                    Some(options) => Some(self.find(&scan.table, options, &scan.doing).await?),
+                    None => None,
+                };
+                continue;
             };
             for document in batch.doc_slices().doing(&scan.doing)? {
                 let row = document?
@@ -70,16 +75,36 @@ impl Reader {
 
 #[async_trait]
 impl TableReader for Reader {
-    async fn open(&mut self, table: &Arc<TableSchema>, after: Option<&[String]>) -> Result<Option<Position>> {
-        let (mut options, mut bound) = (doc! { "sort": { "_id": 1 }, "hint": { "_id": 1 } }, Vec::new());
-        if let Some(hex) = after.and_then(<[String]>::first) {
-            tidegate_core::value::hex(hex.as_bytes(), &mut bound);
-            let id = RawDocument::from_bytes(&bound).and_then(Document::try_from).map_err(MongoError::from)?;
-            options.insert("min", id);
+    async fn open(
+        &mut self,
+        table: &Arc<TableSchema>,
+        keys: &KeyRange,
+        rows_at_once: Option<usize>,
+    ) -> Result<Option<Position>> {
+        let mut options = doc! { "sort": { "_id": 1 }, "hint": { "_id": 1 } };
+        let [after, until] = [&keys.after, &keys.until].map(|key| {
+            let mut bound = Vec::new();
+            key.iter().flatten().for_each(|hex| _ = tidegate_core::value::hex(hex.as_bytes(), &mut bound));
+            bound
+        });
+        let id = |bound: &[u8]| RawDocument::from_bytes(bound).and_then(Document::try_from).map_err(MongoError::from);
+        if !after.is_empty() {
+            options.insert("min", id(&after)?);
+        }
+        if let Some(rows) = rows_at_once {
+            options.insert("batchSize", rows as i64);
+        }
+        // The upper bound leaves its own document out, so that is asked for afterwards.
+        let mut last = None;
+        if !until.is_empty() {
+            options.insert("max", id(&until)?);
+            last = Some(doc! { "filter": { "_id": { "$eq": id(&until)?.get("_id") } } });
         }
         let doing = format!("loading {}", table.name);
-        let cursor = Some(self.find(table, options, &doing).await?);
-        self.scan = Some(Scan { table: table.clone(), doing, cursor, after: bound, read: VecDeque::new() });
+        // The server refuses bounds with nothing between them.
+        let is_empty = !until.is_empty() && until == after;
+        let cursor = if is_empty { None } else { Some(self.find(table, options, &doing).await?) };
+        self.scan = Some(Scan { table: table.clone(), doing, cursor, after, last, read: VecDeque::new() });
         Ok(None)
     }
 

@@ -11,6 +11,10 @@ impl Error {
         self.0.kind() == ErrorKind::Config
     }
 
+    pub(crate) fn is_gap(&self) -> bool {
+        self.0.is_gap()
+    }
+
     /// A later attempt may succeed with nobody's help.
     pub fn is_transient(&self) -> bool {
         matches!(self.0.kind(), ErrorKind::Transient | ErrorKind::Conflict)

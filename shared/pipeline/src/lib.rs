@@ -16,9 +16,14 @@ mod config;
 mod doctor;
 mod error;
 mod inspect;
+mod invocation;
+mod lake_jobs;
 mod logging;
+mod monitor;
 mod pipeline;
+mod scale_out;
 mod secrets;
+mod status;
 mod wiring;
 
 pub use config::Options;
@@ -34,6 +39,13 @@ pub mod internal {
     pub use tidegate_core::{Finding, Severity};
 
     pub use crate::doctor::Diagnosis;
-    pub use crate::inspect::{Inspect, PipelineStatus, TableStatus};
+    pub use crate::inspect::Inspect;
+    pub use crate::invocation::Invocation;
+    pub use crate::lake_jobs::{CompactReport, LakeJobs, VerifyReport};
     pub use crate::logging::{LogFormat, start_logging};
+    pub use crate::monitor::*;
+    pub use crate::scale_out::ScaleOut;
+    pub use crate::status::{PipelineStatus, TableStatus};
+    pub use tidegate_core::{Meter, Reading};
+    pub use tidegate_lake::{Dialect, Verdict};
 }

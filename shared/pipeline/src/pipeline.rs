@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use tidegate_core::window::{self, Settings};
-use tidegate_core::{Patterns, Report, Status};
+use tidegate_core::window::{self, Ranges, Resync, Settings};
+use tidegate_core::{Meter, Patterns, Report, Status};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Options};
@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::secrets::{SOURCE, SOURCE_AND_TARGET, with_revealed};
 use crate::wiring;
 
-const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
+pub(crate) const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
@@ -20,6 +20,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub struct Pipeline {
     pub(crate) config: Config,
     pub(crate) stop: CancellationToken,
+    pub(crate) meter: Meter,
 }
 
 impl Pipeline {
@@ -27,7 +28,7 @@ impl Pipeline {
     pub async fn new(options: Options) -> Result<Self, Error> {
         // With two providers compiled in, rustls panics unless one has been chosen. An earlier choice stands.
         drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
-        Ok(Self { config: Config::load(options).await?, stop: CancellationToken::new() })
+        Ok(Self { config: Config::load(options).await?, stop: CancellationToken::new(), meter: Meter::default() })
     }
 
     /// Runs one window. The first also sets up and starts the backfill.
@@ -38,12 +39,12 @@ impl Pipeline {
     /// Runs one window that ends within `limit`, or within the `window` option if that is shorter.
     pub async fn drain_within(&self, limit: Duration) -> Result<Report, Error> {
         let window = self.config.window.map_or(limit, |window| window.min(limit));
-        self.window(Some(window), Some(self.config.linger)).await
+        self.window(Some(window), Some(self.config.linger), Ranges::Read).await
     }
 
     /// Creates what is missing, loads the tables and catches up, with no deadline.
     pub async fn init(&self) -> Result<Report, Error> {
-        self.window(None, Some(Duration::ZERO)).await
+        self.window(None, Some(Duration::ZERO), Ranges::Read).await
     }
 
     /// Delivers changes as they arrive until [`stop`](Self::stop), outlasting failures that pass by themselves.
@@ -51,7 +52,7 @@ impl Pipeline {
         let (mut pause, mut is_starting) = (FIRST_PAUSE, true);
         loop {
             let started = Instant::now();
-            let outcome = self.window(None, None).await;
+            let outcome = self.window(None, None, Ranges::Read).await;
             if started.elapsed() > LONGEST_PAUSE {
                 (pause, is_starting) = (FIRST_PAUSE, false);
             }
@@ -63,6 +64,7 @@ impl Pipeline {
                     pause = pause.min(Duration::from_secs(2));
                     tracing::info!("another window holds the lease; waiting for it");
                 }
+                Ok(report) if report.status == Status::Paused => pause = Duration::from_secs(2),
                 Ok(_) => {}
                 Err(error) if error.is_transient() || awaits_rotation && error.is_refused_login() => {
                     tracing::warn!("trying again in {pause:.1?}: {error}")
@@ -83,11 +85,26 @@ impl Pipeline {
 
     /// Loads the tables that match `tables` again. With none, replaces the slot and loads them all.
     pub async fn resync(&self, tables: &[String]) -> Result<Report, Error> {
+        self.resync_as(&if tables.is_empty() { Resync::Everything } else { Resync::Tables(Patterns::new(tables)) })
+            .await
+    }
+
+    /// Replaces the slot and loads nothing. Call it only if nothing has been written since the old slot was lost.
+    pub async fn resync_without_load(&self) -> Result<Report, Error> {
+        // The word covers the gap, not what the old slot can still deliver.
+        match self.init().await {
+            Err(error) if !error.is_gap() => Err(error),
+            Ok(report) if report.status == Status::More => Ok(report),
+            _ => self.resync_as(&Resync::WithoutLoad).await,
+        }
+    }
+
+    async fn resync_as(&self, what: &Resync) -> Result<Report, Error> {
         let resync = |config: Config| async move {
             let (source, checkpoints) = (wiring::source(&config)?, wiring::checkpoints(&config).await?);
             // A wrong target must be found before the slot is dropped.
             wiring::ports(&config).await?;
-            window::resync(source, checkpoints, &self.settings(None, None), &Patterns::new(tables)).await
+            window::resync(source, checkpoints, &self.settings(None, None), what).await
         };
         with_revealed(&self.config, SOURCE_AND_TARGET, None, resync).await?;
         self.init().await
@@ -102,19 +119,41 @@ impl Pipeline {
         Ok(with_revealed(&self.config, SOURCE, None, tear_down).await?)
     }
 
-    async fn window(&self, window: Option<Duration>, linger: Option<Duration>) -> Result<Report, Error> {
+    #[doc(hidden)]
+    pub fn with_meter(self, meter: Meter) -> Self {
+        Self { meter, ..self }
+    }
+
+    pub(crate) async fn window(
+        &self,
+        window: Option<Duration>,
+        linger: Option<Duration>,
+        ranges: Ranges,
+    ) -> Result<Report, Error> {
         let deadline = window.and_then(|window| Instant::now().checked_add(window));
         let run = |config: Config| async move {
             let ports = wiring::ports(&config).await?;
             let window = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            window::run(ports, &self.settings(window, linger)).await
+            window::run(ports, &Settings { ranges, ..self.settings(window, linger) }).await
         };
         Ok(with_revealed(&self.config, SOURCE_AND_TARGET, deadline, run).await?)
     }
 
-    fn settings(&self, window: Option<Duration>, linger: Option<Duration>) -> Settings {
+    pub(crate) fn settings(&self, window: Option<Duration>, linger: Option<Duration>) -> Settings {
         let Config { id, lease, flush, selection, adopt, .. } = &self.config;
         let (pipeline, selection, stop) = (id.clone(), selection.clone(), self.stop.clone());
-        Settings { pipeline, window, linger, lease: *lease, flush: *flush, selection, adopt: *adopt, stop }
+        Settings {
+            pipeline,
+            window,
+            linger,
+            lease: *lease,
+            flush: *flush,
+            selection,
+            loads: self.config.loads,
+            ranges: Ranges::Read,
+            adopt: *adopt,
+            stop,
+            meter: self.meter.clone(),
+        }
     }
 }

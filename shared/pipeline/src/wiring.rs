@@ -85,6 +85,10 @@ pub async fn blob_store(address: &BlobAddress) -> Result<Arc<dyn BlobStore>> {
     match address {
         BlobAddress::Folder(path) => Ok(Arc::new(Folder::new(path))),
         BlobAddress::S3 { bucket, prefix } => aws::s3(bucket, prefix).await,
+        #[cfg(feature = "gcs")]
+        BlobAddress::Gcs { bucket, prefix } => Ok(Arc::new(tidegate_store::Gcs::new(bucket, prefix)?)),
+        #[cfg(not(feature = "gcs"))]
+        BlobAddress::Gcs { .. } => Err(crate::error::ConfigError::Unsupported(crate::config::left_out("gcs")).into()),
     }
 }
 

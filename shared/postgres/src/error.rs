@@ -175,6 +175,10 @@ impl Fault for PostgresError {
         }
     }
 
+    fn is_gap(&self) -> bool {
+        matches!(self, Self::Gap(_) | Self::OtherSource { .. })
+    }
+
     fn is_refused_login(&self) -> bool {
         matches!(self, Self::Login(_))
     }

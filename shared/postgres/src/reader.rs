@@ -13,7 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use tidegate_core::stored::unique_id;
-use tidegate_core::{Position, Result, Row, Rows, TableReader, TableSchema};
+use tidegate_core::{KeyRange, Position, Result, Row, Rows, TableReader, TableSchema};
 use tokio_postgres::CopyOutStream;
 use tokio_postgres::types::Type;
 
@@ -35,12 +35,20 @@ pub struct SlotSnapshot {
     pub covered: HashSet<u32>,
 }
 
+pub enum Snapshots {
+    /// A table with no key is read at an exact position of this generation.
+    Exact {
+        generation: u32,
+        of_slot: Option<SlotSnapshot>,
+    },
+    Any,
+}
+
 pub struct Reader {
     connector: Connector,
     sql: Sql,
     carried: Arc<Carried>,
-    generation: u32,
-    slot_snapshot: Option<SlotSnapshot>,
+    snapshots: Snapshots,
     scan: Option<Scan>,
     text: CopyText,
 }
@@ -51,9 +59,10 @@ struct Scan {
     /// The name of the exported snapshot that it reads under.
     snapshot: Option<String>,
     _temporary: Option<ExportedSnapshot>,
-    after: Option<Vec<String>>,
+    keys: KeyRange,
     range: Option<Range>,
     limit: usize,
+    highest_limit: usize,
     /// Kept back so that the last chunk is known to be the last.
     newest: Option<Row>,
 }
@@ -65,18 +74,13 @@ struct Range {
 }
 
 impl Reader {
-    pub async fn connect(
-        connector: Connector,
-        carried: Arc<Carried>,
-        slot_snapshot: Option<SlotSnapshot>,
-        generation: u32,
-    ) -> PostgresResult<Self> {
+    pub async fn connect(connector: Connector, carried: Arc<Carried>, snapshots: Snapshots) -> PostgresResult<Self> {
         let sql = connector.sql().await?;
         // A sort would read the rest of the table for each range.
         sql.batch_execute("SET enable_sort = off; SET max_parallel_workers_per_gather = 0")
             .await
             .doing("connecting")?;
-        Ok(Self { connector, sql, carried, generation, slot_snapshot, scan: None, text: CopyText::default() })
+        Ok(Self { connector, sql, carried, snapshots, scan: None, text: CopyText::default() })
     }
 
     /// Waits for the transactions that are writing to `table` now, or to any table.
@@ -132,11 +136,12 @@ impl Reader {
         let columns = comma_separated(schema.columns.iter().map(|column| identifier(&column.name)));
         let mut query = format!("SELECT {columns} FROM {rows} WHERE ({})", row_filter.as_deref().unwrap_or("true"));
         let key = comma_separated(schema.key_columns().map(|column| identifier(&column.name)));
-        if let Some(after) = &scan.after {
+        for (comparison, bound) in [(">", &scan.keys.after), ("<=", &scan.keys.until)] {
+            let Some(bound) = bound else { continue };
             let key_attributes = table.key_index().into_iter().flat_map(|index| table.columns_of(index));
             let (left, right): (Vec<_>, Vec<_>) =
-                key_attributes.zip(after).map(|(column, value)| column.beside(value)).unzip();
-            query += &format!(" AND ({}) > ({})", left.join(", "), right.join(", "));
+                key_attributes.zip(bound).map(|(column, value)| column.beside(value)).unzip();
+            query += &format!(" AND ({}) {comparison} ({})", left.join(", "), right.join(", "));
         }
         if !schema.key.is_empty() {
             query += &format!(" ORDER BY {key} LIMIT {}", scan.limit);
@@ -167,8 +172,9 @@ impl Reader {
                 rows.extend(scan.newest.take());
                 return Ok(Rows { rows, last: true });
             }
-            scan.limit = (RANGE_BYTES / (range.bytes / range.rows).max(1)).clamp(1, scan.limit * 64);
-            (scan.range, scan.after) = (None, scan.newest.as_ref().map(|row| schema.key_text(row)));
+            scan.limit =
+                (RANGE_BYTES / (range.bytes / range.rows).max(1)).clamp(1, (scan.limit * 64).min(scan.highest_limit));
+            (scan.range, scan.keys.after) = (None, scan.newest.as_ref().map(|row| schema.key_text(row)));
         }
         Ok(Rows { rows, last: false })
     }
@@ -176,13 +182,22 @@ impl Reader {
 
 #[async_trait]
 impl TableReader for Reader {
-    async fn open(&mut self, table: &Arc<TableSchema>, after: Option<&[String]>) -> Result<Option<Position>> {
+    async fn open(
+        &mut self,
+        table: &Arc<TableSchema>,
+        keys: &KeyRange,
+        rows_at_once: Option<usize>,
+    ) -> Result<Option<Position>> {
         let published = self.carried.tables.get(&table.id).cloned();
         let published = published.ok_or_else(|| PostgresError::TableChanged(table.name.to_string()))?;
         let doing = format!("loading {}", table.name);
-        let from_slot = self.slot_snapshot.as_ref().filter(|slot| slot.covered.contains(&table.id));
+        let (generation, from_slot) = match &self.snapshots {
+            Snapshots::Exact { generation, of_slot } => (Some(*generation), of_slot.as_ref()),
+            Snapshots::Any => (None, None),
+        };
+        let from_slot = from_slot.filter(|slot| slot.covered.contains(&table.id));
         let mut temporary = None;
-        if from_slot.is_none() && table.key.is_empty() {
+        if from_slot.is_none() && table.key.is_empty() && generation.is_some() {
             // Creating a slot waits for every open writer too, but goes on holding a slot if we give up on it.
             self.wait_for_writers(None, &doing).await?;
             let name = format!("tidegate_load_{}", unique_id());
@@ -191,15 +206,19 @@ impl TableReader for Reader {
             self.wait_for_writers(Some(table.id), &doing).await?;
         }
         let exported = from_slot.map(|slot| &slot.snapshot).or(temporary.as_ref());
-        let exact_at = exported.map(|snapshot| Position::between_transactions(self.generation, snapshot.at.0));
+        let exact_at = generation
+            .zip(exported)
+            .map(|(generation, snapshot)| Position::between_transactions(generation, snapshot.at.0));
+        let highest_limit = rows_at_once.unwrap_or(usize::MAX);
         self.scan = Some(Scan {
             published,
             doing,
             snapshot: exported.map(|snapshot| snapshot.name.clone()),
             _temporary: temporary,
-            after: after.map(<[String]>::to_vec),
+            keys: keys.clone(),
             range: None,
-            limit: FIRST_RANGE_ROWS,
+            limit: FIRST_RANGE_ROWS.min(highest_limit),
+            highest_limit,
             newest: None,
         });
         Ok(exact_at.filter(|_| table.key.is_empty()))

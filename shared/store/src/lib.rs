@@ -14,6 +14,8 @@ mod rds_token;
 mod secrets;
 
 pub use blobs::folder::Folder;
+#[cfg(feature = "gcs")]
+pub use blobs::gcs::Gcs;
 pub use checkpoints::sqlite::Sqlite;
 #[cfg(feature = "aws")]
 pub use {aws::Aws, blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue, glue_listing::ListedTable};

@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use futures_util::future::join_all;
-use tidegate_core::{BlobStore, CheckpointStore, Condition, ErrorKind, Lease, Put, Result, Save};
+use tidegate_core::{BlobStore, CheckpointStore, Condition, ErrorKind, Lease, Listed, Put, Result, Save};
 
 fn at(second: i64) -> DateTime<Utc> {
     DateTime::from_timestamp(1_800_000_000 + second, 0).unwrap()
@@ -77,6 +77,19 @@ async fn forgetting_a_pipeline_keeps_its_epoch(store: &dyn CheckpointStore) {
     assert_eq!(lease(store, "b", 1).await.unwrap().epoch, 2);
 }
 
+async fn requests_are_swapped_beside_a_lease(store: &dyn CheckpointStore) {
+    let held = lease(store, "a", 0).await.unwrap();
+    assert!(!store.swap_requests("p", None, "too early").await.unwrap());
+    save(store, &held, 1, "x", false).await.unwrap();
+    assert!(store.swap_requests("p", None, "one").await.unwrap());
+    assert!(!store.swap_requests("p", None, "lost").await.unwrap());
+    assert!(store.swap_requests("p", Some("one"), "two").await.unwrap());
+    save(store, &held, 2, "y", false).await.unwrap();
+    assert_eq!(store.read("p").await.unwrap().unwrap().requests.as_deref(), Some("two"));
+    store.save(&held, Save { number: 3, document: None, release: true }).await.unwrap();
+    assert_eq!(store.read("p").await.unwrap().unwrap().requests, None);
+}
+
 async fn tables_are_kept_per_pipeline(store: &dyn CheckpointStore) {
     let held = lease(store, "a", 0).await.unwrap();
     let tables: Vec<_> = (0..250).map(|n| (format!("s.t'{n:03}"), Some(format!("{n:03}")))).collect();
@@ -112,8 +125,16 @@ async fn a_move_can_be_repeated(store: &dyn BlobStore) {
     assert_eq!(store.get(to).await.unwrap().unwrap().bytes, "rows");
     assert!(store.get(&from).await.unwrap().is_none());
     assert!(!store.copy(&from, "nowhere").await.unwrap());
-    assert_eq!(store.list("größe.t/deltas").await.unwrap(), ["epoch=1.parquet"]);
+    assert_eq!(store.list("größe.t/deltas").await.unwrap(), [Listed { name: "epoch=1.parquet".into(), bytes: 4 }]);
     assert!(store.list("größe.t").await.unwrap().is_empty());
+}
+
+async fn a_range_ends_with_its_object(store: &dyn BlobStore) {
+    store.put("file", Bytes::from_static(b"0123456789")).await.unwrap();
+    for (range, expected) in [(2..5, "234"), (8..20, "89"), (10..20, "")] {
+        assert_eq!(store.get_range("file", range).await.unwrap().unwrap(), expected);
+    }
+    assert!(store.get_range("missing", 0..1).await.unwrap().is_none());
 }
 
 /// Runs each test against the store that `$open` makes from a fresh folder.
@@ -121,10 +142,10 @@ macro_rules! suite {
     (checkpoints $module:ident, $open:expr) => {
         suite!($module, $open, a_lease_is_held_until_it_expires_or_is_released an_earlier_epoch_can_write_nothing
             a_write_may_be_repeated_but_not_overtaken one_of_many_racers_gets_the_lease
-            forgetting_a_pipeline_keeps_its_epoch tables_are_kept_per_pipeline);
+            forgetting_a_pipeline_keeps_its_epoch tables_are_kept_per_pipeline requests_are_swapped_beside_a_lease);
     };
     (blobs $module:ident, $open:expr) => {
-        suite!($module, $open, one_of_many_conditional_puts_wins a_move_can_be_repeated);
+        suite!($module, $open, one_of_many_conditional_puts_wins a_move_can_be_repeated a_range_ends_with_its_object);
     };
     ($module:ident, $open:expr, $($test:ident)+) => {
         mod $module {

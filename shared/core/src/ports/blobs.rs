@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 
@@ -7,6 +9,12 @@ pub struct Blob {
     pub bytes: Bytes,
     /// Names this content in a [`Condition`].
     pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub name: String,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +40,9 @@ pub trait BlobStore: Send + Sync {
 
     async fn get(&self, path: &str) -> Result<Option<Blob>>;
 
+    /// Gives less than `range` if the object ends sooner.
+    async fn get_range(&self, path: &str, range: Range<u64>) -> Result<Option<Bytes>>;
+
     async fn put(&self, path: &str, bytes: Bytes) -> Result<()>;
 
     async fn put_if(&self, path: &str, bytes: Bytes, condition: &Condition) -> Result<Put>;
@@ -42,6 +53,6 @@ pub trait BlobStore: Send + Sync {
     /// Paths that do not exist are passed over.
     async fn delete(&self, paths: &[String]) -> Result<()>;
 
-    /// The names of the objects directly in `folder`.
-    async fn list(&self, folder: &str) -> Result<Vec<String>>;
+    /// The objects directly in `folder`, in no order.
+    async fn list(&self, folder: &str) -> Result<Vec<Listed>>;
 }

@@ -10,12 +10,29 @@ pub struct CatalogColumn {
     pub hive_type: String,
 }
 
-/// A folder of Parquet files, described for a query engine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum CatalogObject {
+    /// A folder of Parquet files, whose columns are matched by name.
+    Parquet {
+        location: String,
+    },
+    Iceberg {
+        location: String,
+        metadata: String,
+    },
+    /// A Trino query over its database's other tables, with each column's type in Trino's spelling.
+    View {
+        sql: String,
+        types: Vec<String>,
+    },
+}
+
+/// Something that a query engine can select from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct CatalogTable {
     pub name: String,
     pub source_table: String,
-    pub location: String,
+    pub object: CatalogObject,
     pub columns: Vec<CatalogColumn>,
 }
 
@@ -25,6 +42,7 @@ pub struct CatalogUpdate {
     pub lake_id: String,
     /// The lake's revision. A description from a later one is never replaced.
     pub revision: u64,
+    /// All that the lake has. The catalog's other tables of this lake are removed.
     pub tables: Vec<CatalogTable>,
 }
 
@@ -32,6 +50,6 @@ pub struct CatalogUpdate {
 pub trait Catalog: Send + Sync {
     fn address(&self) -> String;
 
-    /// Creates or updates the tables that differ, and returns how many it wrote.
+    /// Creates, updates or removes the tables that differ, and returns how many it wrote.
     async fn register(&self, update: &CatalogUpdate) -> Result<usize>;
 }

@@ -25,12 +25,14 @@ pub struct StoredCheckpoint {
     pub epoch: u64,
     pub leased_until: Option<DateTime<Utc>>,
     pub document: Option<String>,
+    /// What people have asked of the windows.
+    pub requests: Option<String>,
 }
 
 pub struct Save<'a> {
     /// Rises with each save under one lease, so that a delayed request cannot undo a later one.
     pub number: u64,
-    /// `None` forgets the pipeline. Its epoch stays, or a frozen window could write again.
+    /// `None` forgets the pipeline and its requests. Its epoch stays, or a frozen window could write again.
     pub document: Option<&'a str>,
     pub release: bool,
 }
@@ -57,6 +59,9 @@ pub trait CheckpointStore: Send + Sync {
 
     /// Reads without a lease, and creates nothing.
     async fn read(&self, pipeline: &str) -> Result<Option<StoredCheckpoint>>;
+
+    /// Replaces a known pipeline's requests if they are still `old`, and returns whether it did. It needs no lease.
+    async fn swap_requests(&self, pipeline: &str, old: Option<&str>, new: &str) -> Result<bool>;
 
     async fn tables(&self, pipeline: &str) -> Result<Vec<String>>;
 

@@ -3,14 +3,17 @@
 mod blobs;
 mod catalog;
 mod checkpoints;
+mod mirror;
 mod source;
 mod target;
 
-pub use blobs::{Blob, BlobStore, Condition, Put};
-pub use catalog::{Catalog, CatalogColumn, CatalogTable, CatalogUpdate};
+pub use blobs::{Blob, BlobStore, Condition, Listed, Put};
+pub use catalog::{Catalog, CatalogColumn, CatalogObject, CatalogTable, CatalogUpdate};
 pub use checkpoints::{CheckpointStore, Lease, LeaseLost, Save, StoredCheckpoint};
+pub use mirror::{Mirror, OpenRanges, Present, RangeId, RangeTarget, RangeWriter, Standing};
 pub use source::{
-    Capture, CapturedTable, ChangeStream, Discovered, Durable, History, Rows, Source, StreamRequest, TableReader,
+    Capture, CapturedTable, ChangeStream, Discovered, Durable, History, KeyRange, Lineage, Observer, Rows, Scope,
+    Source, StreamRequest, TableReader, TableSize,
 };
 pub use target::{Recovered, Target};
 

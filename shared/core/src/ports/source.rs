@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Batch, Claim, Position, Result, Row, SkippedTable, SourceState, TableSchema};
+use crate::{Batch, Claim, Position, Result, Row, SkippedTable, SourceState, TableRecord, TableSchema};
 
 /// A position that the target and the checkpoint both hold. Only the window can make one, so a source cannot be
 /// acknowledged too early.
@@ -41,6 +41,10 @@ pub struct CapturedTable {
     /// Differs when the table has left the log and joined it again.
     pub membership: String,
     pub history: History,
+    /// What the source needs to tell, later, whether its rows were altered behind the log's back.
+    pub storage: SourceState,
+    /// The highest number that any of its columns has ever had.
+    pub highest_column: i16,
     /// What the user should know about how it is captured.
     pub warnings: Vec<String>,
 }
@@ -57,6 +61,36 @@ pub struct StreamRequest<'a> {
     pub remembered: Vec<Arc<TableSchema>>,
     /// Before this point in the log, a change of key must carry the values that it left unchanged.
     pub whole_rows_before: u64,
+}
+
+/// How the server that answers now stands to the one that the last window read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lineage {
+    Same,
+    /// It has all the log that was delivered, but may lack later writes that a load has seen.
+    Promoted,
+}
+
+/// Estimates, from the source's statistics.
+#[derive(Clone, Copy, Debug, Default, serde::Deserialize)]
+pub struct TableSize {
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+/// The keys past `after`, up to and including `until`, in the source's order and as [`TableSchema::key_text`] gives them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KeyRange {
+    pub after: Option<Vec<String>>,
+    pub until: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The tables, columns and rows that the log carries.
+    Captured,
+    /// All of each selected table, whatever the log carries.
+    Whole,
 }
 
 /// A database with a log. Dropping it, or anything that it hands out, closes the connections behind it.
@@ -93,10 +127,26 @@ pub trait Source: Send + Sync {
     ) -> Result<Position>;
 
     /// Fails unless this is the log that `state` describes, and it is whole from `resume` on.
-    async fn verify(&mut self, state: &mut SourceState, resume: &Position) -> Result<()>;
+    async fn verify(&mut self, state: &mut SourceState, resume: &Position) -> Result<Lineage>;
 
     /// Makes the log carry the selected tables, and lists them as they are now.
     async fn capture(&mut self, state: &mut SourceState, remembered: &[Arc<TableSchema>]) -> Result<Capture>;
+
+    /// Why the rows of `earlier` are no longer what the log has made of them, if they are not.
+    async fn unlogged_change(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Option<String>>;
+
+    async fn size_of(&self, table: &TableSchema) -> Result<TableSize>;
+
+    /// Keys, in order, that cut a table into at most `parts` of about equal size.
+    async fn cuts(&self, table: &TableSchema, size: TableSize, parts: usize) -> Result<Vec<Vec<String>>>;
+
+    /// Looks at the source that `state` describes. It needs no `connect`, and disturbs no window.
+    async fn observe(
+        &self,
+        state: &SourceState,
+        remembered: &[Arc<TableSchema>],
+        scope: Scope,
+    ) -> Result<Arc<dyn Observer>>;
 
     /// The log's present end, comparable with [`Position::log`].
     async fn log_end(&mut self) -> Result<u64>;
@@ -115,6 +165,22 @@ pub trait Source: Send + Sync {
 
     /// Removes what set-up created, and says what that was. For a resync, a source that has been replaced is no error.
     async fn tear_down(&mut self, state: &SourceState, for_resync: bool) -> Result<Vec<String>>;
+}
+
+/// A source, for those who read it beside the pipeline. Nothing that it does outlasts it.
+#[async_trait]
+pub trait Observer: Send + Sync {
+    fn tables(&self) -> Vec<Arc<TableSchema>>;
+
+    /// Its reads are not at any exact position.
+    async fn reader(&self) -> Result<Box<dyn TableReader>>;
+
+    /// No row that has been read is newer than this.
+    async fn log_end(&self) -> Result<u64>;
+
+    /// A stream of its own, from `from` or from wherever past it the pipeline has acknowledged. `None` if that
+    /// is not before `end`.
+    async fn peek(&self, from: &Position, end: u64) -> Result<Option<Box<dyn ChangeStream>>>;
 }
 
 #[async_trait]
@@ -136,10 +202,16 @@ pub struct Rows {
 /// Reads existing rows, one table after another. A reader whose call was cancelled must be dropped.
 #[async_trait]
 pub trait TableReader: Send {
-    /// Starts on the rows past the key `after`. Every change that the log has delivered is visible to the read.
+    /// Starts on the rows in `keys`, asking the source for at most `rows_at_once` at a time. Every change that the log
+    /// has delivered is visible to the read.
     ///
-    /// A table with no key is read at one exact position, which is returned.
-    async fn open(&mut self, table: &Arc<TableSchema>, after: Option<&[String]>) -> Result<Option<Position>>;
+    /// A window's reader reads a table with no key at one exact position, which is returned.
+    async fn open(
+        &mut self,
+        table: &Arc<TableSchema>,
+        keys: &KeyRange,
+        rows_at_once: Option<usize>,
+    ) -> Result<Option<Position>>;
 
     async fn next(&mut self) -> Result<Rows>;
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use crate::{Batch, CatalogUpdate, Chunk, Claim, Progress, Result, TableName};
+use crate::{Batch, CatalogUpdate, Chunk, Claim, Mirror, Progress, Result, TableName};
 
 /// What a target says of itself.
 #[derive(Clone, Debug)]
@@ -25,9 +25,9 @@ pub trait Target: Send {
     /// Whether writes stay invisible until their commit, so that they can be discarded.
     fn is_atomic(&self) -> bool;
 
-    /// Whether it keeps rows by key, and so needs a change of key to carry the values that it left unchanged.
-    fn needs_whole_rows(&self) -> bool {
-        false
+    /// Itself, if it keeps rows by key. A change of key must then carry the values that it left unchanged.
+    fn mirror(&mut self) -> Option<&mut dyn Mirror> {
+        None
     }
 
     fn marks_end_of_backfill(&self) -> bool {

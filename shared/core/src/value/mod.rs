@@ -13,6 +13,8 @@ pub use extended_json::{Dialect, Mode};
 pub use number::{Decimal, Number, float, integer, java_real};
 pub use temporal::{Extended, MICROS_PER_DAY, civil_from_days, date, time, time_with_zone, timestamp};
 
+pub use faster_hex::hex_string as to_hex;
+
 use crate::{ErrorKind, Fault, Row, TableSchema};
 
 pub fn boolean(text: &[u8]) -> Option<bool> {

@@ -2,25 +2,91 @@
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use tokio_util::sync::CancellationToken;
 
-use super::session::{Session, decode_checkpoint, read_tables};
+use super::session::{Session, decode_checkpoint, decode_requests, read_tables};
 use super::{Settings, Tables, WindowError};
-use crate::stored::unique_id;
+use crate::stored::{Stored, unique_id};
 use crate::{
-    Batch, Checkpoint, CheckpointStore, Claim, Durable, Patterns, Result, Source, StoredCheckpoint, TableRecord,
+    Batch, Checkpoint, CheckpointStore, Claim, Durable, Patterns, Requests, Result, Source, TableName, TableRecord,
+    TableSchema,
 };
 
+/// All that a checkpoint store holds of a pipeline.
+pub struct Saved {
+    pub checkpoint: Checkpoint,
+    pub tables: Vec<TableRecord>,
+    pub requests: Requests,
+    pub leased_until: Option<DateTime<Utc>>,
+}
+
+impl Saved {
+    pub fn schemas(&self) -> Vec<Arc<TableSchema>> {
+        self.tables.iter().map(|record| record.schema.clone()).collect()
+    }
+}
+
 /// Reads without the lease, so a running window is not disturbed.
-pub async fn read_checkpoint(
-    store: &dyn CheckpointStore,
-    pipeline: &str,
-) -> Result<(StoredCheckpoint, Checkpoint, Vec<TableRecord>)> {
+pub async fn read_checkpoint(store: &dyn CheckpointStore, pipeline: &str) -> Result<Saved> {
     let stored = store.read(pipeline).await?;
     let Some((document, stored)) = stored.and_then(|stored| Some((stored.document.clone()?, stored))) else {
         return Err(unknown_pipeline(store, pipeline).into());
     };
-    Ok((stored, decode_checkpoint(store, pipeline, &document)?, read_tables(store, pipeline).await?))
+    Ok(Saved {
+        checkpoint: decode_checkpoint(store, pipeline, &document)?,
+        tables: read_tables(store, pipeline).await?,
+        requests: decode_requests(store, pipeline, &stored.requests)?,
+        leased_until: stored.leased_until,
+    })
+}
+
+/// Pauses or resumes `tables`, which it lists, or with none named the whole pipeline. A running window soon notices.
+pub async fn set_paused(
+    store: &dyn CheckpointStore,
+    pipeline: &str,
+    tables: &Patterns,
+    paused: bool,
+) -> Result<Vec<TableName>> {
+    let saved = read_checkpoint(store, pipeline).await?;
+    let mut known = saved.requests.paused_tables;
+    known.extend(saved.tables.iter().map(|record| record.schema.name.clone()));
+    let named = matching(pipeline, tables, known.iter())?;
+    loop {
+        let old = store.read(pipeline).await?.filter(|stored| stored.document.is_some());
+        let old = old.ok_or_else(|| unknown_pipeline(store, pipeline))?.requests;
+        let mut requests = decode_requests(store, pipeline, &old)?;
+        match (tables.is_empty(), paused) {
+            (true, _) => requests.paused = paused,
+            (false, true) => requests.paused_tables.extend(named.iter().cloned()),
+            (false, false) => requests.paused_tables.retain(|table| !named.contains(table)),
+        }
+        if store.swap_requests(pipeline, old.as_deref(), &requests.encode()).await? {
+            return Ok(named);
+        }
+    }
+}
+
+fn matching<'a>(
+    pipeline: &str,
+    patterns: &Patterns,
+    known: impl Iterator<Item = &'a TableName> + Clone,
+) -> Result<Vec<TableName>> {
+    match patterns.unmatched(known.clone()).first() {
+        Some(table) => {
+            Err(WindowError::UnknownTable { pipeline: pipeline.to_owned(), table: table.to_string() }.into())
+        }
+        None => Ok(known.filter(|name| patterns.matches(name)).cloned().collect()),
+    }
+}
+
+pub enum Resync {
+    /// Load these again, from the same log.
+    Tables(Patterns),
+    /// Start a new log, and load every table.
+    Everything,
+    /// Start a new log, and take the user's word that it begins where the old one ended.
+    WithoutLoad,
 }
 
 /// Removes what the pipeline made on the source, then its checkpoint, and lists what went. The target is kept.
@@ -42,17 +108,19 @@ pub async fn tear_down(
     outcome.and_then(|removed| released.map(|()| removed))
 }
 
-/// Makes the next window load `tables` again. With none named, it starts a new log and loads them all.
+/// Prepares a resync, which the next windows carry out.
 pub async fn resync(
     mut source: Box<dyn Source>,
     store: Arc<dyn CheckpointStore>,
     settings: &Settings,
-    tables: &Patterns,
+    what: &Resync,
 ) -> Result<()> {
     let mut session = acquire_existing(store, settings).await?;
-    let outcome = match tables.is_empty() {
-        true => start_new_generation(&mut *source, &mut session).await,
-        false => queue_loads(&session, settings, tables).await,
+    let outcome = match what {
+        _ if session.requests.paused => Err(WindowError::Paused(settings.pipeline.clone()).into()),
+        Resync::Tables(tables) => queue_loads(&session, settings, tables).await,
+        Resync::Everything => start_new_generation(&mut *source, &mut session, false).await,
+        Resync::WithoutLoad => start_new_generation(&mut *source, &mut session, true).await,
     };
     outcome.and(session.release().await)
 }
@@ -84,27 +152,36 @@ pub async fn tail(
     outcome.and(removed.await)
 }
 
-async fn start_new_generation(source: &mut dyn Source, session: &mut Session) -> Result<()> {
+async fn start_new_generation(source: &mut dyn Source, session: &mut Session, is_seamless: bool) -> Result<()> {
+    let old = session.checkpoint.clone();
+    // The word covers this gap alone, not an earlier one whose loads have yet to be queued.
+    let is_seamless = is_seamless && (old.tables_recorded || old.is_seamless);
     remove_from_source(source, session, true).await?;
-    let old = &session.checkpoint;
+    if is_seamless {
+        // A target that keeps no position will not say which loads had finished.
+        let (cursor, records) = (old.backfill(), session.tables().await?);
+        let loaded = records.into_iter().filter(|record| record.load.is_some() && !record.is_pending(&cursor));
+        session
+            .save_tables(&loaded.map(|record| TableRecord { load: None, ..record }).collect::<Vec<_>>(), &[])
+            .await?;
+    }
     session.checkpoint =
-        Checkpoint { owner: old.owner.clone(), generation: old.generation + 1, ..Checkpoint::default() };
+        Checkpoint { owner: old.owner, generation: old.generation + 1, is_seamless, ..Checkpoint::default() };
     Ok(())
 }
 
 async fn queue_loads(session: &Session, settings: &Settings, tables: &Patterns) -> Result<()> {
-    let mut records = session.tables().await?;
-    if let Some(table) = tables.unmatched(records.iter().map(|record| &record.schema.name)).first() {
-        return Err(WindowError::UnknownTable { pipeline: settings.pipeline.clone(), table: table.to_string() }.into());
+    let records = session.tables().await?;
+    let named = matching(&settings.pipeline, tables, records.iter().map(|record| &record.schema.name))?;
+    if let Some(table) = named.iter().find(|table| session.requests.paused_tables.contains(table)) {
+        return Err(WindowError::TablePaused(table.to_string()).into());
     }
     // The target may be ahead of the checkpoint, by finishing the highest-numbered load at most.
-    let cursor = session.checkpoint.committed.clone().unwrap_or_default().backfill;
-    let first_load = Tables::new(records.clone()).unused_load_number(&cursor);
-    records.retain(|record| tables.matches(&record.schema.name));
-    for (record, load) in records.iter_mut().zip(first_load..) {
-        (record.load, record.not_before, record.repeats, record.exact_at) = (Some(load), None, true, None);
-    }
-    session.save_tables(&records, &[]).await
+    let cursor = session.checkpoint.backfill();
+    let loads = Tables::new(records.clone()).unused_load_number(&cursor)..;
+    let records = records.into_iter().filter(|record| tables.matches(&record.schema.name));
+    let queued: Vec<_> = records.zip(loads).map(|(record, load)| record.with_new_load(load)).collect();
+    session.save_tables(&queued, &[]).await
 }
 
 async fn remove_from_source(source: &mut dyn Source, session: &Session, for_resync: bool) -> Result<Vec<String>> {

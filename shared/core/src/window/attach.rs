@@ -1,7 +1,7 @@
 //! The start of a window: proving that checkpoint, target and source belong together, and setting up the first time.
 
 use super::{Tables, Uncommitted, Window, WindowError};
-use crate::{Claim, ErrorKind, Position, Progress, Recovered, Result};
+use crate::{Claim, ErrorKind, Lineage, Position, Progress, Recovered, Result};
 
 impl Window<'_> {
     /// Finds where to resume, and returns whether this window did the set-up.
@@ -27,11 +27,16 @@ impl Window<'_> {
         };
 
         self.step = format!("checking {}", self.ports.source.address());
-        let checkpoint = &mut self.session.checkpoint;
-        let state_before = checkpoint.source_state.clone();
-        self.ports.source.verify(checkpoint.source_state.get_or_insert_default(), &progress.position).await?;
-        (checkpoint.source, checkpoint.target) = (self.ports.source.address(), self.ports.target.address());
+        let state_before = self.session.checkpoint.source_state.clone();
+        let mut state = state_before.clone().unwrap_or_default();
+        let lineage = self.ports.source.verify(&mut state, &progress.position).await?;
         (self.written, self.settled) = (progress.clone(), progress);
+        if lineage == Lineage::Promoted {
+            self.repeat_unconfirmed_loads().await?;
+        }
+        let checkpoint = &mut self.session.checkpoint;
+        checkpoint.source_state = Some(state);
+        (checkpoint.source, checkpoint.target) = (self.ports.source.address(), self.ports.target.address());
         if just_set_up {
             // Marks the target as this pipeline's even if there are no rows yet.
             self.commit_target().await?;
@@ -42,6 +47,15 @@ impl Window<'_> {
         }
         self.attached = true;
         Ok(just_set_up)
+    }
+
+    /// A load reads ahead of the log. Until the log has caught up with it, its rows may exist only on the old server.
+    async fn repeat_unconfirmed_loads(&mut self) -> Result<()> {
+        let begun = self.session.checkpoint.loads_replayed..=self.written.backfill.load;
+        let unconfirmed = self.tables.records().filter(|record| record.load.is_some_and(|load| begun.contains(&load)));
+        let loads = self.tables.unused_load_number(&self.written.backfill)..;
+        let queued = unconfirmed.zip(loads).map(|(record, load)| record.clone().with_new_load(load)).collect();
+        self.save_records(queued).await
     }
 
     /// What the target is known to hold, by its own word and the checkpoint's.

@@ -6,13 +6,20 @@
 
 use std::time::Duration;
 
+use chrono::Utc;
 use tokio::time::Instant;
 
+use super::ranges::range_count;
 use super::{Window, WindowError};
-use crate::{BackfillCursor, Chunk, Result, TableReader, TableRecord};
+use crate::{BackfillCursor, Chunk, KeyRange, LoadProgress, Present, Result, TableReader, TableRecord};
 
 /// A window with no deadline lets the log drain after this long.
 const TURN: Duration = Duration::from_secs(60);
+
+enum Way {
+    InSequence,
+    InRanges,
+}
 
 impl Window<'_> {
     pub(super) async fn backfill(&mut self) -> Result<()> {
@@ -24,11 +31,60 @@ impl Window<'_> {
         let mut reader = self.ports.source.reader(self.session.checkpoint.generation).await?;
         let yield_at = (!self.clock.has_deadline()).then(|| Instant::now() + TURN);
         while let Some((load, record)) = self.tables.ready_load(&self.written) {
-            if !self.load_table(&mut *reader, load, record, yield_at).await? {
+            let is_finished = match self.prepare_load(load, &record).await? {
+                Way::InRanges => self.load_ranges(load, &record, yield_at).await?,
+                Way::InSequence => self.load_table(&mut *reader, load, record, yield_at).await?,
+            };
+            if !is_finished {
                 break;
             }
+            if let Some(progress) = &mut self.session.checkpoint.load_progress {
+                progress.estimated_rows = progress.rows;
+            }
+            self.note_loaded(self.loaded_rows());
         }
         self.settle().await
+    }
+
+    /// Sizes a load that has not begun, and divides it if that is possible and worth it.
+    async fn prepare_load(&mut self, load: u64, record: &TableRecord) -> Result<Way> {
+        let table = &record.schema;
+        self.step = format!("loading {}", table.name);
+        tracing::info!("{}", self.step);
+        let is_divided = self.ports.target.mirror().is_some_and(|mirror| mirror.is_divided(&table.name, load));
+        let has_begun = is_divided || self.written.backfill.load == load && self.written.backfill.after.is_some();
+        let way = if is_divided { Way::InRanges } else { Way::InSequence };
+        if has_begun && self.session.checkpoint.load_progress.as_ref().is_some_and(|progress| progress.load == load) {
+            return Ok(way);
+        }
+        let (size, now) = (self.ports.source.size_of(table).await?, Utc::now());
+        self.session.checkpoint.load_progress =
+            Some(LoadProgress { load, rows: 0, estimated_rows: size.rows, started_at: now, updated_at: now });
+        let parts = range_count(size, self.settings.loads.workers);
+        if has_begun || parts == 1 || table.key.is_empty() || self.ports.target.mirror().is_none() {
+            return Ok(way);
+        }
+        let cuts = self.ports.source.cuts(table, size, parts).await?;
+        let highest_column = self.tables.highest_column(&table.name);
+        if let Some(mirror) = self.ports.target.mirror() {
+            mirror
+                .divide(&Present { schema: table, generation: record.generation, highest_column }, load, cuts)
+                .await?;
+        }
+        // Which counts as this window's progress, and tells `status` that the load has begun.
+        self.written.backfill = BackfillCursor { load, after: None };
+        Ok(Way::InRanges)
+    }
+
+    fn loaded_rows(&self) -> u64 {
+        self.session.checkpoint.load_progress.as_ref().map_or(0, |progress| progress.rows)
+    }
+
+    pub(super) fn note_loaded(&mut self, rows: u64) {
+        let Some(progress) = &mut self.session.checkpoint.load_progress else { return };
+        self.unsaved |= progress.rows != rows;
+        (progress.rows, progress.updated_at) = (rows, Utc::now());
+        self.settings.meter.show(&self.step, rows, progress.estimated_rows);
     }
 
     /// Returns whether the load is finished.
@@ -47,7 +103,9 @@ impl Window<'_> {
         let is_first_load = self.report.snapshot_rows + self.uncommitted.snapshot_rows == 0;
         let after = self.written.backfill.after.clone().filter(|_| self.written.backfill.load == load);
         self.step = format!("waiting for older transactions that wrote to {}, before loading it", table.name);
-        let (reserve, open) = (self.ports.target.time_to_commit(), reader.open(&table, after.as_deref()));
+        let keys = KeyRange { after, until: None };
+        let (reserve, open) =
+            (self.ports.target.time_to_commit(), reader.open(&table, &keys, self.pace.rows_at_once(1)));
         let Some(opened) = self.clock.while_reading(reserve, yield_at, open).await else {
             tracing::warn!("the backfill is {}", self.step);
             return Ok(false);
@@ -57,13 +115,12 @@ impl Window<'_> {
         }
 
         self.step = format!("loading {}", table.name);
-        tracing::info!("loading {}", table.name);
-        let mut starts_table = after.is_none();
+        let (mut starts_table, mut rows) = (keys.after.is_none(), self.pace.of(reader));
         loop {
             let (reserve, wake) = (self.ports.target.time_to_commit(), yield_at.filter(|_| has_key));
-            let Some(read) = self.clock.while_reading(reserve, wake, reader.next()).await else { break };
+            let Some(read) = self.clock.while_reading(reserve, wake, rows.next()).await else { break };
             let read = read?;
-            let ends_backfill = read.last && !read.rows.is_empty() && self.is_last_with_rows(reader, load).await?;
+            let ends_backfill = read.last && !read.rows.is_empty() && self.is_last_with_rows(rows.reader, load).await?;
             let chunk = Chunk {
                 load,
                 table: table.clone(),
@@ -110,6 +167,7 @@ impl Window<'_> {
         self.ports.target.load(chunk).await?;
         self.uncommitted.snapshot_rows += chunk.rows.len() as u64;
         self.uncommitted.add_bytes(chunk.rows.iter().map(|row| row.size()).sum());
+        self.note_loaded(self.loaded_rows() + chunk.rows.len() as u64);
         if chunk.ends_table {
             self.written.backfill = BackfillCursor::finished(chunk.load);
         } else if let Some(row) = chunk.rows.last().filter(|_| !chunk.table.key.is_empty()) {

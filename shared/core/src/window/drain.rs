@@ -9,11 +9,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Window;
+use super::tables::Backlog;
 use crate::{Batch, Lsn, Result, StreamRequest};
 
 const HOLD_BACK_BYTES: usize = 8 << 20;
 /// How often a long drain looks for tables that came or went.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+/// How often it looks whether someone has paused or resumed anything.
+const REQUESTS_INTERVAL: Duration = Duration::from_secs(2);
 /// A window with no deadline goes back to its backfill after this long, even if the log is not drained.
 const TURN: Duration = Duration::from_secs(10);
 
@@ -21,7 +24,7 @@ const TURN: Duration = Duration::from_secs(10);
 pub enum DrainEnd {
     CaughtUp,
     OutOfTime,
-    /// It is the backfill's turn.
+    /// It is the backfill's turn, or what is captured has changed.
     Yielded,
 }
 
@@ -33,6 +36,8 @@ struct OpenTransaction {
     is_large: bool,
     /// Other changes came before it in this window.
     is_latecomer: bool,
+    /// It, or one before it, has had a table queued for a load.
+    has_queued_a_load: bool,
 }
 
 impl Window<'_> {
@@ -68,13 +73,13 @@ impl Window<'_> {
             }
             self.settle().await?;
         }
-        Ok(end)
+        Ok(if open.has_queued_a_load { DrainEnd::Yielded } else { end })
     }
 
     /// A row whose key moves from ahead of a load's cursor to behind it is never read, so its change must carry it all.
-    fn whole_rows_before(&self, loading: bool) -> u64 {
+    fn whole_rows_before(&mut self, loading: bool) -> u64 {
         let replays_over_a_load = self.session.checkpoint.loads_replayed < self.written.backfill.load;
-        match loading || self.ports.target.needs_whole_rows() {
+        match loading || self.ports.target.mirror().is_some() {
             true => u64::MAX,
             false if replays_over_a_load => self.log_end,
             false => 0,
@@ -89,6 +94,7 @@ impl Window<'_> {
     ) -> Result<DrainEnd> {
         let mut yield_at = loading.then(|| self.clock.half_time().unwrap_or(Instant::now() + TURN));
         let mut refresh_at = Instant::now() + REFRESH_INTERVAL;
+        let mut requests_at = Instant::now() + REQUESTS_INTERVAL;
         let mut caught_up_at = None;
         loop {
             let now = Instant::now();
@@ -97,7 +103,10 @@ impl Window<'_> {
                 if self.has_reached_log_end() {
                     caught_up_at.get_or_insert(now);
                 }
-                if std::mem::take(&mut self.has_queued_a_load) {
+                if self.settled.position.log >= self.log_end {
+                    self.session.checkpoint.loads_replayed = self.settled.backfill.load;
+                }
+                if open.has_queued_a_load {
                     return Ok(DrainEnd::Yielded);
                 }
                 let leave_at = caught_up_at.zip(linger).and_then(|(at, linger)| at.checked_add(linger));
@@ -111,13 +120,24 @@ impl Window<'_> {
                     yield_at = Some(now + Duration::from_millis(100));
                 }
                 self.settle_if_due().await?;
-                if refresh_at <= now {
-                    refresh_at = now + REFRESH_INTERVAL;
-                    if self.forget_the_past().await? | self.refresh_tables().await? {
+                if requests_at <= now {
+                    requests_at = now + REQUESTS_INTERVAL;
+                    if self.session.reread_requests().await? {
                         return Ok(DrainEnd::Yielded);
                     }
                 }
-                alarms = vec![leave_at, yield_at, Some(refresh_at), self.uncommitted.due_at(&self.settings.flush)];
+                if refresh_at <= now {
+                    refresh_at = now + REFRESH_INTERVAL;
+                    if self.forget_the_past().await? | self.refresh_tables(Backlog::Unknown).await? {
+                        return Ok(DrainEnd::Yielded);
+                    }
+                    self.describe_tables().await?;
+                    if !loading && self.is_loading() {
+                        return Ok(DrainEnd::Yielded);
+                    }
+                }
+                let commit_at = self.uncommitted.due_at(&self.settings.flush);
+                alarms = vec![leave_at, yield_at, Some(refresh_at), Some(requests_at), commit_at];
             }
             if self.ports.target.is_overdue() {
                 self.settle().await?;
@@ -139,7 +159,7 @@ impl Window<'_> {
         let Some(transaction) = &batch.open else {
             open.held.push(batch);
             self.write_held(open).await?;
-            *open = OpenTransaction::default();
+            *open = OpenTransaction { has_queued_a_load: open.has_queued_a_load, ..OpenTransaction::default() };
             return Ok(());
         };
         if open.held.is_empty() && !open.is_large {
@@ -161,8 +181,8 @@ impl Window<'_> {
 
     async fn write_held(&mut self, open: &mut OpenTransaction) -> Result<()> {
         for mut batch in open.held.drain(..) {
-            self.queue_reloads(&batch).await?;
-            self.tables.drop_loaded_changes(&mut batch, &self.settled.backfill);
+            open.has_queued_a_load |= self.queue_reloads(&batch).await?;
+            self.tables.drop_unwanted_changes(&mut batch, &self.settled.backfill);
             if !batch.entries.is_empty() {
                 self.prove_lease().await?;
                 self.ports.target.write(&batch).await?;

@@ -58,6 +58,12 @@ pub enum WindowError {
         "a window of pipeline \"{0}\" is running. Stop it or its schedule, wait for its lease to end, and try again"
     )]
     Busy(String),
+
+    #[error("pipeline \"{0}\" is paused. Nothing was changed; run `tidegate resume` first")]
+    Paused(String),
+
+    #[error("table {0} is paused. Nothing was changed; `tidegate resume {0}` loads it again")]
+    TablePaused(String),
 }
 
 impl Fault for WindowError {

@@ -14,26 +14,31 @@ mod clock;
 mod commit;
 mod drain;
 mod error;
+mod pace;
+mod ranges;
 mod session;
+mod standing;
 mod tables;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use admin::{read_checkpoint, resync, tail, tear_down};
 use chrono::Utc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub use self::admin::{Resync, Saved, read_checkpoint, resync, set_paused, tail, tear_down};
 use self::clock::Clock;
 use self::commit::Uncommitted;
 use self::drain::DrainEnd;
 use self::error::WindowError;
+pub use self::pace::Pace;
+pub use self::ranges::load_range;
 use self::session::Session;
-use self::tables::Tables;
+use self::tables::{Backlog, Tables};
 use crate::{
-    Catalog, ChangeStream, CheckpointStore, Durable, Error, ErrorKind, LastError, LastWindow, Progress, Report, Result,
-    Selection, Source, Status, Target,
+    Catalog, ChangeStream, CheckpointStore, Durable, Error, ErrorKind, LastError, LastWindow, Meter, Progress, Report,
+    Result, Selection, Source, Status, Target,
 };
 
 pub struct Ports {
@@ -51,6 +56,23 @@ pub struct FlushLimits {
     pub interval: Duration,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct LoadLimits {
+    /// How many ranges of a table are read at once.
+    pub workers: usize,
+    pub rows_per_second: Option<u64>,
+    /// A table of more bytes than this is marked stale, where a smaller one would be loaded again.
+    pub reload_limit: u64,
+}
+
+/// Who reads the ranges of a divided load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ranges {
+    Read,
+    /// The window only starts and finishes the load, and ends when it is waiting for others.
+    HandOut,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub pipeline: String,
@@ -60,11 +82,14 @@ pub struct Settings {
     pub linger: Option<Duration>,
     pub lease: Duration,
     pub flush: FlushLimits,
+    pub loads: LoadLimits,
+    pub ranges: Ranges,
     pub selection: Selection,
     /// Take over a slot or target that the checkpoint does not know.
     pub adopt: bool,
     /// Asks the window to commit and end early.
     pub stop: CancellationToken,
+    pub meter: Meter,
 }
 
 /// Runs one window.
@@ -75,6 +100,10 @@ pub async fn run(ports: Ports, settings: &Settings) -> Result<Report> {
         None => Err(WindowError::OutOfTime { step: "taking the lease".into() }.into()),
         Some(Err(error)) => Err(error),
         Some(Ok(None)) => Ok(Report::new(&settings.pipeline, Status::Busy)),
+        Some(Ok(Some(mut session))) if session.requests.paused => {
+            let position = session.checkpoint.scanned_to.as_ref().map(ToString::to_string);
+            session.release().await.map(|()| Report { position, ..Report::new(&settings.pipeline, Status::Paused) })
+        }
         Some(Ok(Some(session))) => Window::new(ports, settings, session, clock.clone()).run().await,
     };
     outcome.map(|report| Report { elapsed_ms: clock.elapsed_ms(), ..report })
@@ -86,6 +115,7 @@ struct Window<'a> {
     session: Session,
     clock: Clock,
     tables: Tables,
+    pace: Pace,
     stream: Option<Box<dyn ChangeStream>>,
     /// Includes what the target has been given but has not committed.
     written: Progress,
@@ -97,9 +127,6 @@ struct Window<'a> {
     delivered_when_saved: u64,
     /// Set once the source is known to be this pipeline's, and so may be acknowledged.
     attached: bool,
-    /// The log starts here, so it holds nothing that a load must wait for.
-    log_is_new: bool,
-    has_queued_a_load: bool,
     /// The target showed no position, so only the checkpoint can tell that no successor has been at work.
     must_prove_lease: bool,
     /// A failure that must not keep the log from draining; it is returned when the window ends.
@@ -119,6 +146,7 @@ impl<'a> Window<'a> {
             session,
             clock,
             tables: Tables::default(),
+            pace: Pace::new(settings.loads.rows_per_second),
             stream: None,
             written: Progress::default(),
             settled: Progress::default(),
@@ -127,8 +155,6 @@ impl<'a> Window<'a> {
             unsaved: false,
             delivered_when_saved: 0,
             attached: false,
-            log_is_new: false,
-            has_queued_a_load: false,
             must_prove_lease: false,
             deferred: None,
             step: String::new(),
@@ -170,30 +196,21 @@ impl<'a> Window<'a> {
         let Some(attached) = self.settings.stop.run_until_cancelled(self.attach()).await else { return Ok(()) };
         let just_set_up = attached?;
         let start = self.settled.clone();
-        self.log_is_new = just_set_up && !self.settings.adopt;
-        self.refresh_tables().await?;
-        self.log_is_new = false;
+        self.refresh_tables(if just_set_up && !self.settings.adopt { Backlog::None } else { Backlog::Unknown }).await?;
+        self.describe_tables().await?;
         if just_set_up {
             // Before any drain, while the snapshot that came with the slot can still be used.
             self.backfill().await?;
         }
-        self.report.status = loop {
-            let loading = self.tables.next_load(&self.settled.backfill).is_some();
-            match self.drain(loading).await? {
-                DrainEnd::CaughtUp if !loading && !self.has_queued_a_load => break Status::CaughtUp,
-                DrainEnd::OutOfTime if !loading => break Status::More,
-                _ => self.backfill().await?,
-            }
-            if self.clock.is_over(Duration::ZERO) {
-                break Status::More;
-            }
-        };
+        self.report.status = self.drain_and_load().await?;
         if self.report.status == Status::CaughtUp {
             self.session.checkpoint.loads_replayed = self.settled.backfill.load;
             self.forget_the_past().await?;
         }
         self.update_catalog().await?;
-        let stalled = self.report.status == Status::More && self.settled == start && !just_set_up;
+        let has_progressed =
+            self.settled != start || self.report.snapshot_rows > 0 || just_set_up || self.awaits_workers();
+        let stalled = self.report.status == Status::More && !has_progressed;
         match self.deferred.take() {
             Some(error) => Err(error),
             None if stalled && !self.settings.stop.is_cancelled() => {
@@ -201,6 +218,41 @@ impl<'a> Window<'a> {
             }
             None => Ok(()),
         }
+    }
+
+    /// Gives the log and the backfill their turns, until both are done or time is up.
+    async fn drain_and_load(&mut self) -> Result<Status> {
+        loop {
+            let was_loading = self.is_loading();
+            let end = self.drain(was_loading).await?;
+            if end == DrainEnd::Yielded {
+                if self.session.requests.paused {
+                    return Ok(Status::Paused);
+                }
+                self.obey_table_pauses().await?;
+            }
+            // What the log has just said of a table may call for a load.
+            self.describe_tables().await?;
+            match end {
+                DrainEnd::CaughtUp if !was_loading && !self.is_loading() => return Ok(Status::CaughtUp),
+                DrainEnd::OutOfTime if !was_loading => return Ok(Status::More),
+                _ => self.backfill().await?,
+            }
+            if self.clock.is_over(Duration::ZERO) || self.awaits_workers() {
+                return Ok(Status::More);
+            }
+            if !self.clock.has_deadline() && self.is_loading() {
+                self.session.reread_requests().await?;
+                if self.session.requests.paused {
+                    return Ok(Status::Paused);
+                }
+                self.refresh_tables(Backlog::Unknown).await?;
+            }
+        }
+    }
+
+    fn is_loading(&self) -> bool {
+        self.tables.next_load(&self.settled.backfill).is_some()
     }
 
     /// Saves, releases the lease and acknowledges, whether or not the work succeeded.
@@ -244,6 +296,7 @@ impl<'a> Window<'a> {
 
     fn complete_report(&mut self) {
         let age = |micros: i64| (Utc::now().timestamp_micros() - micros).max(0) as f64 / 1e6;
+        self.report.skipped_tables = self.skipped_tables();
         let report = &mut self.report;
         report.position = self.attached.then(|| self.settled.position.to_string());
         report.lag.bytes =

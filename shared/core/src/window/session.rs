@@ -6,10 +6,13 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use crate::stored::{Stored, unique_id};
-use crate::{Checkpoint, CheckpointStore, Claim, Error, ErrorKind, Lease, Result, Save, TableName, TableRecord};
+use crate::{
+    Checkpoint, CheckpointStore, Claim, Error, ErrorKind, Lease, Requests, Result, Save, TableName, TableRecord,
+};
 
 pub struct Session {
     pub checkpoint: Checkpoint,
+    pub requests: Requests,
     store: Arc<dyn CheckpointStore>,
     lease: Lease,
     duration: Duration,
@@ -26,10 +29,12 @@ impl Session {
         };
         let lease = Lease { pipeline: pipeline.to_owned(), epoch: stored.epoch };
         let document = stored.document.as_deref();
-        match document.map(|document| decode_checkpoint(&*store, pipeline, document)).transpose() {
-            Ok(checkpoint) => {
+        let checkpoint = document.map(|document| decode_checkpoint(&*store, pipeline, document)).transpose();
+        match checkpoint.and_then(|checkpoint| Ok((checkpoint, decode_requests(&*store, pipeline, &stored.requests)?)))
+        {
+            Ok((checkpoint, requests)) => {
                 let (exists, checkpoint) = (checkpoint.is_some(), checkpoint.unwrap_or_default());
-                Ok(Some(Self { checkpoint, store, lease, duration, saves: 0, exists }))
+                Ok(Some(Self { checkpoint, requests, store, lease, duration, saves: 0, exists }))
             }
             Err(unreadable) => {
                 store.save(&lease, Save { number: 1, document, release: true }).await?;
@@ -66,6 +71,13 @@ impl Session {
         }
     }
 
+    /// Returns whether they have changed.
+    pub async fn reread_requests(&mut self) -> Result<bool> {
+        let stored = self.store.read(&self.lease.pipeline).await?.and_then(|stored| stored.requests);
+        let requests = decode_requests(&*self.store, &self.lease.pipeline, &stored)?;
+        Ok(std::mem::replace(&mut self.requests, requests) != self.requests)
+    }
+
     pub async fn save(&mut self) -> Result<()> {
         self.exists = true;
         self.write(false).await
@@ -99,6 +111,11 @@ impl Session {
 
 pub fn decode_checkpoint(store: &dyn CheckpointStore, pipeline: &str, document: &str) -> Result<Checkpoint> {
     Checkpoint::decode(document.as_bytes(), &format!("the checkpoint of \"{pipeline}\" in {}", store.address()))
+}
+
+pub fn decode_requests(store: &dyn CheckpointStore, pipeline: &str, document: &Option<String>) -> Result<Requests> {
+    let object = format!("what is paused of \"{pipeline}\" in {}", store.address());
+    document.as_ref().map_or_else(|| Ok(Requests::default()), |document| Requests::decode(document.as_bytes(), &object))
 }
 
 pub async fn read_tables(store: &dyn CheckpointStore, pipeline: &str) -> Result<Vec<TableRecord>> {

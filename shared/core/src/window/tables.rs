@@ -5,17 +5,30 @@ use std::sync::Arc;
 
 use super::Window;
 use crate::{
-    BackfillCursor, Batch, CapturedTable, Entry, History, Progress, Result, TableName, TableRecord, TableSchema,
+    BackfillCursor, Batch, CapturedTable, Entry, History, Progress, Result, SkippedTable, TableName, TableRecord,
+    TableSchema,
 };
 
 #[derive(Default)]
 pub struct Tables {
     records: BTreeMap<TableName, TableRecord>,
     /// The catalog's present, which may be ahead of the log that is being read.
-    present: BTreeMap<TableName, Arc<TableSchema>>,
+    present: BTreeMap<TableName, CapturedTable>,
     /// Where the log ended when `present` was read.
-    captured_at: u64,
+    pub captured_at: u64,
+    /// What the source said then that it does not capture.
+    pub skipped: Vec<SkippedTable>,
+    /// What the target held then and the catalog did not, until the target has been told.
+    pub absent: Vec<TableName>,
     warned: BTreeSet<String>,
+}
+
+/// What the log holds from before a refresh.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Backlog {
+    /// It starts here, so it has nothing that a load must wait for.
+    None,
+    Unknown,
 }
 
 impl Tables {
@@ -28,13 +41,37 @@ impl Tables {
         self.records.values().map(|record| record.schema.clone()).collect()
     }
 
-    /// The first unfinished load, with its table as it is now.
+    pub fn records(&self) -> impl Iterator<Item = &TableRecord> {
+        self.records.values()
+    }
+
+    pub fn knows(&self, name: &TableName) -> bool {
+        self.records.contains_key(name)
+    }
+
+    pub fn present_names(&self) -> Vec<TableName> {
+        self.present.keys().cloned().collect()
+    }
+
+    pub fn present_schemas(&self) -> Vec<Arc<TableSchema>> {
+        self.present.values().map(|table| table.schema.clone()).collect()
+    }
+
+    pub fn highest_column(&self, name: &TableName) -> i16 {
+        self.present.get(name).map_or(0, |table| table.highest_column)
+    }
+
+    /// A captured table's record, with the table as it is now.
+    pub fn captured(&self, name: &TableName) -> Option<TableRecord> {
+        Some(TableRecord { schema: self.present.get(name)?.schema.clone(), ..self.records.get(name)?.clone() })
+    }
+
+    /// The first unfinished load.
     pub fn next_load(&self, cursor: &BackfillCursor) -> Option<(u64, TableRecord)> {
-        let pending = self.records.iter().filter_map(|(name, record)| {
-            Some((record.load.filter(|&load| load >= cursor.load)?, record, self.present.get(name)?))
-        });
-        let (load, record, schema) = pending.min_by_key(|(load, ..)| *load)?;
-        Some((load, TableRecord { schema: schema.clone(), ..record.clone() }))
+        let pending =
+            self.records.iter().filter(|(name, record)| record.is_pending(cursor) && self.present.contains_key(name));
+        let (name, record) = pending.min_by_key(|(_, record)| record.load)?;
+        record.load.zip(self.captured(name))
     }
 
     /// The next load, if the log has been read far enough for it to start.
@@ -47,20 +84,24 @@ impl Tables {
         self.records.values().filter_map(|record| record.load).fold(cursor.load, u64::max) + 1
     }
 
-    /// Drops the changes that the load of a keyless table holds, or will hold.
-    pub fn drop_loaded_changes(&self, batch: &mut Batch, cursor: &BackfillCursor) {
+    /// Drops the changes of paused tables, and those that the load of a keyless table holds or will hold.
+    pub fn drop_unwanted_changes(&self, batch: &mut Batch, cursor: &BackfillCursor) {
         let mut last_seen: Option<(Arc<TableSchema>, Option<&TableRecord>)> = None;
         batch.entries.retain(|entry| {
             let entry = if let Entry::Replayed(earlier) = entry { earlier } else { entry };
             let Entry::Change(change) = entry else { return true };
             if last_seen.as_ref().is_none_or(|(table, _)| !Arc::ptr_eq(table, &change.table)) {
-                let record = self.records.get(&change.table.name).filter(|record| record.schema.id == change.table.id);
+                let record = self.records.get(&change.table.name);
+                let record = record.filter(|record| record.is_paused() || record.schema.id == change.table.id);
                 last_seen = Some((change.table.clone(), record));
             }
             let Some((_, Some(record))) = &last_seen else { return true };
+            if record.is_paused() {
+                return false;
+            }
             if record.is_pending(cursor) {
                 // A table that is gone will never be loaded, so its changes are all that there is.
-                return self.present.get(&change.table.name).is_none_or(|table| !table.key.is_empty());
+                return self.present.get(&change.table.name).is_none_or(|table| !table.schema.key.is_empty());
             }
             record.exact_at.as_ref().is_none_or(|exact_at| change.transaction.start >= *exact_at)
         });
@@ -68,31 +109,42 @@ impl Tables {
 }
 
 impl Window<'_> {
-    /// Brings the records up to date with the source, and returns whether a table's record was made anew.
-    pub(super) async fn refresh_tables(&mut self) -> Result<bool> {
+    /// Brings the records up to date with the source, and returns whether the stream must start again.
+    pub(super) async fn refresh_tables(&mut self, backlog: Backlog) -> Result<bool> {
         let mut state = self.session.checkpoint.source_state.clone().unwrap_or_default();
         let capture = self.ports.source.capture(&mut state, &self.tables.schemas()).await?;
-        self.tables.captured_at = self.ports.source.log_end().await?;
-        self.report.skipped_tables = capture.skipped;
+        (self.tables.captured_at, self.tables.skipped) = (self.ports.source.log_end().await?, capture.skipped);
         let is_set_up = self.session.checkpoint.tables_recorded;
-        for skipped in self.report.skipped_tables.iter().filter(|_| !is_set_up) {
+        for skipped in self.tables.skipped.iter().filter(|_| !is_set_up) {
             tracing::warn!("{} is not captured: {}", skipped.table, skipped.reason);
         }
 
-        let mut changed = Vec::new();
+        let (mut changed, mut touched) = (Vec::new(), Vec::new());
         for table in &capture.tables {
-            let Some(record) = self.record_if_joined(table) else { continue };
-            changed.push(record);
-            for warning in table.warnings.iter().filter(|warning| self.tables.warned.insert((*warning).clone())) {
-                tracing::warn!("{warning}");
+            let Some(known) = self.unbroken_record(table) else {
+                changed.push(self.joined_record(table, backlog));
+                for warning in table.warnings.iter().filter(|warning| self.tables.warned.insert((*warning).clone())) {
+                    tracing::warn!("{warning}");
+                }
+                continue;
+            };
+            match self.cause_to_reload(&known, table).await? {
+                Some(cause) => {
+                    let record = TableRecord { schema: table.schema.clone(), storage: table.storage.clone(), ..known };
+                    let record = self.reloaded(record, &cause).await?;
+                    if record.stale.is_some() { &mut touched } else { &mut changed }.push(record);
+                }
+                None if known.storage == table.storage => {}
+                None => touched.push(TableRecord { storage: table.storage.clone(), ..known }),
             }
         }
-        let any_joined = !changed.is_empty();
+        let any_changed = !changed.is_empty();
         self.choose_destinations(&mut changed);
         let mut next_load = self.tables.unused_load_number(&self.written.backfill)..;
         changed.iter_mut().for_each(|record| record.load = record.load.and_then(|_| next_load.next()));
-        self.tables.present =
-            capture.tables.into_iter().map(|table| (table.schema.name.clone(), table.schema)).collect();
+        self.tables.present = capture.tables.into_iter().map(|table| (table.schema.name.clone(), table)).collect();
+        self.tables.absent = self.ports.target.mirror().map(|mirror| mirror.tables()).unwrap_or_default();
+        self.tables.absent.retain(|name| !self.tables.present.contains_key(name));
 
         // Should a table that has left come back, it must not pass for one whose changes were all delivered.
         let left = self
@@ -100,55 +152,70 @@ impl Window<'_> {
             .records
             .iter()
             .filter(|(name, record)| !self.tables.present.contains_key(name) && record.membership.is_some());
-        changed.extend(left.map(|(_, record)| TableRecord { membership: None, load: None, ..record.clone() }));
-        self.save_records(changed).await?;
+        touched.extend(left.map(|(_, record)| TableRecord { membership: None, load: None, ..record.clone() }));
+        self.save_records([changed, touched].concat()).await?;
         let checkpoint = &mut self.session.checkpoint;
         // The source's new state stands on those records, and the next commit on that state.
         let is_news = checkpoint.source_state.replace(state.clone()) != Some(state) || !is_set_up;
-        checkpoint.tables_recorded = true;
+        (checkpoint.tables_recorded, checkpoint.is_seamless) = (true, false);
         if is_news {
             self.session.save().await?;
         }
+        self.obey_table_pauses().await?;
         self.prepare_loads().await?;
-        Ok(any_joined)
+        Ok(any_changed)
     }
 
-    /// A new record, unless the log has carried this very table without a break since its record was made.
-    fn record_if_joined(&self, table: &CapturedTable) -> Option<TableRecord> {
-        let (checkpoint, schema) = (&self.session.checkpoint, &table.schema);
+    /// The table's record, if the log has carried this very table without a break since that was made.
+    fn unbroken_record(&self, table: &CapturedTable) -> Option<TableRecord> {
+        let known = self.tables.records.get(&table.schema.name)?;
+        let is_unbroken = known.schema.id == table.schema.id && known.membership.as_ref() == Some(&table.membership);
+        (is_unbroken && known.generation == self.session.checkpoint.generation).then(|| known.clone())
+    }
+
+    async fn cause_to_reload(&mut self, known: &TableRecord, table: &CapturedTable) -> Result<Option<String>> {
+        let keeps_rows = self.ports.target.mirror().is_some();
+        let key = |schema: &TableSchema| schema.key_columns().map(|c| (c.number, c.type_id)).collect::<Vec<_>>();
+        // A new key voids a load's cursor, and all that a target keeps by the old one.
+        if (keeps_rows || known.is_pending(&self.written.backfill)) && key(&known.schema) != key(&table.schema) {
+            return Ok(Some("its key has changed".to_owned()));
+        }
+        if keeps_rows { self.ports.source.unlogged_change(known, table).await } else { Ok(None) }
+    }
+
+    /// The record of a table that is new, or back after a break. Its load, if it needs one, has no number yet.
+    fn joined_record(&mut self, table: &CapturedTable, backlog: Backlog) -> TableRecord {
+        let (checkpoint, schema, cursor) = (&self.session.checkpoint, &table.schema, &self.written.backfill);
         let known = self.tables.records.get(&schema.name);
-        let mut must_load = matches!(table.history, History::Missed | History::Logged { needs_first_load: true });
         let is_intact = |known: &TableRecord| {
             let was_left_out = known.schema.id == schema.id && known.membership.is_none();
-            known.generation == checkpoint.generation && !was_left_out && !known.is_pending(&self.written.backfill)
+            known.generation == checkpoint.generation && !was_left_out && !known.is_pending(cursor)
         };
         let is_in_the_log = matches!(table.history, History::Logged { .. })
             && checkpoint.tables_recorded
             && known.is_none_or(is_intact);
-        if let Some(known) = known {
-            // A new key voids a load's cursor, and all that a target keeps by the old one.
-            let key_matters = known.is_pending(&self.written.backfill) || self.ports.target.needs_whole_rows();
-            let key = |schema: &TableSchema| schema.key_columns().map(|c| (c.number, c.type_id)).collect::<Vec<_>>();
-            let is_unbroken = known.schema.id == schema.id && known.membership.as_ref() == Some(&table.membership);
-            let is_rekeyed = key_matters && key(&known.schema) != key(schema);
-            let is_altered = self.ports.target.needs_whole_rows()
-                && schema.alters_rows_of(&known.schema)
-                && self.settings.selection.loads(&schema.name, false);
-            if known.generation == checkpoint.generation && is_unbroken && !is_rekeyed && !is_altered {
-                return None;
-            }
-            must_load |= known.generation != checkpoint.generation || known.schema.id == schema.id;
-        }
-        Some(TableRecord {
+        let is_vouched_for = checkpoint.is_seamless
+            && known.is_some_and(|known| known.membership.is_some() && !known.is_pending(cursor));
+        // To a target that keeps rows, a new name or a new table under an old one is worth nothing without them.
+        let has_rows_elsewhere = self.ports.target.mirror().is_some()
+            && !schema.holds_documents()
+            && (known.is_some() || self.tables.records.values().any(|other| other.schema.id == schema.id));
+        let must_load = matches!(table.history, History::Missed | History::Logged { needs_first_load: true })
+            || known.is_some_and(|known| known.generation != checkpoint.generation || known.schema.id == schema.id)
+            || has_rows_elsewhere;
+        let loads = !is_in_the_log && !is_vouched_for && self.settings.selection.loads(&schema.name, must_load);
+        TableRecord {
             schema: schema.clone(),
             membership: Some(table.membership.clone()),
             generation: checkpoint.generation,
+            storage: table.storage.clone(),
+            stale: known.filter(|_| !loads).and_then(|known| known.stale.clone()),
             destination: known.and_then(|known| known.destination.clone()),
-            load: (!is_in_the_log && self.settings.selection.loads(&schema.name, must_load)).then_some(0),
-            not_before: self.log_is_new.then_some(0),
+            load: loads.then_some(0),
+            not_before: (backlog == Backlog::None).then_some(0),
             repeats: known.is_some() || (checkpoint.tables_recorded && table.history != History::Missed),
             exact_at: None,
-        })
+        }
     }
 
     /// A name that needs no escaping has the first claim on its destination.
@@ -164,24 +231,19 @@ impl Window<'_> {
         }
     }
 
-    /// Queues a load of each table that `batch` asks to have reloaded, before the batch can be committed.
-    pub(super) async fn queue_reloads(&mut self, batch: &Batch) -> Result<()> {
-        for entry in &batch.entries {
-            let Entry::Reload(name) = entry else { continue };
-            self.refresh_tables().await?;
-            let Some(record) = self.tables.records.get(name).filter(|record| record.membership.is_some()) else {
-                continue;
-            };
-            let load = self
-                .settings
-                .selection
-                .loads(name, true)
-                .then(|| self.tables.unused_load_number(&self.written.backfill));
-            let not_before = Some(self.tables.captured_at);
-            self.has_queued_a_load = true;
-            self.save_records(vec![TableRecord { load, not_before, repeats: true, ..record.clone() }]).await?;
+    /// Queues a load of each table that `batch` asks to have reloaded, before the batch can be committed. Returns
+    /// whether it asked for any.
+    pub(super) async fn queue_reloads(&mut self, batch: &Batch) -> Result<bool> {
+        let asked =
+            batch.entries.iter().filter_map(|entry| if let Entry::Reload(name) = entry { Some(name) } else { None });
+        let asked: BTreeSet<_> = asked.collect();
+        if !asked.is_empty() {
+            self.refresh_tables(Backlog::Unknown).await?;
         }
-        Ok(())
+        for name in &asked {
+            self.reload(name, "it gained or lost rows that the log does not carry").await?;
+        }
+        Ok(!asked.is_empty())
     }
 
     /// Must come before any drain, which drops the changes of keyless tables that await their load.
@@ -215,10 +277,10 @@ impl Window<'_> {
         if self.settled.position.log < self.tables.captured_at {
             return Ok(false);
         }
-        let skipped: BTreeSet<_> = self.report.skipped_tables.iter().map(|skipped| &skipped.table).collect();
+        let skipped: BTreeSet<_> = self.tables.skipped.iter().map(|skipped| &skipped.table).collect();
         let (mut changed, mut gone) = (Vec::new(), Vec::new());
         for (name, record) in &self.tables.records {
-            match self.tables.present.get(name) {
+            match self.tables.present.get(name).map(|table| &table.schema) {
                 Some(schema) if *schema == record.schema => {}
                 Some(schema) => changed.push(TableRecord { schema: schema.clone(), ..record.clone() }),
                 // It may come back, and must then be loaded: it missed changes, or its drop fell in a gap.

@@ -36,17 +36,24 @@ impl SourceAddress {
 pub enum BlobAddress {
     Folder(PathBuf),
     S3 { bucket: String, prefix: String },
+    Gcs { bucket: String, prefix: String },
 }
 
 impl BlobAddress {
     /// `expected` lists the right forms, for the error.
     pub fn parse(text: &str, expected: &str) -> Result<Self, String> {
-        let Some(("s3", rest)) = scheme(text) else { return local_path(text, expected).map(Self::Folder) };
+        let Some((scheme @ ("s3" | "gs"), rest)) = scheme(text) else {
+            return local_path(text, expected).map(Self::Folder);
+        };
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if !is_aws_name(bucket) || prefix.split('/').any(|part| part == "." || part == "..") {
-            return Err("write it as s3://bucket/prefix, and give credentials in the AWS_* variables".into());
+            let cloud = if scheme == "s3" { "AWS" } else { "GOOGLE" };
+            return Err(format!(
+                "write it as {scheme}://bucket/prefix, and give credentials in the {cloud}_* variables"
+            ));
         }
-        Ok(Self::S3 { bucket: bucket.to_owned(), prefix: prefix.to_owned() })
+        let (bucket, prefix) = (bucket.to_owned(), prefix.to_owned());
+        Ok(if scheme == "s3" { Self::S3 { bucket, prefix } } else { Self::Gcs { bucket, prefix } })
     }
 }
 
@@ -76,8 +83,11 @@ impl TargetAddress {
             Some((feature @ ("kafka" | "nats"), _)) => return Err(left_out(feature)),
             None if text.eq_ignore_ascii_case("stdout") => BrokerAddress::Stdout,
             _ => {
-                return BlobAddress::parse(text, "a folder, s3://bucket/prefix, kafka://, nats:// or stdout")
-                    .map(Self::Lake);
+                return BlobAddress::parse(
+                    text,
+                    "a folder, s3://bucket/prefix, gs://bucket/prefix, kafka://, nats:// or stdout",
+                )
+                .map(Self::Lake);
             }
         }))
     }

@@ -31,6 +31,9 @@ pub async fn read(options: &Options) -> Result<Option<Options>> {
         Some(BlobAddress::Folder(path)) => {
             (path.display().to_string(), std::fs::read(path).map_err(|cause| cause.to_string()))
         }
+        Some(BlobAddress::Gcs { .. }) => {
+            return Err(ConfigError::Unsupported("--config must be a path or s3://bucket/key".into()).into());
+        }
         Some(BlobAddress::S3 { bucket, prefix: key }) => {
             let store =
                 crate::wiring::blob_store(&BlobAddress::S3 { bucket: bucket.clone(), prefix: String::new() }).await?;

@@ -2,24 +2,30 @@
 
 mod address;
 mod file;
+mod monitoring;
 mod options;
 mod secret;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tidegate_core::window::FlushLimits;
+use tidegate_core::window::{FlushLimits, LoadLimits};
 use tidegate_core::{Patterns, Selection, SnapshotMode};
 use tidegate_events::Properties;
+use tidegate_lake::Retention;
 use tracing::level_filters::LevelFilter;
 
-#[cfg(not(feature = "aws"))]
+#[cfg(not(all(feature = "aws", feature = "gcs")))]
 pub use self::address::left_out;
 pub use self::address::{BlobAddress, BrokerAddress, CheckpointAddress, SourceAddress, TargetAddress};
+pub use self::monitoring::Monitoring;
 use self::options::Given;
 pub use self::options::{OPTIONS, OptionSpec, Options, Shape};
 pub use self::secret::{Reference, Secret};
 use crate::error::ConfigError;
+
+/// Each is a connection to the source.
+const MOST_WORKERS: u64 = 256;
 
 #[derive(Clone)]
 pub struct Config {
@@ -41,9 +47,14 @@ pub struct Config {
     pub linger: Duration,
     pub lease: Duration,
     pub flush: FlushLimits,
+    pub workers: Option<usize>,
+    pub loads: LoadLimits,
+    pub retention: Retention,
+    pub compact_memory: u64,
     pub adopt: bool,
     pub json: bool,
     pub log_level: LevelFilter,
+    pub monitoring: Monitoring,
 }
 
 impl Config {
@@ -100,6 +111,13 @@ impl Config {
             Some(TargetAddress::Broker(_)) => Duration::from_secs(1),
             _ => Duration::from_secs(60),
         };
+        let workers = options.parse("workers", |text| match count(text)? {
+            workers @ ..=MOST_WORKERS => Ok(workers as usize),
+            _ => Err(format!("the most is {MOST_WORKERS}")),
+        })?;
+        let kept = |name, days: u64| {
+            options.parse(name, retention).map(|given| given.unwrap_or(Some(Duration::from_hours(24 * days))))
+        };
         let config = Self {
             id: options.parse("id", identifier)?.unwrap_or_else(|| "tidegate".to_owned()),
             source,
@@ -133,9 +151,24 @@ impl Config {
                     .parse("flush-interval", |text| duration_from(text, Duration::ZERO))?
                     .unwrap_or(flush_interval),
             },
+            workers,
+            loads: LoadLimits {
+                workers: workers.unwrap_or(1),
+                rows_per_second: options.parse("max-rows-per-second", count)?,
+                reload_limit: options
+                    .parse("reload-limit", |text| if text == "0" { Ok(0) } else { size(text) })?
+                    .unwrap_or(100 << 30),
+            },
+            retention: Retention {
+                replaced: kept("keep-replaced", 1)?,
+                changes: kept("keep-changes", 7)?,
+                deleted: kept("keep-deleted", 30)?,
+            },
+            compact_memory: options.parse("compact-memory", size)?.unwrap_or(64 << 20),
             adopt: options.parse("adopt", switch)?.unwrap_or(false),
             json: options.parse("json", switch)?.unwrap_or(false),
             log_level: options.parse("log-level", log_level)?.unwrap_or(LevelFilter::INFO),
+            monitoring: Monitoring::check(options)?,
             properties,
         };
         let is_on_s3 = |target: &TargetAddress| matches!(target, TargetAddress::Lake(BlobAddress::S3 { .. }));
@@ -207,6 +240,15 @@ fn duration_from(text: &str, least: Duration) -> Result<Duration, String> {
         Ok(duration) if duration >= least => Ok(duration),
         Ok(_) => Err(format!("the least is {}", humantime::format_duration(least))),
         Err(_) => Err(format!("`{text}` is not a duration with a unit, such as 500ms, 55s or 10m")),
+    }
+}
+
+/// `None` for ever.
+fn retention(text: &str) -> Result<Option<Duration>, String> {
+    match humantime::parse_duration(text) {
+        _ if text.eq_ignore_ascii_case("forever") => Ok(None),
+        Ok(duration) => Ok(Some(duration)),
+        Err(_) => Err(format!("`{text}` is neither `forever` nor a duration with a unit, such as 12h or 30d")),
     }
 }
 

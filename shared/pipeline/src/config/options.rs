@@ -36,7 +36,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     option(
         "target",
         Shape::Value("URL"),
-        "A folder, s3://bucket/prefix, kafka://brokers[/topic], nats://host[/stream], or stdout",
+        "A folder, s3://bucket/prefix, gs://bucket/prefix, kafka://brokers[/topic], nats://host[/stream], or stdout",
     ),
     option("checkpoint", Shape::Value("URL"), "dynamodb://table, or a SQLite file [default: .tidegate/state.db]"),
     option("catalog", Shape::Value("URL"), "glue://database"),
@@ -54,6 +54,21 @@ pub const OPTIONS: &[OptionSpec] = &[
         Shape::Value("DURATION"),
         "Commit this long after a change arrives [default: 60s for a lake, 100ms for Kafka, otherwise 1s]",
     ),
+    option(
+        "workers",
+        Shape::Value("COUNT"),
+        "Ranges to load, or files to compact, at once [default: 1; for compact, 2]",
+    ),
+    option("max-rows-per-second", Shape::Value("COUNT"), "The most that a load or verify reads from the source"),
+    option(
+        "reload-limit",
+        Shape::Value("SIZE"),
+        "A larger table waits for resync when DDL alters its old rows [default: 100GiB]",
+    ),
+    option("keep-replaced", Shape::Value("DURATION"), "How long replaced files and snapshots stay [default: 24h]"),
+    option("keep-changes", Shape::Value("DURATION"), "How long folded deltas stay, or `forever` [default: 7d]"),
+    option("keep-deleted", Shape::Value("DURATION"), "How long deleted rows stay, or `forever` [default: 30d]"),
+    option("compact-memory", Shape::Value("SIZE"), "The changes that one round of compaction holds [default: 64MiB]"),
     option("set", Shape::Properties, "A Debezium property, by its own name"),
     option("format", Shape::Value("NAME"), "debezium, or change-event for MongoDB's own events [default: debezium]"),
     option("fields", Shape::Properties, "A typed lake column for a MongoDB field: collection.field=TYPE"),
@@ -61,6 +76,13 @@ pub const OPTIONS: &[OptionSpec] = &[
     option("adopt", Shape::Switch, "Take over a slot or target that the checkpoint does not know"),
     option("config", Shape::Value("FILE"), "A YAML file, by path or s3:// URL [default: tidegate.yml, if present]"),
     option("log-level", Shape::Value("LEVEL"), "off, error, warn, info, debug or trace [default: info]"),
+    option("log-format", Shape::Value("NAME"), "text or json [default: text]"),
+    option(
+        "listen",
+        Shape::Value("ADDRESS"),
+        "Where `run` serves its status page, /metrics and /healthz, or `off` [default: 127.0.0.1:9464, if free]",
+    ),
+    option("metrics", Shape::Value("BOOL"), "Whether the Lambda writes CloudWatch metrics [default: true]"),
     option("json", Shape::Switch, "Print the result as one line of JSON"),
 ];
 

@@ -20,7 +20,7 @@ pub async fn examine(config: &Config, findings: &mut Findings) -> Result<()> {
     findings.pass(CHECK, format!("glue://{database} can be read"));
     let Some(lake) = config.target().ok().and_then(TargetAddress::lake) else { return Ok(()) };
     let store = wiring::blob_store(lake).await?;
-    let id = super::target::lake_mark(&*store).await.ok().flatten().map(|mark| mark.lake_id);
+    let id = tidegate_lake::last_commit(store.clone()).await.ok().flatten().map(|mark| mark.lake_id);
     others.retain(|table| table.lake != Some(store.address()) && (id.is_none() || table.lake_id != id));
     let Some(first) = others.first() else { return Ok(()) };
     // A source that fails has been reported already.

@@ -27,7 +27,7 @@ impl Recorded {
     }
 
     pub fn loaded_tables(&self) -> Vec<TableName> {
-        let cursor = self.checkpoint.committed.clone().unwrap_or_default().backfill;
+        let cursor = self.checkpoint.backfill();
         let loaded = self.tables.iter().filter(|record| record.membership.is_some() && !record.is_pending(&cursor));
         loaded.map(|record| record.schema.name.clone()).collect()
     }
@@ -56,12 +56,27 @@ pub async fn examine(config: &Config, findings: &mut Findings) -> Result<Recorde
     if stored.is_none_or(|stored| stored.document.is_none()) {
         return Ok(Recorded::default());
     }
-    let (stored, checkpoint, tables) = window::read_checkpoint(&*store, &config.id).await?;
+    let window::Saved { checkpoint, tables, requests, leased_until } =
+        window::read_checkpoint(&*store, &config.id).await?;
     if let Some(error) = &checkpoint.last_error {
         let message = format!("the last window failed at {}: {}", error.at.format("%F %T UTC"), error.message);
         findings.warn("checkpoint.last_window", message, "If that has been mended, the next window clears this");
     }
-    Ok(Recorded { checkpoint, tables, is_leased: stored.leased_until.is_some_and(|until| until > Utc::now()) })
+    if requests.paused {
+        findings.warn(
+            "checkpoint.paused",
+            "the pipeline is paused, so the source keeps its log",
+            "Run `tidegate resume`",
+        );
+    }
+    for (name, stale) in tables.iter().filter_map(|record| Some((&record.schema.name, record.stale.as_ref()?))) {
+        findings.warn(
+            "checkpoint.stale",
+            format!("{name} is stale, because {}", stale.cause()),
+            format!("Run `{}`", stale.remedy(name)),
+        );
+    }
+    Ok(Recorded { checkpoint, tables, is_leased: leased_until.is_some_and(|until| until > Utc::now()) })
 }
 
 /// Opening such a file would add them. The store turns on the write-ahead log and then sets a user version, and

@@ -1,8 +1,7 @@
 //! Whether the target can be written, and belongs with the checkpoint.
 
-use serde::Deserialize;
 use tidegate_core::stored::unique_id;
-use tidegate_core::{BlobStore, Condition, Findings, Position, Progress, Put, Result};
+use tidegate_core::{Condition, Findings, Position, Put, Result};
 use tidegate_events::{Holding, LastCommit};
 
 use super::checkpoint::Recorded;
@@ -24,10 +23,7 @@ pub async fn examine(
     let (address, holding) = match config.target()? {
         TargetAddress::Lake(lake) => {
             let store = wiring::blob_store(lake).await?;
-            let last = lake_mark(&*store).await?;
-            if last.is_some() || store.get("manifest.json").await?.is_some() {
-                tidegate_lake::summarize(store.clone()).await?;
-            }
+            let last = tidegate_lake::last_commit(store.clone()).await?;
             let outcome = check_writing(lake, "target.access", findings).await;
             findings.require("target.access", outcome);
             let last =
@@ -99,20 +95,6 @@ fn mismatch(address: &str, holding: &Holding, recorded: &Recorded, adopts: bool)
     };
     let message = format!("{address} is behind the checkpoint: it was emptied or restored");
     is_behind.then_some((message, "Put it back, or run `tidegate resync`"))
-}
-
-/// The part of a lake's commit record that says whose it is.
-#[derive(Deserialize)]
-pub struct LakeMark {
-    pub lake_id: String,
-    owner: String,
-    lease_epoch: u64,
-    progress: Progress,
-}
-
-/// A damaged record reads as none here; the lake itself names the damage.
-pub async fn lake_mark(store: &dyn BlobStore) -> Result<Option<LakeMark>> {
-    Ok(store.get("_tidegate/commit.json").await?.and_then(|blob| serde_json::from_slice(&blob.bytes).ok()))
 }
 
 async fn check_writing(address: &BlobAddress, check: &'static str, findings: &mut Findings) -> Result<()> {

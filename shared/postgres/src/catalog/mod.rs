@@ -42,6 +42,8 @@ pub struct Attribute {
     pub not_null: bool,
     pub is_generated: bool,
     pub default: Option<String>,
+    pub initial: Option<String>,
+    pub revision: u32,
     /// For a domain over an enum, which has no operators of its own: that enum.
     pub compared_as: Option<String>,
 }
@@ -87,6 +89,9 @@ pub struct Table {
     pub name: TableName,
     pub is_partitioned: bool,
     pub identity: Identity,
+    pub file: u32,
+    pub highest_column: i16,
+    pub was_born_a_partition: bool,
     pub attributes: Vec<Attribute>,
     pub indexes: Vec<UniqueIndex>,
 }
@@ -127,6 +132,7 @@ impl Table {
             number: attribute.number,
             nullable: !attribute.not_null,
             default: attribute.default.clone(),
+            initial: attribute.initial.clone(),
         };
         let columns: Vec<_> = self.attributes.iter().filter(|attribute| is_sent(attribute)).map(column).collect();
         let key = self.key_index().and_then(|index| {

@@ -13,6 +13,7 @@ pub use self::survey::{Choice, Survey};
 use crate::catalog::{Attribute, Listed, Table};
 use crate::connection::{Sql, identifier, literal, qualified};
 use crate::error::{Doing, LOCK_NOT_AVAILABLE, PostgresResult};
+use crate::source::Storage;
 
 const DOING: &str = "reading the publications";
 
@@ -243,6 +244,8 @@ pub async fn carried(
             schema: schema.clone(),
             membership: member.membership.clone(),
             history: if is_new { History::Missed } else { History::Unknown },
+            storage: Storage::of(table, &schema, survey.leaves_of(table)),
+            highest_column: table.highest_column,
             warnings,
         });
         carried
@@ -250,4 +253,16 @@ pub async fn carried(
             .insert(table.oid, Published { table: table.clone(), schema, row_filter: member.row_filter.clone() });
     }
     Ok((carried, capture))
+}
+
+/// The tables that have the names of `wanted`, as if a publication carried all that it could of them.
+pub fn whole(survey: &Survey, wanted: &[Arc<TableSchema>]) -> Carried {
+    let wanted: HashMap<_, _> = wanted.iter().map(|schema| (&schema.name, schema)).collect();
+    let publish = |table: &Table| {
+        let known = &wanted.get(&table.name)?.columns;
+        let schema =
+            table.schema(&survey.types, |a| !a.is_generated || known.iter().any(|column| column.name == a.name));
+        Some((table.oid, Published { table: table.clone(), schema, row_filter: None }))
+    };
+    Carried { tables: survey.described.values().filter_map(publish).collect(), refused: Vec::new() }
 }

@@ -1,8 +1,9 @@
 //! Which of the selected tables can be published without making the application's writes fail.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use tidegate_core::{Selection, SkippedTable};
+use tidegate_core::{Patterns, Selection, SkippedTable, TableName, TableSchema};
 
 use crate::catalog::{self, Identity, Listed, Table, Types};
 use crate::connection::{Sql, qualified};
@@ -29,9 +30,23 @@ pub struct Survey {
 
 impl Survey {
     pub async fn take(sql: &Sql, selection: &Selection, server_version: u32) -> PostgresResult<Self> {
+        Self::of_those(sql, |name| selection.includes(name), &selection.append_only, server_version).await
+    }
+
+    /// Of the tables that now have these names.
+    pub async fn of(sql: &Sql, tables: &[Arc<TableSchema>], server_version: u32) -> PostgresResult<Self> {
+        let names: HashSet<_> = tables.iter().map(|table| &table.name).collect();
+        Self::of_those(sql, |name| names.contains(name), &Patterns::default(), server_version).await
+    }
+
+    async fn of_those(
+        sql: &Sql,
+        is_named: impl Fn(&TableName) -> bool,
+        append_only: &Patterns,
+        server_version: u32,
+    ) -> PostgresResult<Self> {
         let listed = catalog::list_tables(sql).await?;
-        let named: HashSet<_> =
-            listed.iter().filter(|table| selection.includes(&table.name)).map(|table| table.oid).collect();
+        let named: HashSet<_> = listed.iter().filter(|table| is_named(&table.name)).map(|table| table.oid).collect();
         let has_named_ancestor = |table: &Listed| table.ancestors.iter().any(|oid| named.contains(oid));
         let selected = listed.iter().filter(|table| named.contains(&table.oid) || has_named_ancestor(table));
         let described = catalog::describe_tables(sql, &selected.map(|table| table.oid).collect::<Vec<_>>()).await?;
@@ -48,7 +63,7 @@ impl Survey {
             let Some(table) = survey.described.get(&top.oid) else { continue };
             let choice = match survey.hazard(table) {
                 _ if !top.is_logged => Choice::Skip("it is unlogged, so its changes reach no log".into()),
-                _ if selection.append_only.matches(&top.name) => Choice::AppendOnly,
+                _ if append_only.matches(&top.name) => Choice::AppendOnly,
                 Some(hazard) => Choice::Skip(hazard),
                 None => Choice::Capture,
             };
@@ -81,7 +96,7 @@ impl Survey {
         })
     }
 
-    fn leaves_of(&self, table: &Table) -> impl Iterator<Item = &Table> {
+    pub fn leaves_of(&self, table: &Table) -> impl Iterator<Item = &Table> {
         self.leaves.get(&table.oid).into_iter().flatten().filter_map(|oid| self.described.get(oid))
     }
 

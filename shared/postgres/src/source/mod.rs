@@ -1,22 +1,27 @@
 //! The [`Source`] port for Postgres.
 
 mod inspect;
+mod observer;
+mod rewrites;
 mod set_up;
+mod sizing;
 mod watch;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    Capture, ChangeStream, Claim, Discovered, Durable, History, Lsn, Position, Result, Selection, SkippedTable, Source,
-    SourceState, StreamRequest, TableReader, TableSchema,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, History, Lineage, Lsn, Observer, Position,
+    Result, Scope, Selection, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
+    TableSize,
 };
 
 pub use self::inspect::SlotStatus;
+pub use self::rewrites::Storage;
 use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
-use crate::error::{Doing, PostgresError, PostgresResult, gap};
+use crate::error::{PostgresError, PostgresResult, gap};
 use crate::publication::{self, Carried, Names, Survey};
-use crate::reader::{Reader, SlotSnapshot};
+use crate::reader::{Reader, SlotSnapshot, Snapshots};
 use crate::slot;
 use crate::state::{Server, State};
 use crate::stream::{self, Relations};
@@ -29,7 +34,8 @@ pub struct SourceOptions {
     pub selection: Selection,
     /// Whether a partition's changes come under the name of its partitioned table.
     pub via_partition_root: bool,
-    /// Whether changes logged under a name that no window has seen come under the table's present name.
+    /// Whether the target keeps rows. Changes logged under a name that no window has seen then come under the table's
+    /// present name, and a partition that came and went between windows has its table reloaded.
     pub follows_renames: bool,
 }
 
@@ -197,7 +203,7 @@ impl Source for PostgresSource {
         self.create_missing(stored, generation, delivered).await
     }
 
-    async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<()> {
+    async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<Lineage> {
         let mut state = State::read(stored)?;
         let link = self.link();
         state.check_same_database(&link.identity, &link.server)?;
@@ -205,29 +211,46 @@ impl Source for PostgresSource {
         state.check_promoted(&link.server)?;
         let (slot, end) = tokio::try_join!(slot::read(&link.sql, &state.slot), flushed_lsn(&link.sql))?;
         let link = self.link_mut();
-        if link.identity.timeline != state.timeline {
+        let lineage = if state.timeline == link.identity.timeline { Lineage::Same } else { Lineage::Promoted };
+        if lineage == Lineage::Promoted {
             state.check_timeline(&mut link.replication().await?, link.identity.timeline, resume).await?;
         }
         state.check_slot(slot.as_ref(), Lsn(resume.log), end).map_err(gap)?;
         (state.timeline, link.confirmed) = (link.identity.timeline, slot.and_then(|slot| slot.confirmed));
         *stored = state.stored();
         self.state = Some(state);
-        Ok(())
+        Ok(lineage)
     }
 
     async fn capture(&mut self, _: &mut SourceState, _: &[Arc<TableSchema>]) -> Result<Capture> {
         self.publish().await
     }
 
+    async fn unlogged_change(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Option<String>> {
+        Ok(rewrites::unlogged_change(&self.link().sql, earlier, now).await?)
+    }
+
+    async fn size_of(&self, table: &TableSchema) -> Result<TableSize> {
+        Ok(sizing::size_of(&self.link().sql, table.id).await?)
+    }
+
+    async fn cuts(&self, table: &TableSchema, size: TableSize, parts: usize) -> Result<Vec<Vec<String>>> {
+        let published = self.carried.tables.get(&table.id);
+        let published = published.ok_or_else(|| PostgresError::TableChanged(table.name.to_string()))?;
+        Ok(sizing::cuts(&self.link().sql, published, size, parts).await?)
+    }
+
+    async fn observe(
+        &self,
+        state: &SourceState,
+        remembered: &[Arc<TableSchema>],
+        scope: Scope,
+    ) -> Result<Arc<dyn Observer>> {
+        Ok(Arc::new(self.onlooker(state, remembered, scope).await?))
+    }
+
     async fn log_end(&mut self) -> Result<u64> {
-        let Link { sql, server, .. } = self.link();
-        let end = flushed_lsn(sql).await?;
-        // A flush that stops at a page's end may cut a record in two, and decoding would wait for the rest until some
-        // later commit. An empty transaction brings it out.
-        if end.0 % WAL_PAGE == 0 && !server.is_standby {
-            drop(sql.batch_execute("SELECT pg_current_xact_id()").await.doing("flushing the log"));
-        }
-        Ok(end.0)
+        Ok(readable_end(&self.link().sql).await?)
     }
 
     async fn stream(&mut self, request: StreamRequest<'_>) -> Result<Box<dyn ChangeStream>> {
@@ -241,8 +264,8 @@ impl Source for PostgresSource {
     }
 
     async fn reader(&mut self, generation: u32) -> Result<Box<dyn TableReader>> {
-        let (connector, snapshot) = (self.link().connector.clone(), self.slot_snapshot.take());
-        Ok(Box::new(Reader::connect(connector, self.carried.clone(), snapshot, generation).await?))
+        let snapshots = Snapshots::Exact { generation, of_slot: self.slot_snapshot.take() };
+        Ok(Box::new(Reader::connect(self.link().connector.clone(), self.carried.clone(), snapshots).await?))
     }
 
     async fn acknowledge(&mut self, durable: &Durable) -> Result<()> {
@@ -265,6 +288,17 @@ impl Source for PostgresSource {
     async fn tear_down(&mut self, stored: &SourceState, for_resync: bool) -> Result<Vec<String>> {
         self.remove_created(stored, for_resync).await
     }
+}
+
+/// The log's end, which a stream is sure to reach.
+async fn readable_end(sql: &Sql) -> PostgresResult<u64> {
+    let end = flushed_lsn(sql).await?;
+    // A flush that stops at a page's end may cut a record in two, and decoding would wait for the rest until some
+    // later commit. An empty transaction brings it out.
+    if end.0 % WAL_PAGE == 0 {
+        drop(sql.batch_execute("SELECT pg_current_xact_id() WHERE NOT pg_is_in_recovery()").await);
+    }
+    Ok(end.0)
 }
 
 pub(crate) async fn flushed_lsn(sql: &Sql) -> PostgresResult<Lsn> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidegate_core::{Batch, Change, Entry, Operation, Position, TableSchema, Transaction};
+use tidegate_core::{Batch, Change, Entry, Operation, Position, TableName, TableSchema, Transaction};
 
 use super::pgoutput::Message;
 use crate::error::{PostgresError, PostgresResult};
@@ -57,6 +57,10 @@ impl Assembler {
 
     pub fn define(&mut self, oid: u32, table: Option<Arc<TableSchema>>) {
         self.tables.insert(oid, table);
+    }
+
+    pub fn reload(&mut self, table: Option<TableName>) {
+        self.pile.entries.extend(table.map(Entry::Reload));
     }
 
     pub fn bytes(&self) -> usize {

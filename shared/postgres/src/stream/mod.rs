@@ -79,6 +79,7 @@ pub async fn start(
         relations,
         unchanged: UnchangedValues::new(sql),
         whole_rows_before: request.whole_rows_before,
+        just_described: None,
         sender,
     };
     let reader = tokio::spawn(async move {
@@ -113,6 +114,7 @@ struct Decoder {
     relations: Relations,
     unchanged: UnchangedValues,
     whole_rows_before: u64,
+    just_described: Option<u32>,
     sender: mpsc::Sender<PostgresResult<Batch>>,
 }
 
@@ -145,9 +147,14 @@ impl Decoder {
                 body.advance(16);
                 match pgoutput::decode(body).ok_or_else(malformed)? {
                     Message::Relation(relation) => {
-                        self.assembler.define(relation.oid, self.relations.describe(&relation).await?)
+                        self.assembler.define(relation.oid, self.relations.describe(&relation).await?);
+                        if let Some(root) = self.just_described.replace(relation.oid) {
+                            self.assembler.reload(self.relations.table_left_by(relation.oid, root).await?);
+                        }
                     }
+                    Message::Ignored => {}
                     message => {
+                        self.just_described = None;
                         let Some(change) = self.assembler.push(lsn, message)? else { return Ok(()) };
                         if change.transaction.start.log < self.whole_rows_before && UnchangedValues::are_missing(change)
                         {

@@ -21,6 +21,8 @@ pub struct Relations {
     carried: Arc<Carried>,
     /// Per table, oldest first.
     known: HashMap<u32, Vec<Arc<TableSchema>>>,
+    /// The numbers of the columns that each table had when the log was last read to its end.
+    remembered: HashMap<u32, Vec<i16>>,
 }
 
 impl Relations {
@@ -29,7 +31,9 @@ impl Relations {
         for schema in remembered.iter().chain(carried.tables.values().map(|published| &published.schema)) {
             known.entry(schema.id).or_default().push(schema.clone());
         }
-        Self { sql, options, carried, known }
+        let numbers =
+            |schema: &Arc<TableSchema>| (schema.id, schema.columns.iter().map(|column| column.number).collect());
+        Self { sql, options, carried, known, remembered: remembered.iter().map(numbers).collect() }
     }
 
     /// `None` if its changes are not to be delivered.
@@ -45,10 +49,27 @@ impl Relations {
         }
         let column =
             |logged: &RelationColumn| find_column(known, logged).cloned().unwrap_or_else(|| from_log(logged, &types));
-        let columns = relation.columns.iter().map(column).collect();
+        let mut columns: Vec<_> = relation.columns.iter().map(column).collect();
+        if let Some((remembered, newest)) = self.remembered.get(&relation.oid).zip(known.last())
+            && !are_plausible(&columns, remembered, newest)
+        {
+            columns.iter_mut().for_each(|column| column.number = 0);
+        }
         let (key, has_whole_old_rows) = (key(relation, known), relation.has_full_identity);
         let schema = TableSchema { name, id: relation.oid, columns, key, has_whole_old_rows };
         Ok(Some(Arc::new(schema)))
+    }
+
+    /// The server describes a partition right after the table that it is published through. Returns that table if
+    /// the partition has left it since, taking rows that no window may have known to be there.
+    pub async fn table_left_by(&self, partition: u32, described_before: u32) -> PostgresResult<Option<TableName>> {
+        let root = self.carried.tables.get(&described_before).filter(|root| root.table.is_partitioned);
+        let Some(root) = root.filter(|_| self.options.follows_renames && !self.carried.tables.contains_key(&partition))
+        else {
+            return Ok(None);
+        };
+        let has_left = !catalog::ancestors(&self.sql, partition).await?.contains(&root.table.name);
+        Ok(has_left.then(|| root.table.name.clone()))
     }
 
     async fn name_to_deliver(&self, relation: &Relation) -> PostgresResult<Option<TableName>> {
@@ -74,6 +95,19 @@ fn find_column<'a>(known: &'a [Arc<TableSchema>], logged: &RelationColumn) -> Op
     columns.find(|c| (&c.name, c.type_id, c.type_modifier) == (&logged.name, logged.type_id, logged.type_modifier))
 }
 
+/// Whether names have led to the right numbers. A table's columns are in the order of their numbers, a new one comes
+/// after all that were there, and one that is still there was there when any later one was added.
+fn are_plausible(columns: &[Column], remembered: &[i16], newest: &TableSchema) -> bool {
+    let numbers: Vec<_> = columns.iter().map(|column| column.number).filter(|&number| number != 0).collect();
+    let mut added = columns.iter().skip_while(|column| remembered.contains(&column.number));
+    let last_added = numbers.last().copied().filter(|last| !remembered.contains(last)).unwrap_or(0);
+    let is_published = |number: &i16| remembered.contains(number) || remembered.iter().all(|old| old < number);
+    let mut older = newest.columns.iter().map(|column| column.number).filter(|&n| n < last_added).filter(is_published);
+    numbers.is_sorted()
+        && added.all(|column| !remembered.contains(&column.number))
+        && older.all(|number| numbers.contains(&number))
+}
+
 fn from_log(logged: &RelationColumn, types: &Types) -> Column {
     Column {
         name: logged.name.clone(),
@@ -84,6 +118,7 @@ fn from_log(logged: &RelationColumn, types: &Types) -> Column {
         number: 0,
         nullable: true,
         default: None,
+        initial: None,
     }
 }
 

@@ -1,14 +1,15 @@
 //! Blobs in a local folder. Each write goes to a temporary file that is synced and then renamed.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use tidegate_core::stored::{digest, unique_id};
-use tidegate_core::{Blob, BlobStore, Condition, ErrorKind, Fault, Put, Result};
+use tidegate_core::{Blob, BlobStore, Condition, ErrorKind, Fault, Listed, Put, Result};
 
 use crate::blocking;
 
@@ -77,6 +78,18 @@ impl BlobStore for Folder {
         Ok(bytes.map(|bytes| Blob { version: version_of(&bytes), bytes: bytes.into() }))
     }
 
+    async fn get_range(&self, path: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        self.at("read", path, move |_, path| {
+            let Some(mut file) = unless_missing(File::open(path))? else { return Ok(None) };
+            let length = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
+            let mut bytes = Vec::with_capacity(length as usize);
+            file.seek(SeekFrom::Start(range.start))?;
+            file.take(length).read_to_end(&mut bytes)?;
+            Ok(Some(bytes.into()))
+        })
+        .await
+    }
+
     async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
         self.at("write", path, move |root, path| rename_durably(&Temporary::write(root, &bytes)?.0, path)).await
     }
@@ -118,14 +131,16 @@ impl BlobStore for Folder {
         .await
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+    async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         self.at("list", folder, |_, folder| {
-            let mut names = Vec::new();
+            let mut files = Vec::new();
             for entry in unless_missing(fs::read_dir(folder))?.into_iter().flatten() {
                 let entry = entry?;
-                names.extend(entry.file_type()?.is_file().then(|| entry.file_name().to_string_lossy().into_owned()));
+                let name = entry.file_name().to_string_lossy().into_owned();
+                let file = unless_missing(entry.metadata())?.filter(fs::Metadata::is_file);
+                files.extend(file.map(|file| Listed { name, bytes: file.len() }));
             }
-            Ok(names)
+            Ok(files)
         })
         .await
     }

@@ -1,5 +1,6 @@
 //! Blobs under a prefix of an S3 bucket. Files are small enough for single requests, so no multipart upload can linger.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,7 +10,7 @@ use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use tidegate_core::{Blob, BlobStore, Condition, Error, Put, Result, with_causes};
+use tidegate_core::{Blob, BlobStore, Condition, Error, Listed, Put, Result, with_causes};
 
 use crate::aws::{Aws, AwsError, has_code};
 
@@ -27,8 +28,7 @@ impl S3 {
         // Stand-ins for S3 seldom have a DNS name for each bucket.
         let is_stand_in = aws.0.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
         let config = aws_sdk_s3::config::Builder::from(&aws.0).force_path_style(is_stand_in).build();
-        let prefix = prefix.split('/').filter(|part| !part.is_empty()).map(|part| format!("{part}/")).collect();
-        Self { client: Client::from_conf(config), bucket: bucket.to_owned(), prefix }
+        Self { client: Client::from_conf(config), bucket: bucket.to_owned(), prefix: super::key_prefix(prefix) }
     }
 
     fn key(&self, path: &str) -> String {
@@ -37,6 +37,19 @@ impl S3 {
 
     fn url(&self, path: &str) -> String {
         format!("s3://{}/{}", self.bucket, self.key(path))
+    }
+
+    async fn read(&self, path: &str, range: Option<String>) -> Result<Option<Blob>> {
+        match self.client.get_object().bucket(&self.bucket).key(self.key(path)).set_range(range).send().await {
+            Ok(object) => {
+                let body =
+                    object.body.collect().await.map_err(|cause| self.unavailable("s3:GetObject", path, &cause))?;
+                Ok(Some(Blob { bytes: body.into_bytes(), version: object.e_tag.unwrap_or_default() }))
+            }
+            Err(error) if has_code(&error, "NoSuchKey") => Ok(None),
+            Err(error) if status(&error) == Some(416) => Ok(Some(Blob { bytes: Bytes::new(), version: String::new() })),
+            Err(error) => Err(self.failed("s3:GetObject", path, &error)),
+        }
     }
 
     fn failed<E>(&self, action: &'static str, path: &str, error: &SdkError<E, HttpResponse>) -> Error
@@ -62,15 +75,12 @@ impl BlobStore for S3 {
     }
 
     async fn get(&self, path: &str) -> Result<Option<Blob>> {
-        match self.client.get_object().bucket(&self.bucket).key(self.key(path)).send().await {
-            Ok(object) => {
-                let body =
-                    object.body.collect().await.map_err(|cause| self.unavailable("s3:GetObject", path, &cause))?;
-                Ok(Some(Blob { bytes: body.into_bytes(), version: object.e_tag.unwrap_or_default() }))
-            }
-            Err(error) if has_code(&error, "NoSuchKey") => Ok(None),
-            Err(error) => Err(self.failed("s3:GetObject", path, &error)),
-        }
+        self.read(path, None).await
+    }
+
+    async fn get_range(&self, path: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        let range = format!("bytes={}-{}", range.start, range.end.saturating_sub(1));
+        Ok(self.read(path, Some(range)).await?.map(|blob| blob.bytes))
     }
 
     async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
@@ -134,12 +144,13 @@ impl BlobStore for S3 {
         Ok(())
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<String>> {
+    async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         let prefix = self.key(&format!("{folder}/"));
         let pages = self.client.list_objects_v2().bucket(&self.bucket).prefix(&prefix).delimiter("/").into_paginator();
         let pages = pages.send().try_collect().await.map_err(|error| self.failed("s3:ListBucket", folder, &error))?;
-        let keys =
-            pages.iter().flat_map(|page| page.contents()).filter_map(|object| object.key()?.strip_prefix(&prefix));
-        Ok(keys.map(str::to_owned).collect())
+        let listed = pages.iter().flat_map(|page| page.contents()).filter_map(|object| {
+            Some(Listed { name: object.key()?.strip_prefix(&prefix)?.to_owned(), bytes: object.size()? as u64 })
+        });
+        Ok(listed.collect())
     }
 }

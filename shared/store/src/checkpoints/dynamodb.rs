@@ -91,6 +91,7 @@ impl DynamoDb {
             epoch: read("epoch").ok_or_else(|| self.not_ours())? as u64,
             leased_until,
             document: document(item),
+            requests: item.get("requests").and_then(|value| value.as_s().ok()).cloned(),
         })
     }
 
@@ -221,7 +222,7 @@ impl CheckpointStore for DynamoDb {
             expression += ", leased_until = :zero";
             update = update.expression_attribute_values(":zero", number(0));
         }
-        expression += if save.document.is_some() { ", body = :body" } else { " REMOVE body" };
+        expression += if save.document.is_some() { ", body = :body" } else { " REMOVE body, requests" };
         if let Some(document) = save.document {
             update = update.expression_attribute_values(":body", text(document));
         }
@@ -234,6 +235,21 @@ impl CheckpointStore for DynamoDb {
             Ok(answer) => answer.item.map(|item| self.stored(&item)).transpose(),
             Err(error) if has_code(&error, NO_SUCH_TABLE) => Ok(None),
             Err(error) => Err(self.failed("dynamodb:GetItem", &error)),
+        }
+    }
+
+    async fn swap_requests(&self, pipeline: &str, old: Option<&str>, new: &str) -> Result<bool> {
+        let update = self.update(pipeline).update_expression("SET requests = :new");
+        let update = match old {
+            Some(old) => update.condition_expression("requests = :old").expression_attribute_values(":old", text(old)),
+            None => update.condition_expression("attribute_exists(body) AND attribute_not_exists(requests)"),
+        };
+        match update.expression_attribute_values(":new", text(new)).send().await {
+            Ok(_) => Ok(true),
+            Err(error) if has_code(&error, CONDITION_FAILED) || has_code(&error, "TransactionConflictException") => {
+                Ok(false)
+            }
+            Err(error) => Err(self.failed("dynamodb:UpdateItem", &error)),
         }
     }
 

@@ -16,7 +16,7 @@ const SCHEMA: &str = "
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS checkpoints (
         pipeline TEXT PRIMARY KEY, epoch INTEGER NOT NULL, holder TEXT NOT NULL, leased_until INTEGER NOT NULL,
-        saves INTEGER NOT NULL, document TEXT);
+        saves INTEGER NOT NULL, document TEXT, requests TEXT);
     CREATE TABLE IF NOT EXISTS tables (pipeline TEXT, name TEXT, document TEXT NOT NULL, PRIMARY KEY (pipeline, name));
     PRAGMA user_version = 1;
     COMMIT";
@@ -119,7 +119,12 @@ fn open(file: &Path) -> Result<Connection, SqliteError> {
 
 fn stored(row: &rusqlite::Row<'_>) -> rusqlite::Result<StoredCheckpoint> {
     let leased_until = DateTime::from_timestamp_millis(row.get(1)?).filter(|until| until.timestamp() > 0);
-    Ok(StoredCheckpoint { epoch: row.get::<_, i64>(0)? as u64, leased_until, document: row.get(2)? })
+    Ok(StoredCheckpoint {
+        epoch: row.get::<_, i64>(0)? as u64,
+        leased_until,
+        document: row.get(2)?,
+        requests: row.get(3)?,
+    })
 }
 
 #[async_trait]
@@ -136,10 +141,10 @@ impl CheckpointStore for Sqlite {
         until: DateTime<Utc>,
     ) -> Result<Option<StoredCheckpoint>> {
         let statement = "
-            INSERT INTO checkpoints VALUES (?1, 1, ?2, ?4, 0, NULL)
+            INSERT INTO checkpoints VALUES (?1, 1, ?2, ?4, 0, NULL, NULL)
             ON CONFLICT DO UPDATE SET epoch = epoch + 1, holder = ?2, leased_until = ?4, saves = 0
             WHERE leased_until <= ?3 OR holder = ?2
-            RETURNING epoch, leased_until, document";
+            RETURNING epoch, leased_until, document, requests";
         let values = (pipeline.to_owned(), holder.to_owned(), now.timestamp_millis(), until.timestamp_millis());
         self.with(move |connection| {
             // RETURNING gives its row before the write is durable, so only an explicit commit reports a full disk.
@@ -161,7 +166,8 @@ impl CheckpointStore for Sqlite {
 
     async fn save(&self, lease: &Lease, save: Save<'_>) -> Result<()> {
         let statement = "
-            UPDATE checkpoints SET saves = ?3, document = ?4, leased_until = iif(?5, 0, leased_until)
+            UPDATE checkpoints SET saves = ?3, document = ?4, leased_until = iif(?5, 0, leased_until),
+                                   requests = iif(?4 IS NULL, NULL, requests)
             WHERE pipeline = ?1 AND epoch = ?2 AND saves <= ?3";
         let (number, document, release) = (save.number as i64, save.document.map(str::to_owned), save.release);
         self.fenced(lease, move |connection, pipeline, epoch| {
@@ -174,9 +180,18 @@ impl CheckpointStore for Sqlite {
         if !self.path.exists() {
             return Ok(None);
         }
-        let (query, pipeline) =
-            ("SELECT epoch, leased_until, document FROM checkpoints WHERE pipeline = ?1", pipeline.to_owned());
+        let (query, pipeline) = (
+            "SELECT epoch, leased_until, document, requests FROM checkpoints WHERE pipeline = ?1",
+            pipeline.to_owned(),
+        );
         self.with(move |connection| connection.query_row(query, [pipeline], stored).optional()).await
+    }
+
+    async fn swap_requests(&self, pipeline: &str, old: Option<&str>, new: &str) -> Result<bool> {
+        let statement =
+            "UPDATE checkpoints SET requests = ?3 WHERE pipeline = ?1 AND document NOT NULL AND requests IS ?2";
+        let values = (pipeline.to_owned(), old.map(str::to_owned), new.to_owned());
+        self.with(move |connection| Ok(connection.execute(statement, values)? == 1)).await
     }
 
     async fn tables(&self, pipeline: &str) -> Result<Vec<String>> {

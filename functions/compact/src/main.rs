@@ -1,0 +1,26 @@
+//! The Lambda function that compacts the tables whose deltas are worth it, and cleans up. It never calls the source.
+
+use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
+use serde_json::{Value, json};
+use tidegate_pipeline::Error;
+use tidegate_pipeline::internal::{Invocation, LakeJobs, tune_allocator};
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> Result<(), lambda_runtime::Error> {
+    tune_allocator();
+    lambda_runtime::run(service_fn(async |event: LambdaEvent<Value>| {
+        compact(Invocation::new(event.payload, event.context.deadline)).await.map_err(|error| {
+            let (error_type, error_message) = Invocation::failure(&error);
+            Diagnostic { error_type, error_message }
+        })
+    }))
+    .await
+}
+
+async fn compact(invocation: Invocation) -> Result<Value, Error> {
+    let folds_all = invocation.read::<Option<bool>>("all")?.unwrap_or(false);
+    let pipeline = invocation.pipeline().await?;
+    let report = LakeJobs(&pipeline).compact(&[], !folds_all, Some(invocation.time_left())).await?;
+    eprintln!("{}", json!({ "level": "INFO", "message": "compaction ended", "report": report }));
+    Ok(json!(report))
+}

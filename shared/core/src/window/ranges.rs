@@ -1,0 +1,197 @@
+//! Loading a large table in key ranges, by a window's own workers and by others that hold no lease.
+//!
+//! Only the window starts and finishes such a load. A worker reads after the load's floor was committed, so whatever it
+//! sees is at least that new, and the changes above the floor converge on it. Which worker reads a range, and how
+//! often, therefore does not matter.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::clock::Clock;
+use super::pace::Pace;
+use super::{Ranges, Settings, Window, WindowError, read_checkpoint};
+use crate::{
+    BackfillCursor, CheckpointStore, Observer, RangeId, RangeTarget, Result, Scope, Source, TableReader, TableRecord,
+    TableSchema, TableSize,
+};
+
+const SMALLEST_RANGE_BYTES: u64 = 16 << 20;
+const LARGEST_RANGE_BYTES: u64 = 1 << 30;
+/// A table this large is divided even for one worker, so that others can join in.
+const ALWAYS_DIVIDED_BYTES: u64 = 256 << 20;
+const USUAL_RANGES: u64 = 64;
+/// They are all listed in the lake's commit record.
+const MOST_RANGES: u64 = 4096;
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// 1 if the table is better loaded in one sequence.
+pub fn range_count(size: TableSize, workers: usize) -> usize {
+    if workers == 1 && size.bytes < ALWAYS_DIVIDED_BYTES {
+        return 1;
+    }
+    let range_bytes = (size.bytes / USUAL_RANGES).clamp(SMALLEST_RANGE_BYTES, LARGEST_RANGE_BYTES);
+    size.bytes.div_ceil(range_bytes).clamp(1, MOST_RANGES) as usize
+}
+
+#[derive(Clone)]
+struct Worker {
+    target: Arc<dyn RangeTarget>,
+    table: Arc<TableSchema>,
+    clock: Clock,
+    yield_at: Option<Instant>,
+    pace: Pace,
+    rows_at_once: Option<usize>,
+    read: Arc<AtomicU64>,
+    committed: Arc<AtomicU64>,
+}
+
+impl Worker {
+    /// Returns false if time ran out, after committing what it had read. The reader is then of no more use.
+    async fn load(&self, reader: &mut dyn TableReader, id: &RangeId) -> Result<bool> {
+        loop {
+            let Some((keys, mut writer)) = self.target.begin(id, &self.table).await? else { return Ok(true) };
+            let open = reader.open(&self.table, &keys, self.rows_at_once);
+            if self.clock.while_reading(Duration::ZERO, self.yield_at, open).await.transpose()?.is_none() {
+                return Ok(false);
+            }
+            let (mut rows, mut count, mut reached) = (self.pace.of(reader), 0, None);
+            let is_done = loop {
+                let Some(read) = self.clock.while_reading(Duration::ZERO, self.yield_at, rows.next()).await else {
+                    break false;
+                };
+                let read = read?;
+                writer.write(&read.rows).await?;
+                count += read.rows.len() as u64;
+                self.read.fetch_add(read.rows.len() as u64, Ordering::Relaxed);
+                if read.last {
+                    break true;
+                }
+                reached = read.rows.last().map(|row| self.table.key_text(row)).or(reached);
+            };
+            if !is_done && reached.is_none() {
+                return Ok(false);
+            }
+            if writer.commit(reached.filter(|_| !is_done)).await? {
+                self.committed.fetch_add(count, Ordering::Relaxed);
+                return Ok(is_done);
+            }
+            self.read.fetch_sub(count, Ordering::Relaxed);
+        }
+    }
+
+    async fn take_from(self, queue: Arc<Mutex<std::vec::IntoIter<RangeId>>>, source: Arc<dyn Observer>) -> Result<()> {
+        let mut reader = source.reader().await?;
+        let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        while let Some(id) = next() {
+            if !self.load(&mut *reader, &id).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Window<'_> {
+    pub(super) fn awaits_workers(&mut self) -> bool {
+        let next = self.tables.next_load(&self.settled.backfill).filter(|_| self.settings.ranges == Ranges::HandOut);
+        next.zip(self.ports.target.mirror())
+            .is_some_and(|((load, record), mirror)| mirror.is_divided(&record.schema.name, load))
+    }
+
+    /// Works on a load that has been divided, and returns whether it is finished.
+    pub(super) async fn load_ranges(
+        &mut self,
+        load: u64,
+        record: &TableRecord,
+        yield_at: Option<Instant>,
+    ) -> Result<bool> {
+        self.settle().await?;
+        let Some(target) = self.ports.target.mirror().map(|mirror| mirror.ranges()) else { return Ok(false) };
+        let (owner, table) = (self.session.checkpoint.owner.clone(), &record.schema);
+        self.step = format!("loading {}", table.name);
+        let mut open = target.open(&owner).await?;
+        if !open.ranges.is_empty() && self.settings.ranges == Ranges::Read {
+            let (workers, loaded) = (self.settings.loads.workers.min(open.ranges.len()), open.rows);
+            let worker = Worker {
+                target: target.clone(),
+                table: table.clone(),
+                clock: self.clock.clone(),
+                yield_at,
+                pace: self.pace.clone(),
+                rows_at_once: self.pace.rows_at_once(workers),
+                read: Arc::default(),
+                committed: Arc::default(),
+            };
+            let state = self.session.checkpoint.source_state.clone().unwrap_or_default();
+            let source = self.ports.source.observe(&state, &self.tables.present_schemas(), Scope::Captured).await?;
+            let (queue, mut tasks) = (Arc::new(Mutex::new(open.ranges.into_iter())), JoinSet::new());
+            for _ in 0..workers {
+                tasks.spawn(worker.clone().take_from(queue.clone(), source.clone()));
+            }
+            while !tasks.is_empty() {
+                if let Ok(Some(ended)) = tokio::time::timeout(REPORT_INTERVAL, tasks.join_next()).await {
+                    ended.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))?;
+                }
+                self.note_loaded(loaded + worker.read.load(Ordering::Relaxed));
+                self.save_if_due().await?;
+            }
+            self.report.snapshot_rows += worker.committed.load(Ordering::Relaxed);
+            open = target.open(&owner).await?;
+        }
+        self.note_loaded(open.rows);
+        if !open.ranges.is_empty() {
+            return Ok(false);
+        }
+        if let Some(mirror) = self.ports.target.mirror() {
+            mirror.finish_divided(&table.name).await?;
+        }
+        self.written.backfill = BackfillCursor::finished(load);
+        self.settle().await.map(|()| true)
+    }
+}
+
+/// Loads one range beside the pipeline's windows. Returns false if `settings.window` ran out first; call it again.
+pub async fn load_range(
+    source: &dyn Source,
+    store: &dyn CheckpointStore,
+    target: Arc<dyn RangeTarget>,
+    settings: &Settings,
+    id: &RangeId,
+) -> Result<bool> {
+    let clock = Clock::start(settings.window, settings.stop.clone());
+    let saved = read_checkpoint(store, &settings.pipeline).await?;
+    let is_paused = saved.requests.paused || saved.requests.paused_tables.contains(&id.table);
+    if is_paused || !target.open(&saved.checkpoint.owner).await?.ranges.contains(id) {
+        return Ok(true);
+    }
+    let remembered = saved.schemas();
+    let source =
+        source.observe(&saved.checkpoint.source_state.unwrap_or_default(), &remembered, Scope::Captured).await?;
+    // The next window will notice that it is gone, and end the load.
+    let Some(table) = source.tables().into_iter().find(|table| table.name == id.table) else { return Ok(true) };
+    let pace = Pace::new(settings.loads.rows_per_second);
+    let (rows_at_once, read, committed) = (pace.rows_at_once(1), Arc::default(), Arc::default());
+    let worker = Worker { target, table, clock, yield_at: None, pace, rows_at_once, read, committed };
+    match worker.load(&mut *source.reader().await?, id).await? {
+        false if worker.committed.load(Ordering::Relaxed) == 0 => {
+            Err(WindowError::OutOfTime { step: format!("waiting for rows of {}", id.table) }.into())
+        }
+        is_done => Ok(is_done),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_are_sized_by_bytes() {
+        let count = |bytes, workers| range_count(TableSize { rows: 1, bytes }, workers);
+        assert_eq!([count(0, 8), count(100 << 20, 1), count(100 << 20, 2)], [1, 1, 7]);
+        assert_eq!([count(4 << 30, 1), count(1 << 40, 1), count(1 << 50, 1)], [64, 1024, 4096]);
+    }
+}

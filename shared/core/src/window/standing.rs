@@ -1,0 +1,103 @@
+//! Tables whose rows the log no longer explains: loading them again, or marking them stale, and telling the target.
+
+use std::collections::BTreeSet;
+
+use super::Window;
+use crate::{Present, Result, SkippedTable, Stale, Standing, TableName, TableRecord};
+
+impl Window<'_> {
+    /// `record`, queued for a new load or else marked stale. The caller numbers the load.
+    pub(super) async fn reloaded(&mut self, record: TableRecord, cause: &str) -> Result<TableRecord> {
+        let (name, limit) = (&record.schema.name, self.settings.loads.reload_limit);
+        if record.stale.is_some() {
+            return Ok(record);
+        }
+        // A load that is wanted anyway only starts again.
+        let obstacle = if record.is_pending(&self.written.backfill) {
+            None
+        } else if !self.settings.selection.loads(name, true) {
+            Some("its snapshot is `never`")
+        } else {
+            let is_limited = self.ports.target.mirror().is_some();
+            (is_limited && self.ports.source.size_of(&record.schema).await?.bytes > limit)
+                .then_some("it is larger than --reload-limit")
+        };
+        let Some(obstacle) = obstacle else {
+            tracing::info!("{name} will be loaded again, because {cause}");
+            let not_before = Some(self.tables.captured_at);
+            return Ok(TableRecord { load: Some(0), not_before, repeats: true, ..record });
+        };
+        let stale = Stale::Altered(format!("{cause}, and {obstacle}"));
+        tracing::warn!("{name} is {}", stale.describe(name));
+        Ok(TableRecord { stale: Some(stale), ..record })
+    }
+
+    pub(super) async fn reload(&mut self, name: &TableName, cause: &str) -> Result<()> {
+        let Some(record) = self.tables.captured(name) else { return Ok(()) };
+        let was_stale = record.stale.is_some();
+        let mut record = self.reloaded(record, cause).await?;
+        if record.stale.is_none() {
+            record.load = Some(self.tables.unused_load_number(&self.written.backfill));
+        }
+        if was_stale { Ok(()) } else { self.save_records(vec![record]).await }
+    }
+
+    /// Sets aside the tables that a person has paused, and queues the loads of those that they have resumed.
+    pub(super) async fn obey_table_pauses(&mut self) -> Result<()> {
+        let mut next_load = self.tables.unused_load_number(&self.written.backfill)..;
+        let obey = |record: &TableRecord| match (
+            self.session.requests.paused_tables.contains(&record.schema.name),
+            record.is_paused(),
+        ) {
+            (true, false) => Some(TableRecord { stale: Some(Stale::Paused), load: None, ..record.clone() }),
+            (false, true) => next_load.next().map(|load| record.clone().with_new_load(load)),
+            _ => None,
+        };
+        let changed = self.tables.records().filter_map(obey).collect();
+        self.save_records(changed).await
+    }
+
+    /// Brings the target's idea of each table up to the catalog's, and commits that. Call only where a commit may fall.
+    pub(super) async fn describe_tables(&mut self) -> Result<()> {
+        let had_writes = self.ports.target.has_writes();
+        for name in self.tables.present_names() {
+            if !self.describe_table(&name) {
+                self.reload(&name, "the log cannot tell how its columns have changed").await?;
+                self.describe_table(&name);
+            }
+        }
+        for name in std::mem::take(&mut self.tables.absent) {
+            let skipped = self.tables.skipped.iter().find(|skipped| skipped.table == name.to_string());
+            let standing = match skipped {
+                _ if !self.settings.selection.includes(&name) => Standing::Stale("--tables leaves it out".into()),
+                Some(skipped) if self.tables.knows(&name) => Standing::Stale(skipped.reason.clone()),
+                _ => Standing::Dropped,
+            };
+            self.ports.target.mirror().into_iter().for_each(|mirror| mirror.set_aside(&name, standing.clone()));
+        }
+        if self.ports.target.has_writes() && !had_writes { self.settle().await } else { Ok(()) }
+    }
+
+    fn describe_table(&mut self, name: &TableName) -> bool {
+        let (Some(mirror), Some(record)) = (self.ports.target.mirror(), self.tables.captured(name)) else {
+            return true;
+        };
+        let standing = match (&record.stale, record.load) {
+            (Some(stale), _) => Standing::Stale(stale.cause().to_owned()),
+            (None, Some(load)) if record.is_pending(&self.written.backfill) => Standing::Loading(load),
+            _ => Standing::Current,
+        };
+        let (generation, highest_column) = (record.generation, self.tables.highest_column(name));
+        mirror.follow(&Present { schema: &record.schema, generation, highest_column }, standing)
+    }
+
+    /// The selected tables whose rows are not kept up to date.
+    pub(super) fn skipped_tables(&self) -> Vec<SkippedTable> {
+        let listed: BTreeSet<_> = self.tables.skipped.iter().map(|skipped| &skipped.table).collect();
+        let stale = self.tables.records().filter(|record| !listed.contains(&record.schema.name.to_string()));
+        let stale = stale.filter_map(|TableRecord { schema, stale, .. }| {
+            Some(SkippedTable::new(&schema.name, format!("it is {}", stale.as_ref()?.describe(&schema.name))))
+        });
+        self.tables.skipped.iter().cloned().chain(stale).collect()
+    }
+}

@@ -1,0 +1,56 @@
+//! Finding a table's deltas, which the record counts but does not list.
+
+use tidegate_core::{BlobStore, Result};
+
+use super::{Mark, Table};
+use crate::error::LakeError;
+use crate::files::FileColumn;
+
+pub struct DeltaFile<'a> {
+    pub epoch: u64,
+    pub path: String,
+    pub bytes: u64,
+    pub columns: &'a [FileColumn],
+}
+
+/// Those past `after` and up to `until` that are there, in order.
+pub async fn present_deltas<'a>(
+    store: &dyn BlobStore,
+    table: &'a Table,
+    after: Mark,
+    until: Mark,
+) -> Result<Vec<DeltaFile<'a>>> {
+    if after.epoch >= until.epoch {
+        return Ok(Vec::new());
+    }
+    let runs: Vec<_> = table.log.runs_after(after.epoch).collect();
+    let listed = store.list(&table.deltas_folder()).await?.into_iter().filter_map(|file| {
+        let epoch = Table::epoch_of(&file.name).filter(|epoch| *epoch <= until.epoch)?;
+        let (_, columns) = runs.iter().find(|(epochs, _)| epochs.contains(&epoch))?;
+        Some(DeltaFile { epoch, path: table.delta_path(epoch), bytes: file.bytes, columns })
+    });
+    let mut files: Vec<_> = listed.collect();
+    files.sort_by_key(|file| file.epoch);
+    Ok(files)
+}
+
+/// The same, or an error unless they are just those that were committed.
+pub async fn all_deltas<'a>(
+    store: &dyn BlobStore,
+    table: &'a Table,
+    after: Mark,
+    until: Mark,
+) -> Result<Vec<DeltaFile<'a>>> {
+    let (files, expected) =
+        (present_deltas(store, table, after, until).await?, until.files.saturating_sub(after.files));
+    if files.len() as u64 == expected {
+        return Ok(files);
+    }
+    let cause = format!(
+        "epochs {} to {} should be {expected} files, and {} are there",
+        after.epoch + 1,
+        until.epoch,
+        files.len()
+    );
+    Err(LakeError::damaged(store, &table.deltas_folder(), cause).into())
+}

@@ -1,0 +1,270 @@
+//! Commits: swap the record by conditional put, move its files into place, publish the manifest.
+//!
+//! The swap is the commit. Files reach a table's folder only after it, so readers may list folders, and whoever comes
+//! next repeats the last two steps if the manifest is behind. Both can be repeated by anyone at any time: a copy brings
+//! the same bytes, and the manifest is replaced only by a later one.
+//!
+//! Writing files in place and committing afterwards would save the copies, but a reader could then see rows that a
+//! successor delivers again.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tidegate_core::stored::{Stored, unique_id};
+use tidegate_core::{Blob, BlobStore, Condition, Put, Result};
+
+use super::{Base, FOLDED_FOLDER, Move, Note, REPLACED_FOLDER, Record, Stager, Table, manifest, time_in_name};
+use crate::error::LakeError;
+
+const RECORD_PATH: &str = "_tidegate/commit.json";
+const LONG_QUEUE: usize = 32;
+pub const CONCURRENT_REQUESTS: usize = 64;
+
+/// The next commit.
+pub struct Edit {
+    pub record: Record,
+    /// Files that nothing will list any more.
+    pub replaced: Vec<String>,
+    folded: Vec<(String, u64)>,
+    /// No earlier than the snapshots that it replaces were.
+    at: DateTime<Utc>,
+}
+
+impl Edit {
+    /// Switches readers to `base`, and retires all that the table's old base and unfinished work no longer need.
+    pub fn replace_base(&mut self, key: &str, base: Base) {
+        let Some(table) = self.record.tables.get_mut(key) else { return };
+        let paths = |base: &Base| {
+            let iceberg = [&base.iceberg.metadata, &base.iceberg.manifest_list, &base.iceberg.manifest];
+            let files = base.files.iter().chain(&base.deleted).map(|file| &file.path);
+            files.chain(iceberg).cloned().collect::<Vec<_>>()
+        };
+        let kept: HashSet<_> = paths(&base).into_iter().collect();
+        let mut old = table.base.iter().flat_map(paths).collect::<Vec<_>>();
+        if table.base.as_ref().is_none_or(|old| old.iceberg.snapshot_id != base.iceberg.snapshot_id) {
+            old.extend(table.compaction.take().iter().flat_map(|compaction| compaction.paths()));
+        }
+        self.replaced.extend(old.into_iter().filter(|path| !kept.contains(path)));
+        if base.floor.epoch > table.floor().epoch {
+            self.folded.push((table.deltas_folder(), base.floor.epoch));
+        }
+        self.at = self.at.max(base.made_at);
+        table.base = Some(base);
+        table.drop_unused_shapes();
+    }
+}
+
+pub struct Ledger {
+    pub store: Arc<dyn BlobStore>,
+    /// The last commit; its revision is 0 if there is none.
+    pub record: Record,
+    record_version: Condition,
+    manifest_version: Condition,
+    manifest_revision: u64,
+}
+
+impl Ledger {
+    pub fn empty(store: Arc<dyn BlobStore>) -> Self {
+        let record = Record { lake_id: unique_id(), ..Record::default() };
+        Self {
+            store,
+            record,
+            record_version: Condition::Absent,
+            manifest_version: Condition::Absent,
+            manifest_revision: 0,
+        }
+    }
+
+    pub async fn read(store: Arc<dyn BlobStore>) -> Result<Self> {
+        let (record, manifest) = tokio::try_join!(store.get(RECORD_PATH), store.get(manifest::PATH))?;
+        let mut ledger = Self::empty(store);
+        match record {
+            Some(blob) => {
+                (ledger.record, ledger.record_version) = (ledger.decode(&blob)?, Condition::Version(blob.version))
+            }
+            None if manifest.is_some() => return Err(LakeError::Foreign(ledger.store.address()).into()),
+            None => {}
+        }
+        ledger.note_manifest(manifest)?;
+        Ok(ledger)
+    }
+
+    /// For those who do not create a lake. It finishes a half-published commit.
+    pub async fn open(store: Arc<dyn BlobStore>) -> Result<Self> {
+        let mut ledger = Self::read_existing(store).await?;
+        ledger.publish().await.map(|()| ledger)
+    }
+
+    pub async fn read_existing(store: Arc<dyn BlobStore>) -> Result<Self> {
+        let ledger = Self::read(store.clone()).await?;
+        if ledger.record.revision == 0 { Err(LakeError::Absent(store.address()).into()) } else { Ok(ledger) }
+    }
+
+    pub async fn refresh(&mut self) -> Result<()> {
+        let fresh = Self::open(self.store.clone()).await?;
+        if fresh.record.lake_id != self.record.lake_id {
+            return Err(LakeError::Moved(self.store.address()).into());
+        }
+        *self = fresh;
+        Ok(())
+    }
+
+    /// `name` is `schema.table`, or just the table if only one schema has it.
+    pub fn find(&self, name: &str) -> Result<&Table> {
+        let tables = &self.record.tables;
+        let named: Vec<_> = tables.values().filter(|table| table.name.name == name).collect();
+        let live: Vec<_> = named.iter().copied().filter(|table| table.status() != "dropped").collect();
+        match (tables.get(name), &named[..], &live[..]) {
+            (Some(table), ..) | (None, &[table], _) | (None, _, &[table]) => Ok(table),
+            _ => Err(LakeError::NoSuchTable { lake: self.store.address(), table: name.to_owned() }.into()),
+        }
+    }
+
+    pub fn stager(&self) -> Stager {
+        Stager::new(self.store.clone(), self.record.staging_cutoff)
+    }
+
+    pub fn edit(&self) -> Edit {
+        let record = Record { moves: Vec::new(), ..self.record.clone() };
+        Edit { record, replaced: Vec::new(), folded: Vec::new(), at: Utc::now() }
+    }
+
+    /// Commits what `apply` does to the latest record, as often as others get in first. Returns false, having changed
+    /// nothing, once `apply` does: its work is then no longer wanted, or has been committed already.
+    pub async fn update(&mut self, mut apply: impl FnMut(&mut Edit) -> bool + Send) -> Result<bool> {
+        for attempt in 0.. {
+            let mut edit = self.edit();
+            if !apply(&mut edit) {
+                break;
+            }
+            if self.try_commit(edit).await? {
+                return Ok(true);
+            }
+            // Many workers may be racing, and those who have lost most often should come back soonest.
+            if attempt > 0 {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(..200) / (attempt / 8 + 1))).await;
+                self.refresh().await?;
+            }
+        }
+        Ok(false)
+    }
+
+    /// Returns false if the record has changed since it was read, in which case it has been read again.
+    pub async fn try_commit(&mut self, edit: Edit) -> Result<bool> {
+        let Edit { record: mut next, replaced, folded, at } = edit;
+        if next.moves.iter().any(|file| time_in_name(&file.staged) < Some(next.staging_cutoff)) {
+            return Err(LakeError::StagedTooLongAgo(self.store.address()).into());
+        }
+        let mut stager = Stager::new(self.store.clone(), next.staging_cutoff);
+        let notes = [
+            (REPLACED_FOLDER, Note { paths: replaced, deltas: vec![] }),
+            (FOLDED_FOLDER, Note { paths: vec![], deltas: folded }),
+        ];
+        for (folder, note) in notes.iter().filter(|(_, note)| note.paths.len() + note.deltas.len() > 0) {
+            stager
+                .stage_bytes(format!("{folder}/{}-{}.json", at.timestamp_millis(), unique_id()), note.encode().into())
+                .await?;
+        }
+        let notes = stager.finish().await?;
+        next.moves.extend(notes.clone());
+
+        (next.revision, next.write_id, next.written_at) = (self.record.revision + 1, unique_id(), Utc::now());
+        if let Put::Stored { version } =
+            self.store.put_if(RECORD_PATH, next.encode().into(), &self.record_version).await?
+        {
+            (self.record, self.record_version) = (next, Condition::Version(version));
+            return self.publish().await.map(|()| true);
+        }
+        let write_id = next.write_id.clone();
+        drop(next);
+        self.refresh().await?;
+        self.discard(&notes).await;
+        Ok(self.record.write_id == write_id)
+    }
+
+    /// Call only for files that no commit can still be waiting to move.
+    pub async fn discard(&self, moves: &[Move]) {
+        let staged: Vec<_> = moves.iter().map(|file| file.staged.clone()).collect();
+        if let Err(error) = self.store.delete(&staged).await {
+            tracing::warn!("staged files were left for `tidegate compact` to remove: {error}");
+        }
+    }
+
+    /// Makes the last commit visible, if it is not yet.
+    pub async fn publish(&mut self) -> Result<()> {
+        if self.manifest_revision >= self.record.revision {
+            return Ok(());
+        }
+        if let Err(error) = self.move_files().await {
+            // Someone else may have finished this long ago, and its files have been cleaned up since.
+            let current = self.store.get(manifest::PATH).await?;
+            self.note_manifest(current)?;
+            return if self.manifest_revision >= self.record.revision { Ok(()) } else { Err(error) };
+        }
+        let rendered = bytes::Bytes::from(manifest::render(&self.record));
+        let mut attempts = 0..5;
+        while self.manifest_revision < self.record.revision {
+            attempts.next().ok_or_else(|| LakeError::Moved(self.store.address()))?;
+            match self.store.put_if(manifest::PATH, rendered.clone(), &self.manifest_version).await? {
+                Put::Stored { version } => {
+                    (self.manifest_version, self.manifest_revision) =
+                        (Condition::Version(version), self.record.revision);
+                }
+                Put::Refused => {
+                    let current = self.store.get(manifest::PATH).await?;
+                    self.note_manifest(current)?;
+                }
+            }
+        }
+        self.discard(&self.record.moves).await;
+        Ok(())
+    }
+
+    /// A table's deltas appear in order, so a reader that remembers its last epoch misses none.
+    async fn move_files(&self) -> Result<()> {
+        let mut folders = BTreeMap::<_, Vec<_>>::new();
+        for file in &self.record.moves {
+            let queue = file.path.rsplit_once("/epoch=").map_or(&file.path[..], |(folder, _)| folder);
+            // What names other files, or lets them be deleted, must not be seen before they are.
+            let is_late = file.path.ends_with(".json");
+            folders.entry((is_late, queue)).or_default().push(file.clone());
+        }
+        let late = folders.split_off(&(true, ""));
+        for queues in [folders, late] {
+            let moves: Vec<_> = queues.into_values().map(|files| move_in_order(self.store.clone(), files)).collect();
+            stream::iter(moves).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
+        }
+        Ok(())
+    }
+
+    fn decode(&self, blob: &Blob) -> Result<Record> {
+        Record::decode(&blob.bytes, &format!("{}/{RECORD_PATH}", self.store.address()))
+    }
+
+    fn note_manifest(&mut self, blob: Option<Blob>) -> Result<()> {
+        let damaged = || LakeError::DamagedManifest(self.store.address());
+        (self.manifest_revision, self.manifest_version) = match blob {
+            Some(blob) => (manifest::revision(&blob.bytes).ok_or_else(damaged)?, Condition::Version(blob.version)),
+            None => (0, Condition::Absent),
+        };
+        Ok(())
+    }
+}
+
+async fn move_in_order(store: Arc<dyn BlobStore>, mut files: Vec<Move>) -> Result<()> {
+    // So many may take more than one window, and each must get further than the last.
+    if let Some((folder, _)) = files.get(LONG_QUEUE).and_then(|file| file.path.rsplit_once('/')) {
+        let in_place: HashSet<_> =
+            store.list(folder).await?.iter().map(|file| format!("{folder}/{}", file.name)).collect();
+        files.retain(|file| !in_place.contains(&file.path));
+    }
+    for Move { staged, path } in files {
+        if !store.copy(&staged, &path).await? {
+            return Err(LakeError::CommittedFileGone { lake: store.address(), path, staged }.into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,213 @@
+//! The commit record: the one private file whose replacement is a commit.
+//!
+//! Windows, a load's workers and compactions all replace it. What is called `log` belongs to the window that holds the
+//! lease, so a window can lay its part over whatever the others have committed meanwhile.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use tidegate_core::stored::Stored;
+use tidegate_core::{Progress, Standing, TableName};
+
+use super::{Base, BaseFile, Compaction, Load, shape_id};
+use crate::files::FileColumn;
+use crate::layout::{Columns, Layout};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    /// Tells this lake from an earlier one in the same place.
+    pub lake_id: String,
+    pub revision: u64,
+    /// Tells a writer whose reply was lost that the commit is its own.
+    pub write_id: String,
+    pub written_at: DateTime<Utc>,
+    /// Files staged before this second may have been deleted, and can never be committed.
+    pub staging_cutoff: i64,
+    pub log: Log,
+    /// This commit's files. They are in place once the manifest shows this revision.
+    pub moves: Vec<Move>,
+    pub tables: BTreeMap<String, Table>,
+}
+
+impl Stored for Record {
+    const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Log {
+    /// Differs for each commit of a window.
+    pub commit_id: String,
+    pub pipeline: String,
+    pub owner: String,
+    pub lease_epoch: u64,
+    pub progress: Progress,
+    /// The highest `__seq` and `__epoch` of any delta.
+    pub last_seq: i64,
+    pub last_epoch: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Move {
+    pub staged: String,
+    pub path: String,
+}
+
+/// A point in a table's deltas: the last one up to it, and totals over all that the table has ever had.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub epoch: u64,
+    pub seq: i64,
+    pub files: u64,
+    pub rows: u64,
+}
+
+/// Deltas of one shape, from `first_epoch` to the next run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub first_epoch: u64,
+    pub columns: Vec<FileColumn>,
+}
+
+/// The rows that readers get: the base and the deltas up to `until`, in these columns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shown {
+    pub columns: Columns,
+    pub until: Mark,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LoadHead {
+    pub number: u64,
+    /// The load replaces every change up to here, and ranks below every later one.
+    pub floor: Mark,
+    pub is_divided: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TableLog {
+    pub layout: Layout,
+    pub standing: Standing,
+    pub head: Mark,
+    pub runs: Vec<Run>,
+    pub load: Option<LoadHead>,
+    /// The deltas past this do not fit the layout, and only a new load can mend that.
+    pub broken_after: Option<Mark>,
+    /// What readers keep while the table is loaded under a layout that its old rows do not fit.
+    pub kept: Option<Shown>,
+}
+
+impl TableLog {
+    pub fn shown(&self) -> Shown {
+        let until = self.broken_after.unwrap_or(self.head);
+        self.kept.clone().unwrap_or_else(|| Shown { columns: self.layout.columns.clone(), until })
+    }
+
+    /// Whether readers are held at an earlier state than the last window's.
+    pub fn is_frozen(&self) -> bool {
+        self.kept.is_some() || self.broken_after.is_some()
+    }
+
+    /// Each shape's epochs past `after`. The last has no end.
+    pub fn runs_after(&self, after: u64) -> impl Iterator<Item = (RangeInclusive<u64>, &[FileColumn])> {
+        let ends = self.runs.iter().skip(1).map(|next| next.first_epoch - 1).chain([u64::MAX]);
+        let runs =
+            self.runs.iter().zip(ends).map(move |(run, end)| (run.first_epoch.max(after + 1)..=end, &run.columns[..]));
+        runs.filter(|(epochs, _)| !epochs.is_empty())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Table {
+    pub name: TableName,
+    pub folder: String,
+    pub catalog_name: String,
+    pub log: TableLog,
+    pub base: Option<Base>,
+    /// A load and a compaction that readers do not see yet.
+    pub loading: Option<Load>,
+    pub compaction: Option<Compaction>,
+    /// The columns of its base files, by the id that each file has.
+    pub shapes: BTreeMap<String, Vec<FileColumn>>,
+}
+
+impl Table {
+    pub fn new(name: TableName, folder: String, catalog_name: String) -> Self {
+        let (log, shapes) = Default::default();
+        Self { name, folder, catalog_name, log, base: None, loading: None, compaction: None, shapes }
+    }
+
+    pub fn deltas_folder(&self) -> String {
+        format!("{}/deltas", self.folder)
+    }
+
+    pub fn delta_path(&self, epoch: u64) -> String {
+        format!("{}/epoch={epoch:06}.parquet", self.deltas_folder())
+    }
+
+    pub fn epoch_of(file_name: &str) -> Option<u64> {
+        file_name.strip_prefix("epoch=")?.strip_suffix(".parquet")?.parse().ok()
+    }
+
+    pub fn base_folder(&self) -> String {
+        format!("{}/base", self.folder)
+    }
+
+    pub fn deleted_folder(&self) -> String {
+        format!("{}/deleted", self.folder)
+    }
+
+    pub fn floor(&self) -> Mark {
+        self.base.as_ref().map(|base| base.floor).unwrap_or_default()
+    }
+
+    pub fn base_files(&self) -> &[BaseFile] {
+        self.base.as_ref().map_or(&[], |base| &base.files)
+    }
+
+    pub fn deleted_files(&self) -> &[BaseFile] {
+        self.base.as_ref().map_or(&[], |base| &base.deleted)
+    }
+
+    pub fn base_rows(&self) -> u64 {
+        self.base_files().iter().map(|file| file.rows).sum()
+    }
+
+    pub fn base_weight(&self) -> u64 {
+        self.base_files().iter().map(|file| file.weight).sum()
+    }
+
+    /// Whether its rows are not all there yet, for want of a first load.
+    pub fn is_incomplete(&self) -> bool {
+        self.base.is_none() && matches!(self.log.standing, Standing::Loading(_))
+    }
+
+    pub fn status(&self) -> &'static str {
+        match self.log.standing {
+            Standing::Loading(_) if self.base.is_none() => "loading",
+            Standing::Loading(_) => "reloading",
+            Standing::Current if self.log.is_frozen() => "reloading",
+            Standing::Current => "active",
+            Standing::Stale(_) => "stale",
+            Standing::Dropped => "dropped",
+        }
+    }
+
+    pub fn columns_of(&self, file: &BaseFile) -> &[FileColumn] {
+        self.shapes.get(&file.shape).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn add_shape(&mut self, columns: &[FileColumn]) {
+        self.shapes.entry(shape_id(columns)).or_insert_with(|| columns.to_vec());
+    }
+
+    /// Forgets the shapes that no file has any more.
+    pub fn drop_unused_shapes(&mut self) {
+        let unseen =
+            self.loading.iter().flat_map(Load::files).chain(self.compaction.iter().flat_map(Compaction::files));
+        let files = self.base_files().iter().chain(self.deleted_files()).chain(unseen);
+        let used: BTreeSet<_> = files.map(|file| file.shape.clone()).collect();
+        self.shapes.retain(|id, _| used.contains(id));
+    }
+}

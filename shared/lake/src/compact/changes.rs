@@ -1,0 +1,244 @@
+//! A stretch of deltas, held in memory and reduced to what becomes of each key.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
+use arrow_select::interleave::interleave;
+use futures_util::future::try_join_all;
+use tidegate_core::{BlobStore, Result};
+
+use crate::commit::{CONCURRENT_REQUESTS, DeltaFile, Mark, Table, all_deltas};
+use crate::error::LakeError;
+use crate::files::{Conform, FileColumn, Keys, StoredFile, compute, exact_values, weight};
+use crate::layout::Columns;
+
+const FETCHED_AT_ONCE_BYTES: u64 = 8 << 20;
+/// What a change takes beyond its values and its key.
+const ROW_OVERHEAD: u64 = 72;
+
+/// A batch and a row in it. Batch 0 is the base's.
+type Origin = (u32, u32);
+const IN_BASE: Origin = (0, 0);
+
+/// What becomes of one key.
+pub struct Fate {
+    /// Its last values, but for the columns that the server did not send then.
+    row: Origin,
+    unsent: Box<[(usize, Origin)]>,
+    /// How many of the base's rows it replaces. With no key, equal rows share a fate.
+    pub takes: u32,
+    /// How many rows it leaves.
+    pub leaves: u32,
+    pub deleted_at: i64,
+}
+
+impl Fate {
+    pub fn has_values(&self) -> bool {
+        self.row != IN_BASE
+    }
+
+    fn origin_of(&self, column: usize) -> Origin {
+        self.unsent.iter().find(|(other, _)| *other == column).map_or(self.row, |(_, origin)| *origin)
+    }
+}
+
+/// A row of the base, a changed row, or the one changed into the other.
+#[derive(Clone, Copy)]
+pub struct Pick<'a> {
+    pub base_row: usize,
+    pub fate: Option<&'a Fate>,
+}
+
+pub struct Changes {
+    /// The table's columns and `__exact`.
+    batches: Vec<RecordBatch>,
+    /// Sorted, with one fate each.
+    pub keys: Keys,
+    pub fates: Vec<Fate>,
+    /// Whether the base, and the changes before, were truncated away.
+    pub empties_base: bool,
+    pub until: Mark,
+    pub row_weight: u64,
+}
+
+/// A delta's rows, with `__op`, `__seq`, `__commit_time` and `__unchanged` after `__exact`.
+pub struct DeltaBatch {
+    pub rows: RecordBatch,
+    places: Arc<HashMap<String, usize>>,
+}
+
+impl DeltaBatch {
+    pub fn read(file: &StoredFile, shape: &[FileColumn], columns: &Columns) -> Result<Vec<Self>> {
+        let [operation, _, seq, time, _, _, unchanged] = FileColumn::of_changes();
+        let conform = Conform::new(shape, &columns.all, &[operation, seq, time, unchanged]);
+        let places = Arc::new(conform.places.clone());
+        file.batches(&conform, 0)?.map(|rows| Ok(Self { rows: rows?, places: places.clone() })).collect()
+    }
+
+    fn own(&self, from_the_end: usize) -> &ArrayRef {
+        self.rows.column(self.rows.num_columns() - from_the_end)
+    }
+
+    pub fn operation(&self, row: usize) -> u8 {
+        self.own(4).as_string::<i32>().value(row).bytes().next().unwrap_or_default()
+    }
+
+    pub fn seq(&self, row: usize) -> i64 {
+        self.own(3).as_primitive::<Int64Type>().value(row)
+    }
+
+    /// The places of the columns that the server did not send.
+    pub fn unsent(&self, row: usize) -> Vec<usize> {
+        let lists = self.own(1).as_list::<i32>();
+        let Some(names) = lists.is_valid(row).then(|| lists.value(row)) else { return Vec::new() };
+        names.as_string::<i32>().iter().filter_map(|name| self.places.get(name?).copied()).collect()
+    }
+}
+
+impl Changes {
+    /// Reads the deltas past the base and up to `until`, but stops after the file that fills `memory`.
+    pub async fn read(
+        store: &Arc<dyn BlobStore>,
+        table: &Table,
+        columns: &Columns,
+        until: Mark,
+        memory: u64,
+    ) -> Result<Self> {
+        let files = all_deltas(&**store, table, table.floor(), until).await?;
+        let (mut batches, mut reached, mut held, mut rest) = (Vec::new(), table.floor(), 0, &files[..]);
+        let key = key_places(columns);
+        while held < memory && !rest.is_empty() {
+            let group = rest.split_off(..fetched_together(rest)).unwrap_or_default();
+            let fetched = try_join_all(group.iter().map(|delta| StoredFile::whole(store, &delta.path))).await?;
+            for (delta, file) in group.iter().zip(fetched) {
+                if held >= memory {
+                    break;
+                }
+                (reached.epoch, reached.files, reached.rows) =
+                    (delta.epoch, reached.files + 1, reached.rows + file.rows());
+                let (shape, wanted, key) = (delta.columns.to_vec(), columns.clone(), key.clone());
+                let read = compute(move || {
+                    let with_keys = |batch: DeltaBatch| (Keys::of(&batch.rows, &key, wanted.all.len()), batch);
+                    Ok(DeltaBatch::read(&file, &shape, &wanted)?.into_iter().map(with_keys).collect::<Vec<_>>())
+                });
+                for (keys, batch) in read.await? {
+                    held += weight(&batch.rows) + 2 * keys.size() as u64 + ROW_OVERHEAD * keys.len() as u64;
+                    reached.seq = keys.len().checked_sub(1).map_or(reached.seq, |last| batch.seq(last));
+                    batches.push((keys, batch));
+                }
+            }
+        }
+        if reached.epoch == until.epoch && reached != until {
+            let cause = format!("its deltas up to epoch {} are not the ones that were committed", until.epoch);
+            return Err(LakeError::damaged(&**store, &table.deltas_folder(), cause).into());
+        }
+        let (has_key, width) = (!columns.key.is_empty(), columns.all.len() + 1);
+        compute(move || Self::reduce(batches, has_key, width, reached)).await
+    }
+
+    fn reduce(read: Vec<(Keys, DeltaBatch)>, has_key: bool, width: usize, until: Mark) -> Result<Self> {
+        let (mut order, mut empties_base) = (Vec::new(), false);
+        for (number, (keys, batch)) in (1..).zip(&read) {
+            for row in 0..keys.len() {
+                order.push((number, row as u32));
+                if batch.operation(row) == b'T' {
+                    (order, empties_base) = (Vec::new(), true);
+                }
+            }
+        }
+        let key = |&(batch, row): &Origin| read[batch as usize - 1].0.get(row as usize);
+        order.sort_unstable_by(|a, b| key(a).cmp(key(b)).then(a.cmp(b)));
+        let (mut keys, mut fates) = (Keys::default(), Vec::new());
+        for history in order.chunk_by(|a, b| key(a) == key(b)) {
+            let mut fate =
+                Fate { row: IN_BASE, unsent: Box::default(), takes: has_key.into(), leaves: 0, deleted_at: 0 };
+            for &origin in history {
+                let (batch, row) = (&read[origin.0 as usize - 1].1, origin.1 as usize);
+                if batch.operation(row) == b'D' {
+                    fate.takes += u32::from(!has_key && fate.leaves == 0);
+                    fate.leaves = fate.leaves.saturating_sub(1);
+                    fate.deleted_at = batch.own(2).as_primitive::<TimestampMicrosecondType>().value(row);
+                } else {
+                    fate.unsent =
+                        batch.unsent(row).into_iter().map(|column| (column, fate.origin_of(column))).collect();
+                    (fate.row, fate.leaves) = (origin, if has_key { 1 } else { fate.leaves + 1 });
+                }
+            }
+            keys.push(key(&history[0]));
+            fates.push(fate);
+        }
+        let places: Vec<_> = (0..width).collect();
+        let batches = read.iter().map(|(_, batch)| batch.rows.project(&places)).collect::<Result<Vec<_>, _>>();
+        let batches = batches.map_err(LakeError::encoding)?;
+        let row_weight =
+            batches.iter().map(weight).sum::<u64>() / batches.iter().map(|b| b.num_rows() as u64).sum::<u64>().max(1);
+        Ok(Self { batches, keys, fates, empties_base, until, row_weight })
+    }
+
+    /// The index of `key`'s fate. `near` is where the last search ended, which is all that a sorted file needs.
+    #[inline]
+    pub fn find(&self, key: &[u8], near: &mut usize) -> Option<usize> {
+        let fits =
+            |at: usize| (at == 0 || self.keys.get(at - 1) < key) && (at == self.keys.len() || key <= self.keys.get(at));
+        if !fits(*near) {
+            *near = self.keys.partition_point(|other| other < key);
+        }
+        (*near < self.keys.len() && self.keys.get(*near) == key).then_some(*near)
+    }
+
+    /// One row for each pick, in `base`'s columns.
+    pub fn gather(&self, base: &RecordBatch, picks: &[Pick<'_>]) -> Result<RecordBatch> {
+        let locate = |pick: &Pick<'_>, origin: Origin| match origin {
+            IN_BASE => (0, pick.base_row),
+            (batch, row) => (batch as usize, row as usize),
+        };
+        let mut places: Vec<_> =
+            picks.iter().map(|pick| locate(pick, pick.fate.map_or(IN_BASE, |fate| fate.row))).collect();
+        let patched = picks.iter().enumerate().filter_map(|(index, pick)| Some((index, pick, pick.fate?)));
+        let patched: Vec<_> = patched.filter(|(.., fate)| !fate.unsent.is_empty()).collect();
+        let (mut columns, exact) = (Vec::new(), base.num_columns() - 1);
+        let sources = |column| {
+            [base].into_iter().chain(&self.batches).map(|batch| batch.column(column).as_ref()).collect::<Vec<_>>()
+        };
+        for column in 0..=exact {
+            patched.iter().for_each(|(index, pick, fate)| places[*index] = locate(pick, fate.origin_of(column)));
+            columns.push(interleave(&sources(column), &places).map_err(LakeError::encoding)?);
+        }
+        // A value that was not sent may be one that an earlier row's `__exact` holds.
+        let (schema, exacts) = (base.schema(), sources(exact));
+        if !patched.is_empty() && exacts.iter().any(|array| array.null_count() < array.len()) {
+            let mut texts: Vec<_> =
+                columns[exact].as_string::<i32>().iter().map(|json| json.map(str::to_owned)).collect();
+            for (index, pick, fate) in patched {
+                let mut values: BTreeMap<_, _> = exact_values(texts[index].as_deref().unwrap_or_default());
+                for (column, origin) in &fate.unsent {
+                    let (batch, row) = locate(pick, *origin);
+                    values.extend(
+                        exact_values(exacts[batch].as_string::<i32>().value(row))
+                            .remove_entry(schema.field(*column).name()),
+                    );
+                }
+                texts[index] = serde_json::to_string(&values).ok().filter(|_| !values.is_empty());
+            }
+            columns[exact] = Arc::new(StringArray::from(texts));
+        }
+        Ok(RecordBatch::try_new(schema, columns).map_err(LakeError::encoding)?)
+    }
+}
+
+/// With no key, a row is known by all its values.
+pub fn key_places(columns: &Columns) -> Vec<usize> {
+    if columns.key.is_empty() { (0..columns.all.len()).collect() } else { columns.key_places() }
+}
+
+fn fetched_together(files: &[DeltaFile<'_>]) -> usize {
+    let mut bytes = 0;
+    let fitting = files.iter().take(CONCURRENT_REQUESTS).take_while(|file| {
+        bytes += file.bytes;
+        bytes <= FETCHED_AT_ONCE_BYTES
+    });
+    fitting.count().max(1)
+}

@@ -1,0 +1,61 @@
+//! Which tables to compact, and in what order.
+
+use chrono::{TimeDelta, Utc};
+use tidegate_core::{Result, SkippedTable, Standing};
+
+use super::CompactSettings;
+use crate::commit::{Ledger, Mark, Table};
+
+/// What opening one more delta costs each query, as bytes of the base.
+const FILE_WEIGHT: u64 = 1 << 20;
+const LONGEST_UNFOLDED: TimeDelta = TimeDelta::hours(24);
+
+/// A table, and the point that its base is to reach.
+pub type Goal = (String, Mark);
+
+/// The chosen tables, longest waiting first, and those that cannot be compacted.
+pub fn choose(ledger: &Ledger, settings: &CompactSettings) -> Result<(Vec<Goal>, Vec<SkippedTable>)> {
+    let mut tables = settings.tables.iter().map(|name| ledger.find(name)).collect::<Result<Vec<_>>>()?;
+    if tables.is_empty() {
+        tables.extend(ledger.record.tables.values());
+    }
+    tables.sort_by_key(|table| (table.base.as_ref().map(|base| base.made_at), &table.name));
+    tables.dedup_by_key(|table| &table.name);
+    let (loading, mut ready): (Vec<_>, Vec<_>) = tables.into_iter().partition(|table| awaits_load(table));
+    let root = ledger.store.address();
+    ready.retain(|table| !settings.if_worthwhile || is_worthwhile(table, &root));
+    Ok((
+        ready.iter().map(|table| (table.name.to_string(), table.log.shown().until)).collect(),
+        loading.iter().map(|table| SkippedTable::new(&table.name, "a load is replacing its base")).collect(),
+    ))
+}
+
+/// What a round builds on: the base, the plan, and any load.
+pub fn state_of(table: &Table) -> (Option<u64>, Option<String>, Option<u64>) {
+    let plan = table.compaction.as_ref().map(|plan| plan.id.clone());
+    (table.base.as_ref().map(|base| base.version), plan, table.log.load.map(|load| load.number))
+}
+
+pub fn has_work(table: &Table, goal: Mark, root: &str) -> bool {
+    !awaits_load(table) && (table.floor().epoch < goal.epoch || is_outdated(table, root))
+}
+
+fn awaits_load(table: &Table) -> bool {
+    matches!(table.log.standing, Standing::Loading(_)) || table.log.kept.is_some()
+}
+
+/// Whether its Iceberg table is wrong in more than its age, or a round is under way.
+fn is_outdated(table: &Table, root: &str) -> bool {
+    let is_current =
+        |base: &crate::commit::Base| base.iceberg.root == root && base.columns == table.log.layout.columns.in_files();
+    table.compaction.is_some() || !table.base.as_ref().is_some_and(is_current)
+}
+
+/// Its deltas weigh a tenth of its base, or have waited a day.
+fn is_worthwhile(table: &Table, root: &str) -> bool {
+    let (floor, until, weight) = (table.floor(), table.log.shown().until, table.base_weight());
+    let (files, rows) = (until.files.saturating_sub(floor.files), until.rows.saturating_sub(floor.rows));
+    let unfolded = files * FILE_WEIGHT + rows * (weight / table.base_rows().max(1));
+    let is_old = table.base.as_ref().is_some_and(|base| Utc::now() - base.made_at >= LONGEST_UNFOLDED);
+    is_outdated(table, root) || files > 0 && (unfolded >= weight / 10 || is_old)
+}

@@ -1,0 +1,290 @@
+//! Rows' keys as bytes that are equal when the keys are, and that sort numbers by value.
+//!
+//! The record keeps each base file's bounds in this form, so it must never change.
+
+use std::fmt::Write;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{
+    Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type, Time64MicrosecondType,
+    TimestampMicrosecondType,
+};
+use arrow_array::{Array, ArrowPrimitiveType, RecordBatch};
+use arrow_schema::DataType;
+use chrono::{DateTime, NaiveDate, NaiveTime};
+use serde::{Deserialize, Serialize};
+use tidegate_core::value::{self, to_hex};
+
+use super::exact_values;
+use crate::types::LakeType;
+
+const NULL: u8 = 0;
+const PRESENT: u8 = 1;
+const END_OF_LIST: u8 = 2;
+const SIGN: u64 = 1 << 63;
+const BOUND_BYTES: usize = 40;
+
+#[derive(Default)]
+pub struct Keys {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Keys {
+    /// `exact` is the place of `__exact`, whose text stands in for a value that its column cannot hold.
+    pub fn of(batch: &RecordBatch, columns: &[usize], exact: usize) -> Self {
+        let (schema, exact) = (batch.schema(), batch.column(exact).as_string::<i32>());
+        let arrays: Vec<_> = columns.iter().map(|&index| (schema.field(index).name(), batch.column(index))).collect();
+        let writers: Vec<_> =
+            arrays.iter().map(|(name, array)| (*name, array.nulls(), writer(array.as_ref()))).collect();
+        let mut keys =
+            Self { bytes: Vec::with_capacity(batch.num_rows() * 9), ends: Vec::with_capacity(batch.num_rows()) };
+        for row in 0..batch.num_rows() {
+            for (name, nulls, write) in &writers {
+                if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+                    keys.bytes.push(PRESENT);
+                    write(row, &mut keys.bytes);
+                } else {
+                    keys.bytes.push(NULL);
+                    let text = exact.is_valid(row).then(|| exact_values(exact.value(row)).remove(*name)).flatten();
+                    write_bytes(text.unwrap_or_default().as_bytes(), &mut keys.bytes);
+                }
+            }
+            keys.ends.push(keys.bytes.len());
+        }
+        keys
+    }
+
+    pub fn push(&mut self, key: &[u8]) {
+        self.bytes.extend_from_slice(key);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.ends.len() * size_of::<usize>()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[if index == 0 { 0 } else { self.ends[index - 1] }..self.ends[index]]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    /// For sorted keys: the index of the first of which `is_before` does not hold.
+    pub fn partition_point(&self, is_before: impl Fn(&[u8]) -> bool) -> usize {
+        let (mut low, mut high) = (0, self.len());
+        while low < high {
+            let middle = low + (high - low) / 2;
+            (low, high) = if is_before(self.get(middle)) { (middle + 1, high) } else { (low, middle) };
+        }
+        low
+    }
+}
+
+type Writer<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
+
+fn writer(array: &dyn Array) -> Writer<'_> {
+    fn number<T: ArrowPrimitiveType>(array: &dyn Array, bits: fn(T::Native) -> u64) -> Writer<'_> {
+        let values = array.as_primitive::<T>().values();
+        Box::new(move |row, out| out.extend_from_slice(&bits(values[row]).to_be_bytes()))
+    }
+    match array.data_type() {
+        DataType::Boolean => Box::new(|row, out| out.push(array.as_boolean().value(row).into())),
+        DataType::Int32 => number::<Int32Type>(array, |value| i64::from(value) as u64 ^ SIGN),
+        DataType::Date32 => number::<Date32Type>(array, |value| i64::from(value) as u64 ^ SIGN),
+        DataType::Int64 => number::<Int64Type>(array, |value| value as u64 ^ SIGN),
+        DataType::Time64(_) => number::<Time64MicrosecondType>(array, |value| value as u64 ^ SIGN),
+        DataType::Timestamp(..) => number::<TimestampMicrosecondType>(array, |value| value as u64 ^ SIGN),
+        DataType::Float32 => number::<Float32Type>(array, |value| float_bits(value.into())),
+        DataType::Float64 => number::<Float64Type>(array, float_bits),
+        DataType::Decimal128(..) => {
+            let values = array.as_primitive::<Decimal128Type>().values();
+            Box::new(|row, out| out.extend_from_slice(&(values[row] ^ i128::MIN).to_be_bytes()))
+        }
+        DataType::FixedSizeBinary(_) => {
+            let values = array.as_fixed_size_binary();
+            Box::new(|row, out| out.extend_from_slice(values.value(row)))
+        }
+        DataType::Binary => {
+            let values = array.as_binary::<i32>();
+            Box::new(|row, out| write_bytes(values.value(row), out))
+        }
+        DataType::List(_) => {
+            let lists = array.as_list::<i32>();
+            let write = writer(lists.values().as_ref());
+            Box::new(move |row, out| {
+                for element in (lists.value_offsets()[row]..lists.value_offsets()[row + 1]).map(|at| at as usize) {
+                    out.push(lists.values().is_valid(element).into());
+                    if lists.values().is_valid(element) {
+                        write(element, out);
+                    }
+                }
+                out.push(END_OF_LIST);
+            })
+        }
+        _ => {
+            let values = array.as_string::<i32>();
+            Box::new(|row, out| write_bytes(values.value(row).as_bytes(), out))
+        }
+    }
+}
+
+fn float_bits(value: f64) -> u64 {
+    let bits = if value.is_nan() { f64::NAN.to_bits() } else { value.to_bits() };
+    if bits & SIGN == 0 { bits ^ SIGN } else { !bits }
+}
+
+/// A zero is followed by 1 within the value, and by 0 at its end.
+fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    if bytes.contains(&0) {
+        out.extend(bytes.iter().flat_map(|&byte| [byte, 1].into_iter().take(if byte == 0 { 2 } else { 1 })));
+    } else {
+        out.extend_from_slice(bytes);
+    }
+    out.extend_from_slice(&[0, 0]);
+}
+
+/// The starts of a file's least and greatest keys, in hex.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bounds(String, String);
+
+impl Bounds {
+    pub fn widen(bounds: &mut Option<Self>, keys: &Keys) {
+        let Some((least, greatest)) = keys.iter().min().zip(keys.iter().max()) else { return };
+        let (least, greatest) = (to_hex(start(least)), to_hex(start(greatest)));
+        *bounds = Some(match bounds.take() {
+            Some(Self(low, high)) => Self(low.min(least), high.max(greatest)),
+            None => Self(least, greatest),
+        });
+    }
+
+    /// The indexes of those of `sorted` that the file may hold.
+    pub fn within(&self, sorted: &Keys) -> std::ops::Range<usize> {
+        let (mut low, mut high) = (Vec::new(), Vec::new());
+        match value::hex(self.0.as_bytes(), &mut low).and(value::hex(self.1.as_bytes(), &mut high)) {
+            Some(()) => {
+                sorted.partition_point(|key| key < &low[..])..sorted.partition_point(|key| start(key) <= &high[..])
+            }
+            None => 0..sorted.len(),
+        }
+    }
+}
+
+fn start(key: &[u8]) -> &[u8] {
+    &key[..key.len().min(BOUND_BYTES)]
+}
+
+/// A key's values for people. One that has been cut short ends in an ellipsis.
+pub fn display_key(mut key: &[u8], kinds: &[LakeType]) -> Vec<String> {
+    let mut values = Vec::new();
+    for kind in kinds {
+        let mut text = String::new();
+        let is_whole = match key.split_off_first() {
+            Some(&PRESENT) => display_value(&mut key, kind, &mut text),
+            Some(_) if key.starts_with(&[0, 0]) => key.split_off(..2).map(|_| text.push_str("NULL")),
+            Some(_) => display_value(&mut key, &LakeType::Text, &mut text),
+            None => None,
+        };
+        values.push(if is_whole.is_some() { text } else { text + "…" });
+        if is_whole.is_none() {
+            break;
+        }
+    }
+    values
+}
+
+fn display_value(key: &mut &[u8], kind: &LakeType, out: &mut String) -> Option<()> {
+    let mut bits = || Some(u64::from_be_bytes(key.split_off(..8)?.try_into().ok()?) ^ SIGN);
+    let or_number = |shown: Option<String>, number: i64| shown.unwrap_or_else(|| number.to_string());
+    let text = match kind {
+        LakeType::Bool => (*key.split_off_first()? == 1).to_string(),
+        LakeType::Int | LakeType::Long => (bits()? as i64).to_string(),
+        LakeType::Float | LakeType::Double => {
+            let number = bits().map(|bits| f64::from_bits(if bits & SIGN == 0 { bits } else { !(bits ^ SIGN) }))?;
+            if *kind == LakeType::Float { (number as f32).to_string() } else { number.to_string() }
+        }
+        LakeType::Date => {
+            let days = bits()? as i64;
+            or_number(NaiveDate::from_epoch_days(days as i32).map(|date| date.to_string()), days)
+        }
+        LakeType::Time => {
+            let micros = bits()? as i64;
+            let time = NaiveTime::from_num_seconds_from_midnight_opt(
+                (micros / 1_000_000) as u32,
+                (micros % 1_000_000) as u32 * 1000,
+            );
+            or_number(time.map(|time| time.to_string()), micros)
+        }
+        LakeType::Timestamp | LakeType::TimestampTz => {
+            let (micros, zone) = (bits()? as i64, if *kind == LakeType::Timestamp { "" } else { "+00" });
+            or_number(DateTime::from_timestamp_micros(micros).map(|time| format!("{}{zone}", time.naive_utc())), micros)
+        }
+        &LakeType::Decimal { precision, scale } => {
+            let unscaled = i128::from_be_bytes(key.split_off(..16)?.try_into().ok()?) ^ i128::MIN;
+            <Decimal128Type as arrow_array::types::DecimalType>::format_decimal(unscaled, precision, scale as i8)
+        }
+        LakeType::Uuid => uuid::Uuid::from_slice(key.split_off(..16)?).ok()?.to_string(),
+        LakeType::Text | LakeType::Binary => return display_bytes(key, *kind == LakeType::Binary, out),
+        LakeType::List(element) => return display_list(key, element, out),
+    };
+    out.write_str(&text).ok()
+}
+
+fn display_bytes(key: &mut &[u8], in_hex: bool, out: &mut String) -> Option<()> {
+    let mut bytes = Vec::new();
+    let is_whole = loop {
+        match key.split_off_first() {
+            Some(0) if key.split_off_first() != Some(&1) => break Some(()),
+            Some(&byte) => bytes.push(byte),
+            None => break None,
+        }
+    };
+    out.push_str(&if in_hex { format!("\\x{}", to_hex(&bytes)) } else { String::from_utf8_lossy(&bytes).into_owned() });
+    is_whole
+}
+
+fn display_list(key: &mut &[u8], element: &LakeType, out: &mut String) -> Option<()> {
+    out.push('{');
+    let mut separator = "";
+    loop {
+        let mark = *key.split_off_first()?;
+        if mark == END_OF_LIST {
+            return out.write_char('}').ok();
+        }
+        out.push_str(std::mem::replace(&mut separator, ","));
+        if mark == PRESENT { display_value(key, element, out)? } else { out.push_str("NULL") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{ArrayRef, BinaryArray, Float64Array, Int32Array, StringArray};
+
+    use super::*;
+
+    #[test]
+    fn keys_sort_by_value_and_read_back() {
+        let columns: [(&str, ArrayRef); 4] = [
+            ("n", Arc::new(Int32Array::from(vec![-1, 2, 2, 10]))),
+            ("b", Arc::new(BinaryArray::from_vec(vec![b"", b"a", b"a\0", b""]))),
+            ("f", Arc::new(Float64Array::from(vec![Some(-1.5), Some(9.0), None, None]))),
+            ("__exact", Arc::new(StringArray::from(vec![None, None, None, Some(r#"{"f":"odd"}"#)]))),
+        ];
+        let keys = Keys::of(&RecordBatch::try_from_iter(columns).unwrap(), &[0, 1, 2], 3);
+        assert!(keys.iter().is_sorted());
+        assert_eq!(to_hex(keys.get(0)), "017fffffffffffffff010000014007ffffffffffff");
+        let kinds = [LakeType::Int, LakeType::Binary, LakeType::Double];
+        let shown: Vec<_> = keys.iter().map(|key| display_key(key, &kinds).join(" ")).collect();
+        assert_eq!(shown, [r"-1 \x -1.5", r"2 \x61 9", r"2 \x6100 NULL", r"10 \x odd"]);
+        assert_eq!(display_key(&keys.get(1)[..11], &kinds), ["2", r"\x61…"]);
+    }
+}

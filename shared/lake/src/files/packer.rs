@@ -1,0 +1,96 @@
+//! Encodes batches of rows as Parquet files of a useful size.
+
+use arrow_array::{Array, RecordBatch};
+use bytes::Bytes;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::Compression;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use tidegate_core::Result;
+
+use super::{Bounds, Keys};
+use crate::error::LakeError;
+
+const LEAST_FILE_WEIGHT: u64 = 16 << 20;
+/// A file is held whole while it is written and while it is read.
+const LARGEST_FILE_BYTES: usize = 24 << 20;
+
+/// What rows take in memory.
+pub fn weight(batch: &RecordBatch) -> u64 {
+    batch.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0) as u64).sum()
+}
+
+/// Small files make a change cheap to fold in, and large ones keep a large table's list of them short.
+pub fn file_weight_for(table_weight: u64) -> u64 {
+    (table_weight / 128).clamp(LEAST_FILE_WEIGHT, 256 << 20)
+}
+
+pub struct Encoded {
+    pub bytes: Bytes,
+    pub rows: u64,
+    pub weight: u64,
+    pub keys: Option<Bounds>,
+}
+
+pub struct Packer {
+    /// The places of the key's columns, and of `__exact`.
+    key: Vec<usize>,
+    exact: usize,
+    /// A file ends when its rows weigh this much.
+    pub file_weight: u64,
+    open: Option<(ArrowWriter<Vec<u8>>, Encoded)>,
+    pub full: Vec<Encoded>,
+}
+
+impl Packer {
+    pub fn new(key: Vec<usize>, exact: usize, file_weight: u64) -> Self {
+        Self { key, exact, file_weight, open: None, full: Vec::new() }
+    }
+
+    /// An empty batch makes a file too, if no other follows.
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        let (writer, file) = match &mut self.open {
+            Some(open) => open,
+            closed => {
+                closed.insert((writer_for(batch)?, Encoded { bytes: Bytes::new(), rows: 0, weight: 0, keys: None }))
+            }
+        };
+        writer.write(batch).map_err(LakeError::encoding)?;
+        (file.rows, file.weight) = (file.rows + batch.num_rows() as u64, file.weight + weight(batch));
+        if !self.key.is_empty() {
+            Bounds::widen(&mut file.keys, &Keys::of(batch, &self.key, self.exact));
+        }
+        let is_full = file.weight >= self.file_weight || writer.bytes_written() >= LARGEST_FILE_BYTES - ROW_GROUP_BYTES;
+        if is_full { self.close() } else { Ok(()) }
+    }
+
+    pub fn close(&mut self) -> Result<()> {
+        if let Some((writer, file)) = self.open.take() {
+            self.full.push(Encoded { bytes: writer.into_inner().map_err(LakeError::encoding)?.into(), ..file });
+        }
+        Ok(())
+    }
+}
+
+/// Pages wait in memory until their row group ends.
+const ROW_GROUP_BYTES: usize = 8 << 20;
+
+pub fn encode(batch: &RecordBatch) -> Result<Bytes> {
+    let mut writer = writer_for(batch)?;
+    Ok(writer.write(batch).and_then(|()| writer.into_inner()).map_err(LakeError::encoding)?.into())
+}
+
+fn writer_for(first: &RecordBatch) -> Result<ArrowWriter<Vec<u8>>> {
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        // In a small file a dictionary costs more to set up than it saves.
+        .set_dictionary_enabled(first.num_rows() >= 1000)
+        .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
+        // A column with many distinct values gives up on its dictionary early.
+        .set_dictionary_page_size_limit(64 << 10)
+        .set_created_by(concat!("tidegate version ", env!("CARGO_PKG_VERSION")).to_owned())
+        .build();
+    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+    Ok(ArrowWriter::try_new_with_options(Vec::new(), first.schema(), options).map_err(LakeError::encoding)?)
+}

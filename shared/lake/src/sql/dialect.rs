@@ -1,0 +1,155 @@
+//! What the engines spell differently. Names and values are always quoted, so they stay text.
+
+use tidegate_core::value::{self, ArrayText, Token};
+
+use crate::files::FileColumn;
+use crate::types::LakeType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    DuckDb,
+    /// And Athena.
+    Trino,
+    Spark,
+}
+
+/// How an engine comes by a part's values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stored {
+    Parquet,
+    Iceberg,
+    /// Through a catalog's table, where a time is a number and a UUID is bytes.
+    Hive,
+    /// The same, with timestamps as numbers too.
+    HiveMicros,
+}
+
+impl Dialect {
+    pub(super) fn identifier(self, name: &str) -> String {
+        let quote = if self == Self::Spark { "`" } else { "\"" };
+        format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
+    }
+
+    fn text(self, text: &str) -> String {
+        match self {
+            // Spark would put a setting's value in the place of `${name}`.
+            Self::Spark => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'").replace("${", "$' '{")),
+            _ => format!("'{}'", text.replace('\'', "''")),
+        }
+    }
+
+    /// The aggregate that gives the value of the row with the greatest other value, even if it is NULL.
+    pub(super) fn last_by(self) -> &'static str {
+        if self == Self::DuckDb { "arg_max_null" } else { "max_by" }
+    }
+
+    pub(super) fn is_unchanged(self, column: &str) -> String {
+        let contains = if self == Self::Trino { "contains" } else { "array_contains" };
+        format!("{contains}({}, {})", self.identifier("__unchanged"), self.text(column))
+    }
+
+    /// `paths` are in one folder. Both engines take a path for a glob, so the root's characters are escaped.
+    pub(super) fn files(self, root: &str, paths: &[&str]) -> String {
+        let escaped = |special: &str, escape: fn(char) -> String| -> String {
+            root.chars().map(|c| if special.contains(c) { escape(c) } else { c.to_string() }).collect()
+        };
+        if self == Self::Spark {
+            let (folder, _) = paths.first().and_then(|path| path.rsplit_once('/')).unwrap_or_default();
+            let names: Vec<_> = paths.iter().map(|path| &path[folder.len() + 1..]).collect();
+            let glob = format!("{}/{folder}/{{{}}}", escaped("*?[]{}\\", |c| format!("\\{c}")), names.join(","));
+            return format!("parquet.{}", self.identifier(&glob));
+        }
+        let root = if root.contains("://") { root.to_owned() } else { escaped("*?[", |c| format!("[{c}]")) };
+        let files: Vec<_> = paths.iter().map(|path| self.text(&format!("{root}/{path}"))).collect();
+        format!("read_parquet([{}], hive_partitioning = false)", files.join(", "))
+    }
+
+    /// A part's column as `wanted`.
+    pub(super) fn read(self, column: &FileColumn, stored: Stored, wanted: &LakeType) -> String {
+        let name = self.identifier(&column.name);
+        let value = match (&column.kind, self) {
+            (LakeType::List(element), Self::Trino) => match trino_value("element", element, stored) {
+                Some(value) => format!("transform({name}, element -> {value})"),
+                None => name,
+            },
+            (kind, Self::Trino) => trino_value(&name, kind, stored).unwrap_or(name),
+            _ => name,
+        };
+        // The catalog gives a name the widest type that it has had.
+        let may_be_wider = matches!(stored, Stored::Hive | Stored::HiveMicros)
+            && matches!(wanted.element(), LakeType::Int | LakeType::Float | LakeType::Decimal { .. });
+        if column.kind != *wanted || may_be_wider {
+            format!("CAST({value} AS {})", self.type_name(wanted))
+        } else {
+            value
+        }
+    }
+
+    /// `text` is Postgres's, of a value that `can_be_filled`.
+    pub(super) fn constant(self, kind: &LakeType, text: Option<&str>) -> String {
+        let cast = |value: String| format!("CAST({value} AS {})", self.type_name(kind));
+        let bytes =
+            |hex: &str| format!("{}({})", if self == Self::Spark { "unhex" } else { "from_hex" }, self.text(hex));
+        let Some(text) = text else { return cast("NULL".to_owned()) };
+        match (kind, self) {
+            (LakeType::Bool, _) => (text == "t").to_string(),
+            (LakeType::Binary, _) => bytes(text.trim_start_matches("\\x")),
+            (LakeType::Uuid, Self::Spark) => bytes(&text.replace('-', "")),
+            (LakeType::Time, Self::Spark) => cast(value::time(text.as_bytes()).unwrap_or_default().to_string()),
+            (LakeType::TimestampTz, Self::Trino) => cast(self.text(text.trim_end_matches("+00"))),
+            (LakeType::List(element), _) => {
+                let items = ArrayText::new(text.as_bytes()).into_iter().flatten().filter_map(|token| match token {
+                    Token::Element(item) => Some(self.constant(element, Some(&String::from_utf8_lossy(&item)))),
+                    Token::Null => Some(self.constant(element, None)),
+                    _ => None,
+                });
+                let items = items.collect::<Vec<_>>().join(", ");
+                cast(if self == Self::Spark { format!("array({items})") } else { format!("ARRAY[{items}]") })
+            }
+            _ => cast(self.text(text)),
+        }
+    }
+
+    fn type_name(self, kind: &LakeType) -> String {
+        match (kind, self) {
+            (LakeType::List(element), Self::DuckDb) => format!("{}[]", self.type_name(element)),
+            (LakeType::List(element), Self::Trino) => format!("array({})", self.type_name(element)),
+            (LakeType::List(element), Self::Spark) => format!("array<{}>", self.type_name(element)),
+            (LakeType::Timestamp, Self::Spark) => "timestamp_ntz".into(),
+            (_, Self::Spark) => kind.hive(),
+            (LakeType::Int, _) => "integer".into(),
+            (LakeType::Float, _) => "real".into(),
+            (LakeType::Text, _) => "varchar".into(),
+            (LakeType::Binary, _) => "varbinary".into(),
+            (LakeType::Uuid, _) => "uuid".into(),
+            (LakeType::Time, Self::Trino) => "time(6)".into(),
+            (LakeType::Time, _) => "time".into(),
+            (LakeType::Timestamp | LakeType::TimestampTz, Self::Trino) => "timestamp(6)".into(),
+            (LakeType::TimestampTz, _) => "timestamptz".into(),
+            _ => kind.hive(),
+        }
+    }
+}
+
+/// Brings a value to the one type that Trino's query has for its kind, whichever table it comes from. Times are UTC's.
+fn trino_value(value: &str, kind: &LakeType, stored: Stored) -> Option<String> {
+    let from_micros = || format!("from_unixtime_nanos(CAST({value} AS decimal(22,0)) * 1000) AT TIME ZONE 'UTC'");
+    let value = match (kind, stored) {
+        (LakeType::TimestampTz, Stored::Iceberg) => format!("{value} AT TIME ZONE 'UTC'"),
+        (_, Stored::Iceberg) => return None,
+        (LakeType::Time, _) | (LakeType::Timestamp | LakeType::TimestampTz, Stored::HiveMicros) => from_micros(),
+        (LakeType::Timestamp | LakeType::TimestampTz | LakeType::Uuid, _) => value.to_owned(),
+        _ => return None,
+    };
+    Some(format!("CAST({value} AS {})", Dialect::Trino.type_name(kind)))
+}
+
+/// An Athena view may have only the types that Hive has.
+pub fn view_type(kind: &LakeType) -> String {
+    match kind {
+        LakeType::Time | LakeType::Uuid => "varchar".into(),
+        LakeType::Timestamp | LakeType::TimestampTz => "timestamp(3)".into(),
+        LakeType::List(element) => format!("array({})", view_type(element)),
+        _ => Dialect::Trino.type_name(kind),
+    }
+}

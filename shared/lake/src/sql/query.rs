@@ -1,0 +1,148 @@
+//! The query's shape, which is the same in every dialect.
+
+use super::dialect::{Dialect, Stored};
+use crate::files::FileColumn;
+use crate::layout::{Columns, LakeColumn};
+use crate::types::LakeType;
+
+/// Files of one shape.
+pub struct Part<'a> {
+    /// All that follows `FROM`.
+    pub from: String,
+    pub columns: &'a [FileColumn],
+    pub stored: Stored,
+}
+
+pub struct Query<'a> {
+    pub dialect: Dialect,
+    pub columns: &'a Columns,
+    pub base: Vec<Part<'a>>,
+    pub deltas: Vec<Part<'a>>,
+}
+
+impl Query<'_> {
+    /// `present` gives a column's value its final type.
+    pub fn render(&self, present: impl Fn(&LakeType, String) -> String) -> String {
+        let select = |value: &dyn Fn(&LakeColumn) -> String| {
+            let columns = self
+                .columns
+                .all
+                .iter()
+                .map(|column| format!("{} AS {}", present(&column.kind, value(column)), self.name(column)));
+            format!("SELECT\n  {}", list(columns, ",\n  "))
+        };
+        let plainly = select(&|column| self.name(column));
+        let base = format!("base AS (\n  {}\n)", self.union(&self.base, |_| String::new()));
+        if self.deltas.is_empty() {
+            return format!("WITH {base}\n{plainly}\nFROM base");
+        }
+        let (operation, seq) = (self.dialect.identifier("__op"), self.dialect.identifier("__seq"));
+        let changes = self.union(&self.deltas, |part| {
+            let flags = self
+                .values()
+                .map(|column| format!(", {} AS {}", self.is_sent(part, column, &operation), self.sent(column)));
+            format!(", {operation}, {seq}{}", list(flags, ""))
+        });
+        let head = format!(
+            "WITH {base}, changes AS (\n  {changes}\n), \
+             truncated AS (\n  SELECT coalesce(max({seq}), 0) AS last_seq FROM changes WHERE {operation} = 'T'\n), \
+             old_rows AS (\n  SELECT * FROM base WHERE (SELECT last_seq FROM truncated) = 0\n), \
+             new_rows AS (\n  SELECT * FROM changes WHERE {seq} > (SELECT last_seq FROM truncated)\n)"
+        );
+        let history = format!(
+            "(SELECT * FROM new_rows UNION ALL SELECT *, 'I', 0{} FROM old_rows) history",
+            list(self.values().map(|_| ", true"), "")
+        );
+        let key = list(self.key().map(|column| self.name(column)), ", ");
+        if self.columns.key.is_empty() {
+            // Equal rows cannot be told apart, so each is there as often as it was inserted and not deleted.
+            let (place, copies) = (self.dialect.identifier("its place"), self.dialect.identifier("its copies"));
+            return format!(
+                "{head}, counted AS (\n  SELECT *, row_number() OVER (PARTITION BY {key} ORDER BY {seq} DESC) AS {place},\n    \
+                 sum(CASE WHEN {operation} = 'D' THEN -1 ELSE 1 END) OVER (PARTITION BY {key}) AS {copies}\n  FROM {history}\n)\n\
+                 {plainly}\nFROM counted WHERE {place} <= {copies}"
+            );
+        }
+        let last = self.dialect.last_by();
+        let values = self.values().map(|column| {
+            let (name, sent) = (self.name(column), self.sent(column));
+            format!(",\n    {last}({name}, {seq}) FILTER (WHERE {sent}) AS {name}, bool_or({sent}) AS {sent}")
+        });
+        let latest =
+            format!("latest AS (\n  SELECT {key}, {last}({operation}, {seq}) AS {operation}{}", list(values, ""));
+        // Such a key may be NaN, or NULL in place of a value that its type cannot hold, and would then not equal itself.
+        if self.key().any(|column| {
+            matches!(column.kind, LakeType::Float | LakeType::Double | LakeType::Decimal { .. } | LakeType::List(_))
+        }) {
+            return format!(
+                "{head}, {latest}\n  FROM {history} GROUP BY {key}\n)\n{plainly}\nFROM latest WHERE {operation} <> 'D'"
+            );
+        }
+        let merged = select(&|column| match (self.name(column), self.columns.key.contains(&column.id)) {
+            (name, true) => format!("coalesce(latest.{name}, old_rows.{name})"),
+            (name, false) => {
+                format!("CASE WHEN latest.{} THEN latest.{name} ELSE old_rows.{name} END", self.sent(column))
+            }
+        });
+        let is_same = list(self.key().map(|column| format!("old_rows.{0} = latest.{0}", self.name(column))), " AND ");
+        format!(
+            "{head}, {latest}\n  FROM new_rows GROUP BY {key}\n)\n{merged}\nFROM old_rows FULL JOIN latest ON {is_same}\n\
+             WHERE latest.{operation} IS DISTINCT FROM 'D'"
+        )
+    }
+
+    /// The parts' rows in the table's columns, followed by what `more` adds.
+    fn union(&self, parts: &[Part<'_>], more: impl Fn(&Part<'_>) -> String) -> String {
+        let select = |part: Option<&Part<'_>>| {
+            let value = |column: &LakeColumn| match part.and_then(|part| Some((part, in_part(part, column)?))) {
+                Some((part, found)) => self.dialect.read(found, part.stored, &column.kind),
+                None => self.dialect.constant(&column.kind, column.initial.as_deref()),
+            };
+            let named = |column| {
+                Some(value(column)).map(|value| {
+                    if value == self.name(column) { value } else { format!("{value} AS {}", self.name(column)) }
+                })
+            };
+            list(self.columns.all.iter().filter_map(named), ", ")
+        };
+        match parts {
+            [] => format!("SELECT {} WHERE false", select(None)),
+            _ => list(
+                parts.iter().map(|part| format!("SELECT {}{}\n  FROM {}", select(Some(part)), more(part), part.from)),
+                "\n  UNION ALL\n  ",
+            ),
+        }
+    }
+
+    fn is_sent(&self, part: &Part<'_>, column: &LakeColumn, operation: &str) -> String {
+        let is_unchanged = in_part(part, column)
+            .map(|found| format!(" AND NOT coalesce({}, false)", self.dialect.is_unchanged(&found.name)));
+        format!("{operation} <> 'D'{}", is_unchanged.unwrap_or_default())
+    }
+
+    fn key(&self) -> impl Iterator<Item = &LakeColumn> {
+        crate::compact::key_places(self.columns).into_iter().map(|place| &self.columns.all[place])
+    }
+
+    /// The columns outside the key.
+    fn values(&self) -> impl Iterator<Item = &LakeColumn> {
+        self.columns.all.iter().filter(|column| !self.columns.key.is_empty() && !self.columns.key.contains(&column.id))
+    }
+
+    fn name(&self, column: &LakeColumn) -> String {
+        self.dialect.identifier(&column.name)
+    }
+
+    /// No column's name has a space.
+    fn sent(&self, column: &LakeColumn) -> String {
+        self.dialect.identifier(&format!("{} sent", column.name))
+    }
+}
+
+fn in_part<'a>(part: &Part<'a>, column: &LakeColumn) -> Option<&'a FileColumn> {
+    part.columns.iter().find(|other| other.id == column.id)
+}
+
+fn list(items: impl Iterator<Item = impl Into<String>>, separator: &str) -> String {
+    items.map(Into::into).collect::<Vec<_>>().join(separator)
+}

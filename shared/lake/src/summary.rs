@@ -1,0 +1,51 @@
+//! What a lake holds, for `status` and for a catalog.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use tidegate_core::{BlobStore, CatalogUpdate, Progress, Result};
+
+use crate::commit::{Ledger, Load, Log, Record, Table, catalog};
+
+/// What a catalog should say about the lake in `store`.
+pub async fn catalog_update(store: Arc<dyn BlobStore>) -> Result<CatalogUpdate> {
+    Ok(catalog::describe(&Ledger::open(store.clone()).await?.record, &store.address()))
+}
+
+#[derive(Debug, Serialize)]
+pub struct TableSummary {
+    pub base_rows: u64,
+    pub latest_delta_epoch: u64,
+    /// The changes that no compaction has folded into the base yet.
+    pub unfolded_changes: u64,
+    /// What a load in progress has committed.
+    #[serde(skip)]
+    pub loaded_rows: Option<u64>,
+}
+
+pub async fn summarize(store: Arc<dyn BlobStore>) -> Result<BTreeMap<String, TableSummary>> {
+    let summary = |table: &Table| TableSummary {
+        base_rows: table.base_rows(),
+        latest_delta_epoch: table.log.head.epoch,
+        unfolded_changes: table.log.head.rows - table.floor().rows,
+        loaded_rows: table.loading.as_ref().map(Load::rows),
+    };
+    let tables = Ledger::read_existing(store).await?.record.tables;
+    Ok(tables.iter().map(|(name, table)| (name.clone(), summary(table))).collect())
+}
+
+/// Whose a lake is, and how far it has come.
+pub struct LastCommit {
+    pub lake_id: String,
+    pub owner: String,
+    pub lease_epoch: u64,
+    pub progress: Progress,
+}
+
+/// `None` if there is no lake yet. It changes nothing.
+pub async fn last_commit(store: Arc<dyn BlobStore>) -> Result<Option<LastCommit>> {
+    let Record { revision, lake_id, log: Log { owner, lease_epoch, progress, .. }, .. } =
+        Ledger::read(store).await?.record;
+    Ok((revision > 0).then_some(LastCommit { lake_id, owner, lease_epoch, progress }))
+}

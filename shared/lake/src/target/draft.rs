@@ -1,0 +1,143 @@
+//! What a window has done since its last commit, kept apart from the record so that it can be laid over a later one.
+
+use std::collections::BTreeMap;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tidegate_core::{Present, Result, Standing, TableName};
+
+use crate::commit::{BaseFile, Edit, Ledger, Load, LoadHead, Log, Move, Record, Table};
+use crate::error::LakeError;
+use crate::iceberg::{self, NextBase};
+use crate::names::{self, Taken};
+
+const TABLES_AT_ONCE: usize = 16;
+
+pub struct Draft {
+    pub log: Log,
+    tables: BTreeMap<String, Drafted>,
+    /// The folders and catalog names in use, once a new table has needed them.
+    taken: Option<(Taken, Taken)>,
+}
+
+pub struct Drafted {
+    /// Only its names, its log and the shapes of `files`.
+    pub table: Table,
+    started: Option<Load>,
+    /// Of a load in one sequence.
+    pub files: Vec<BaseFile>,
+    finished: Option<LoadHead>,
+}
+
+impl Draft {
+    pub fn new(record: &Record) -> Self {
+        Self { log: record.log.clone(), tables: BTreeMap::new(), taken: None }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Table> {
+        self.tables.get(key).map(|drafted| &drafted.table)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &TableName> {
+        self.tables.values().map(|drafted| &drafted.table.name)
+    }
+
+    pub fn table(&mut self, record: &Record, name: &TableName) -> &mut Drafted {
+        self.tables.entry(name.to_string()).or_insert_with_key(|key| {
+            let table = match record.tables.get(key) {
+                Some(known) => Table {
+                    log: known.log.clone(),
+                    ..Table::new(name.clone(), known.folder.clone(), known.catalog_name.clone())
+                },
+                None => {
+                    let (folders, catalog_names) = self.taken.get_or_insert_with(|| {
+                        let folders =
+                            record.tables.values().map(|table| table.folder.as_str()).chain(["manifest.json"]);
+                        (
+                            Taken::new(folders),
+                            Taken::new(record.tables.values().map(|table| table.catalog_name.as_str())),
+                        )
+                    });
+                    Table::new(
+                        name.clone(),
+                        folders.claim(names::folder(name)),
+                        catalog_names.claim(names::catalog_name(name)),
+                    )
+                }
+            };
+            Drafted { table, started: None, files: Vec::new(), finished: None }
+        })
+    }
+
+    /// The next commit, and the files that had to be staged for it beyond `staged`.
+    pub async fn lay_over(&self, ledger: &Ledger, staged: &[Move]) -> Result<(Edit, Vec<Move>)> {
+        let mut edit = ledger.edit();
+        edit.record.log = self.log.clone();
+        let mut finished = Vec::new();
+        for (key, drafted) in &self.tables {
+            let next = drafted.lay_over(key, &mut edit).ok_or_else(|| LakeError::Moved(ledger.store.address()))?;
+            finished.extend(next.map(|next| (key, next)));
+        }
+        let record = &edit.record;
+        let snapshots: Vec<_> = finished
+            .into_iter()
+            .map(|(key, next)| async move {
+                let mut stager = ledger.stager();
+                let base = iceberg::snapshot(&ledger.store, &record.tables[key], next, staged, &mut stager).await?;
+                Result::<_>::Ok((key, base, stager.finish().await?))
+            })
+            .collect();
+        let mut added = Vec::new();
+        for (key, base, moves) in
+            stream::iter(snapshots).buffer_unordered(TABLES_AT_ONCE).try_collect::<Vec<_>>().await?
+        {
+            edit.replace_base(key, base);
+            added.extend(moves);
+        }
+        edit.record.moves = [staged, &added].concat();
+        Ok((edit, added))
+    }
+}
+
+impl Drafted {
+    pub fn start_load(&mut self, table: &Present<'_>, number: u64, cuts: Option<&[Vec<String>]>) {
+        let log = &mut self.table.log;
+        let (shown, was_frozen) = (log.shown(), log.is_frozen());
+        let fits = log.layout.reset(table);
+        (log.kept, log.broken_after) = ((was_frozen || !fits).then_some(shown), None);
+        log.load = Some(LoadHead { number, floor: log.head, is_divided: cuts.is_some() });
+        log.standing = Standing::Loading(number);
+        (self.started, self.files) = (Some(Load::new(number, cuts.unwrap_or_default())), Vec::new());
+    }
+
+    pub fn finish_load(&mut self) {
+        let log = &mut self.table.log;
+        (self.finished, log.kept, log.standing) = (log.load.take(), None, Standing::Current);
+    }
+
+    /// Returns the base that a finished load makes, or `None` if the record lacks that load.
+    fn lay_over(&self, key: &str, edit: &mut Edit) -> Option<Option<NextBase>> {
+        let table = edit.record.tables.entry(key.to_owned()).or_insert_with(|| self.table.clone());
+        table.log = self.table.log.clone();
+        table.shapes.extend(self.table.shapes.clone());
+        let number = self.finished.or(table.log.load).map(|load| load.number);
+        let abandoned = table.loading.take_if(|load| self.started.is_some() || Some(load.number) != number);
+        edit.replaced.extend(abandoned.iter().flat_map(Load::files).map(|file| file.path.clone()));
+        if self.started.is_some() {
+            table.loading = self.started.clone();
+            edit.replaced.extend(table.compaction.take().iter().flat_map(|compaction| compaction.paths()));
+        }
+        if !self.files.is_empty() {
+            table.loading.as_mut()?.ranges.first_mut()?.files.extend(self.files.iter().cloned());
+        }
+        let Some(head) = self.finished else { return Some(None) };
+        let load =
+            table.loading.take().filter(|load| !head.is_divided || load.ranges.iter().all(|range| range.is_done))?;
+        let files: Vec<_> = load.files().cloned().collect();
+        // Iceberg would show NULL for a default that is not in the files. Until a compaction, the view supplies it.
+        let is_in_all = |id: i32| files.iter().all(|file| table.columns_of(file).iter().any(|column| column.id == id));
+        let columns =
+            table.log.layout.columns.all.iter().filter(|column| column.initial.is_none() || is_in_all(column.id));
+        let columns = columns.map(|column| column.in_file()).collect();
+        Some(Some(NextBase { floor: head.floor, columns, files, deleted: table.deleted_files().to_vec() }))
+    }
+}

@@ -1,0 +1,91 @@
+//! The [`Mirror`] port for the lake: what the source's catalog says of each table, and loads in ranges.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tidegate_core::{Mirror, Present, RangeTarget, Result, Standing, TableName};
+
+use super::{Lake, Ranges};
+use crate::commit::TableLog;
+use crate::error::LakeError;
+
+impl Lake {
+    fn log_of(&self, name: &TableName) -> Option<&TableLog> {
+        let key = name.to_string();
+        let drafted = self.draft.as_ref().and_then(|draft| draft.get(&key));
+        drafted.or_else(|| self.ledger.record.tables.get(&key)).map(|table| &table.log)
+    }
+
+    /// Makes no commit necessary if nothing differs.
+    fn set_log(&mut self, name: &TableName, log: TableLog) {
+        if self.log_of(name) != Some(&log) {
+            self.drafted(name).table.log = log;
+        }
+    }
+}
+
+#[async_trait]
+impl Mirror for Lake {
+    fn tables(&self) -> Vec<TableName> {
+        let drafted = self.draft.iter().flat_map(|draft| draft.names());
+        let names: BTreeSet<_> = self.ledger.record.tables.values().map(|table| &table.name).chain(drafted).collect();
+        names.into_iter().cloned().collect()
+    }
+
+    fn follow(&mut self, table: &Present<'_>, standing: Standing) -> bool {
+        let mut log = self.log_of(&table.schema.name).cloned().unwrap_or_default();
+        let mut layout = log.layout.clone();
+        let fits = layout.follow(table);
+        let is_running = log.load.is_some_and(|load| standing == Standing::Loading(load.number));
+        let must_fit = match (&standing, &log.standing) {
+            (Standing::Current, _) if log.is_frozen() => return false,
+            (Standing::Current, Standing::Current) => true,
+            // Its drop is in the log, as a truncate.
+            (Standing::Current, Standing::Dropped) if table.schema.holds_documents() => true,
+            (Standing::Current, _) => return false,
+            _ => is_running,
+        };
+        if must_fit && (!fits || log.broken_after.is_some()) {
+            return false;
+        }
+        // While a load is awaited, readers keep the columns that go with the old rows.
+        let is_awaited = matches!(standing, Standing::Loading(_)) && !is_running && !log.layout.is_new();
+        if fits && !is_awaited {
+            log.layout = layout;
+        }
+        (log.load, log.standing) = (log.load.filter(|_| is_running), standing);
+        self.set_log(&table.schema.name, log);
+        true
+    }
+
+    fn set_aside(&mut self, table: &TableName, standing: Standing) {
+        if let Some(log) = self.log_of(table).filter(|log| log.standing != Standing::Dropped) {
+            self.set_log(table, TableLog { standing, load: None, ..log.clone() });
+        }
+    }
+
+    fn is_divided(&self, table: &TableName, load: u64) -> bool {
+        self.log_of(table).and_then(|log| log.load).is_some_and(|head| head.number == load && head.is_divided)
+    }
+
+    async fn divide(&mut self, table: &Present<'_>, load: u64, cuts: Vec<Vec<String>>) -> Result<()> {
+        self.stage_delta(&table.schema.name).await?;
+        self.drafted(&table.schema.name).start_load(table, load, Some(&cuts));
+        Ok(())
+    }
+
+    async fn finish_divided(&mut self, table: &TableName) -> Result<()> {
+        let last_commit = self.ledger.record.log.commit_id.clone();
+        self.ledger.refresh().await?;
+        if self.ledger.record.log.commit_id != last_commit {
+            return Err(LakeError::Moved(self.store.address()).into());
+        }
+        self.drafted(table).finish_load();
+        Ok(())
+    }
+
+    fn ranges(&self) -> Arc<dyn RangeTarget> {
+        Arc::new(Ranges::new(self.store.clone()))
+    }
+}

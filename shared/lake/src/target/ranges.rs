@@ -1,0 +1,115 @@
+//! The [`RangeTarget`] port for the lake. A commit names the key at which its worker began, and counts only if the
+//! range still stands there, so a doubled or retried worker adds nothing twice.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tidegate_core::{BlobStore, KeyRange, OpenRanges, RangeId, RangeTarget, RangeWriter, Result, Row, TableSchema};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+
+use crate::commit::{Ledger, Load, LoadRange, Record, Stager};
+use crate::error::LakeError;
+use crate::files::LoadWriter;
+
+/// A process's workers share one, so that they take turns at the record instead of racing for it.
+#[derive(Clone)]
+pub struct Ranges {
+    store: Arc<dyn BlobStore>,
+    ledger: Arc<Mutex<Option<Ledger>>>,
+}
+
+impl Ranges {
+    pub fn new(store: Arc<dyn BlobStore>) -> Self {
+        Self { store, ledger: Arc::default() }
+    }
+
+    async fn latest(&self) -> Result<MappedMutexGuard<'_, Ledger>> {
+        let slot = self.ledger.lock().await;
+        let fresh = Ledger::open(self.store.clone()).await?;
+        Ok(MutexGuard::map(slot, |slot| slot.insert(fresh)))
+    }
+}
+
+fn open_range<'a>(record: &'a mut Record, id: &RangeId) -> Option<&'a mut LoadRange> {
+    let load = record.tables.get_mut(&id.table.to_string())?.loading.as_mut().filter(|load| load.number == id.load)?;
+    load.ranges.get_mut(id.range).filter(|range| !range.is_done)
+}
+
+#[async_trait]
+impl RangeTarget for Ranges {
+    async fn open(&self, owner: &str) -> Result<OpenRanges> {
+        let record = &self.latest().await?.record;
+        if record.log.owner != owner {
+            return Err(LakeError::OtherPipeline(self.store.address()).into());
+        }
+        let divided = record.tables.values().filter(|table| table.log.load.is_some_and(|load| load.is_divided));
+        let loads = divided.filter_map(|table| Some((table, table.loading.as_ref()?)));
+        let Some((table, load)) = loads.max_by_key(|(_, load)| load.number) else { return Ok(OpenRanges::default()) };
+        let open = load.ranges.iter().enumerate().filter(|(_, range)| !range.is_done);
+        let ranges = open.map(|(range, _)| RangeId { table: table.name.clone(), load: load.number, range }).collect();
+        Ok(OpenRanges { ranges, rows: load.rows() })
+    }
+
+    async fn begin(&self, id: &RangeId, schema: &Arc<TableSchema>) -> Result<Option<(KeyRange, Box<dyn RangeWriter>)>> {
+        let mut ledger = self.latest().await?;
+        let Some(range) = open_range(&mut ledger.record, id) else { return Ok(None) };
+        let keys = KeyRange { after: range.after.clone(), until: range.until.clone() };
+        let table = &ledger.record.tables[&id.table.to_string()];
+        let layout = &table.log.layout;
+        let has_the_key = |columns: &Vec<crate::files::FileColumn>| {
+            schema.key.iter().map(|&index| &columns[index].id).eq(&layout.columns.key)
+        };
+        let columns =
+            layout.for_base(schema).filter(has_the_key).ok_or_else(|| LakeError::Reshaped(id.table.to_string()))?;
+        let rows = LoadWriter::new(
+            schema.clone(),
+            columns,
+            table.base_folder(),
+            table.loading.as_ref().map_or(0, Load::expected_weight),
+        );
+        let writer =
+            Writer { ranges: self.clone(), id: id.clone(), after: keys.after.clone(), rows, stager: ledger.stager() };
+        Ok(Some((keys, Box::new(writer))))
+    }
+}
+
+struct Writer {
+    ranges: Ranges,
+    id: RangeId,
+    after: Option<Vec<String>>,
+    rows: LoadWriter,
+    stager: Stager,
+}
+
+#[async_trait]
+impl RangeWriter for Writer {
+    async fn write(&mut self, rows: &[Row]) -> Result<()> {
+        self.rows.convert(rows)?;
+        self.rows.encode_if_full(&mut self.stager).await?;
+        self.stager.collect_finished()
+    }
+
+    async fn commit(self: Box<Self>, reached: Option<Vec<String>>) -> Result<bool> {
+        let Self { ranges, id, after, rows, mut stager } = *self;
+        let columns = rows.columns.clone();
+        let files = rows.finish(&mut stager, id.range == 0 && after.is_none()).await?;
+        let moves = stager.finish().await?;
+        let mut ledger = ranges.latest().await?;
+        let was_first = ledger.update(|edit| {
+            let Some(range) = open_range(&mut edit.record, &id).filter(|range| range.after == after) else {
+                return false;
+            };
+            range.files.extend(files.iter().cloned());
+            (range.after, range.is_done) = (reached.clone(), reached.is_none());
+            range.until.take_if(|_| reached.is_none());
+            edit.record.tables.entry(id.table.to_string()).and_modify(|table| table.add_shape(&columns));
+            edit.record.moves = moves.clone();
+            true
+        });
+        let was_first = was_first.await?;
+        if !was_first {
+            ledger.discard(&moves).await;
+        }
+        Ok(was_first)
+    }
+}

@@ -1,0 +1,285 @@
+//! One table's rows from both sides, reduced to a key and a hash of each value, and what is made of them.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arrow_array::RecordBatch;
+use tidegate_core::{BlobStore, Change, Operation, Result, Row, TableSchema};
+use twox_hash::{XxHash3_64, XxHash3_128};
+
+use super::spill::{Entry, Side, Spill};
+use super::{Difference, Verdict};
+use crate::commit::{DeltaFile, Table, present_deltas};
+use crate::compact::{DeltaBatch, key_places};
+use crate::error::LakeError;
+use crate::files::{Conform, FileColumn, Keys, RowBuffer, StoredFile, compute, display_key};
+use crate::layout::Columns;
+use crate::types::LakeType;
+
+/// Of a longer key, this much is kept for people, with a hash of it all.
+const KEY_BYTES: usize = 200;
+const MOST_NAMED: usize = 100;
+/// In the place of a hash.
+const NOT_SENT: u64 = 0;
+
+#[derive(Clone)]
+pub struct Comparison(Arc<Shared>);
+
+struct Shared {
+    table: Table,
+    /// Those that both sides have, and the places of the key's and of the others.
+    columns: Columns,
+    key: Vec<usize>,
+    values: Vec<usize>,
+    lacking: Vec<String>,
+    gathered: Mutex<Gathered>,
+}
+
+struct Gathered {
+    spill: Spill,
+    /// The lake's rows up to this `__seq` were truncated away.
+    truncated_at: i64,
+    was_truncated_since: bool,
+}
+
+impl Comparison {
+    /// `None` if the lake's rows are not in a shape that the source's can be compared with.
+    pub fn new(table: &Table, source: &TableSchema, generation: u32) -> Option<Self> {
+        let (layout, mut all, mut lacking) = (&table.log.layout, Vec::new(), Vec::new());
+        for column in &source.columns {
+            match layout.column_for(column) {
+                Some(found) if is_alike(&found.kind, &LakeType::of(&column.kind)) => all.push(found.clone()),
+                Some(_) => return None,
+                None => lacking.extend(layout.has_seen(column).then(|| column.name.clone())),
+            }
+        }
+        let key = source.key_columns().map(|column| Some(layout.column_for(column)?.id)).collect::<Option<Vec<_>>>();
+        if table.log.is_frozen() || !layout.is_of(source, generation) || key.as_ref() != Some(&layout.columns.key) {
+            return None;
+        }
+        let columns = Columns { all, key: layout.columns.key.clone() };
+        let key = key_places(&columns);
+        let values: Vec<_> = (0..columns.all.len()).filter(|place| !key.contains(place)).collect();
+        let gathered = Gathered { spill: Spill::new(), truncated_at: -1, was_truncated_since: false };
+        Some(Self(Arc::new(Shared { table: table.clone(), columns, key, values, lacking, gathered: gathered.into() })))
+    }
+
+    /// The source's columns that windows have seen and left out.
+    pub fn lacking_columns(&self) -> &[String] {
+        &self.0.lacking
+    }
+
+    pub async fn add_source_rows(&self, schema: &Arc<TableSchema>, rows: Vec<Row>) -> Result<()> {
+        let schema = schema.clone();
+        self.work(move |shared| shared.add(&shared.convert(schema, &rows)?, |_| (Side::Source, 0, Vec::new()))).await
+    }
+
+    pub async fn add_lake_rows(&self, store: &Arc<dyn BlobStore>) -> Result<()> {
+        let table = &self.0.table;
+        for file in table.base_files() {
+            let (stored, weight) = (StoredFile::whole(store, &file.path).await?, file.weight);
+            let conform = Conform::new(table.columns_of(file), &self.0.columns.all, &[]);
+            let add = move |shared: &Shared| {
+                stored
+                    .batches(&conform, weight)?
+                    .try_for_each(|batch| shared.add(&batch?, |_| (Side::Written, 0, Vec::new())))
+            };
+            self.work(add).await?;
+        }
+        self.add_deltas(store, &present_deltas(&**store, table, table.floor(), table.log.head).await?, false).await
+    }
+
+    /// Notes the keys that deltas have changed since the comparison began. Returns false if they cannot all be read.
+    pub async fn excuse_deltas(&self, store: &Arc<dyn BlobStore>, latest: &Table) -> Result<bool> {
+        let (then, now) = (&self.0.table.log, &latest.log);
+        let files = present_deltas(&**store, latest, then.head, now.head).await?;
+        let is_whole = files.len() as u64 == now.head.files - then.head.files;
+        let is_same =
+            !now.is_frozen() && now.standing == then.standing && now.layout.columns.key == then.layout.columns.key;
+        self.add_deltas(store, &files, true).await.map(|()| is_whole && is_same)
+    }
+
+    pub async fn excuse_changes(&self, changes: impl Iterator<Item = &Change>) -> Result<()> {
+        let mut runs = Vec::<(Arc<TableSchema>, Vec<Row>)>::new();
+        for change in changes {
+            let rows = match &change.operation {
+                Operation::Insert(row) | Operation::Delete(row) => vec![row.clone()],
+                Operation::Update { before, after } => before.iter().chain([after]).cloned().collect(),
+                Operation::Truncate => Vec::new(),
+            };
+            self.0.gathered().was_truncated_since |= rows.is_empty();
+            match runs.last_mut().filter(|(schema, _)| Arc::ptr_eq(schema, &change.table)) {
+                Some((_, run)) => run.extend(rows),
+                None => runs.push((change.table.clone(), rows)),
+            }
+        }
+        self.work(|shared| {
+            let mut runs = runs.into_iter();
+            runs.try_for_each(|(schema, rows)| {
+                shared.add(&shared.convert(schema, &rows)?, |_| (Side::Excused, 0, Vec::new()))
+            })
+        })
+        .await
+    }
+
+    pub async fn judge(&self) -> Result<Verdict> {
+        self.work(|shared| {
+            let mut verdict = Verdict { table: shared.table.name.to_string(), ..Verdict::default() };
+            let Gathered { spill, truncated_at, was_truncated_since } = &mut *shared.gathered();
+            let mut named = Vec::new();
+            let judged = spill.for_each_key(&mut |entries| {
+                let is_excused = *was_truncated_since || entries.iter().any(|entry| entry.side == Side::Excused);
+                if let Some((kind, columns)) = shared.judge_key(entries, *truncated_at, is_excused, &mut verdict) {
+                    named.push((entries[0].key.to_vec(), kind, columns));
+                }
+                if named.len() > 2 * MOST_NAMED {
+                    named.sort();
+                    named.truncate(MOST_NAMED);
+                }
+            });
+            judged.map_err(LakeError::from)?;
+            named.sort();
+            let difference =
+                |(key, kind, columns): (Vec<u8>, _, _)| Difference { kind, key: shared.describe(&key), columns };
+            Ok(Verdict { differences: named.into_iter().take(MOST_NAMED).map(difference).collect(), ..verdict })
+        })
+        .await
+    }
+
+    async fn add_deltas(&self, store: &Arc<dyn BlobStore>, files: &[DeltaFile<'_>], excuses: bool) -> Result<()> {
+        for delta in files {
+            let (stored, shape) = (StoredFile::whole(store, &delta.path).await?, delta.columns.to_vec());
+            let add = move |shared: &Shared| {
+                DeltaBatch::read(&stored, &shape, &shared.columns)?
+                    .iter()
+                    .try_for_each(|batch| shared.add_delta(batch, excuses))
+            };
+            self.work(add).await?;
+        }
+        Ok(())
+    }
+
+    async fn work<T: Send + 'static>(&self, work: impl FnOnce(&Shared) -> Result<T> + Send + 'static) -> Result<T> {
+        let shared = self.0.clone();
+        compute(move || work(&shared)).await
+    }
+}
+
+impl Shared {
+    fn gathered(&self) -> MutexGuard<'_, Gathered> {
+        self.gathered.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The source's rows as the lake would hold them.
+    fn convert(&self, schema: Arc<TableSchema>, rows: &[Row]) -> Result<RecordBatch> {
+        let column = |(index, source): (usize, &tidegate_core::Column)| {
+            let kind = LakeType::of(&source.kind);
+            let known = self.table.log.layout.column_for(source).filter(|known| is_alike(&known.kind, &kind));
+            FileColumn::new(known.map_or(0, |known| known.id), &index.to_string(), kind)
+        };
+        let columns: Vec<_> = schema.columns.iter().enumerate().map(column).collect();
+        let mut buffer = RowBuffer::for_base(schema, &columns);
+        rows.iter().try_for_each(|row| buffer.push_row(row))?;
+        Ok(Conform::new(&columns, &self.columns.all, &[]).apply(&buffer.finish(0)?).map_err(LakeError::encoding)?)
+    }
+
+    fn add_delta(&self, batch: &DeltaBatch, excuses: bool) -> Result<()> {
+        if let Some(row) = (0..batch.rows.num_rows()).rfind(|&row| batch.operation(row) == b'T') {
+            let mut gathered = self.gathered();
+            if excuses { gathered.was_truncated_since = true } else { gathered.truncated_at = batch.seq(row) }
+        }
+        self.add(&batch.rows, |row| match batch.operation(row) {
+            _ if excuses => (Side::Excused, 0, Vec::new()),
+            b'D' => (Side::Deleted, batch.seq(row), Vec::new()),
+            _ => (Side::Written, batch.seq(row), batch.unsent(row)),
+        })
+    }
+
+    /// `about` gives each row's side, its `__seq` and the places of the values that it lacks.
+    fn add(&self, batch: &RecordBatch, about: impl Fn(usize) -> (Side, i64, Vec<usize>)) -> Result<()> {
+        let exact = self.columns.all.len();
+        let hashes_of = |&place: &usize| {
+            Keys::of(batch, &[place], exact).iter().map(|value| XxHash3_64::oneshot(value).max(1)).collect()
+        };
+        let (keys, hashes) =
+            (Keys::of(batch, &self.key, exact), self.values.iter().map(hashes_of).collect::<Vec<Vec<_>>>());
+        let (mut gathered, mut short_key, mut values) = (self.gathered(), Vec::new(), Vec::new());
+        for (row, mut key) in keys.iter().enumerate() {
+            let (side, seq, unsent) = about(row);
+            if key.len() > KEY_BYTES {
+                short_key.clear();
+                short_key.extend(key[..KEY_BYTES].iter().chain(&XxHash3_128::oneshot(key).to_le_bytes()));
+                key = &short_key;
+            }
+            values.clear();
+            for (place, hashes) in
+                self.values.iter().zip(&hashes).filter(|_| matches!(side, Side::Source | Side::Written))
+            {
+                values.extend(if unsent.contains(place) { NOT_SENT } else { hashes[row] }.to_le_bytes());
+            }
+            gathered.spill.push(&Entry { key, side, seq, values: &values }).map_err(LakeError::from)?;
+        }
+        Ok(())
+    }
+
+    /// Counts one key's rows, and says how they differ if they do. `entries` are in the order of `__seq`.
+    fn judge_key(
+        &self,
+        entries: &[Entry<'_>],
+        truncated_at: i64,
+        is_excused: bool,
+        verdict: &mut Verdict,
+    ) -> Option<(&'static str, Vec<String>)> {
+        let (has_key, mut in_lake, mut values) =
+            (!self.columns.key.is_empty(), 0u64, vec![NOT_SENT; self.values.len()]);
+        for entry in entries.iter().filter(|entry| entry.seq > truncated_at) {
+            match entry.side {
+                // The base must have a key only once.
+                Side::Written => in_lake = if has_key && entry.seq > 0 { in_lake.max(1) } else { in_lake + 1 },
+                Side::Deleted => in_lake = if has_key { 0 } else { in_lake.saturating_sub(1) },
+                Side::Source | Side::Excused => continue,
+            }
+            values
+                .iter_mut()
+                .zip(entry.hashes())
+                .filter(|(_, hash)| *hash != NOT_SENT)
+                .for_each(|(value, hash)| *value = hash);
+        }
+        let in_source: Vec<_> = entries.iter().filter(|entry| entry.side == Side::Source).collect();
+        (verdict.source_rows, verdict.lake_rows) =
+            (verdict.source_rows + in_source.len() as u64, verdict.lake_rows + in_lake);
+        let compared = in_source
+            .first()
+            .filter(|_| in_lake > 0)
+            .into_iter()
+            .flat_map(|entry| entry.hashes())
+            .zip(&values)
+            .zip(&self.values);
+        let altered = compared
+            .filter(|((hash, value), _)| hash != *value)
+            .map(|(_, place)| self.columns.all[*place].source_name.clone());
+        let (columns, gap) = (altered.collect::<Vec<_>>(), in_lake.abs_diff(in_source.len() as u64));
+        let (kind, count) = match in_lake.cmp(&(in_source.len() as u64)) {
+            std::cmp::Ordering::Equal if columns.is_empty() => return None,
+            _ if is_excused => ("changing", &mut verdict.changing),
+            std::cmp::Ordering::Equal => ("altered", &mut verdict.altered),
+            std::cmp::Ordering::Less => ("missing", &mut verdict.missing),
+            std::cmp::Ordering::Greater => ("extra", &mut verdict.extra),
+        };
+        *count += gap.max(1);
+        (!is_excused).then_some((kind, columns))
+    }
+
+    fn describe(&self, key: &[u8]) -> String {
+        let (names, kinds): (Vec<_>, Vec<_>) = self
+            .key
+            .iter()
+            .map(|&place| &self.columns.all[place])
+            .map(|column| (&column.source_name[..], column.kind.clone()))
+            .unzip();
+        format!("({})=({})", names.join(", "), display_key(&key[..key.len().min(KEY_BYTES)], &kinds).join(", "))
+    }
+}
+
+fn is_alike(a: &LakeType, b: &LakeType) -> bool {
+    a.holds(b) || b.holds(a)
+}

@@ -1,0 +1,120 @@
+//! What is done to a lake beside its windows: compacting it, querying it and verifying it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use tidegate_core::{BlobStore, Result, Scope, Status, window};
+use tidegate_lake::{CompactSettings, Compacted, Dialect, Verdict, VerifySettings};
+
+use crate::config::Config;
+use crate::error::{ConfigError, Error};
+use crate::pipeline::Pipeline;
+use crate::secrets::{SOURCE, with_revealed};
+use crate::wiring;
+
+/// Enough to keep two cores busy, within 256 MB.
+const COMPACTION_WORKERS: usize = 2;
+
+#[derive(Debug, Serialize)]
+pub struct CompactReport {
+    pub pipeline: String,
+    pub status: Status,
+    #[serde(flatten)]
+    pub done: Compacted,
+    pub elapsed_ms: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct VerifyReport {
+    pub pipeline: String,
+    /// `equal` if every table is, else `different` if any is, else `not_compared`.
+    pub status: &'static str,
+    pub tables: Vec<Verdict>,
+    pub elapsed_ms: u64,
+}
+
+pub struct LakeJobs<'a>(pub &'a Pipeline);
+
+impl LakeJobs<'_> {
+    /// Ends within `limit`, or the `window` option, if there is either.
+    pub async fn compact(
+        &self,
+        tables: &[String],
+        if_worthwhile: bool,
+        limit: Option<Duration>,
+    ) -> Result<CompactReport, Error> {
+        let (started, limit) = (Instant::now(), [limit, self.0.config.window].into_iter().flatten().min());
+        let settings = CompactSettings { tables: tables.to_vec(), if_worthwhile, ..self.compact_settings(limit) };
+        let done = self.compact_with(&settings).await?;
+        let (pipeline, status) = (self.0.config.id.clone(), if done.more { Status::More } else { Status::CaughtUp });
+        Ok(CompactReport { pipeline, status, done, elapsed_ms: started.elapsed().as_millis() as u64 })
+    }
+
+    pub async fn current_rows_sql(&self, table: &str, dialect: Dialect) -> Result<String, Error> {
+        let database = self.0.config.catalog.as_deref();
+        Ok(tidegate_lake::current_rows_sql(self.store().await?, table, dialect, database).await?)
+    }
+
+    /// With `published_only`, leaves out the rows and columns that the publication does.
+    pub async fn verify(&self, tables: &[String], published_only: bool) -> Result<VerifyReport, Error> {
+        let (started, store) = (Instant::now(), self.store().await?);
+        let verify = async |config: Config| {
+            let source = wiring::source(&config)?;
+            let saved = window::read_checkpoint(&*wiring::checkpoints(&config).await?, &config.id).await?;
+            let scope = if published_only { Scope::Captured } else { Scope::Whole };
+            let source = source
+                .observe(&saved.checkpoint.source_state.clone().unwrap_or_default(), &saved.schemas(), scope)
+                .await?;
+            let settings = VerifySettings {
+                tables: tables.to_vec(),
+                owner: saved.checkpoint.owner,
+                scanned_to: saved.checkpoint.scanned_to.unwrap_or_default(),
+                rows_per_second: config.loads.rows_per_second,
+                meter: self.0.meter.clone(),
+            };
+            tidegate_lake::verify(store.clone(), source, &settings).await
+        };
+        let tables = with_revealed(&self.0.config, SOURCE, None, verify).await?;
+        let status =
+            ["different", "not_compared"].into_iter().find(|status| tables.iter().any(|table| table.status == *status));
+        let (pipeline, elapsed_ms) = (self.0.config.id.clone(), started.elapsed().as_millis() as u64);
+        Ok(VerifyReport { pipeline, status: status.unwrap_or("equal"), tables, elapsed_ms })
+    }
+
+    /// Returns how many tables the lake has in the catalog, and how many of them were written.
+    pub async fn register_catalog(&self) -> Result<(usize, usize), Error> {
+        let store = self.store().await?;
+        let catalog = wiring::catalog(&self.0.config).await?.ok_or(ConfigError::Missing("catalog"))?;
+        let update = tidegate_lake::catalog_update(store).await?;
+        Ok((update.tables.len(), catalog.register(&update).await?))
+    }
+
+    pub(crate) async fn compact_with(&self, settings: &CompactSettings) -> Result<Compacted> {
+        tidegate_lake::compact(self.store().await?, wiring::catalog(&self.0.config).await?, settings).await
+    }
+
+    pub(crate) fn compact_settings(&self, limit: Option<Duration>) -> CompactSettings {
+        let config = &self.0.config;
+        CompactSettings {
+            tables: Vec::new(),
+            if_worthwhile: true,
+            hands_out_steps: false,
+            memory: config.compact_memory,
+            workers: config.workers.unwrap_or(COMPACTION_WORKERS),
+            // The last tenth is for the clean-up and the catalog.
+            deadline: limit.and_then(|limit| Instant::now().checked_add(limit - limit / 10)),
+            retention: config.retention,
+            stop: self.0.stop.clone(),
+            meter: self.0.meter.clone(),
+        }
+    }
+
+    pub(crate) async fn store(&self) -> Result<Arc<dyn BlobStore>> {
+        let not_a_lake =
+            || ConfigError::Unsupported("only a lake can do this. Give a folder, s3:// or gs:// as --target".into());
+        let config =
+            Some(&self.0.config).filter(|config| config.reference("target").is_none()).ok_or_else(not_a_lake)?;
+        wiring::blob_store(config.target()?.lake().ok_or_else(not_a_lake)?).await
+    }
+}

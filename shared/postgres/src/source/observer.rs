@@ -1,0 +1,114 @@
+//! Reading the source beside its pipeline: for a load's workers, and for `verify`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tidegate_core::stored::unique_id;
+use tidegate_core::{
+    ChangeStream, Observer, Position, Result, Scope, SourceState, StreamRequest, TableReader, TableSchema,
+};
+use tokio::time::Instant;
+use tokio_postgres::types::Type;
+
+use super::{PostgresSource, SourceOptions, readable_end};
+use crate::connection::{Connector, Sql, literal};
+use crate::error::{Gap, PostgresError, gap};
+use crate::publication::{self, Carried, Survey};
+use crate::reader::{Reader, Snapshots};
+use crate::slot;
+use crate::state::{Server, State};
+use crate::stream::{self, Relations};
+
+const DOING: &str = "finding the end of the log";
+/// Three times the default `wal_writer_delay`, and a margin.
+const LONGEST_FLUSH_DELAY: Duration = Duration::from_secs(1);
+
+pub struct Onlooker {
+    connector: Connector,
+    sql: Arc<Sql>,
+    state: State,
+    options: SourceOptions,
+    carried: Arc<Carried>,
+    remembered: Vec<Arc<TableSchema>>,
+}
+
+impl PostgresSource {
+    pub(super) async fn onlooker(
+        &self,
+        stored: &SourceState,
+        remembered: &[Arc<TableSchema>],
+        scope: Scope,
+    ) -> Result<Onlooker> {
+        let (state, options) = (State::read(stored)?, self.options.clone());
+        if let Some(link) = self.link.as_ref().filter(|_| scope == Scope::Captured) {
+            // A window's own workers share its name, so that its successor can end them.
+            let (connector, sql, carried) = (link.connector.clone(), link.sql.clone(), self.carried.clone());
+            return Ok(Onlooker { connector, sql, state, options, carried, remembered: remembered.to_vec() });
+        }
+        let connector = Connector::new(self.url.clone(), "tidegate".to_owned()).await?;
+        let sql = Arc::new(connector.sql().await?);
+        let server = Server::read(&sql).await?;
+        let query = "SELECT to_json(system_identifier::text) FROM pg_control_system()";
+        let system: String = sql.value(query, &[], "identifying the server").await?;
+        if (&system, server.database_oid) != (&state.system, state.database_oid) {
+            let (recorded, given) =
+                (format!("{}/{}", state.system, state.database), format!("{system}/{}", server.database));
+            return Err(PostgresError::OtherSource { what: "system and database", recorded, given }.into());
+        }
+        // The pipeline's own tables, whatever --tables says here.
+        let survey = Survey::of(&sql, remembered, server.version).await?;
+        let carried = match scope {
+            Scope::Captured => publication::carried(&sql, &state.publications, &survey, None).await?.0,
+            Scope::Whole => publication::whole(&survey, remembered),
+        };
+        Ok(Onlooker { connector, sql, state, options, carried: Arc::new(carried), remembered: remembered.to_vec() })
+    }
+}
+
+#[async_trait]
+impl Observer for Onlooker {
+    fn tables(&self) -> Vec<Arc<TableSchema>> {
+        self.carried.tables.values().map(|published| published.schema.clone()).collect()
+    }
+
+    async fn reader(&self) -> Result<Box<dyn TableReader>> {
+        Ok(Box::new(Reader::connect(self.connector.clone(), self.carried.clone(), Snapshots::Any).await?))
+    }
+
+    async fn log_end(&self) -> Result<u64> {
+        // A commit that does not wait for the disk is visible before it is flushed, which the server soon sees to.
+        let query = "SELECT to_json(pg_is_in_recovery() OR pg_current_wal_flush_lsn() >= $1::pg_lsn)";
+        let inserted = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN '0/0' ELSE pg_current_wal_insert_lsn() END)";
+        let inserted: String = self.sql.value(inserted, &[], DOING).await?;
+        // What stays unflushed for longer belongs to no commit.
+        let give_up_at = Instant::now() + LONGEST_FLUSH_DELAY;
+        while !self.sql.value::<bool>(query, &[(&inserted, Type::TEXT)], DOING).await? && Instant::now() < give_up_at {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(readable_end(&self.sql).await?)
+    }
+
+    async fn peek(&self, from: &Position, end: u64) -> Result<Option<Box<dyn ChangeStream>>> {
+        let state = State { slot: format!("tidegate_peek_{}", unique_id()), ..self.state.clone() };
+        if slot::read(&self.sql, &self.state.slot).await?.is_none_or(|slot| slot.is_lost) {
+            return Err(gap(Gap::SlotGone(self.state.slot.clone())));
+        }
+        // A temporary slot can be read only by the connection that made it, and goes with it.
+        let mut connection = self.connector.replication().await?;
+        let copy = format!(
+            "SELECT lsn FROM pg_copy_logical_replication_slot({}, {}, true)",
+            literal(&self.state.slot),
+            literal(&state.slot)
+        );
+        connection.query(&copy, "making a temporary copy of the slot").await?;
+        let confirmed = slot::read(&self.sql, &state.slot).await?.and_then(|slot| slot.confirmed);
+        let from = from.clone().max(Position::between_transactions(from.generation, confirmed.map_or(0, |lsn| lsn.0)));
+        if from.log >= end {
+            return Ok(None);
+        }
+        let relations = Relations::new(self.sql.clone(), self.options.clone(), self.carried.clone(), &self.remembered);
+        let request = StreamRequest { from: &from, remembered: Vec::new(), whole_rows_before: 0 };
+        Ok(Some(Box::new(stream::start(connection, self.sql.clone(), &state, relations, &request).await?)))
+    }
+}

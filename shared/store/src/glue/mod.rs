@@ -1,0 +1,150 @@
+//! The Glue Data Catalog. Updates are conditional and archive nothing, because versions count against a quota.
+
+mod input;
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use aws_sdk_glue::Client;
+use aws_sdk_glue::types::{DatabaseInput, Table, TableInput};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tidegate_core::{Catalog, CatalogObject, CatalogTable, CatalogUpdate, Result};
+
+use self::input::{LAKE, LAKE_ID, REVISION, agrees, is_too_long, parameter, table_input};
+use crate::aws::{Aws, AwsError, has_code};
+
+const NOT_FOUND: &str = "EntityNotFoundException";
+const ALREADY_EXISTS: &str = "AlreadyExistsException";
+
+pub struct Glue {
+    client: Client,
+    database: String,
+}
+
+impl Glue {
+    pub fn new(aws: &Aws, database: &str) -> Self {
+        Self { client: Client::new(&aws.0), database: database.to_lowercase() }
+    }
+
+    fn object(&self, table: &str) -> String {
+        format!("{}/{table}", self.address())
+    }
+
+    /// Creates the database if it is missing.
+    async fn existing_tables(&self) -> Result<HashMap<String, Table>> {
+        match self.client.get_tables().database_name(&self.database).into_paginator().send().try_collect().await {
+            Ok(pages) => {
+                let tables = pages.into_iter().flat_map(|page| page.table_list.unwrap_or_default());
+                return Ok(tables.map(|table| (table.name.clone(), table)).collect());
+            }
+            Err(error) if has_code(&error, NOT_FOUND) => {}
+            Err(error) => return Err(AwsError::of("glue:GetTables", self.address(), &error).into()),
+        }
+        let database = DatabaseInput::builder().name(&self.database).build().expect("the name is set");
+        match self.client.create_database().database_input(database).send().await {
+            Err(error) if !has_code(&error, ALREADY_EXISTS) => {
+                Err(AwsError::of("glue:CreateDatabase", self.address(), &error).into())
+            }
+            _ => Ok(HashMap::new()),
+        }
+    }
+
+    /// Returns whether it wrote.
+    async fn bring_up_to_date(
+        &self,
+        wanted: &CatalogTable,
+        update: &CatalogUpdate,
+        mut existing: Option<Table>,
+    ) -> Result<bool> {
+        let object = self.object(&wanted.name);
+        for _ in 0..5 {
+            let input = table_input(&self.database, wanted, update, existing.as_ref());
+            if is_too_long(&input) {
+                tracing::warn!("{object} has too many columns for a Glue view; `tidegate sql` prints its query");
+                return self.remove(existing.filter(|table| is_superseded(table, update))).await;
+            }
+            match &existing {
+                None => {
+                    match self.client.create_table().database_name(&self.database).table_input(input).send().await {
+                        Ok(_) => return Ok(true),
+                        Err(error) if has_code(&error, ALREADY_EXISTS) => {}
+                        Err(error) => return Err(AwsError::of("glue:CreateTable", object, &error).into()),
+                    }
+                }
+                Some(table) if !self.is_outdated(table, &input, update)? => return Ok(false),
+                Some(table) => {
+                    let request = self.client.update_table().database_name(&self.database).table_input(input);
+                    match request.skip_archive(true).set_version_id(table.version_id.clone()).send().await {
+                        Ok(_) => return Ok(true),
+                        Err(error)
+                            if has_code(&error, "ConcurrentModificationException") || has_code(&error, NOT_FOUND) => {}
+                        Err(error) => return Err(AwsError::of("glue:UpdateTable", object, &error).into()),
+                    }
+                }
+            }
+            existing = match self.client.get_table().database_name(&self.database).name(&wanted.name).send().await {
+                Ok(answer) => answer.table,
+                Err(error) if has_code(&error, NOT_FOUND) => None,
+                Err(error) => return Err(AwsError::of("glue:GetTable", object, &error).into()),
+            };
+        }
+        Err(AwsError::Unavailable { action: "glue:UpdateTable", object, cause: "others keep changing it".into() }
+            .into())
+    }
+
+    fn is_outdated(&self, table: &Table, input: &TableInput, update: &CatalogUpdate) -> Result<bool> {
+        if parameter(table, LAKE_ID) == Some(&update.lake_id) {
+            return Ok(is_superseded(table, update) && !agrees(table, input));
+        }
+        match parameter(table, LAKE) == Some(&update.lake) {
+            true => Ok(true),
+            false => {
+                Err(AwsError::TableOfAnotherLake { object: self.object(&table.name), lake: update.lake.clone() }.into())
+            }
+        }
+    }
+
+    /// Returns whether there was a table to remove.
+    async fn remove(&self, table: Option<Table>) -> Result<bool> {
+        let Some(table) = table else { return Ok(false) };
+        match self.client.delete_table().database_name(&self.database).name(&table.name).send().await {
+            Err(error) if !has_code(&error, NOT_FOUND) => {
+                Err(AwsError::of("glue:DeleteTable", self.object(&table.name), &error).into())
+            }
+            _ => Ok(true),
+        }
+    }
+}
+
+/// Whether `table` describes this lake, as of no later than `update`.
+fn is_superseded(table: &Table, update: &CatalogUpdate) -> bool {
+    let revision = parameter(table, REVISION).and_then(|revision| revision.parse().ok());
+    parameter(table, LAKE_ID) == Some(&update.lake_id) && revision <= Some(update.revision)
+}
+
+async fn count_writes(writes: Vec<impl Future<Output = Result<bool>>>) -> Result<usize> {
+    stream::iter(writes).buffer_unordered(8).try_fold(0, async |count, wrote| Ok(count + usize::from(wrote))).await
+}
+
+#[async_trait]
+impl Catalog for Glue {
+    fn address(&self) -> String {
+        format!("glue://{}", self.database)
+    }
+
+    async fn register(&self, update: &CatalogUpdate) -> Result<usize> {
+        let mut existing = self.existing_tables().await?;
+        let mut written = 0;
+        // A view names a snapshot and columns that its tables must have first.
+        for views in [false, true] {
+            let tables =
+                update.tables.iter().filter(|table| matches!(table.object, CatalogObject::View { .. }) == views);
+            written += count_writes(
+                tables.map(|table| self.bring_up_to_date(table, update, existing.remove(&table.name))).collect(),
+            )
+            .await?;
+        }
+        let gone = existing.into_values().filter(|table| is_superseded(table, update));
+        Ok(written + count_writes(gone.map(|table| self.remove(Some(table))).collect()).await?)
+    }
+}

@@ -1,0 +1,40 @@
+"""Seeded writes, DDL, windows, compactions and kills. TEST_SEEDS=100 runs more of them."""
+
+import os
+
+import pytest
+
+from harness.current import from_iceberg, from_source, from_view
+from harness.migrations import Migrations
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 6))))
+def test_the_view_and_the_iceberg_table_equal_the_source(empty_db, pipe, lake, disk_faults, seed):
+    db, migrations = empty_db, Migrations(empty_db, seed)
+    chance, pipe = migrations.random, pipe.but(lease="50ms", keep_replaced="0s", keep_changes="0s")
+    pipe.drain()
+
+    def attempt(command, **options):
+        is_killed = chance.random() < 0.5
+        migrations.log.append(f"-- {command} {is_killed=}")
+        done = pipe.but(disk_faults(DISK_KILL_AT=chance.randrange(90)) if is_killed else {}).attempt(command, **options)
+        assert done.returncode in (0, -9), done.stderr
+
+    for _ in range(5):
+        for _ in range(90):
+            chance.choices(
+                [
+                    migrations.write,
+                    migrations.migrate,
+                    lambda: attempt("drain", flush_rows=chance.choice([3, 1000])),
+                    lambda: attempt("compact", compact_memory=chance.choice(["1KB", "1MB"])),
+                ],
+                [80, 9, 7, 4],
+            )[0]()
+        pipe.catch_up()
+        expected, story = {table: from_source(db, table) for table in migrations.tables}, "\n".join(migrations.log)
+        assert {table: from_view(pipe, table) for table in expected} == expected, story
+        if chance.random() < 0.6:
+            pipe.run("compact")
+            assert {table: from_iceberg(lake, table) for table in expected} == expected, story
+    assert pipe.run("verify")["status"] == "equal"

@@ -1,0 +1,50 @@
+"""A table's current rows, as each kind of reader gets them: (column names, sorted rows)."""
+
+import duckdb
+import pyarrow.parquet
+from pyiceberg.table import StaticTable
+
+
+def table_of(names, rows):
+    return list(names), sorted((tuple(row) for row in rows), key=repr)
+
+
+def from_source(db, table="t"):
+    cursor = db.connection.execute(f"SELECT * FROM {table}")
+    return table_of((column.name for column in cursor.description), cursor.fetchall())
+
+
+def from_view(pipe, table="t"):
+    """`tidegate sql`, run by DuckDB."""
+    with duckdb.connect(config={"threads": 1}) as connection:
+        connection.execute("SET TimeZone = 'UTC'")
+        cursor = connection.execute(pipe.run("sql", table)["sql"])
+        return table_of((column[0] for column in cursor.description), cursor.fetchall())
+
+
+def from_arrow(rows):
+    rows = rows.drop_columns("__exact")
+    return table_of(rows.column_names, zip(*(column.to_pylist() for column in rows.columns), strict=True))
+
+
+def iceberg_table(lake, table="t"):
+    return StaticTable.from_metadata(str(lake.root / lake.entry(f"public.{table}")["iceberg_metadata"]))
+
+
+def from_iceberg(lake, table="t"):
+    return from_arrow(iceberg_table(lake, table).scan().to_arrow())
+
+
+def from_base_files(lake, table="t"):
+    files = lake.base_files(f"public.{table}")
+    return from_arrow(pyarrow.concat_tables(pyarrow.parquet.ParquetFile(file).read() for file in files))
+
+
+def assert_compacts_to_the_source(db, pipe, lake, table="t"):
+    """The view is right before a compaction, and every reader after it."""
+    expected = from_source(db, table)
+    assert from_view(pipe, table) == expected
+    pipe.run("compact")
+    assert from_view(pipe, table) == expected
+    assert from_iceberg(lake, table) == expected
+    assert from_base_files(lake, table) == expected
