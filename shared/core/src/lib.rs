@@ -28,4 +28,4 @@ pub use position::{BackfillCursor, Lsn, Position, Progress};
 pub use report::{Lag, Report, SkippedTable, Status};
 pub use row::{Cell, Row, RowWriter};
 pub use schema::{Column, ColumnType, TableName, TableSchema};
-pub use selection::{Patterns, Selection, SnapshotMode};
+pub use selection::{Exclusions, Patterns, Selection, SnapshotMode};

@@ -15,6 +15,11 @@ pub struct Aws(pub(crate) SdkConfig);
 impl Aws {
     /// From the SDK's usual chain.
     pub async fn load() -> Result<Self> {
+        Self::load_at(None, None).await
+    }
+
+    /// The same, except for what is given here.
+    pub async fn load_at(region: Option<String>, endpoint: Option<String>) -> Result<Self> {
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(5))
             .operation_attempt_timeout(Duration::from_secs(120));
@@ -24,6 +29,12 @@ impl Aws {
             loader = loader.retry_config(
                 RetryConfig::standard().with_max_attempts(5).with_initial_backoff(Duration::from_millis(100)),
             );
+        }
+        if let Some(region) = region {
+            loader = loader.region(aws_config::Region::new(region));
+        }
+        if let Some(endpoint) = endpoint {
+            loader = loader.endpoint_url(endpoint);
         }
         let config = loader.load().await;
         if config.region().is_none() { Err(AwsError::NoRegion.into()) } else { Ok(Self(config)) }

@@ -33,6 +33,7 @@ pub struct Discovered {
     /// `include`, `append_only` or `exclude`.
     pub status: &'static str,
     pub key: Vec<String>,
+    pub tags: Vec<String>,
     pub reason: String,
 }
 

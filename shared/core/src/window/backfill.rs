@@ -149,7 +149,7 @@ impl Window<'_> {
         Ok(false)
     }
 
-    async fn is_last_with_rows(&self, reader: &mut dyn TableReader, mut load: u64) -> Result<bool> {
+    async fn is_last_with_rows(&mut self, reader: &mut dyn TableReader, mut load: u64) -> Result<bool> {
         if !self.ports.target.marks_end_of_backfill() {
             return Ok(false);
         }

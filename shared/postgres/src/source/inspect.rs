@@ -32,6 +32,7 @@ impl PostgresSource {
         };
         let absent: Vec<_> =
             foreign.iter().flat_map(|carried| survey.not_carried(|oid| carried.tables.contains_key(&oid))).collect();
+        let exclusions = &self.options.selection.exclusions;
         let line = |listed: &Listed| {
             let table = survey.described.get(&listed.oid);
             let generated = table.into_iter().flat_map(|table| &table.attributes).filter(|a| a.is_generated);
@@ -43,7 +44,9 @@ impl PostgresSource {
             };
             let (status, reason) = match survey.choice(listed.oid) {
                 None if table.is_some() => return None,
-                None => ("exclude", "not matched by --tables".to_owned()),
+                None => {
+                    ("exclude", exclusions.reason(&listed.name).unwrap_or_else(|| "not matched by --tables".to_owned()))
+                }
                 Some(_) if absent.iter().any(|table| table.oid == listed.oid) => ("exclude", self.not_published()),
                 Some(_) if foreign.is_some() => ("include", note),
                 Some(Choice::Skip(reason)) => ("exclude", reason.clone()),
@@ -52,7 +55,8 @@ impl PostgresSource {
             };
             let key =
                 table.and_then(|table| Some(table.columns_of(table.key_index()?).map(|a| a.name.clone()).collect()));
-            Some(Discovered { table: listed.name.to_string(), status, key: key.unwrap_or_default(), reason })
+            let (key, tags) = (key.unwrap_or_default(), exclusions.tags_of(&listed.name));
+            Some(Discovered { table: listed.name.to_string(), status, key, tags, reason })
         };
         Ok(survey.listed.iter().filter_map(line).collect())
     }
@@ -71,7 +75,7 @@ impl PostgresSource {
         }))
     }
 
-    async fn plain_connection(&self) -> PostgresResult<Sql> {
+    pub(crate) async fn plain_connection(&self) -> PostgresResult<Sql> {
         Connector::new(self.url.clone(), "tidegate".to_owned()).await?.sql().await
     }
 }

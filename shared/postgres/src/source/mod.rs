@@ -37,6 +37,10 @@ pub struct SourceOptions {
     /// Whether the target keeps rows. Changes logged under a name that no window has seen then come under the table's
     /// present name, and a partition that came and went between windows has its table reloaded.
     pub follows_renames: bool,
+    /// Whether readers cannot be told that a TOASTed value was not sent, so that it must be read from the table.
+    pub fills_unchanged: bool,
+    /// How far another tool has read the slot that a new pipeline adopts, if the slot may not show that.
+    pub start: Option<Lsn>,
 }
 
 pub struct PostgresSource {

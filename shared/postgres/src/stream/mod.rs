@@ -157,6 +157,7 @@ impl Decoder {
                         self.just_described = None;
                         let Some(change) = self.assembler.push(lsn, message)? else { return Ok(()) };
                         if change.transaction.start.log < self.whole_rows_before && UnchangedValues::are_missing(change)
+                            || self.relations.options.fills_unchanged && UnchangedValues::has_any(change)
                         {
                             let bytes = self.unchanged.fill(change).await?;
                             self.assembler.count_bytes(bytes);

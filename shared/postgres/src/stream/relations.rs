@@ -17,7 +17,7 @@ use crate::source::SourceOptions;
 
 pub struct Relations {
     sql: Arc<Sql>,
-    options: SourceOptions,
+    pub options: SourceOptions,
     carried: Arc<Carried>,
     /// Per table, oldest first.
     known: HashMap<u32, Vec<Arc<TableSchema>>>,

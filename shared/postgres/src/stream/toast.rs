@@ -40,6 +40,10 @@ impl UnchangedValues {
         }
     }
 
+    pub fn has_any(change: &Change) -> bool {
+        matches!(&change.operation, Operation::Update { after, .. } if after.has_unchanged() && !change.table.key.is_empty())
+    }
+
     /// Returns the size of what it read.
     pub async fn fill(&mut self, change: &mut Change) -> PostgresResult<usize> {
         let (Operation::Update { after, .. } | Operation::Insert(after)) = &mut change.operation else { return Ok(0) };

@@ -96,7 +96,11 @@ impl Glue {
         if parameter(table, LAKE_ID) == Some(&update.lake_id) {
             return Ok(is_superseded(table, update) && !agrees(table, input));
         }
-        match parameter(table, LAKE) == Some(&update.lake) {
+        // What pg-cdc registered for a lake that has since been taken over.
+        let location = table.storage_descriptor().and_then(|storage| storage.location()).unwrap_or_default();
+        let is_inherited =
+            parameter(table, "pg_cdc.pg_table").is_some() && location.starts_with(&format!("{}/", update.lake));
+        match is_inherited || parameter(table, LAKE) == Some(&update.lake) {
             true => Ok(true),
             false => {
                 Err(AwsError::TableOfAnotherLake { object: self.object(&table.name), lake: update.lake.clone() }.into())
