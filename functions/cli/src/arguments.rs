@@ -4,11 +4,14 @@ use clap::{Arg, ArgAction, FromArgMatches, Subcommand, ValueEnum};
 use tidegate_pipeline::internal::{Dialect, OPTIONS, OptionSpec, Shape};
 use tidegate_pipeline::{Error, Options};
 
-#[derive(Subcommand)]
+use crate::librarian::{ArchiverCommand, SchemaCommand};
+
+#[derive(Clone, Subcommand)]
 pub enum Command {
     /// Run one window: deliver what has changed, commit, and exit
     Drain,
     /// Deliver changes as they arrive, until stopped
+    #[command(alias = "start")]
     Run,
     /// Create what is missing and load the tables, with no deadline
     Init,
@@ -56,7 +59,16 @@ pub enum Command {
         only: Vec<String>,
     },
     /// List the source's tables, and whether each would be captured
-    Discover,
+    Discover {
+        /// Also list the roles that have been granted each table
+        #[arg(long)]
+        acl: bool,
+        /// pg-cdc's flag; nothing is written either way
+        #[arg(long, hide = true)]
+        dry_run: bool,
+    },
+    /// Print the settings in force as tidegate.yml, with secrets hidden
+    Config,
     /// Load tables again; with none named, replace the slot and load them all
     Resync {
         /// Names or globs
@@ -78,6 +90,12 @@ pub enum Command {
     /// Work with the catalog
     #[command(subcommand)]
     Catalog(CatalogCommand),
+    /// Librarian's commands
+    #[command(subcommand)]
+    Archiver(ArchiverCommand),
+    /// Librarian's helper for `archiver snapshot`
+    #[command(subcommand)]
+    Schema(SchemaCommand),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the version
@@ -102,7 +120,7 @@ impl From<Engine> for Dialect {
     }
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub enum CatalogCommand {
     /// Create or repair the lake's tables in the catalog
     Register,
@@ -131,11 +149,14 @@ pub fn parse() -> Result<(Command, Options), Error> {
     let matches = grammar().try_get_matches().unwrap_or_else(|error| without_secrets(error).exit());
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // These must print even beside a broken configuration.
-    let mut options = if matches!(command, Command::Version | Command::Completions { .. }) {
+    let mut options = if matches!(command, Command::Version | Command::Completions { .. } | Command::Schema(_)) {
         Options::new()
     } else {
         Options::from_environment()?
     };
+    if let Command::Archiver(archiver) = &command {
+        options = archiver.add_to(options)?;
+    }
     for spec in OPTIONS {
         let mut values: Vec<String> = matches.get_many(spec.name).into_iter().flatten().cloned().collect();
         if spec.shape == Shape::List && !values.is_empty() {

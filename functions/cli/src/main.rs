@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bars;
+mod librarian;
 mod output;
 
 use std::io::{IsTerminal, Write};
@@ -9,14 +10,19 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::json;
-use tidegate_pipeline::internal::{Inspect, LakeJobs, LogFormat, run_monitored, start_logging, tune_allocator};
+use tidegate_pipeline::internal::librarian::serve_health;
+use tidegate_pipeline::internal::{
+    Inspect, LakeJobs, LogFormat, run_monitored, run_with_foreign_routes, start_logging, tune_allocator,
+};
 use tidegate_pipeline::{Error, Options, Pipeline};
 
 use crate::arguments::{CatalogCommand, Command};
+use crate::librarian::ArchiverCommand;
 use crate::output::Output;
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
+const LOG_FORMAT: LogFormat = LogFormat::Text(|| Box::new(bars::AboveBar));
 const LONGEST_DIAGNOSIS: Duration = Duration::from_secs(300);
 
 fn main() -> ExitCode {
@@ -38,8 +44,24 @@ fn fail(error: &dyn std::fmt::Display, code: u8) -> ExitCode {
 }
 
 async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> {
+    if let Command::Archiver(ArchiverCommand::Snapshot { .. }) = command {
+        return librarian::snapshot(options).await.map(|()| ExitCode::SUCCESS);
+    }
     let pipeline = Pipeline::new(options).await?;
-    start_logging(&pipeline, LogFormat::Text(|| Box::new(bars::AboveBar)));
+    start_logging(&pipeline, LOG_FORMAT);
+    // Windows run side by side. Any other command takes a file's pipelines in turn.
+    let parts = Inspect::parts(&pipeline);
+    let (is_one_job, mut code) = (matches!(command, Command::Drain | Command::Run | Command::Init), ExitCode::SUCCESS);
+    if matches!(command, Command::Tail) {
+        Inspect::check_alone(&pipeline)?;
+    }
+    for part in if is_one_job { vec![pipeline] } else { parts } {
+        code = Some(execute_on(command.clone(), part).await?).filter(|own| *own != ExitCode::SUCCESS).unwrap_or(code);
+    }
+    Ok(code)
+}
+
+async fn execute_on(command: Command, pipeline: Pipeline) -> Result<ExitCode, Error> {
     let is_long =
         matches!(command, Command::Init | Command::Resync { .. } | Command::Compact { .. } | Command::Verify { .. });
     let pipeline =
@@ -48,7 +70,15 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
     let output = Output { json: inspect.prints_json(), events_own_stdout: inspect.prints_events() };
     match command {
         Command::Drain => output.report(&stopping_on_signals(&pipeline).drain().await?),
-        Command::Run => output.report(&run_monitored(stopping_on_signals(&pipeline)).await?),
+        Command::Run | Command::Archiver(ArchiverCommand::Replicate { .. }) => {
+            let foreign = run_with_foreign_routes(stopping_on_signals(&pipeline)).await;
+            output.report(&if let Some(outcome) = foreign { outcome? } else { run_monitored(&pipeline).await? });
+        }
+        Command::Archiver(_) => serve_health(stopping_on_signals(&pipeline)).await?,
+        Command::Schema(command) => command.run()?,
+        Command::Config => {
+            output.print(&inspect.settings(), &format!("---\n{}", inspect.settings_as_yaml().trim_end()))
+        }
         Command::Init => output.report(&stopping_on_signals(&pipeline).init().await?),
         Command::Tail => {
             stopping_on_signals(&pipeline);
@@ -80,17 +110,9 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
             let sql = lake.current_rows_sql(&table, dialect.into()).await?;
             output.print(&json!({ "sql": sql }), &sql);
         }
-        Command::Discover => {
-            let tables = inspect.discover().await?;
-            let rows =
-                tables.iter().map(|t| [t.table.clone(), t.status.to_owned(), t.key.join(", "), t.reason.clone()]);
-            let included = tables.iter().filter(|table| table.status != "exclude").count();
-            let text = format!(
-                "{}\n{included} of {} tables would be captured.",
-                output::table(["TABLE", "STATUS", "KEY", "REASON"], rows),
-                tables.len()
-            );
-            output.print(&json!({ "tables": tables }), &text);
+        Command::Discover { acl, .. } => {
+            let (tables, roles) = (inspect.discover().await?, if acl { Some(inspect.roles().await?) } else { None });
+            output.discovery(&tables, roles.as_ref(), inspect.is_pg_cdc());
         }
         Command::Resync { reload, skip_load, yes } => {
             let footprint = inspect.footprint().await?;
@@ -112,6 +134,11 @@ async fn execute(command: Command, options: Options) -> Result<ExitCode, Error> 
             } else {
                 pipeline.resync(&reload).await?
             });
+        }
+        Command::Teardown { .. } if inspect.is_pg_cdc() => {
+            let removed = pipeline.tear_down().await?;
+            let text = if removed.is_empty() { "nothing".to_owned() } else { removed.join(", ") };
+            output.print(&json!({ "removed": removed }), &format!("Removed {text}. The files are kept."));
         }
         Command::Teardown { yes } => {
             let plan = format!(

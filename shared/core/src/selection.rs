@@ -1,12 +1,28 @@
 //! Which tables a pipeline captures, and which of them it loads.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
 use crate::TableName;
 
 /// Names or globs (`*`, `?`), case-sensitive. One with a dot matches `schema.table`; one without, a table in any schema.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Vec<String>", into = "Vec<String>")]
 pub struct Patterns(Vec<(String, WildMatch)>);
+
+impl From<Vec<String>> for Patterns {
+    fn from(texts: Vec<String>) -> Self {
+        Self::new(texts)
+    }
+}
+
+impl From<Patterns> for Vec<String> {
+    fn from(patterns: Patterns) -> Self {
+        patterns.texts()
+    }
+}
 
 impl Patterns {
     pub fn new(patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -46,11 +62,40 @@ pub enum SnapshotMode {
     Never,
 }
 
+/// What keeps a table out although `tables` names it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exclusions {
+    pub patterns: Patterns,
+    pub tags: BTreeMap<String, Patterns>,
+    /// The tags whose policy is `exclude`.
+    pub excluded_tags: Vec<String>,
+}
+
+impl Exclusions {
+    /// In a policy, stands for the tables that have no tag.
+    pub const UNTAGGED: &str = "untagged";
+
+    pub fn tags_of(&self, table: &TableName) -> Vec<String> {
+        self.tags.iter().filter(|(_, patterns)| patterns.matches(table)).map(|(tag, _)| tag.clone()).collect()
+    }
+
+    /// Why the table is left out, if it is.
+    pub fn reason(&self, table: &TableName) -> Option<String> {
+        if self.patterns.matches(table) {
+            return Some("explicit exclude".to_owned());
+        }
+        let tags = self.tags_of(table);
+        let applies = |tag: &&String| tags.contains(tag) || tags.is_empty() && *tag == Self::UNTAGGED;
+        self.excluded_tags.iter().find(applies).map(|tag| format!("policy:{tag}"))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// Empty means all tables.
     pub tables: Patterns,
     pub append_only: Patterns,
+    pub exclusions: Exclusions,
     pub snapshot: SnapshotMode,
     /// Exceptions to `snapshot`; the first match wins.
     pub table_snapshots: Vec<(Patterns, SnapshotMode)>,
@@ -58,7 +103,8 @@ pub struct Selection {
 
 impl Selection {
     pub fn includes(&self, table: &TableName) -> bool {
-        self.tables.is_empty() || self.tables.matches(table) || self.append_only.matches(table)
+        let is_named = self.tables.is_empty() || self.tables.matches(table) || self.append_only.matches(table);
+        is_named && self.exclusions.reason(table).is_none()
     }
 
     /// `is_new` marks a table that was created after set-up. Its first rows reached no log that we read, so they are

@@ -12,6 +12,12 @@ pub enum EventError {
     #[error("message.key.columns names a column \"{column}\" that {table} does not have. Correct that property")]
     NoSuchKeyColumn { table: String, column: String },
 
+    #[error("{0} cannot be loaded, because mongodb-nats-connector has no message for that. Use --format change-event")]
+    NoEventForRows(String),
+
+    #[error("{0} was committed, but neither it nor its staged copy exists. Restore it, or use an empty --target")]
+    CommittedFileGone(String),
+
     #[error("cannot write to standard output: {0}. What was not committed will be delivered again")]
     Stdout(std::io::Error),
 
@@ -34,12 +40,14 @@ pub enum EventError {
 impl Fault for EventError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::NoSuchKeyColumn { .. } | Self::BadSetting(_) => ErrorKind::Config,
+            Self::NoSuchKeyColumn { .. } | Self::NoEventForRows(_) | Self::BadSetting(_) => ErrorKind::Config,
             Self::Unavailable { .. } => ErrorKind::Transient,
             Self::Interrupted(_) => ErrorKind::Conflict,
-            Self::TooLarge { .. } | Self::Stdout(_) | Self::Refused { .. } | Self::LoginRefused { .. } => {
-                ErrorKind::Stop
-            }
+            Self::TooLarge { .. }
+            | Self::Stdout(_)
+            | Self::CommittedFileGone(_)
+            | Self::Refused { .. }
+            | Self::LoginRefused { .. } => ErrorKind::Stop,
         }
     }
 

@@ -22,6 +22,13 @@ pub struct Mark {
     pub backfill: Option<BackfillCursor>,
 }
 
+impl Mark {
+    /// Adoption raises the generation and keeps the log.
+    pub fn is_at(&self, other: &Position) -> bool {
+        (self.position.log, self.position.index, &self.position.token) == (other.log, other.index, &other.token)
+    }
+}
+
 pub struct Event {
     pub topic: Arc<Topic>,
     pub key: Option<Range<usize>>,

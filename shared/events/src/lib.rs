@@ -3,18 +3,23 @@
 mod brokers;
 mod debezium;
 mod destinations;
+mod encode;
 mod error;
 mod event;
 mod holding;
 mod json;
+mod librarian;
+#[cfg(feature = "nats")]
+mod nats_connector;
 mod properties;
 mod readable;
 mod target;
 
+pub use brokers::files::Files;
 #[cfg(feature = "kafka")]
 pub use brokers::kafka::{Kafka, KafkaUrl};
 #[cfg(feature = "nats")]
-pub use brokers::nats::{Nats, NatsUrl};
+pub use brokers::nats::{ConnectorStream, Nats, NatsUrl, PublishWatcher, Published};
 pub use brokers::stdout::Stdout;
 pub use holding::{Holding, LastCommit};
 pub use properties::Properties;

@@ -9,9 +9,11 @@ use tidegate_core::stored::digest;
 use tidegate_core::{Batch, BlobStore, Chunk, Claim, Progress, Recovered, Result, TableName, Target};
 
 use crate::debezium::{Encoder, Names, Wants};
+use crate::encode::Encode;
 use crate::error::EventError;
 use crate::event::{Events, Mark, Topic};
 use crate::json::{JsonBuffer, quoted};
+use crate::librarian::LibrarianEncoder;
 use crate::properties::Properties;
 
 /// Events go out in lots of about this size, however much larger than their rows they are.
@@ -70,42 +72,54 @@ pub trait Broker: Send {
 }
 
 pub struct EventTarget {
+    pub broker: Box<dyn Broker>,
+    pub overflow: Option<Arc<dyn BlobStore>>,
+}
+
+impl EventTarget {
+    pub fn debezium(self, prefix: &str, database: &str, properties: Properties) -> Box<dyn Target> {
+        let names = Names { prefix: prefix.to_owned(), database: database.to_owned() };
+        let encoder = Encoder::new(names, properties, self.broker.wants());
+        self.with(encoder)
+    }
+
+    /// `database` is Postgres's; a collection's name holds its own.
+    pub fn librarian(self, topic: &str, database: &str) -> Box<dyn Target> {
+        let encoder = LibrarianEncoder::new(topic, database, self.broker.wants());
+        self.with(encoder)
+    }
+
+    #[cfg(feature = "nats")]
+    pub fn nats_connector(self, stream: &str) -> Box<dyn Target> {
+        self.with(crate::nats_connector::ConnectorEncoder::new(stream))
+    }
+
+    fn with(self, encoder: impl Encode + 'static) -> Box<dyn Target> {
+        let Self { broker, overflow } = self;
+        Box::new(Publisher { broker, encoder, overflow, has_writes: false, pace: Default::default() })
+    }
+}
+
+struct Publisher<E> {
     broker: Box<dyn Broker>,
-    encoder: Encoder,
+    encoder: E,
     overflow: Option<Arc<dyn BlobStore>>,
     has_writes: bool,
     /// The time spent encoding and publishing, and the bytes that came of it.
     pace: (Duration, usize),
 }
 
-impl EventTarget {
-    pub fn new(
-        broker: Box<dyn Broker>,
-        prefix: &str,
-        database: &str,
-        properties: Properties,
-        overflow: Option<Arc<dyn BlobStore>>,
-    ) -> Self {
-        let names = Names { prefix: prefix.to_owned(), database: database.to_owned() };
-        Self {
-            encoder: Encoder::new(names, properties, broker.wants()),
-            broker,
-            overflow,
-            has_writes: false,
-            pace: Default::default(),
-        }
-    }
-
+impl<E: Encode> Publisher<E> {
     async fn encode_each<T>(
         &mut self,
         items: impl Iterator<Item = T>,
-        encode: impl Fn(&mut Encoder, T) -> Result<()>,
+        encode: impl Fn(&mut E, T) -> Result<()>,
     ) -> Result<()> {
         let started = Instant::now();
-        self.encoder.now = Utc::now().timestamp_micros();
+        self.encoder.set_time(Utc::now().timestamp_micros());
         for item in items {
             encode(&mut self.encoder, item)?;
-            if self.encoder.out.bytes.len() >= LOT_BYTES {
+            if self.encoder.out().bytes.len() >= LOT_BYTES {
                 self.publish().await?;
             }
         }
@@ -116,12 +130,12 @@ impl EventTarget {
 
     async fn publish(&mut self) -> Result<()> {
         let safe_size = self.broker.safe_size();
-        for index in 0..self.encoder.out.events.len() {
-            if self.encoder.out.events[index].size() > safe_size {
+        for index in 0..self.encoder.out().events.len() {
+            if self.encoder.out().events[index].size() > safe_size {
                 self.make_fit(index).await?;
             }
         }
-        let events = self.encoder.out.take();
+        let events = self.encoder.out().take();
         if events.events.is_empty() {
             return Ok(());
         }
@@ -131,7 +145,7 @@ impl EventTarget {
 
     /// Moves a body that is too large to the overflow store, and leaves a pointer in its place.
     async fn make_fit(&mut self, index: usize) -> Result<()> {
-        let out = &mut self.encoder.out;
+        let out = self.encoder.out();
         let (topic, size) = (out.events[index].topic.clone(), out.events[index].size());
         let Some(Limit { bytes: limit, setting }) = self.broker.exceeded_limit(&topic, size).await? else {
             return Ok(());
@@ -158,7 +172,7 @@ impl EventTarget {
 }
 
 #[async_trait]
-impl Target for EventTarget {
+impl<E: Encode> Target for Publisher<E> {
     fn address(&self) -> String {
         self.broker.address()
     }
@@ -172,11 +186,11 @@ impl Target for EventTarget {
     }
 
     fn choose_destination(&mut self, table: &TableName) -> Option<String> {
-        Some(self.encoder.destinations.of(table))
+        Some(self.encoder.destinations()?.of(table))
     }
 
     fn keep_destination(&mut self, table: &TableName, destination: &str) {
-        self.encoder.destinations.keep(table, destination);
+        self.encoder.destinations().into_iter().for_each(|chosen| chosen.keep(table, destination));
     }
 
     fn sequence(&self) -> Option<u64> {
@@ -200,12 +214,12 @@ impl Target for EventTarget {
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
-        self.encode_each(batch.entries.iter(), Encoder::entry).await
+        self.encode_each(batch.entries.iter(), E::entry).await
     }
 
     async fn load(&mut self, chunk: &Chunk) -> Result<()> {
         if chunk.starts_table {
-            self.encoder.now = Utc::now().timestamp_micros();
+            self.encoder.set_time(Utc::now().timestamp_micros());
             self.encoder.start_load(chunk)?;
         }
         self.encode_each(0..chunk.rows.len(), |encoder, index| encoder.row(chunk, index)).await

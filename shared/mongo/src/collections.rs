@@ -3,7 +3,7 @@
 use bson::{Document, doc};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Patterns, TableName};
+use tidegate_core::{Exclusions, Patterns, TableName};
 
 use crate::deployment::Deployment;
 use crate::error::{Doing, MongoResult};
@@ -16,6 +16,8 @@ pub struct Scope {
     pub database: Option<String>,
     pub collection: Option<String>,
     pub patterns: Vec<String>,
+    #[serde(default)]
+    pub exclusions: Exclusions,
 }
 
 impl Scope {
@@ -28,6 +30,7 @@ impl Scope {
                 && scope.database.as_ref().is_none_or(|database| *database == table.schema)
                 && scope.collection.as_ref().is_none_or(|collection| *collection == table.name)
                 && (patterns.is_empty() || patterns.matches(table))
+                && scope.exclusions.reason(table).is_none()
         }
     }
 

@@ -38,6 +38,7 @@ impl Deployment {
         let mut options = ClientOptions::parse(url.connection.clone()).await.doing("connecting")?;
         options.app_name.get_or_insert_with(|| "tidegate".to_owned());
         options.server_selection_timeout.get_or_insert(Duration::from_secs(15));
+        options.command_event_handler = url.watcher.clone().map(crate::commands::handler);
         let mut this =
             Self { client: Client::with_options(options).doing("connecting")?, is_sharded: false, name: String::new() };
         let hello = this.ask("admin", doc! { "hello": 1 }, "connecting").await?;

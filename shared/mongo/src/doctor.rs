@@ -109,7 +109,7 @@ impl MongoDoctor {
     async fn check_collections(&self, findings: &mut Findings) -> MongoResult<()> {
         const CHECK: &str = "source.tables";
         let (MongoUrl { database, collection, .. }, patterns) = (self.url.clone(), self.options.tables.texts());
-        let scope = Scope { database, collection, patterns };
+        let scope = Scope { database, collection, patterns, exclusions: self.options.exclusions.clone() };
         let mut listed = match collections::list(&self.deployment, &scope).await {
             Err(MongoError::NotAuthorized(_)) => {
                 findings.block("source.privileges", "this user may not list the collections", self.grant_to_read());

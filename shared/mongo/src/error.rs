@@ -50,6 +50,12 @@ pub enum MongoError {
     )]
     OtherSource { recorded: String, given: String },
 
+    #[error("the resume token to start from is not one of MongoDB's. Correct it, or remove it to start from now")]
+    BadToken,
+
+    #[error("this user may not do what {0} needs. Grant it the role `readWrite` on that database")]
+    MayNotWrite(String),
+
     #[error("MongoDB sent {0}, which tidegate does not understand")]
     Protocol(&'static str),
 }

@@ -2,7 +2,7 @@
 
 use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 use bytes::Bytes;
-use tidegate_core::TableName;
+use tidegate_core::{Position, TableName};
 
 use crate::deployment::to_log;
 use crate::error::{MongoError, MongoResult};
@@ -58,6 +58,18 @@ impl<'a> Event<'a> {
 pub fn time_of_token(token: &str) -> MongoResult<u64> {
     let time = token.strip_prefix("82").and_then(|rest| u64::from_str_radix(rest.get(..16)?, 16).ok());
     time.ok_or(MongoError::Protocol("a resume token of an unknown form"))
+}
+
+/// Where reading goes on for one who has had the event with this token.
+pub fn position_after(token: &str, generation: u32) -> MongoResult<Position> {
+    let log = time_of_token(token).map_err(|_| MongoError::BadToken)?;
+    Ok(Position { token: Some(format!("{token}+").into()), ..Position::between_transactions(generation, log) })
+}
+
+/// The `_data` of a resume token that has been kept as BSON.
+pub fn token_in(bson: &[u8]) -> Option<String> {
+    let token = RawDocument::from_bytes(bson).ok()?.get_str("_data").ok()?;
+    time_of_token(token).ok().map(|_| token.to_owned())
 }
 
 /// `event` with `name` set to `value`, in its old place or else last.

@@ -1,6 +1,7 @@
 //! The MongoDB source: a change stream, read as raw BSON.
 
 mod collections;
+mod commands;
 mod deployment;
 mod doctor;
 mod error;
@@ -10,9 +11,13 @@ mod reader;
 mod sampler;
 mod source;
 mod stream;
+mod token_collection;
 mod url;
 
+pub use commands::{CommandStage, CommandWatcher};
 pub use doctor::MongoDoctor;
+pub use event::token_in;
 pub use fields::DeclaredField;
-pub use source::{MongoOptions, MongoSource};
+pub use source::{MongoOptions, MongoSource, Start};
+pub use token_collection::{TokenCollection, TokenWriter};
 pub use url::MongoUrl;

@@ -5,12 +5,15 @@ use std::fmt;
 use mongodb::options::{ConnectionString, HostInfo};
 use percent_encoding::percent_decode_str;
 
+use crate::commands::CommandWatcher;
+
 #[derive(Clone)]
 pub struct MongoUrl {
     pub(crate) connection: ConnectionString,
     /// With no database, the whole deployment is watched.
     pub(crate) database: Option<String>,
     pub(crate) collection: Option<String>,
+    pub(crate) watcher: Option<CommandWatcher>,
 }
 
 impl MongoUrl {
@@ -40,7 +43,26 @@ impl MongoUrl {
         if collection.is_some() && database.is_none() {
             return Err("collection= needs a database: mongodb://host/database?collection=name".into());
         }
-        Ok(Self { connection, database, collection })
+        Ok(Self { connection, database, collection, watcher: None })
+    }
+
+    /// The database and the collection that it watches, as far as it names them.
+    pub fn names(&self) -> (Option<&str>, Option<&str>) {
+        (self.database.as_deref(), self.collection.as_deref())
+    }
+
+    /// The database in the URL still says where to log in.
+    pub fn of_collection(self, database: &str, collection: &str) -> Self {
+        Self { database: Some(database.to_owned()), collection: Some(collection.to_owned()), ..self }
+    }
+
+    pub fn watched_by(self, watcher: CommandWatcher) -> Self {
+        Self { watcher: Some(watcher), ..self }
+    }
+
+    /// Whether the deployment can be reached and logged in to.
+    pub async fn answers(&self) -> bool {
+        crate::deployment::Deployment::connect(self).await.is_ok()
     }
 }
 

@@ -10,6 +10,7 @@ use crate::config::{BrokerAddress, Config, TargetAddress};
 use crate::doctor::{self, Diagnosis};
 use crate::error::Error;
 use crate::pipeline::Pipeline;
+use crate::roles::{self, Roles};
 use crate::secrets::{SOURCE, reveal};
 use crate::status::{self, PipelineStatus};
 use crate::wiring;
@@ -19,6 +20,35 @@ pub struct Inspect<'a>(&'a Config, &'a CancellationToken);
 impl<'a> Inspect<'a> {
     pub fn new(pipeline: &'a Pipeline) -> Self {
         Self(&pipeline.config, &pipeline.stop)
+    }
+
+    /// Each of the pipelines that its file describes, after a warning of what is odd in that file.
+    pub fn parts(pipeline: &Pipeline) -> Vec<Pipeline> {
+        pipeline.warn_of_file();
+        pipeline.parts()
+    }
+
+    pub fn check_alone(pipeline: &Pipeline) -> Result<(), Error> {
+        Ok(pipeline.check_alone()?)
+    }
+
+    /// As `tidegate.yml` would have them, with secrets hidden.
+    pub fn settings(&self) -> serde_norway::Value {
+        self.0.in_force()
+    }
+
+    pub fn settings_as_yaml(&self) -> String {
+        serde_norway::to_string(&self.settings()).unwrap_or_default()
+    }
+
+    pub fn is_pg_cdc(&self) -> bool {
+        self.0.format.is_pg_cdc()
+    }
+
+    /// For each role, the columns of each captured table that it has been granted.
+    pub async fn roles(&self) -> Result<Roles, Error> {
+        let config = reveal(self.0, SOURCE, None).await?;
+        Ok(roles::read(&config, &wiring::source(&config)?.discover().await?).await?)
     }
 
     pub fn prints_json(&self) -> bool {

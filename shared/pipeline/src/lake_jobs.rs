@@ -85,13 +85,13 @@ impl LakeJobs<'_> {
     /// Returns how many tables the lake has in the catalog, and how many of them were written.
     pub async fn register_catalog(&self) -> Result<(usize, usize), Error> {
         let store = self.store().await?;
-        let catalog = wiring::catalog(&self.0.config).await?.ok_or(ConfigError::Missing("catalog"))?;
+        let catalog = self.0.plugs.catalog(&self.0.config).await?.ok_or(ConfigError::Missing("catalog"))?;
         let update = tidegate_lake::catalog_update(store).await?;
         Ok((update.tables.len(), catalog.register(&update).await?))
     }
 
     pub(crate) async fn compact_with(&self, settings: &CompactSettings) -> Result<Compacted> {
-        tidegate_lake::compact(self.store().await?, wiring::catalog(&self.0.config).await?, settings).await
+        tidegate_lake::compact(self.store().await?, self.0.plugs.catalog(&self.0.config).await?, settings).await
     }
 
     pub(crate) fn compact_settings(&self, limit: Option<Duration>) -> CompactSettings {

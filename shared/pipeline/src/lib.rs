@@ -10,24 +10,37 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | run a pipeline inside a program | [`Pipeline::drain`], [`Pipeline::run`] |
+//! | read changes and acknowledge them | [`Pipeline::changes`] |
+//! | deliver to a store of one's own | [`Target`], [`Pipeline::with_target`] |
+//! | describe a lake in a catalog of one's own | [`Catalog`], [`Pipeline::with_catalog`] |
 
 mod allocator;
 mod config;
 mod doctor;
 mod error;
+mod foreign;
 mod inspect;
 mod invocation;
 mod lake_jobs;
+mod library;
 mod logging;
 mod monitor;
 mod pipeline;
+mod plugs;
+mod roles;
 mod scale_out;
 mod secrets;
 mod status;
 mod wiring;
+mod witness;
 
 pub use config::Options;
 pub use error::Error;
+pub use library::{Batch, BoxError, Catalog, CatalogTable, Change, Changes, Definition, Operation, Row, Target, Value};
 pub use pipeline::Pipeline;
 pub use tidegate_core::{Lag, Report, SkippedTable, Status};
 
@@ -36,14 +49,16 @@ pub use tidegate_core::{Lag, Report, SkippedTable, Status};
 pub mod internal {
     pub use crate::allocator::tune_allocator;
     pub use crate::config::{OPTIONS, OptionSpec, Shape};
-    pub use tidegate_core::{Finding, Severity};
+    pub use tidegate_core::{Discovered, Finding, Severity};
 
     pub use crate::doctor::Diagnosis;
+    pub use crate::foreign::{librarian, run_with_foreign_routes};
     pub use crate::inspect::Inspect;
     pub use crate::invocation::Invocation;
     pub use crate::lake_jobs::{CompactReport, LakeJobs, VerifyReport};
     pub use crate::logging::{LogFormat, start_logging};
     pub use crate::monitor::*;
+    pub use crate::roles::{Columns, Roles};
     pub use crate::scale_out::ScaleOut;
     pub use crate::status::{PipelineStatus, TableStatus};
     pub use tidegate_core::{Meter, Reading};

@@ -1,13 +1,18 @@
 //! The one entry point that the CLI, the Lambda and embedding programs share.
 
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 use tidegate_core::window::{self, Ranges, Resync, Settings};
 use tidegate_core::{Meter, Patterns, Report, Status};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{Config, Options};
-use crate::error::Error;
+use crate::error::{ConfigError, Error};
+use crate::foreign;
+use crate::plugs::Plugs;
 use crate::secrets::{SOURCE, SOURCE_AND_TARGET, with_revealed};
 use crate::wiring;
 
@@ -19,6 +24,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub struct Pipeline {
     pub(crate) config: Config,
+    /// The further pipelines of a file that describes several.
+    others: Vec<Config>,
+    warnings: Arc<(Once, Vec<String>)>,
+    pub(crate) plugs: Plugs,
     pub(crate) stop: CancellationToken,
     pub(crate) meter: Meter,
 }
@@ -26,9 +35,14 @@ pub struct Pipeline {
 impl Pipeline {
     /// Reads the configuration file, if there is one, and checks the options.
     pub async fn new(options: Options) -> Result<Self, Error> {
-        // With two providers compiled in, rustls panics unless one has been chosen. An earlier choice stands.
-        drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
-        Ok(Self { config: Config::load(options).await?, stop: CancellationToken::new(), meter: Meter::default() })
+        choose_tls_provider();
+        let (mut others, warnings) = Config::load(options).await?;
+        Ok(Self::of(others.remove(0), others, warnings))
+    }
+
+    pub(crate) fn of(config: Config, others: Vec<Config>, warnings: Vec<String>) -> Self {
+        let (warnings, stop) = (Arc::new((Once::new(), warnings)), CancellationToken::new());
+        Self { config, others, warnings, plugs: Plugs::default(), stop, meter: Meter::default() }
     }
 
     /// Runs one window. The first also sets up and starts the backfill.
@@ -44,15 +58,27 @@ impl Pipeline {
 
     /// Creates what is missing, loads the tables and catches up, with no deadline.
     pub async fn init(&self) -> Result<Report, Error> {
-        self.window(None, Some(Duration::ZERO), Ranges::Read).await
+        let report = self.window(None, Some(Duration::ZERO), Ranges::Read).await?;
+        if report.status == Status::CaughtUp {
+            foreign::pg_cdc::export_pending(self).await?;
+        }
+        Ok(report)
     }
 
     /// Delivers changes as they arrive until [`stop`](Self::stop), outlasting failures that pass by themselves.
     pub async fn run(&self) -> Result<Report, Error> {
+        // A failure of one ends them all, or it would go unnoticed.
+        let together = Self { stop: self.stop.child_token(), ..self.clone() };
+        let run = |part: Self| async move { part.run_alone().await.inspect_err(|_| part.stop()) };
+        combine(join_all(together.parts().into_iter().map(run)).await)
+    }
+
+    async fn run_alone(&self) -> Result<Report, Error> {
         let (mut pause, mut is_starting) = (FIRST_PAUSE, true);
         loop {
             let started = Instant::now();
-            let outcome = self.window(None, None, Ranges::Read).await;
+            let outcome = self.window_alone(None, None, Ranges::Read).await;
+            self.plugs.after_window.iter().for_each(|tell| tell(&outcome));
             if started.elapsed() > LONGEST_PAUSE {
                 (pause, is_starting) = (FIRST_PAUSE, false);
             }
@@ -100,21 +126,29 @@ impl Pipeline {
     }
 
     async fn resync_as(&self, what: &Resync) -> Result<Report, Error> {
+        self.check_alone()?;
         let resync = |config: Config| async move {
             let (source, checkpoints) = (wiring::source(&config)?, wiring::checkpoints(&config).await?);
             // A wrong target must be found before the slot is dropped.
-            wiring::ports(&config).await?;
+            wiring::ports(&config, &self.plugs).await?;
             window::resync(source, checkpoints, &self.settings(None, None), what).await
         };
         with_revealed(&self.config, SOURCE_AND_TARGET, None, resync).await?;
-        self.init().await
+        Self { plugs: Plugs { starts_afresh: true, ..self.plugs.clone() }, ..self.clone() }.init().await
     }
 
     /// Drops the slot, the publications that tidegate made and the checkpoint, and lists them. The target is kept.
     pub async fn tear_down(&self) -> Result<Vec<String>, Error> {
+        self.check_alone()?;
         let tear_down = |config: Config| async move {
             let (source, checkpoints) = (wiring::source(&config)?, wiring::checkpoints(&config).await?);
-            window::tear_down(source, checkpoints, &self.settings(None, None)).await
+            let is_unknown = checkpoints.read(&config.id).await?.is_none_or(|stored| stored.document.is_none());
+            let mut removed = Vec::new();
+            if !(is_unknown && config.format.is_pg_cdc()) {
+                removed = window::tear_down(source, checkpoints, &self.settings(None, None)).await?;
+            }
+            removed.extend(foreign::pg_cdc::tear_down(&config).await?);
+            Ok(removed)
         };
         Ok(with_revealed(&self.config, SOURCE, None, tear_down).await?)
     }
@@ -124,19 +158,51 @@ impl Pipeline {
         Self { meter, ..self }
     }
 
+    /// Each of the pipelines that its file describes.
+    pub(crate) fn parts(&self) -> Vec<Self> {
+        let alone = Self { others: Vec::new(), ..self.clone() };
+        [&self.config]
+            .into_iter()
+            .chain(&self.others)
+            .map(|config| Self { config: config.clone(), ..alone.clone() })
+            .collect()
+    }
+
+    pub(crate) fn check_alone(&self) -> Result<(), ConfigError> {
+        let advice = || format!("the file describes several pipelines. Name one, as in --id {}", self.config.id);
+        if self.others.is_empty() { Ok(()) } else { Err(ConfigError::Unsupported(advice())) }
+    }
+
+    /// The file is read before logging starts.
+    pub(crate) fn warn_of_file(&self) {
+        self.warnings.0.call_once(|| self.warnings.1.iter().for_each(|warning| tracing::warn!("{warning}")));
+    }
+
     pub(crate) async fn window(
         &self,
         window: Option<Duration>,
         linger: Option<Duration>,
         ranges: Ranges,
     ) -> Result<Report, Error> {
+        let run = |part: Self| async move { part.window_alone(window, linger, ranges).await };
+        combine(join_all(self.parts().into_iter().map(run)).await)
+    }
+
+    async fn window_alone(
+        &self,
+        window: Option<Duration>,
+        linger: Option<Duration>,
+        ranges: Ranges,
+    ) -> Result<Report, Error> {
+        self.warn_of_file();
         let deadline = window.and_then(|window| Instant::now().checked_add(window));
         let run = |config: Config| async move {
-            let ports = wiring::ports(&config).await?;
+            let ports = wiring::ports(&config, &self.plugs).await?;
             let window = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             window::run(ports, &Settings { ranges, ..self.settings(window, linger) }).await
         };
-        Ok(with_revealed(&self.config, SOURCE_AND_TARGET, deadline, run).await?)
+        // Boxed, which proves once that programs can spawn it, and keeps their futures small.
+        Ok(with_revealed(&self.config, SOURCE_AND_TARGET, deadline, run).boxed().await?)
     }
 
     pub(crate) fn settings(&self, window: Option<Duration>, linger: Option<Duration>) -> Settings {
@@ -156,4 +222,29 @@ impl Pipeline {
             meter: self.meter.clone(),
         }
     }
+}
+
+/// With two providers compiled in, rustls panics unless one has been chosen. An earlier choice stands.
+pub(crate) fn choose_tls_provider() {
+    drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
+}
+
+/// One report for the pipelines of one file, with the status of the one that has most left to do.
+fn combine(outcomes: Vec<Result<Report, Error>>) -> Result<Report, Error> {
+    let urgency =
+        |status| [Status::CaughtUp, Status::Paused, Status::Busy, Status::More].iter().position(|it| *it == status);
+    let both = |earlier: Result<Report, Error>, next: Result<Report, Error>| {
+        if let (Err(_), Err(second)) = (&earlier, &next) {
+            tracing::error!("{second}");
+        }
+        let (mut all, next) = (earlier?, next?);
+        all.pipeline = format!("{}, {}", all.pipeline, next.pipeline);
+        all.status = std::cmp::max_by_key(all.status, next.status, |status| urgency(*status));
+        (all.changes, all.snapshot_rows) = (all.changes + next.changes, all.snapshot_rows + next.snapshot_rows);
+        all.lag.seconds = all.lag.seconds.into_iter().chain(next.lag.seconds).reduce(f64::max);
+        (all.position, all.elapsed_ms) = (None, all.elapsed_ms.max(next.elapsed_ms));
+        all.skipped_tables.extend(next.skipped_tables);
+        Ok(all)
+    };
+    outcomes.into_iter().reduce(both).expect("there is at least one pipeline")
 }

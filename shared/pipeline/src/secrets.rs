@@ -103,14 +103,14 @@ impl tidegate_postgres::Cloud for AwsLogin {
         if let Some(bytes) = kept().get(url) {
             return Ok(Some(bytes.clone()));
         }
-        let (bucket, key) = match BlobAddress::parse(url, "s3://bucket/key") {
-            Ok(BlobAddress::S3 { bucket, prefix }) if !prefix.is_empty() => (bucket, prefix),
+        let (bucket, key, place) = match BlobAddress::parse(url, "s3://bucket/key") {
+            Ok(BlobAddress::S3 { bucket, prefix, place }) if !prefix.is_empty() => (bucket, prefix, place),
             _ => {
                 let (origin, reason) = ("sslrootcert".to_owned(), "write it as s3://bucket/key".to_owned());
                 return Err(ConfigError::Invalid { origin, reason }.into());
             }
         };
-        let store = wiring::blob_store(&BlobAddress::S3 { bucket, prefix: String::new() }).await?;
+        let store = wiring::blob_store(&BlobAddress::S3 { bucket, prefix: String::new(), place }).await?;
         let bytes: Option<Arc<[u8]>> = store.get(&key).await?.map(|blob| blob.bytes[..].into());
         kept().extend(bytes.clone().map(|bytes| (url.to_owned(), bytes)));
         Ok(bytes)

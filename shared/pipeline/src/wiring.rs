@@ -1,42 +1,73 @@
-//! Builds the adapters that a configuration names. Nothing here connects.
+//! Builds the adapters that a configuration names. Nothing here connects, except to describe the source for pg-cdc's manifest.
 
 use std::sync::Arc;
 
 use tidegate_core::window::Ports;
 use tidegate_core::{BlobStore, Catalog, CheckpointStore, Result, Source, Target};
-use tidegate_events::{Broker, EventTarget, Stdout};
+use tidegate_events::{Broker, EventTarget, Files, Stdout};
 use tidegate_lake::Lake;
 use tidegate_postgres::{PostgresSource, PostgresUrl, SourceOptions};
 use tidegate_store::{Folder, Sqlite};
 
-use crate::config::{BlobAddress, BrokerAddress, CheckpointAddress, Config, SourceAddress, TargetAddress};
+use crate::config::{
+    AwsPlace, BlobAddress, BrokerAddress, CheckpointAddress, Config, Format, SourceAddress, TargetAddress,
+};
+use crate::foreign;
+use crate::plugs::Plugs;
 use crate::secrets::AwsLogin;
+use crate::witness::Witnessed;
 
-pub async fn ports(config: &Config) -> Result<Ports> {
-    let (source, target) = (source(config)?, target(config).await?);
-    Ok(Ports { source, target, checkpoints: checkpoints(config).await?, catalog: catalog(config).await? })
+pub async fn ports(config: &Config, plugs: &Plugs) -> Result<Ports> {
+    let (source, mut target) = match &plugs.target {
+        Some(make) => (plugged_source(&config.without_target(), plugs)?, make()),
+        None => (plugged_source(config, plugs)?, target(config, plugs).await?),
+    };
+    if let Some(make) = &plugs.witness {
+        target = Box::new(Witnessed { target, witness: make() });
+    }
+    Ok(Ports { source, target, checkpoints: checkpoints(config).await?, catalog: plugs.catalog(config).await? })
 }
 
 pub fn source(config: &Config) -> Result<Box<dyn Source>> {
+    plugged_source(config, &Plugs::default())
+}
+
+#[cfg_attr(not(feature = "mongo"), allow(unused_variables))]
+fn plugged_source(config: &Config, plugs: &Plugs) -> Result<Box<dyn Source>> {
     match config.source()? {
         SourceAddress::Postgres(url) => Ok(Box::new(postgres(config, url))),
         #[cfg(feature = "mongo")]
         SourceAddress::Mongo(url) => {
-            Ok(Box::new(tidegate_mongo::MongoSource::new((**url).clone(), mongo_options(config))))
+            let mut options = mongo_options(config);
+            if plugs.starts_afresh {
+                options.start = tidegate_mongo::Start::Now;
+            }
+            Ok(Box::new(tidegate_mongo::MongoSource::new(plugs.watching((**url).clone()), options)))
         }
     }
 }
 
 #[cfg(feature = "mongo")]
 pub fn mongo_options(config: &Config) -> tidegate_mongo::MongoOptions {
+    use tidegate_mongo::Start;
     let (is_lake, properties) = (writes_rows(config), &config.properties);
+    let delivers_events = properties.native_events || config.format.is_foreign();
     tidegate_mongo::MongoOptions {
         tables: config.selection.tables.clone(),
+        exclusions: config.selection.exclusions.clone(),
         fields: if is_lake { config.fields.clone() } else { Vec::new() },
         builds_rows: is_lake,
-        delivers_events: properties.native_events,
+        delivers_events,
         wants_documents: properties.whole_documents,
-        wants_pre_images: properties.pre_images || properties.native_events,
+        wants_pre_images: properties.pre_images || delivers_events,
+        start: match &config.format {
+            // With no target it is only being looked at.
+            _ if is_lake => Start::Now,
+            Format::Librarian { start } => Start::After(start.clone()),
+            #[cfg(feature = "nats")]
+            Format::NatsConnector(connector) => Start::AfterStored(connector.tokens.clone()),
+            _ => Start::Now,
+        },
     }
 }
 
@@ -52,6 +83,8 @@ pub fn postgres(config: &Config, url: &PostgresUrl) -> PostgresSource {
         selection: config.selection.clone(),
         via_partition_root: is_lake || config.properties.via_partition_root,
         follows_renames: is_lake,
+        fills_unchanged: config.format.is_foreign(),
+        start: config.format.start().and_then(|start| start.parse().ok()),
     };
     PostgresSource::new(url.clone().with_cloud(Arc::new(AwsLogin)), options)
 }
@@ -60,16 +93,33 @@ pub fn topic_prefix(config: &Config) -> &str {
     config.properties.topic_prefix.as_ref().unwrap_or(&config.id)
 }
 
-async fn target(config: &Config) -> Result<Box<dyn Target>> {
-    let prefix = topic_prefix(config);
+#[cfg(feature = "nats")]
+#[cfg_attr(not(feature = "mongo"), allow(unused_variables))]
+pub fn nats(config: &Config, url: &tidegate_events::NatsUrl, plugs: &Plugs) -> tidegate_events::Nats {
+    #[cfg(feature = "mongo")]
+    if let Format::NatsConnector(connector) = &config.format {
+        return tidegate_events::Nats::of_connector(url.clone(), foreign::nats_connector::stream(connector, plugs));
+    }
+    tidegate_events::Nats::new(url.clone(), topic_prefix(config))
+}
+
+#[cfg_attr(not(feature = "nats"), allow(unused_variables))]
+async fn target(config: &Config, plugs: &Plugs) -> Result<Box<dyn Target>> {
     let broker: Box<dyn Broker> = match config.target()? {
-        TargetAddress::Lake(address) => return Ok(Box::new(Lake::new(blob_store(address).await?))),
+        TargetAddress::Lake(address) => {
+            let lake = Lake::new(blob_store(address).await?);
+            return Ok(Box::new(match foreign::pg_cdc::describe(config).await? {
+                Some(description) => lake.for_pg_cdc(description),
+                None => lake,
+            }));
+        }
         #[cfg(feature = "kafka")]
         TargetAddress::Broker(BrokerAddress::Kafka(url)) => {
             Box::new(tidegate_events::Kafka::new(url.clone(), &config.id))
         }
         #[cfg(feature = "nats")]
-        TargetAddress::Broker(BrokerAddress::Nats(url)) => Box::new(tidegate_events::Nats::new(url.clone(), prefix)),
+        TargetAddress::Broker(BrokerAddress::Nats(url)) => Box::new(nats(config, url, plugs)),
+        TargetAddress::Broker(BrokerAddress::Files(address)) => Box::new(Files::new(blob_store(address).await?)),
         TargetAddress::Broker(BrokerAddress::Stdout) => Box::new(Stdout::default()),
     };
     let overflow = match &config.overflow {
@@ -77,14 +127,23 @@ async fn target(config: &Config) -> Result<Box<dyn Target>> {
         None => None,
     };
     // A collection's name holds its database.
-    let database = config.source()?.postgres().map_or("", PostgresUrl::database);
-    Ok(Box::new(EventTarget::new(broker, prefix, database, config.properties.clone(), overflow)))
+    let (events, database) =
+        (EventTarget { broker, overflow }, config.source()?.postgres().map_or("", PostgresUrl::database));
+    Ok(match &config.format {
+        Format::Librarian { .. } => events.librarian(&config.id, database),
+        #[cfg(all(feature = "mongo", feature = "nats"))]
+        Format::NatsConnector(connector) => {
+            let witness = foreign::nats_connector::token_keeper(config, connector, plugs)?;
+            Box::new(Witnessed { target: events.nats_connector(&connector.stream), witness })
+        }
+        _ => events.debezium(topic_prefix(config), database, config.properties.clone()),
+    })
 }
 
 pub async fn blob_store(address: &BlobAddress) -> Result<Arc<dyn BlobStore>> {
     match address {
         BlobAddress::Folder(path) => Ok(Arc::new(Folder::new(path))),
-        BlobAddress::S3 { bucket, prefix } => aws::s3(bucket, prefix).await,
+        BlobAddress::S3 { bucket, prefix, place } => aws::s3(bucket, prefix, place).await,
         #[cfg(feature = "gcs")]
         BlobAddress::Gcs { bucket, prefix } => Ok(Arc::new(tidegate_store::Gcs::new(bucket, prefix)?)),
         #[cfg(not(feature = "gcs"))]
@@ -101,13 +160,15 @@ pub async fn checkpoints(config: &Config) -> Result<Arc<dyn CheckpointStore>> {
 
 pub async fn catalog(config: &Config) -> Result<Option<Arc<dyn Catalog>>> {
     match &config.catalog {
-        Some(database) => aws::glue(database).await.map(Some),
+        Some(database) => aws::glue(database, &config.catalog_place).await.map(Some),
         None => Ok(None),
     }
 }
 
 #[cfg(feature = "aws")]
 pub mod aws {
+    use std::collections::BTreeMap;
+
     use tidegate_store::{Aws, DynamoDb, Glue, S3};
     use tokio::sync::OnceCell;
 
@@ -119,6 +180,18 @@ pub mod aws {
         SETTINGS.get_or_try_init(Aws::load).await
     }
 
+    pub async fn settings_at(place: &AwsPlace) -> Result<Aws> {
+        static KEPT: tokio::sync::Mutex<BTreeMap<AwsPlace, Aws>> = tokio::sync::Mutex::const_new(BTreeMap::new());
+        if *place == AwsPlace::default() {
+            return settings().await.cloned();
+        }
+        let mut kept = KEPT.lock().await;
+        if !kept.contains_key(place) {
+            kept.insert(place.clone(), Aws::load_at(place.region.clone(), place.endpoint.clone()).await?);
+        }
+        Ok(kept[place].clone())
+    }
+
     pub async fn secret(id: &str) -> Result<String> {
         settings().await?.secret(id).await
     }
@@ -127,16 +200,16 @@ pub mod aws {
         settings().await?.rds_token(server, user).await
     }
 
-    pub async fn s3(bucket: &str, prefix: &str) -> Result<Arc<dyn BlobStore>> {
-        Ok(Arc::new(S3::new(settings().await?, bucket, prefix)))
+    pub async fn s3(bucket: &str, prefix: &str, place: &AwsPlace) -> Result<Arc<dyn BlobStore>> {
+        Ok(Arc::new(S3::new(&settings_at(place).await?, bucket, prefix)))
     }
 
     pub async fn dynamodb(table: &str) -> Result<Arc<dyn CheckpointStore>> {
         Ok(Arc::new(DynamoDb::new(settings().await?, table)))
     }
 
-    pub async fn glue(database: &str) -> Result<Arc<dyn Catalog>> {
-        Ok(Arc::new(Glue::new(settings().await?, database)))
+    pub async fn glue(database: &str, place: &AwsPlace) -> Result<Arc<dyn Catalog>> {
+        Ok(Arc::new(Glue::new(&settings_at(place).await?, database)))
     }
 }
 
@@ -153,7 +226,7 @@ pub mod aws {
         Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())
     }
 
-    pub async fn s3(_: &str, _: &str) -> Result<Arc<dyn BlobStore>> {
+    pub async fn s3(_: &str, _: &str, _: &AwsPlace) -> Result<Arc<dyn BlobStore>> {
         Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())
     }
 
@@ -161,7 +234,7 @@ pub mod aws {
         Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())
     }
 
-    pub async fn glue(_: &str) -> Result<Arc<dyn Catalog>> {
+    pub async fn glue(_: &str, _: &AwsPlace) -> Result<Arc<dyn Catalog>> {
         Err(ConfigError::Unsupported(crate::config::left_out("aws")).into())
     }
 }

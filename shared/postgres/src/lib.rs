@@ -5,13 +5,18 @@ mod connection;
 mod copy_text;
 mod doctor;
 mod error;
+mod grants;
 mod publication;
+mod query_rows;
 mod reader;
 mod slot;
 mod source;
 mod state;
 mod stream;
+mod take_over;
 
 pub use connection::{Cloud, PostgresUrl};
 pub use doctor::{History, PostgresDoctor};
+pub use grants::Grant;
+pub use query_rows::QueryRows;
 pub use source::{PostgresSource, SlotStatus, SourceOptions};

@@ -1,3 +1,4 @@
+pub mod files;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 #[cfg(feature = "nats")]

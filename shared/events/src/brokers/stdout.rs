@@ -52,7 +52,7 @@ impl Broker for Stdout {
     }
 
     fn wants(&self) -> Wants {
-        Wants { tombstones: true, row_cursors: false }
+        Wants { tombstones: true, row_cursors: false, json_keys: true }
     }
 
     async fn recover(&mut self, _: &Claim) -> Result<(Recovered, u32)> {

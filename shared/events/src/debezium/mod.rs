@@ -28,6 +28,7 @@ use self::source_block::Origin;
 use self::table::{Envelope, TableFormat};
 use self::transactions::{Order, Transactions};
 use crate::destinations::Destinations;
+use crate::encode::Encode;
 use crate::event::{Event, EventBuffer, Mark, Topic};
 use crate::properties::{FlatDeletes, Properties};
 
@@ -43,6 +44,8 @@ pub struct Wants {
     pub tombstones: bool,
     /// Each row of a load must carry its own cursor.
     pub row_cursors: bool,
+    /// It puts each key into JSON as it is, so a key cannot be bare text.
+    pub json_keys: bool,
 }
 
 struct Table {
@@ -75,10 +78,10 @@ impl Format {
 }
 
 pub struct Encoder {
-    pub destinations: Destinations,
-    pub out: EventBuffer,
+    destinations: Destinations,
+    out: EventBuffer,
     /// Microseconds since 1970, as of this batch.
-    pub now: i64,
+    now: i64,
     /// The last event that the broker holds.
     delivered: Mark,
     /// The entry at hand, and how many events it has made.
@@ -111,43 +114,6 @@ impl Encoder {
             names,
             properties,
             wants,
-        }
-    }
-
-    /// Starts afresh after `delivered`.
-    pub fn resume(&mut self, delivered: Mark) {
-        self.has_loaded_a_row |= delivered.backfill.as_ref().is_some_and(|cursor| cursor.load > 0);
-        (self.delivered, self.current, self.out) = (delivered, Mark::default(), EventBuffer::default());
-    }
-
-    pub fn entry(&mut self, entry: &Entry) -> Result<()> {
-        match entry {
-            Entry::Change(change) => self.change(change),
-            Entry::Message(message) => {
-                self.start_entry(message.position.clone());
-                let order = message.transaction.as_ref().and_then(|open| self.place_in(open, None, message.record));
-                let key = self.out.span(|out| self.messages.write_key(out, message));
-                let value = self.out.span(|out| self.messages.write_value(out, message, order.as_ref(), self.now));
-                self.emit(self.messages.topic.clone(), Some(key), Some(value), None);
-                Ok(())
-            }
-            // It counts towards its transaction's totals, and goes nowhere.
-            Entry::Replayed(entry) if self.transactions.is_some() => {
-                let (bytes, events) = (self.out.bytes.len(), self.out.events.len());
-                self.entry(entry)?;
-                self.out.bytes.truncate(bytes);
-                self.out.events.truncate(events);
-                Ok(())
-            }
-            Entry::Replayed(_) | Entry::Reload(_) => Ok(()),
-            Entry::Commit { transaction, at, next } => {
-                self.transactions.iter_mut().for_each(|transactions| transactions.follow(transaction));
-                if self.transactions.as_ref().is_some_and(Transactions::has_begun) {
-                    self.start_entry(at.clone());
-                    self.transaction_event(transaction, next.log);
-                }
-                Ok(())
-            }
         }
     }
 
@@ -254,35 +220,6 @@ impl Encoder {
         self.emit(transactions.topic.clone(), Some(key), Some(value), None);
     }
 
-    /// Rows with no key cannot replace the ones that were sent before, so a truncate clears those away first.
-    pub fn start_load(&mut self, chunk: &Chunk) -> Result<()> {
-        let table = self.table(&chunk.table)?;
-        if !chunk.repeats || !chunk.table.key.is_empty() || self.properties.flat.is_some() {
-            return Ok(());
-        }
-        self.load_event(&table, chunk, None, r#""true""#, Some(BackfillCursor { load: chunk.load, after: None }))
-    }
-
-    pub fn row(&mut self, chunk: &Chunk, index: usize) -> Result<()> {
-        let (table, row) = (self.table(&chunk.table)?, &chunk.rows[index]);
-        let (is_first, is_last) = (chunk.starts_table && index == 0, chunk.ends_table && index + 1 == chunk.rows.len());
-        let snapshot = match (is_first, is_last, std::mem::replace(&mut self.has_loaded_a_row, true)) {
-            (_, true, _) if chunk.ends_backfill => r#""last""#,
-            (true, _, false) => r#""first""#,
-            (_, true, _) => r#""last_in_data_collection""#,
-            (true, ..) => r#""first_in_data_collection""#,
-            _ => r#""true""#,
-        };
-        let cursor = self.wants.row_cursors.then(|| match is_last {
-            true => BackfillCursor::finished(chunk.load),
-            false => BackfillCursor {
-                load: chunk.load,
-                after: (!chunk.table.key.is_empty()).then(|| chunk.table.key_text(row)),
-            },
-        });
-        self.load_event(&table, chunk, Some(row), snapshot, cursor)
-    }
-
     fn load_event(
         &mut self,
         table: &Table,
@@ -292,7 +229,7 @@ impl Encoder {
         cursor: Option<BackfillCursor>,
     ) -> Result<()> {
         // A row is no part of the entry at its position, so it passes on how much of that entry has been delivered.
-        let parts = if is_same_entry(&chunk.at, &self.delivered.position) { self.delivered.parts } else { 0 };
+        let parts = if self.delivered.is_at(&chunk.at) { self.delivered.parts } else { 0 };
         self.current = Mark { position: chunk.at.clone(), parts, backfill: cursor };
         let origin = Origin {
             committed_at: self.now,
@@ -322,9 +259,7 @@ impl Encoder {
     fn emit(&mut self, topic: Arc<Topic>, key: Option<Range<usize>>, value: Option<Range<usize>>, header: Header) {
         if self.current.backfill.is_none() {
             self.current.parts += 1;
-            if self.current.parts <= self.delivered.parts
-                && is_same_entry(&self.current.position, &self.delivered.position)
-            {
+            if self.current.parts <= self.delivered.parts && self.delivered.is_at(&self.current.position) {
                 return;
             }
         }
@@ -364,7 +299,81 @@ impl Encoder {
     }
 }
 
-/// Adoption raises the generation and keeps the log.
-fn is_same_entry(a: &Position, b: &Position) -> bool {
-    (a.log, a.index, &a.token) == (b.log, b.index, &b.token)
+impl Encode for Encoder {
+    fn out(&mut self) -> &mut EventBuffer {
+        &mut self.out
+    }
+
+    fn destinations(&mut self) -> Option<&mut Destinations> {
+        Some(&mut self.destinations)
+    }
+
+    fn set_time(&mut self, now: i64) {
+        self.now = now;
+    }
+
+    fn resume(&mut self, delivered: Mark) {
+        self.has_loaded_a_row |= delivered.backfill.as_ref().is_some_and(|cursor| cursor.load > 0);
+        (self.delivered, self.current, self.out) = (delivered, Mark::default(), EventBuffer::default());
+    }
+
+    fn entry(&mut self, entry: &Entry) -> Result<()> {
+        match entry {
+            Entry::Change(change) => self.change(change),
+            Entry::Message(message) => {
+                self.start_entry(message.position.clone());
+                let order = message.transaction.as_ref().and_then(|open| self.place_in(open, None, message.record));
+                let key = self.out.span(|out| self.messages.write_key(out, message));
+                let value = self.out.span(|out| self.messages.write_value(out, message, order.as_ref(), self.now));
+                self.emit(self.messages.topic.clone(), Some(key), Some(value), None);
+                Ok(())
+            }
+            // It counts towards its transaction's totals, and goes nowhere.
+            Entry::Replayed(entry) if self.transactions.is_some() => {
+                let (bytes, events) = (self.out.bytes.len(), self.out.events.len());
+                self.entry(entry)?;
+                self.out.bytes.truncate(bytes);
+                self.out.events.truncate(events);
+                Ok(())
+            }
+            Entry::Replayed(_) | Entry::Reload(_) => Ok(()),
+            Entry::Commit { transaction, at, next } => {
+                self.transactions.iter_mut().for_each(|transactions| transactions.follow(transaction));
+                if self.transactions.as_ref().is_some_and(Transactions::has_begun) {
+                    self.start_entry(at.clone());
+                    self.transaction_event(transaction, next.log);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Rows with no key cannot replace the ones that were sent before, so a truncate clears those away first.
+    fn start_load(&mut self, chunk: &Chunk) -> Result<()> {
+        let table = self.table(&chunk.table)?;
+        if !chunk.repeats || !chunk.table.key.is_empty() || self.properties.flat.is_some() {
+            return Ok(());
+        }
+        self.load_event(&table, chunk, None, r#""true""#, Some(BackfillCursor { load: chunk.load, after: None }))
+    }
+
+    fn row(&mut self, chunk: &Chunk, index: usize) -> Result<()> {
+        let (table, row) = (self.table(&chunk.table)?, &chunk.rows[index]);
+        let (is_first, is_last) = (chunk.starts_table && index == 0, chunk.ends_table && index + 1 == chunk.rows.len());
+        let snapshot = match (is_first, is_last, std::mem::replace(&mut self.has_loaded_a_row, true)) {
+            (_, true, _) if chunk.ends_backfill => r#""last""#,
+            (true, _, false) => r#""first""#,
+            (_, true, _) => r#""last_in_data_collection""#,
+            (true, ..) => r#""first_in_data_collection""#,
+            _ => r#""true""#,
+        };
+        let cursor = self.wants.row_cursors.then(|| match is_last {
+            true => BackfillCursor::finished(chunk.load),
+            false => BackfillCursor {
+                load: chunk.load,
+                after: (!chunk.table.key.is_empty()).then(|| chunk.table.key_text(row)),
+            },
+        });
+        self.load_event(&table, chunk, Some(row), snapshot, cursor)
+    }
 }

@@ -10,23 +10,27 @@ use async_trait::async_trait;
 use bson::doc;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, History, Lineage, Observer, Patterns, Position,
-    Result, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema, TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, Exclusions, History, Lineage, Observer, Patterns,
+    Position, Result, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
+    TableSize,
 };
 
 use self::observer::Onlooker;
 use crate::collections::{self, Scope};
 use crate::deployment::Deployment;
 use crate::error::{MongoError, MongoResult};
+use crate::event::position_after;
 use crate::fields::{self, DeclaredField};
 use crate::reader::Reader;
 use crate::sampler::Sampler;
 use crate::stream::{self, Assembler, Watch};
+use crate::token_collection::TokenCollection;
 use crate::url::MongoUrl;
 
 #[derive(Clone, Debug)]
 pub struct MongoOptions {
     pub tables: Patterns,
+    pub exclusions: Exclusions,
     pub fields: Vec<DeclaredField>,
     /// Whether a change's row holds its document. Otherwise the target reads the server's event.
     pub builds_rows: bool,
@@ -35,6 +39,17 @@ pub struct MongoOptions {
     /// Whether an update comes with its whole document, and with the one before it.
     pub wants_documents: bool,
     pub wants_pre_images: bool,
+    pub start: Start,
+}
+
+/// Where a new pipeline begins.
+#[derive(Clone, Debug)]
+pub enum Start {
+    Now,
+    /// After what the target holds; failing that, after this token; failing that, now.
+    After(Option<String>),
+    /// The same, with the newest token of this collection.
+    AfterStored(TokenCollection),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,6 +97,7 @@ impl MongoSource {
             database: url.database.clone(),
             collection: url.collection.clone(),
             patterns: options.tables.texts(),
+            exclusions: options.exclusions.clone(),
         };
         Self {
             url,
@@ -140,13 +156,16 @@ impl Source for MongoSource {
     async fn discover(&self) -> Result<Vec<Discovered>> {
         let (deployment, is_selected) = (Deployment::connect(&self.url).await?, self.scope.matcher());
         let line = |collection: collections::Collection| {
-            let reason = collection.obstacle.or((!is_selected(&collection.name)).then_some("not matched by --tables"));
+            let (name, exclusions) = (&collection.name, &self.options.exclusions);
+            let unmatched = || (!is_selected(name)).then(|| "not matched by --tables".to_owned());
+            let reason = collection.obstacle.map(str::to_owned).or(exclusions.reason(name)).or_else(unmatched);
             let status = if reason.is_some() { "exclude" } else { "include" };
             Discovered {
                 table: collection.name.to_string(),
                 status,
                 key: vec!["_id".to_owned()],
-                reason: reason.unwrap_or_default().to_owned(),
+                tags: exclusions.tags_of(name),
+                reason: reason.unwrap_or_default(),
             }
         };
         Ok(collections::list(&deployment, &self.scope).await?.into_iter().map(line).collect())
@@ -158,6 +177,9 @@ impl Source for MongoSource {
 
     async fn connect(&mut self, _: &Claim) -> Result<()> {
         self.deployment = Some(Deployment::connect(&self.url).await?);
+        if let Start::AfterStored(tokens) = &self.options.start {
+            tokens.create_missing(self.deployment()).await?;
+        }
         Ok(())
     }
 
@@ -173,6 +195,15 @@ impl Source for MongoSource {
         generation: u32,
         delivered: Option<&Position>,
     ) -> Result<Position> {
+        let token = match (&self.options.start, delivered) {
+            (Start::Now, _) => None,
+            (_, Some(delivered)) => return Ok(Position { generation, ..delivered.clone() }),
+            (Start::After(token), None) => token.clone(),
+            (Start::AfterStored(tokens), None) => tokens.newest(self.deployment()).await?,
+        };
+        if let Some(token) = token {
+            return Ok(position_after(&token, generation)?);
+        }
         *stored = serde_json::json!(State { follows_a_gap: delivered.is_some(), ..State::read(stored)? });
         Ok(Position::between_transactions(generation, self.read_clock().await? + 1))
     }

@@ -32,10 +32,52 @@ impl SourceAddress {
     }
 }
 
+/// Where a service is, if not where the SDK's usual chain says.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AwsPlace {
+    pub region: Option<String>,
+    pub endpoint: Option<String>,
+}
+
+impl AwsPlace {
+    /// Takes `?region=…&endpoint=…` off the end of a URL.
+    fn split_from(url: &str) -> Result<(&str, Self), String> {
+        let ((rest, query), mut place) = (url.split_once('?').unwrap_or((url, "")), Self::default());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            match pair.split_once('=') {
+                Some(("region", region)) => place.region = Some(Self::region(region)?),
+                Some(("endpoint", endpoint)) => place.endpoint = Some(Self::endpoint(endpoint)?),
+                _ => return Err("its parameters can be region and endpoint".into()),
+            }
+        }
+        Ok((rest, place))
+    }
+
+    pub fn region(text: &str) -> Result<String, String> {
+        is_aws_name(text).then(|| text.to_owned()).ok_or_else(|| "a region is a name such as us-east-1".into())
+    }
+
+    pub fn endpoint(text: &str) -> Result<String, String> {
+        match scheme(text) {
+            Some(("http" | "https", host)) if !host.is_empty() && !host.contains(['@', '?', '&']) => {
+                Ok(text.to_owned())
+            }
+            _ => Err("an endpoint is written as https://host:port".into()),
+        }
+    }
+
+    pub fn query(&self) -> String {
+        let pairs = [("region", &self.region), ("endpoint", &self.endpoint)];
+        let given: Vec<_> =
+            pairs.iter().filter_map(|(name, value)| Some(format!("{name}={}", value.as_ref()?))).collect();
+        if given.is_empty() { String::new() } else { format!("?{}", given.join("&")) }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum BlobAddress {
     Folder(PathBuf),
-    S3 { bucket: String, prefix: String },
+    S3 { bucket: String, prefix: String, place: AwsPlace },
     Gcs { bucket: String, prefix: String },
 }
 
@@ -45,6 +87,7 @@ impl BlobAddress {
         let Some((scheme @ ("s3" | "gs"), rest)) = scheme(text) else {
             return local_path(text, expected).map(Self::Folder);
         };
+        let (rest, place) = if scheme == "s3" { AwsPlace::split_from(rest)? } else { (rest, AwsPlace::default()) };
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if !is_aws_name(bucket) || prefix.split('/').any(|part| part == "." || part == "..") {
             let cloud = if scheme == "s3" { "AWS" } else { "GOOGLE" };
@@ -53,7 +96,7 @@ impl BlobAddress {
             ));
         }
         let (bucket, prefix) = (bucket.to_owned(), prefix.to_owned());
-        Ok(if scheme == "s3" { Self::S3 { bucket, prefix } } else { Self::Gcs { bucket, prefix } })
+        Ok(if scheme == "s3" { Self::S3 { bucket, prefix, place } } else { Self::Gcs { bucket, prefix } })
     }
 }
 
@@ -69,6 +112,7 @@ pub enum BrokerAddress {
     Kafka(tidegate_events::KafkaUrl),
     #[cfg(feature = "nats")]
     Nats(tidegate_events::NatsUrl),
+    Files(BlobAddress),
     Stdout,
 }
 
@@ -128,9 +172,10 @@ impl CheckpointAddress {
     }
 }
 
-pub fn glue_database(text: &str) -> Result<String, String> {
+pub fn glue_database(text: &str) -> Result<(String, AwsPlace), String> {
+    let (text, place) = AwsPlace::split_from(text)?;
     match scheme(text).map(|(scheme, rest)| (scheme, rest.trim_end_matches('/'))) {
-        Some(("glue", database)) if is_aws_name(database) => Ok(database.to_owned()),
+        Some(("glue", database)) if is_aws_name(database) => Ok((database.to_owned(), place)),
         _ => Err("write it as glue://database".into()),
     }
 }

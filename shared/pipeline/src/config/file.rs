@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error as _, IgnoredAny, MapAccess, Visitor};
@@ -14,19 +14,13 @@ use super::BlobAddress;
 use super::options::{Given, OPTIONS, OptionSpec, Options, Shape};
 use crate::error::ConfigError;
 
-const DEFAULT_FILE: &str = "tidegate.yml";
-
-/// The options in the file that `options` names, or in the default one.
-pub async fn read(options: &Options) -> Result<Option<Options>> {
+/// The file that `options` names, or a default one: its name and its text.
+pub async fn read(options: &Options) -> Result<Option<(String, String)>> {
     // One deployment serves many pipelines by keeping a file for each.
     let id = options.parse("id", super::identifier)?.unwrap_or_else(|| "tidegate".to_owned());
     let named =
         options.parse("config", |text| BlobAddress::parse(&text.replace("{id}", &id), "a path or s3://bucket/key"))?;
-    let default = || {
-        (options.finds_default_file && Path::new(DEFAULT_FILE).exists())
-            .then(|| BlobAddress::Folder(DEFAULT_FILE.into()))
-    };
-    let (path, bytes) = match named.or_else(default) {
+    let (path, bytes) = match named.or_else(|| default_file(options).map(BlobAddress::Folder)) {
         None => return Ok(None),
         Some(BlobAddress::Folder(path)) => {
             (path.display().to_string(), std::fs::read(path).map_err(|cause| cause.to_string()))
@@ -34,28 +28,38 @@ pub async fn read(options: &Options) -> Result<Option<Options>> {
         Some(BlobAddress::Gcs { .. }) => {
             return Err(ConfigError::Unsupported("--config must be a path or s3://bucket/key".into()).into());
         }
-        Some(BlobAddress::S3 { bucket, prefix: key }) => {
-            let store =
-                crate::wiring::blob_store(&BlobAddress::S3 { bucket: bucket.clone(), prefix: String::new() }).await?;
-            let bytes = store.get(&key).await?.map(|blob| blob.bytes.to_vec());
+        Some(BlobAddress::S3 { bucket, prefix: key, place }) => {
+            let root = BlobAddress::S3 { bucket: bucket.clone(), prefix: String::new(), place };
+            let bytes = crate::wiring::blob_store(&root).await?.get(&key).await?.map(|blob| blob.bytes.to_vec());
             (format!("s3://{bucket}/{key}"), bytes.ok_or_else(|| "there is no such object".to_owned()))
         }
     };
     let text = bytes
         .and_then(|bytes| String::from_utf8(bytes).map_err(|_| "it is not UTF-8; save it in that encoding".to_owned()));
     let text = text.map_err(|cause| ConfigError::UnreadableFile { path: path.clone(), cause })?;
-    Ok(Some(parse(&text, &path, &|name| std::env::var(name).ok())?))
+    Ok(Some((path, text)))
 }
 
-type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+/// Another tool's file is looked for only if nothing else names a source.
+fn default_file(options: &Options) -> Option<PathBuf> {
+    let present = |name: &str| Some(PathBuf::from(name)).filter(|path| path.exists());
+    let foreign = || {
+        let named = std::env::var_os("CONFIG_FILE").filter(|path| !path.is_empty()).map(PathBuf::from);
+        named.or_else(|| present("connector.yaml")).or_else(|| present("pg-cdc.yml"))
+    };
+    let found = present("tidegate.yml").or_else(|| foreign().filter(|_| !options.values.contains_key("source")));
+    found.filter(|_| options.finds_default_file)
+}
 
-fn parse(text: &str, path: &str, variables: Variables<'_>) -> Result<Options, ConfigError> {
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub fn parse(text: &str, path: &str, variables: Variables<'_>) -> Result<Options, ConfigError> {
     let document = serde_norway::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
     let entries = document
         .deserialize_any(Document)
         .map_err(|cause| ConfigError::BadFile { path: path.to_owned(), cause: cause.to_string() })?;
     let mut options = Options::new();
-    for (spec, value) in entries {
+    for (spec, value) in spread_tables(entries, path)? {
         let origin = format!("`{}` in {path}", spec.name.replace('-', "_"));
         let invalid = |reason: String| ConfigError::Invalid { origin: origin.clone(), reason };
         let text = |value: &Value| scalar(value).and_then(|text| expand(&text, variables)).map_err(invalid);
@@ -67,7 +71,13 @@ fn parse(text: &str, path: &str, variables: Variables<'_>) -> Result<Options, Co
             }
             (Value::Mapping(entries), shape) if shape == Shape::Properties || spec.name == "snapshot" => {
                 for (key, value) in entries {
-                    match (text(key)?, text(value)?) {
+                    let value = match value {
+                        Value::Sequence(items) if spec.name == "tags" => {
+                            items.iter().map(text).collect::<Result<Vec<_>, _>>()?.join(",")
+                        }
+                        _ => text(value)?,
+                    };
+                    match (text(key)?, value) {
                         (key, value) if key == "default" && shape != Shape::Properties => {
                             options.insert(spec, &value, origin.clone())?
                         }
@@ -89,7 +99,33 @@ fn parse(text: &str, path: &str, variables: Variables<'_>) -> Result<Options, Co
     Ok(options)
 }
 
-fn scalar(value: &Value) -> Result<String, String> {
+type Entries = Vec<(&'static OptionSpec, Value)>;
+
+/// `tables` may be a mapping, whose keys are options too.
+fn spread_tables(entries: Entries, path: &str) -> Result<Entries, ConfigError> {
+    let mut spread = Vec::new();
+    for (spec, value) in entries {
+        let (Value::Mapping(inner), "tables") = (&value, spec.name) else {
+            spread.push((spec, value));
+            continue;
+        };
+        for (key, value) in inner {
+            let spec = match key.as_str() {
+                Some("include") => Some(spec),
+                Some(name @ ("exclude" | "tags" | "policy")) => OptionSpec::find(name),
+                _ => None,
+            };
+            let reason = "its keys can be include, exclude, tags and policy".to_owned();
+            spread.push((
+                spec.ok_or(ConfigError::Invalid { origin: format!("`tables` in {path}"), reason })?,
+                value.clone(),
+            ));
+        }
+    }
+    Ok(spread)
+}
+
+pub fn scalar(value: &Value) -> Result<String, String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Bool(switch) => Ok(switch.to_string()),
@@ -124,7 +160,7 @@ fn expand(text: &str, variables: Variables<'_>) -> Result<String, String> {
 struct Document;
 
 impl<'de> Visitor<'de> for Document {
-    type Value = Vec<(&'static OptionSpec, Value)>;
+    type Value = Entries;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("lines of `key: value`")

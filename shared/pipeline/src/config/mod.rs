@@ -1,10 +1,14 @@
 //! The one native configuration, checked and typed.
 
 mod address;
+mod exclusions;
 mod file;
+mod foreign;
+mod format;
 mod monitoring;
 mod options;
 mod secret;
+mod show;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,7 +21,11 @@ use tracing::level_filters::LevelFilter;
 
 #[cfg(not(all(feature = "aws", feature = "gcs")))]
 pub use self::address::left_out;
-pub use self::address::{BlobAddress, BrokerAddress, CheckpointAddress, SourceAddress, TargetAddress};
+pub use self::address::{AwsPlace, BlobAddress, BrokerAddress, CheckpointAddress, SourceAddress, TargetAddress};
+pub use self::foreign::Archive;
+#[cfg(all(feature = "mongo", feature = "nats"))]
+pub use self::format::Connector;
+pub use self::format::Format;
 pub use self::monitoring::Monitoring;
 use self::options::Given;
 pub use self::options::{OPTIONS, OptionSpec, Options, Shape};
@@ -38,6 +46,10 @@ pub struct Config {
     pub checkpoint: CheckpointAddress,
     /// A Glue database.
     pub catalog: Option<String>,
+    pub catalog_place: AwsPlace,
+    pub format: Format,
+    /// Where `run` serves the routes of the tool whose format this is.
+    pub foreign_address: Option<String>,
     pub overflow: Option<BlobAddress>,
     pub properties: Properties,
     #[cfg(feature = "mongo")]
@@ -58,40 +70,48 @@ pub struct Config {
 }
 
 impl Config {
-    /// Adds the configuration file beneath `options`, and checks the result.
-    pub async fn load(options: Options) -> tidegate_core::Result<Self> {
-        let options = match file::read(&options).await? {
-            Some(file) => options.over(file),
-            None => options,
+    /// Adds the configuration file beneath `options`, and checks the result. Another tool's file may describe several
+    /// pipelines, and have things to warn of.
+    pub async fn load(options: Options) -> tidegate_core::Result<(Vec<Self>, Vec<String>)> {
+        let variables = |name: &str| std::env::var(name).ok();
+        let (pipelines, warnings) = match file::read(&options).await? {
+            None => (vec![options], Vec::new()),
+            Some((path, text)) => match foreign::translate(&text, &path, &options, &variables)? {
+                Some(translated) => translated,
+                None => (vec![options.over(file::parse(&text, &path, &variables)?)], Vec::new()),
+            },
         };
-        Ok(Self::check(&options)?)
+        let check = |options| Self::check(&foreign::with_librarians_position(options)?);
+        Ok((pipelines.into_iter().map(check).collect::<Result<_, _>>()?, warnings))
     }
 
     fn check(options: &Options) -> Result<Self, ConfigError> {
+        let format = Format::check(options)?;
         // As a target, file:// names a folder.
         let in_target = |text: &str| if text.starts_with("file://") { Ok(None) } else { Reference::find(text) };
         let references =
             [("source", options.parse("source", Reference::find)?), ("target", options.parse("target", in_target)?)];
         let references: BTreeMap<_, _> =
             references.into_iter().filter_map(|(option, found)| Some((option, found??))).collect();
-        let target =
-            if references.contains_key("target") { None } else { options.parse("target", TargetAddress::parse)? };
+        let target = if references.contains_key("target") {
+            None
+        } else {
+            options.parse("target", |text| format.target(text))?
+        };
         let given = options.parse_entries("set", |name, value| Ok((name.to_owned(), value.to_owned())))?;
         let invalid = |reason| ConfigError::Invalid { origin: "--set".to_owned(), reason };
         let mut properties = Properties::parse(&given).map_err(invalid)?;
-        let source =
-            if references.contains_key("source") { None } else { options.parse("source", SourceAddress::parse)? };
+        let source = if references.contains_key("source") {
+            None
+        } else {
+            options.parse("source", |text| format.source(text))?
+        };
         let is_postgres = source.as_ref().map(|source| source.postgres().is_some());
         let is_lake = target.as_ref().is_some_and(|target| target.lake().is_some());
-        let format = |text: &str| match text.replace('_', "-").as_str() {
-            "debezium" => Ok(false),
-            "change-event" if is_postgres == Some(true) || is_lake => {
-                Err("change-event is for MongoDB to a broker or stdout".to_owned())
-            }
-            "change-event" => Ok(true),
-            _ => Err(format!("`{text}` is neither debezium nor change-event")),
-        };
-        properties.native_events = options.parse("format", format)?.unwrap_or(false);
+        properties.native_events = matches!(format, Format::ChangeEvent);
+        if !given.is_empty() && format.is_foreign() {
+            return Err(invalid("Debezium's properties have no effect on another tool's format".to_owned()));
+        }
         if is_postgres == Some(false) {
             properties.check_for_documents().map_err(invalid)?;
         }
@@ -108,6 +128,7 @@ impl Config {
             // Its events stay unseen until their commit.
             #[cfg(feature = "kafka")]
             Some(TargetAddress::Broker(BrokerAddress::Kafka(_))) => Duration::from_millis(100),
+            Some(TargetAddress::Broker(BrokerAddress::Files(_))) => Duration::from_secs(10),
             Some(TargetAddress::Broker(_)) => Duration::from_secs(1),
             _ => Duration::from_secs(60),
         };
@@ -118,6 +139,10 @@ impl Config {
         let kept = |name, days: u64| {
             options.parse(name, retention).map(|given| given.unwrap_or(Some(Duration::from_hours(24 * days))))
         };
+        let (catalog, catalog_place) = options.parse("catalog", address::glue_database)?.unzip();
+        let mut table_snapshots =
+            options.parse_entries("snapshot", |table, mode| Ok((Patterns::new([table]), snapshot_mode(mode)?)))?;
+        table_snapshots.extend(format.never_loads().then(|| (Patterns::new(["*"]), SnapshotMode::Never)));
         let config = Self {
             id: options.parse("id", identifier)?.unwrap_or_else(|| "tidegate".to_owned()),
             source,
@@ -131,13 +156,17 @@ impl Config {
             options: options.clone(),
             overflow: options.parse("overflow", |text| BlobAddress::parse(text, "a folder or s3://bucket/prefix"))?,
             checkpoint: options.parse("checkpoint", CheckpointAddress::parse)?.unwrap_or_default(),
-            catalog: options.parse("catalog", address::glue_database)?,
+            catalog,
+            catalog_place: catalog_place.unwrap_or_default(),
             selection: Selection {
                 tables: Patterns::new(options.list("tables")),
                 append_only: Patterns::new(options.list("append-only")),
-                snapshot: options.parse("snapshot", snapshot_mode)?.or(properties.snapshot).unwrap_or_default(),
-                table_snapshots: options
-                    .parse_entries("snapshot", |table, mode| Ok((Patterns::new([table]), snapshot_mode(mode)?)))?,
+                exclusions: exclusions::check(options)?,
+                snapshot: options
+                    .parse("snapshot", snapshot_mode)?
+                    .or(properties.snapshot)
+                    .unwrap_or(format.snapshot()),
+                table_snapshots,
             },
             window: options.parse("window", |text| duration_from(text, Duration::from_millis(1)))?,
             linger: options.parse("linger", |text| duration_from(text, Duration::ZERO))?.unwrap_or_default(),
@@ -165,12 +194,22 @@ impl Config {
                 deleted: kept("keep-deleted", 30)?,
             },
             compact_memory: options.parse("compact-memory", size)?.unwrap_or(64 << 20),
-            adopt: options.parse("adopt", switch)?.unwrap_or(false),
+            adopt: options.parse("adopt", switch)?.unwrap_or(format.is_foreign()),
             json: options.parse("json", switch)?.unwrap_or(false),
             log_level: options.parse("log-level", log_level)?.unwrap_or(LevelFilter::INFO),
             monitoring: Monitoring::check(options)?,
+            foreign_address: format.address(options)?,
             properties,
+            format,
         };
+        let Selection { snapshot, table_snapshots, .. } = &config.selection;
+        if config.format.is_pg_cdc()
+            && table_snapshots.iter().map(|(_, mode)| mode).chain([snapshot]).any(|mode| *mode == SnapshotMode::Never)
+        {
+            return Err(ConfigError::Unsupported(
+                "pg-cdc's readers need each table's base. Leave --snapshot out".into(),
+            ));
+        }
         let is_on_s3 = |target: &TargetAddress| matches!(target, TargetAddress::Lake(BlobAddress::S3 { .. }));
         if config.catalog.is_some() && config.target.as_ref().is_some_and(|target| !is_on_s3(target)) {
             return Err(ConfigError::Unsupported(
@@ -215,6 +254,13 @@ impl Config {
     /// The source then gives whole rows, whatever the pipeline's target would want.
     pub fn without_target(&self) -> Self {
         Self { target: None, ..self.clone() }
+    }
+
+    /// For a target of the program's own, which gets whole rows, soon.
+    pub fn for_own_target(&self) -> Self {
+        let is_given = self.options.values.contains_key("flush-interval");
+        let interval = if is_given { self.flush.interval } else { Duration::from_secs(1) };
+        Self { flush: FlushLimits { interval, ..self.flush }, ..self.without_target() }
     }
 
     pub fn source(&self) -> Result<&SourceAddress, ConfigError> {

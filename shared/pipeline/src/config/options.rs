@@ -42,6 +42,13 @@ pub const OPTIONS: &[OptionSpec] = &[
     option("catalog", Shape::Value("URL"), "glue://database"),
     option("id", Shape::Value("NAME"), "The pipeline's name [default: tidegate]"),
     option("tables", Shape::List, "Names or globs of the tables to capture [default: all]"),
+    option("exclude", Shape::List, "Names or globs of tables to leave out, whatever --tables says"),
+    option("tags", Shape::Properties, "A tag and the tables that have it: TAG=TABLES"),
+    option(
+        "policy",
+        Shape::Properties,
+        "TAG=exclude leaves out the tables with that tag; `untagged` is those with none",
+    ),
     option("append-only", Shape::List, "Tables with no key, whose inserts alone are captured"),
     option("snapshot", Shape::Value("MODE"), "Whether to load existing rows: initial or never [default: initial]"),
     option("window", Shape::Value("DURATION"), "How long a window may last [default: 60s]"),
@@ -70,7 +77,12 @@ pub const OPTIONS: &[OptionSpec] = &[
     option("keep-deleted", Shape::Value("DURATION"), "How long deleted rows stay, or `forever` [default: 30d]"),
     option("compact-memory", Shape::Value("SIZE"), "The changes that one round of compaction holds [default: 64MiB]"),
     option("set", Shape::Properties, "A Debezium property, by its own name"),
-    option("format", Shape::Value("NAME"), "debezium, or change-event for MongoDB's own events [default: debezium]"),
+    option(
+        "format",
+        Shape::Value("NAME"),
+        "debezium, change-event (MongoDB's own), or as another tool: librarian, nats-connector, pg-cdc [default: debezium]",
+    ),
+    option("compat", Shape::Properties, "A setting that only another tool's format has"),
     option("fields", Shape::Properties, "A typed lake column for a MongoDB field: collection.field=TYPE"),
     option("overflow", Shape::Value("URL"), "A folder or s3://bucket/prefix, for bodies too large for the broker"),
     option("adopt", Shape::Switch, "Take over a slot or target that the checkpoint does not know"),
@@ -152,7 +164,7 @@ impl Options {
 
     pub(super) fn insert(&mut self, spec: &'static OptionSpec, text: &str, origin: String) -> Result<(), ConfigError> {
         let texts = match spec.shape {
-            Shape::List => text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect(),
+            Shape::List => split_list(text),
             Shape::Properties => {
                 let Some((name, value)) = text.split_once('=') else {
                     return Err(ConfigError::Invalid { origin, reason: "write it as KEY=VALUE".into() });
@@ -167,6 +179,16 @@ impl Options {
         };
         self.values.insert(spec.name, Given { texts, origin });
         Ok(())
+    }
+
+    /// For a value that has been taken apart already. `name` is one of [`OPTIONS`].
+    pub(super) fn put(&mut self, name: &'static str, texts: impl IntoIterator<Item = impl Into<String>>, origin: &str) {
+        self.values
+            .insert(name, Given { texts: texts.into_iter().map(Into::into).collect(), origin: origin.to_owned() });
+    }
+
+    pub(super) fn put_entry(&mut self, name: &'static str, key: &str, text: &str, origin: &str) {
+        self.entries.push((name, key.to_owned(), Given { texts: vec![text.to_owned()], origin: origin.to_owned() }));
     }
 
     /// These options, with `lower` filling in what they leave out.
@@ -188,6 +210,16 @@ impl Options {
         self.values.get(name).map(|given| given.parse(parse)).transpose()
     }
 
+    pub(super) fn parse_entry<T>(
+        &self,
+        name: &str,
+        key: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, ConfigError> {
+        let entry = self.entries.iter().find(|(option, given, _)| *option == name && given == key);
+        entry.map(|(.., given)| given.parse(parse)).transpose()
+    }
+
     pub(super) fn parse_entries<T>(
         &self,
         name: &str,
@@ -202,6 +234,10 @@ impl Given {
     fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, String>) -> Result<T, ConfigError> {
         parse(&self.texts.concat()).map_err(|reason| ConfigError::Invalid { origin: self.origin.clone(), reason })
     }
+}
+
+pub(super) fn split_list(text: &str) -> Vec<String> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }
 
 fn split_properties(text: &str) -> Vec<String> {

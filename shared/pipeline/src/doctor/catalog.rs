@@ -12,7 +12,7 @@ pub async fn examine(config: &Config, findings: &mut Findings) -> Result<()> {
     use crate::wiring;
 
     let Some(database) = &config.catalog else { return Ok(()) };
-    let Some(mut others) = wiring::aws::settings().await?.glue_tables(database).await? else {
+    let Some(mut others) = wiring::aws::settings_at(&config.catalog_place).await?.glue_tables(database).await? else {
         let message = format!("glue://{database} does not exist, and the first window must create it");
         findings.warn(CHECK, message, "Allow glue:CreateDatabase, or correct --catalog");
         return Ok(());

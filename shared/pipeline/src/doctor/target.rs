@@ -23,7 +23,8 @@ pub async fn examine(
     let (address, holding) = match config.target()? {
         TargetAddress::Lake(lake) => {
             let store = wiring::blob_store(lake).await?;
-            let last = tidegate_lake::last_commit(store.clone()).await?;
+            let is_pg_cdcs = config.format.is_pg_cdc() && tidegate_lake::awaits_take_over(store.clone()).await?;
+            let last = if is_pg_cdcs { None } else { tidegate_lake::last_commit(store.clone()).await? };
             let outcome = check_writing(lake, "target.access", findings).await;
             findings.require("target.access", outcome);
             let last =
@@ -39,8 +40,14 @@ pub async fn examine(
         }
         #[cfg(feature = "nats")]
         TargetAddress::Broker(BrokerAddress::Nats(url)) => {
-            let nats = tidegate_events::Nats::new(url.clone(), wiring::topic_prefix(config));
+            let nats = wiring::nats(config, url, &Default::default());
             (tidegate_events::Broker::address(&nats), Some(nats.examine(findings).await?))
+        }
+        TargetAddress::Broker(BrokerAddress::Files(folder)) => {
+            let outcome = check_writing(folder, "target.access", findings).await;
+            findings.require("target.access", outcome);
+            let store = wiring::blob_store(folder).await?;
+            (store.address(), Some(tidegate_events::Files::new(store).holding().await?))
         }
         TargetAddress::Broker(BrokerAddress::Stdout) => {
             let message = "stdout is at least once: a killed window's events are printed again";

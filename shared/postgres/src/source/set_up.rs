@@ -1,6 +1,6 @@
 //! Creating the slot and the publications, and removing them.
 
-use tidegate_core::{Position, Result, SourceState};
+use tidegate_core::{ErrorKind, Fault, Lsn, Position, Result, SourceState};
 
 use super::{Link, PostgresSource};
 use crate::connection::{identifier, literal, qualified};
@@ -9,6 +9,22 @@ use crate::publication::{self, Names, Survey};
 use crate::reader::SlotSnapshot;
 use crate::slot::{self, Lifetime};
 use crate::state::State;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the position to start from is {start}, but there is no slot \"{slot}\", so the changes since then are gone. Correct \
+     slot= in --source, or remove that position (Librarian's is in dev/checkpoints) to start from now"
+)]
+struct NoSlotToGoOnFrom {
+    slot: String,
+    start: Lsn,
+}
+
+impl Fault for NoSlotToGoOnFrom {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Stop
+    }
+}
 
 impl PostgresSource {
     pub(super) async fn plan_set_up(&mut self, adopt: bool) -> Result<SourceState> {
@@ -77,7 +93,11 @@ impl PostgresSource {
         state.check_same_names(&self.names)?;
         // A publication must be older than the slot, or decoding fails for ever on the changes between.
         let existing = slot::read_when_free(&sql, &name).await?;
+        let given_start = self.options.start.filter(|_| generation == 1);
         if existing.is_none() {
+            if let Some(start) = given_start {
+                return Err(NoSlotToGoOnFrom { slot: name, start }.into());
+            }
             publication::create_missing(&sql, &self.names).await?;
         }
         state.publications = publication::read(&sql, &self.names).await?;
@@ -92,7 +112,8 @@ impl PostgresSource {
         if let Some(existing) = existing {
             let confirmed =
                 existing.confirmed.filter(|_| existing.is_usable).ok_or(PostgresError::SlotUnusable(name))?;
-            let start = Position::between_transactions(generation, confirmed.0);
+            let start = given_start.filter(|_| adopted).map_or(confirmed, |start| start.max(confirmed));
+            let start = Position::between_transactions(generation, start.0);
             let delivered = delivered.filter(|_| adopted).map(|delivered| Position { generation, ..delivered.clone() });
             return Ok(start.max(delivered.unwrap_or_default()));
         }

@@ -129,7 +129,7 @@ impl Broker for Kafka {
     }
 
     fn wants(&self) -> Wants {
-        Wants { tombstones: true, row_cursors: false }
+        Wants { tombstones: true, row_cursors: false, json_keys: false }
     }
 
     fn is_atomic(&self) -> bool {

@@ -30,7 +30,36 @@ pub struct KafkaUrl {
 impl KafkaUrl {
     /// The error says what is wrong with it.
     pub fn parse(text: &str) -> Result<Self, String> {
+        Self::check(BrokerUrl::parse(text)?)
+    }
+
+    /// With Librarian's partitioner, so that each key stays in its partition, and without what would weaken delivery.
+    pub fn parse_as_librarian(text: &str) -> Result<Self, String> {
         let mut url = BrokerUrl::parse(text)?;
+        if url.name.is_none() {
+            return Err("Librarian's events go to one topic; write it as kafka://brokers/topic".into());
+        }
+        url.parameters.retain(|name, _| !FIXED.contains(&name.as_str()));
+        let presets = [
+            ("client.id", "librarian-replicator"),
+            ("compression.type", "snappy"),
+            ("partitioner", "consistent_random"),
+        ];
+        for (name, value) in presets {
+            url.parameters.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        }
+        Self::check(url)
+    }
+
+    pub fn servers(&self) -> &str {
+        &self.servers
+    }
+
+    pub fn topic(&self) -> Option<&str> {
+        self.topic.as_deref()
+    }
+
+    fn check(mut url: BrokerUrl) -> Result<Self, String> {
         let is_legal = |topic: &String| {
             topic.len() <= 249
                 && !topic.trim_matches('.').is_empty()

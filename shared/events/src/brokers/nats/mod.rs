@@ -5,12 +5,14 @@
 //! or interloper, all the rest are refused. Expecting a sequence in every message would not do, because a refused one
 //! lets the next one's number fit. No id is ever used twice, because the server acknowledges a known id unchecked.
 
+mod connector;
 mod doctor;
 mod stamp;
 mod url;
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_nats::jetstream::context::{GetStreamErrorKind, PublishAckFuture, PublishError, PublishErrorKind};
 use async_nats::jetstream::stream::{Config, LastRawMessageErrorKind, Stream};
@@ -21,6 +23,8 @@ use bytes::Bytes;
 use tidegate_core::stored::unique_id;
 use tidegate_core::{BackfillCursor, Claim, LeaseLost, Progress, Recovered, Result, with_causes};
 
+use self::connector::Inherited;
+pub use self::connector::{ConnectorStream, PublishWatcher, Published};
 pub use self::url::NatsUrl;
 use crate::debezium::Wants;
 use crate::error::EventError;
@@ -41,6 +45,7 @@ pub struct Nats {
     stream_name: String,
     /// `<prefix>.>`
     subjects: String,
+    connector: Option<ConnectorStream>,
     link: Option<Link>,
 }
 
@@ -58,15 +63,21 @@ struct Link {
     /// The id of the last message sent, once a chain has been started.
     chain: Option<String>,
     ids: (String, u64),
-    in_flight: VecDeque<(Message, PublishAckFuture)>,
+    in_flight: VecDeque<(Message, Instant, PublishAckFuture)>,
     bytes_in_flight: usize,
     /// How many may be unconfirmed. A broken chain wastes them all, so it starts again from one.
     pace: usize,
     refusals: u32,
+    is_shared: bool,
+    inherited: Option<Inherited>,
+    watcher: Option<PublishWatcher>,
 }
 
 struct Message {
     subject: Subject,
+    /// Set where an event has an id of its own.
+    id: Option<Arc<str>>,
+    made_at: Instant,
     stamp: String,
     key: Option<Bytes>,
     header: Option<(&'static str, Bytes)>,
@@ -78,7 +89,7 @@ struct Message {
 impl Nats {
     pub fn new(url: NatsUrl, prefix: &str) -> Self {
         let stream_name = url.url.name.clone().unwrap_or_else(|| prefix.replace('.', "_"));
-        Self { url, stream_name, subjects: format!("{prefix}.>"), link: None }
+        Self { url, stream_name, subjects: format!("{prefix}.>"), connector: None, link: None }
     }
 
     fn link(&mut self) -> &mut Link {
@@ -96,6 +107,7 @@ impl Nats {
             duplicate_window: Duration::from_secs(1),
             ..Config::default()
         };
+        let config = if self.connector.is_some() { connector::stream_config(config, &self.url) } else { config };
         let link = self.link();
         if link.stream.is_none() {
             let created = link.context.create_stream(config).await.map_err(|error| EventError::Refused {
@@ -123,7 +135,11 @@ impl Link {
         let last = stream.get_last_raw_message_by_subject(&self.subjects).await;
         self.last_sequence = info.state.last_sequence;
         match last {
-            Ok(message) => Ok(Some((message.sequence, message.headers.get(POSITION_HEADER).map(ToString::to_string)))),
+            Ok(message) => {
+                let stamp = message.headers.get(POSITION_HEADER).map(ToString::to_string);
+                self.inherited = stamp.is_none().then(|| Inherited::read(&message.payload)).flatten();
+                Ok(Some((message.sequence, stamp)))
+            }
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
             Err(error) => Err(self.unavailable(DOING, &error).into()),
         }
@@ -131,10 +147,11 @@ impl Link {
 
     async fn send(&mut self, message: &Message) -> Result<PublishAckFuture, PublishError> {
         self.ids.1 += 1;
-        let id = format!("{}-{}", self.ids.0, self.ids.1);
+        let id = message.id.as_deref().map_or_else(|| format!("{}-{}", self.ids.0, self.ids.1), str::to_owned);
         let mut headers = HeaderMap::new();
         headers.insert(header::NATS_MESSAGE_ID, id.as_str());
         match self.chain.replace(id) {
+            _ if self.is_shared => {}
             Some(previous) => headers.insert(header::NATS_EXPECTED_LAST_MESSAGE_ID, previous),
             None => headers.insert(header::NATS_EXPECTED_LAST_SEQUENCE, self.last_sequence.to_string()),
         }
@@ -158,20 +175,26 @@ impl Link {
                 continue;
             }
             let Some(message) = queue.pop_front() else { return Ok(()) };
-            is_anchoring = self.chain.is_none();
-            let confirmation = self.send(&message).await.map_err(|error| self.refusal(&error))?;
+            is_anchoring = self.chain.is_none() || self.is_shared;
+            let sent_at = Instant::now();
+            let confirmation = self.send(&message).await.map_err(|error| {
+                self.tell_watcher(&message, sent_at, false);
+                self.refusal(&error)
+            })?;
             self.bytes_in_flight += message.weight;
-            self.in_flight.push_back((message, confirmation));
+            self.in_flight.push_back((message, sent_at, confirmation));
         }
     }
 
     /// If the chain was broken by someone else's message, puts all that is unconfirmed back on `queue`.
     async fn confirm_oldest(&mut self, queue: &mut VecDeque<Message>) -> Result<()> {
-        let Some((message, confirmation)) = self.in_flight.pop_front() else { return Ok(()) };
+        let Some((message, sent_at, confirmation)) = self.in_flight.pop_front() else { return Ok(()) };
         self.bytes_in_flight -= message.weight;
-        match confirmation.await {
+        let outcome = confirmation.await;
+        self.tell_watcher(&message, sent_at, outcome.is_ok());
+        match outcome {
             Ok(stored) => {
-                (self.last_sequence, self.own_sequence) = (stored.sequence, stored.sequence);
+                (self.last_sequence, self.own_sequence) = (self.last_sequence.max(stored.sequence), stored.sequence);
                 (self.pace, self.refusals) = ((self.pace + 1).min(IN_FLIGHT_MESSAGES), 0);
             }
             Err(error)
@@ -180,7 +203,7 @@ impl Link {
                     PublishErrorKind::WrongLastMessageId | PublishErrorKind::WrongLastSequence
                 ) =>
             {
-                self.in_flight.drain(..).rev().for_each(|(later, _)| queue.push_front(later));
+                self.in_flight.drain(..).rev().for_each(|(later, ..)| queue.push_front(later));
                 queue.push_front(message);
                 (self.chain, self.bytes_in_flight, self.pace, self.refusals) = (None, 0, 1, self.refusals + 1);
                 let known = self.last_sequence;
@@ -217,7 +240,7 @@ impl Link {
     }
 }
 
-/// Whether every subject under `prefix.>` falls under `filter`.
+/// Whether all of `subjects`, which ends in a wildcard, fall under `filter`.
 fn covers(filter: &str, subjects: &str) -> bool {
     let mut tokens = subjects.split('.');
     for wanted in filter.split('.') {
@@ -227,7 +250,7 @@ fn covers(filter: &str, subjects: &str) -> bool {
             _ => return false,
         }
     }
-    false
+    tokens.next().is_none()
 }
 
 #[async_trait]
@@ -237,7 +260,7 @@ impl Broker for Nats {
     }
 
     fn wants(&self) -> Wants {
-        Wants { tombstones: false, row_cursors: true }
+        Wants { tombstones: false, row_cursors: true, json_keys: true }
     }
 
     async fn recover(&mut self, claim: &Claim) -> Result<(Recovered, u32)> {
@@ -262,6 +285,9 @@ impl Broker for Nats {
             bytes_in_flight: 0,
             pace: IN_FLIGHT_MESSAGES,
             refusals: 0,
+            is_shared: self.connector.as_ref().is_some_and(|stream| stream.is_shared),
+            inherited: None,
+            watcher: self.connector.as_ref().and_then(|stream| stream.watcher.clone()),
         };
         match link.context.get_stream(&self.stream_name).await {
             Ok(stream) => {
@@ -285,7 +311,7 @@ impl Broker for Nats {
         let Some((sequence, header)) = tail else { return Ok((Recovered::Unknown, 0)) };
         link.own_sequence = sequence;
         // Another tool's message, such as Debezium's before a switch-over, or one published by hand.
-        let Some(header) = header else { return Ok((Recovered::Unknown, 0)) };
+        let Some(header) = header.filter(|_| !link.is_shared) else { return Ok((Recovered::Unknown, 0)) };
         let unreadable = || {
             link.refuse_stream(
                 format!("message {sequence} has a position that this release cannot read"),
@@ -310,13 +336,18 @@ impl Broker for Nats {
     }
 
     async fn publish(&mut self, lot: Events) -> Result<()> {
+        let (has_own_ids, made_at) = (self.connector.is_some(), Instant::now());
         let link = self.create_stream_if_missing().await?;
         let weight = lot.bytes.len() / lot.events.len().max(1);
         let slice = |range| lot.bytes.slice(range);
-        let messages = lot.events.into_iter().map(|event| {
+        let inherited = link.inherited.as_ref().filter(|_| has_own_ids);
+        let new = lot.events.into_iter().filter(|event| inherited.is_none_or(|last| !last.covers(event)));
+        let messages = new.map(|event| {
             link.cursor = event.mark.backfill.unwrap_or_else(|| std::mem::take(&mut link.cursor));
             Message {
                 subject: event.topic.name.as_str().into(),
+                id: event.mark.position.token.clone().filter(|_| has_own_ids),
+                made_at,
                 stamp: stamp::write(&link.claim, &event.mark.position, event.mark.parts, &link.cursor),
                 key: event.key.map(slice),
                 header: event.header.map(|(name, value)| (name, slice(value))),
@@ -349,5 +380,6 @@ mod tests {
     fn a_stream_must_take_all_of_our_subjects() {
         assert!(["a.b.>", "a.>", "*.b.>", ">"].iter().all(|filter| super::covers(filter, "a.b.>")));
         assert!(!["a.b.*", "a.b.c.>", "a.c.>", "a.b.*.>", "a.b"].iter().any(|filter| super::covers(filter, "a.b.>")));
+        assert!(super::covers("A.*", "A.*") && super::covers("A.>", "A.*") && !super::covers("A.insert", "A.*"));
     }
 }

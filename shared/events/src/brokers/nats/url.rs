@@ -27,11 +27,21 @@ impl NatsUrl {
         if url.parameters.get("tls").is_some_and(|value| value != "true" && value != "false") {
             return Err("tls must be true or false".into());
         }
-        let is_illegal = |c: char| c.is_whitespace() || c.is_control() || ".*>/\\".contains(c);
-        if url.name.as_ref().is_some_and(|stream| stream.len() > 255 || stream.contains(is_illegal)) {
-            return Err("a stream's name cannot hold white space or any of . * > / \\".into());
-        }
+        url.name.as_deref().map(Self::stream_name).transpose()?;
         Ok(Self { creation: url.take_creation()?, url })
+    }
+
+    pub fn stream_name(text: &str) -> Result<String, String> {
+        let is_illegal = |c: char| c.is_whitespace() || c.is_control() || ".*>/\\".contains(c);
+        match text.is_empty() || text.len() > 255 || text.contains(is_illegal) {
+            true => Err("a stream's name cannot hold white space or any of . * > / \\".into()),
+            false => Ok(text.to_owned()),
+        }
+    }
+
+    /// Whether the server can be reached and logged in to.
+    pub async fn answers(&self) -> bool {
+        self.connect(String::new()).await.is_ok()
     }
 
     pub(super) async fn connect(&self, broker: String) -> Result<Client, EventError> {

@@ -1,0 +1,31 @@
+//! What a message format does.
+
+use tidegate_core::{Chunk, Entry, Result};
+
+use crate::destinations::Destinations;
+use crate::event::{EventBuffer, Mark};
+
+/// The same entry must always make the same events, so that a broker that holds some of them can be given the rest.
+pub trait Encode: Send {
+    /// Where its events gather.
+    fn out(&mut self) -> &mut EventBuffer;
+
+    /// For a format that gives each table a topic.
+    fn destinations(&mut self) -> Option<&mut Destinations> {
+        None
+    }
+
+    /// In microseconds since 1970.
+    fn set_time(&mut self, _now: i64) {}
+
+    /// Starts afresh after the last event that the broker holds.
+    fn resume(&mut self, delivered: Mark);
+
+    fn entry(&mut self, entry: &Entry) -> Result<()>;
+
+    fn start_load(&mut self, _chunk: &Chunk) -> Result<()> {
+        Ok(())
+    }
+
+    fn row(&mut self, chunk: &Chunk, index: usize) -> Result<()>;
+}

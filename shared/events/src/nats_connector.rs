@@ -1,0 +1,63 @@
+//! mongodb-nats-connector's messages: MongoDB's own events, on `<stream>.<operation>`.
+
+use std::sync::Arc;
+
+use bson::RawDocument;
+use tidegate_core::value::{BadValue, Dialect};
+use tidegate_core::{Chunk, Entry, Operation, Result};
+
+use crate::encode::Encode;
+use crate::error::EventError;
+use crate::event::{Event, EventBuffer, Mark, Topic};
+
+pub struct ConnectorEncoder {
+    stream: String,
+    out: EventBuffer,
+    delivered: Mark,
+}
+
+impl ConnectorEncoder {
+    pub fn new(stream: &str) -> Self {
+        Self { stream: stream.to_owned(), out: EventBuffer::default(), delivered: Mark::default() }
+    }
+}
+
+impl Encode for ConnectorEncoder {
+    fn out(&mut self) -> &mut EventBuffer {
+        &mut self.out
+    }
+
+    fn resume(&mut self, delivered: Mark) {
+        (self.delivered, self.out) = (delivered, EventBuffer::default());
+    }
+
+    fn entry(&mut self, entry: &Entry) -> Result<()> {
+        let Entry::Change(change) = entry else { return Ok(()) };
+        let (Operation::Insert(row) | Operation::Update { after: row, .. } | Operation::Delete(row)) =
+            &change.operation
+        else {
+            tracing::warn!("{} was dropped or renamed, for which this format has no subject", change.table.name);
+            return Ok(());
+        };
+        if self.delivered.parts > 0 && self.delivered.is_at(&change.position) {
+            return Ok(());
+        }
+        let (event, malformed) =
+            (change.source_event.as_deref().unwrap_or_default(), || BadValue::new(&change.table, row, 1));
+        let operation = RawDocument::from_bytes(event).and_then(|event| event.get_str("operationType"));
+        let name = format!("{}.{}", self.stream, operation.map_err(|_| malformed())?);
+        let value = self.out.try_span(|out| Dialect::RELAXED.write_document(out, event).ok_or_else(malformed))?;
+        self.out.events.push(Event {
+            topic: Arc::new(Topic { name, subject: change.table.name.to_string() }),
+            key: None,
+            value: Some(value),
+            header: None,
+            mark: Mark { position: change.position.clone(), parts: 1, backfill: None },
+        });
+        Ok(())
+    }
+
+    fn row(&mut self, chunk: &Chunk, _: usize) -> Result<()> {
+        Err(EventError::NoEventForRows(chunk.table.name.to_string()).into())
+    }
+}

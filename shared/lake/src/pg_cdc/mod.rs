@@ -1,0 +1,75 @@
+//! A lake that pg-cdc's readers can use: its manifest, a manifest per table, and each base as one file.
+//!
+//! It is an ordinary lake underneath. Its own base files lie in `_parts/`, because those readers take the last-named
+//! file in `base/` for the whole table.
+
+mod export;
+mod manifest;
+mod take_over;
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::export::{export_bases, export_pending};
+pub use self::manifest::{adapt_header, note_changed_tables, publish_tables, schema, table};
+pub use self::take_over::{awaits_take_over, is_manifest, take_over};
+use crate::commit::Record;
+
+pub const PARTS_FOLDER: &str = "_parts";
+
+/// What the manifest says that only the source and the configuration know.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    pub slot: String,
+    pub postgres_version: String,
+    pub tags: BTreeMap<String, Vec<String>>,
+    /// With the reason.
+    pub excluded: BTreeMap<String, String>,
+    pub roles: Option<Value>,
+    /// Such as `720h`; absent if deleted rows are kept for ever.
+    pub tombstone_retention: Option<String>,
+}
+
+/// This format's part of the commit record.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PgCdc {
+    pub description: Description,
+    pub init_lsn: String,
+    pub init_timestamp: DateTime<Utc>,
+    pub last_compacted_at: Option<DateTime<Utc>>,
+    /// The highest epoch that pg-cdc itself wrote, if it wrote here. No delta up to it is ever removed.
+    pub inherited_epoch: Option<u64>,
+    /// Each table's file in `base/`, whoever wrote it.
+    pub exports: BTreeMap<String, Export>,
+    /// The tables whose own manifests this commit changes.
+    pub changed: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Export {
+    pub epoch: u64,
+    pub rows: u64,
+    /// Absent for a file of pg-cdc's.
+    pub path: Option<String>,
+    /// pg-cdc's entry and schema for the table, which stand until the lake has its own.
+    pub inherited: Option<(Value, Value)>,
+}
+
+pub fn describe(record: &mut Record, description: Option<&Description>) {
+    if let Some((state, description)) = record.pg_cdc.as_mut().zip(description) {
+        state.description = description.clone();
+    }
+}
+
+/// The highest epoch at which a reader may hold an earlier base of the table.
+pub fn outdated_epoch(record: &Record, key: &str) -> Option<u64> {
+    let (state, has_base) = (record.pg_cdc.as_ref()?, record.tables.get(key).is_some_and(|table| table.base.is_some()));
+    (has_base || state.inherited_epoch.is_some()).then_some(record.log.last_epoch)
+}
+
+pub fn first_own_epoch(record: &Record) -> u64 {
+    record.pg_cdc.as_ref().and_then(|state| state.inherited_epoch).map_or(0, |epoch| epoch + 1)
+}

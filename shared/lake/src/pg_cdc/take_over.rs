@@ -1,0 +1,78 @@
+//! Starting a lake where pg-cdc may have left one. Its files all stay, and the epochs go on from its last.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
+use serde_json::Value;
+use tidegate_core::{BlobStore, Condition, Lsn, Progress, Result};
+
+use super::{Export, PgCdc};
+use crate::commit::{Ledger, Table, manifest};
+use crate::error::LakeError;
+
+/// pg-cdc's manifest is the one file that has to be replaced.
+const KEPT_MANIFEST: &str = "_tidegate/pg-cdc-manifest.json";
+
+#[derive(Deserialize)]
+struct Manifest {
+    source: Source,
+    tables: BTreeMap<String, Value>,
+    #[serde(default)]
+    schemas: BTreeMap<String, Value>,
+    #[serde(default)]
+    compaction: Value,
+}
+
+#[derive(Deserialize)]
+struct Source {
+    init_lsn: String,
+    init_timestamp: DateTime<Utc>,
+}
+
+pub fn is_manifest(bytes: &[u8]) -> bool {
+    serde_json::from_slice::<Manifest>(bytes).is_ok()
+}
+
+pub async fn awaits_take_over(store: Arc<dyn BlobStore>) -> Result<bool> {
+    Ok(Ledger::read_as(store, true).await?.record.revision == 0)
+}
+
+/// Prepares the first commit. Call it only once the slot is free, because until then pg-cdc may write.
+pub async fn take_over(ledger: &mut Ledger, start: &Progress) -> Result<()> {
+    let store = ledger.store.clone();
+    let mut state =
+        PgCdc { init_lsn: Lsn(start.position.log).to_string(), init_timestamp: Utc::now(), ..PgCdc::default() };
+    if let Some(blob) = store.get(manifest::PATH).await? {
+        let found: Manifest = serde_json::from_slice(&blob.bytes).map_err(|_| LakeError::Foreign(store.address()))?;
+        store.put_if(KEPT_MANIFEST, blob.bytes, &Condition::Absent).await?;
+        (state.init_lsn, state.init_timestamp) = (found.source.init_lsn, found.source.init_timestamp);
+        state.last_compacted_at = Deserialize::deserialize(&found.compaction["last_compacted_at"]).ok();
+        let mut last = 0;
+        for (key, entry) in found.tables.into_iter().filter(|(_, entry)| entry["status"] == "active") {
+            let number = |name: &str| entry[name].as_u64().unwrap_or(0);
+            last = last.max(number("base_epoch")).max(number("latest_delta_epoch"));
+            // It writes a file before the manifest that tells of it.
+            let folder = entry["path"].as_str().filter(|path| !path.contains(['/', '\\']) && !path.starts_with('.'));
+            for (folder, part) in folder.into_iter().flat_map(|folder| [(folder, "deltas"), (folder, "base")]) {
+                let listed = store.list(&format!("{folder}/{part}")).await?;
+                last = listed
+                    .iter()
+                    .filter_map(|file| Table::epoch_of(&file.name).or(base_epoch_of(&file.name)))
+                    .fold(last, u64::max);
+            }
+            let (epoch, rows, schema) = (number("base_epoch"), number("row_count"), found.schemas.get(&key).cloned());
+            state
+                .exports
+                .insert(key, Export { epoch, rows, path: None, inherited: Some((entry, schema.unwrap_or_default())) });
+        }
+        (state.inherited_epoch, ledger.record.log.last_epoch) = (Some(last), last);
+    }
+    ledger.record.pg_cdc = Some(state);
+    Ok(())
+}
+
+fn base_epoch_of(file_name: &str) -> Option<u64> {
+    file_name.strip_prefix("base_")?.strip_suffix(".parquet")?.parse().ok()
+}

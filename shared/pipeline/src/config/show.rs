@@ -1,0 +1,74 @@
+//! The settings in force, as `tidegate.yml` would have them.
+
+use humantime::format_duration;
+use serde_norway::{Mapping, Value};
+use tidegate_core::SnapshotMode;
+
+use super::{CheckpointAddress, Config, OPTIONS, OptionSpec, Shape};
+
+const HIDDEN: &str = "***";
+
+impl Config {
+    pub fn in_force(&self) -> Value {
+        let shown = OPTIONS.iter().filter(|spec| !["config", "json"].contains(&spec.name));
+        Value::Mapping(shown.filter_map(|spec| Some((spec.name.replace('-', "_").into(), self.shown(spec)?))).collect())
+    }
+
+    fn shown(&self, spec: &OptionSpec) -> Option<Value> {
+        let text = |text: &str| Value::from(without_secrets(text).replace("${", "$${"));
+        let value = match self.options.values.get(spec.name) {
+            Some(given) if spec.shape == Shape::List => Some(given.texts.iter().map(|item| text(item)).collect()),
+            Some(given) => Some(text(&given.texts.concat())),
+            None => self.default_of(spec.name).map(|default| text(&default)),
+        };
+        let mut entries = Mapping::new();
+        for (_, key, given) in self.options.entries.iter().filter(|(option, ..)| *option == spec.name) {
+            entries.entry(text(key)).or_insert_with(|| text(&given.texts.concat()));
+        }
+        if entries.is_empty() {
+            return value;
+        }
+        entries.extend(value.map(|value| ("default".into(), value)));
+        Some(entries.into())
+    }
+
+    /// For the options on which a pipeline's behaviour turns, some of whose defaults depend on others.
+    fn default_of(&self, option: &str) -> Option<String> {
+        Some(match (option, &self.checkpoint) {
+            ("checkpoint", CheckpointAddress::Sqlite(path)) => path.display().to_string(),
+            ("id", _) => self.id.clone(),
+            ("snapshot", _) => {
+                if self.selection.snapshot == SnapshotMode::Never { "never" } else { "initial" }.to_owned()
+            }
+            ("lease", _) => format_duration(self.lease).to_string(),
+            ("flush-rows", _) => self.flush.rows.to_string(),
+            ("flush-bytes", _) => self.flush.bytes.to_string(),
+            ("flush-interval", _) if self.target.is_some() => format_duration(self.flush.interval).to_string(),
+            ("adopt", _) => self.adopt.to_string(),
+            ("log-level", _) => self.log_level.to_string(),
+            _ => return None,
+        })
+    }
+}
+
+fn without_secrets(text: &str) -> String {
+    let Some((scheme, rest)) = text.split_once("://") else { return text.to_owned() };
+    let (address, query) = rest.split_once('?').map_or((rest, None), |(address, query)| (address, Some(query)));
+    let address = match address.rsplit_once('@').map(|(login, place)| (login.split_once(':'), place)) {
+        _ if ["file", "secretsmanager", "s3", "gs"].contains(&scheme) => address.to_owned(),
+        Some((Some((user, _)), place)) => format!("{user}:{HIDDEN}@{place}"),
+        // There, a login without a colon is a token.
+        Some((None, place)) if scheme == "nats" => format!("{HIDDEN}@{place}"),
+        _ => address.to_owned(),
+    };
+    let is_secret = |name: &str| {
+        let words = ["password", "secret", "token", "pem", "jaas", "oauthbearer.config", "authmechanismproperties"];
+        name != "password_from" && words.iter().any(|word| name.to_lowercase().contains(word))
+    };
+    let parameter = |pair: &str| match pair.split_once('=') {
+        Some((name, _)) if is_secret(name) => format!("{name}={HIDDEN}"),
+        _ => pair.to_owned(),
+    };
+    let query = query.map(|query| format!("?{}", query.split('&').map(parameter).collect::<Vec<_>>().join("&")));
+    format!("{scheme}://{address}{}", query.unwrap_or_default())
+}

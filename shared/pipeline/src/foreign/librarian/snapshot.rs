@@ -1,0 +1,80 @@
+//! `archiver snapshot`: one query's rows as Parquet files, and then `catalog.json`, which says whether they are whole.
+
+use chrono::Utc;
+use serde_json::{Value, json};
+use tidegate_core::stored::unique_id;
+use tidegate_core::{BlobStore, Result};
+use tidegate_lake::ArchiveWriter;
+use tidegate_postgres::QueryRows;
+
+use crate::config::Archive;
+use crate::error::ConfigError;
+use crate::secrets::{AwsLogin, SOURCE, reveal};
+use crate::{Error, Options, Pipeline, wiring};
+
+pub struct Snapshot {
+    archive: Archive,
+    /// It only holds the settings.
+    pub pipeline: Pipeline,
+}
+
+impl Snapshot {
+    pub async fn new(options: Options) -> Result<Self, Error> {
+        crate::pipeline::choose_tls_provider();
+        let archive = Archive::load(options).await?;
+        Ok(Self { pipeline: Pipeline::of(archive.config.clone(), Vec::new(), archive.warnings.clone()), archive })
+    }
+
+    /// Returns the folder that it wrote, and what `catalog.json` there says.
+    pub async fn take(&self) -> Result<(String, Value), Error> {
+        self.pipeline.warn_of_file();
+        let (archive, id, start_time) = (&self.archive, uuid(), Utc::now());
+        let (store, config) =
+            (wiring::blob_store(&archive.destination).await?, reveal(&archive.config, SOURCE, None).await?);
+        let url =
+            config.source()?.postgres().ok_or_else(|| ConfigError::Unsupported("a snapshot needs Postgres".into()))?;
+        let mut rows = QueryRows::open(url.clone().with_cloud(std::sync::Arc::new(AwsLogin)), &archive.query).await?;
+        if rows.columns.len() != archive.columns.len() {
+            let reason =
+                format!("it has {} fields, and the query gives {}", archive.columns.len(), rows.columns.join(", "));
+            return Err(ConfigError::Invalid { origin: archive.columns_origin.clone(), reason }.into());
+        }
+        let mut written = 0;
+        let outcome = self.write(&mut rows, &*store, &id, &mut written).await;
+        let catalog = json!({
+            "id": id,
+            "start_time": start_time,
+            "end_time": Utc::now(),
+            "source": archive.source_name,
+            "num_source_records": rows.count,
+            "num_records_processed": written,
+            "success": outcome.is_ok() && written == rows.count,
+        });
+        outcome.and(store.put(&format!("{id}/catalog.json"), catalog.to_string().into()).await)?;
+        Ok((format!("{}/{id}", store.address()), catalog))
+    }
+
+    async fn write(&self, rows: &mut QueryRows, store: &dyn BlobStore, folder: &str, written: &mut u64) -> Result<()> {
+        let (mut writer, mut read) = (ArchiveWriter::new(self.archive.columns.clone()), 0);
+        loop {
+            let row = rows.next().await?;
+            let is_over = row.is_none();
+            read += u64::from(!is_over);
+            row.map(|row| writer.push(row)).transpose()?;
+            if (is_over || Some(read - *written) == self.archive.rows_per_file)
+                && let Some(file) = writer.finish_file()?
+            {
+                store.put(&format!("{folder}/{}.parquet", uuid()), file).await?;
+                *written = read;
+            }
+            if is_over {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn uuid() -> String {
+    let id = unique_id();
+    [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-")
+}

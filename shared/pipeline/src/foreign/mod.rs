@@ -1,0 +1,51 @@
+//! What the tools that tidegate replaces do beside delivering changes: their routes, their tokens, their exports.
+
+pub mod librarian;
+#[cfg(all(feature = "mongo", feature = "nats"))]
+pub(crate) mod nats_connector;
+pub(crate) mod pg_cdc;
+
+use std::time::Duration;
+
+use axum::Router;
+use tidegate_core::Report;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Format;
+use crate::error::ConfigError;
+use crate::{Error, Pipeline};
+
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
+
+/// Runs it until it is stopped, serving the routes of the tool whose format it has. `None` if that has none.
+pub async fn run_with_foreign_routes(pipeline: &Pipeline) -> Option<Result<Report, Error>> {
+    match pipeline.config.format {
+        Format::Librarian { .. } => Some(Box::pin(librarian::replicate(pipeline)).await),
+        #[cfg(all(feature = "mongo", feature = "nats"))]
+        Format::NatsConnector(_) => Some(Box::pin(nats_connector::run(pipeline)).await),
+        _ => None,
+    }
+}
+
+/// Serves `routes` for as long as `work` takes.
+async fn serving<T>(
+    pipeline: &Pipeline,
+    routes: Router,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let Some(address) = &pipeline.config.foreign_address else { return work.await };
+    let refused = |cause| {
+        ConfigError::Unsupported(format!(
+            "cannot listen on {address}: {cause}. Give --listen another address, or `off`"
+        ))
+    };
+    let (listener, done) = (TcpListener::bind(address).await.map_err(refused)?, CancellationToken::new());
+    tracing::info!("listening on http://{}", listener.local_addr().map_err(refused)?);
+    let server = axum::serve(listener, routes).with_graceful_shutdown(done.clone().cancelled_owned());
+    let server = tokio::spawn(server.into_future());
+    let outcome = work.await;
+    done.cancel();
+    drop(tokio::time::timeout(LAST_ANSWERS, server).await);
+    outcome
+}

@@ -1,0 +1,53 @@
+"""`exclude`, `tags` and `policy`, in tidegate's own file, and what `config` prints."""
+
+from harness.foreign import settings
+
+RULES = """tables:
+  exclude: [tmp_*]
+  tags:
+    pii: [users]
+  policy:
+    pii: exclude
+"""
+REASONS = {"t": "", "tmp_a": "explicit exclude", "users": "policy:pii"}
+
+
+def reasons(pipe):
+    return {table["table"].split(".")[1]: table["reason"] for table in pipe.run("discover")["tables"]}
+
+
+def test_excluded_tables_are_not_published(db, pipe, lake):
+    db("CREATE TABLE users (id int PRIMARY KEY)", "CREATE TABLE tmp_a (id int PRIMARY KEY)")
+    (pipe.folder / "tidegate.yml").write_text(RULES)
+    assert reasons(pipe) == REASONS
+    assert reasons(pipe.but(policy=["pii=include", "untagged=exclude"])) == REASONS | {
+        "t": "policy:untagged",
+        "users": "",
+    }
+    pipe.drain()
+    assert db("SELECT tablename FROM pg_publication_tables") == [("t",)] and list(lake.manifest()["tables"]) == [
+        "public.t"
+    ]
+
+
+def test_excluded_collections_are_neither_loaded_nor_streamed(mongo, tidegate, lake):
+    pipe = tidegate.but(source=mongo.url(), target="lake")
+    (pipe.folder / "tidegate.yml").write_text(RULES)
+    for key in range(2):
+        for collection in REASONS:
+            mongo.app[collection].insert_one({"_id": key})
+        report = pipe.drain()
+        assert report["changes"] + report["snapshot_rows"] == 1
+    assert reasons(pipe) == REASONS and list(lake.manifest()["tables"]) == ["app.t"]
+
+
+def test_config_shows_what_wins_and_no_secret(tidegate):
+    (tidegate.folder / "tidegate.yml").write_text("lease: 5s\nlinger: 1s\nsnapshot: {default: never, t: initial}\n")
+    addresses = {
+        "source": "postgres://me@db/app?password=hunter2",
+        "target": "kafka://me:hunter2@k:1?ssl.key.password=hunter2",
+    }
+    [shown] = settings(tidegate.but({"TIDEGATE_LEASE": "6s", "TIDEGATE_LINGER": "2s"}), linger="3s", **addresses)
+    assert (shown["lease"], shown["linger"], shown["flush_interval"]) == ("6s", "3s", "100ms")
+    assert shown["snapshot"] == {"default": "never", "t": "initial"}
+    assert [shown[name] for name in addresses] == [url.replace("hunter2", "***") for url in addresses.values()]
