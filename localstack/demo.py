@@ -42,7 +42,7 @@ def demo(tidegate: Path, postgres: Postgres) -> None:
         database.execute(TABLE)
         say("The first window sets up and loads the rows that are there")
         drain()
-        show("SELECT id, item, total, shipped FROM 'lake/public.orders/base/*/*.parquet'")
+        show("SELECT id, item, total, shipped FROM 'lake/public.orders/base/*.parquet'")
         say(f"tidegate has exited. The shop goes on{CHANGES}")
         database.execute(CHANGES)
     say("The next window delivers what changed")

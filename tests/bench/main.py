@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import lake_cases
 import latency
 import mongo_cases
 import postgres_cases
@@ -14,6 +15,7 @@ CASES = {
     "huge-transaction": postgres_cases.huge_transaction,
     "many-tables": postgres_cases.many_tables,
     "snapshot": postgres_cases.snapshot,
+    "large-table": lake_cases.large_table,
     "idle": postgres_cases.idle,
     "mongo": mongo_cases.inserts_and_idle,
     "latency": latency.to_nats,

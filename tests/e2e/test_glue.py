@@ -37,11 +37,24 @@ def test_glue_names_the_files_columns_with_their_types(db, cloud, s3_lake, glue,
     cloud.drain()
     assert s3_lake.changes("v", "V_2", "v_1_2", "v_1") == [("I", "a", "b", "c", "d")]
     found = tables(glue, name)
-    for table, file in [("t__changes", s3_lake.delta_files()[0]), ("t__base", s3_lake.base_files()[0])]:
-        in_file = [(field.name.lower(), HIVE_TYPES[str(field.type)]) for field in pyarrow.parquet.read_schema(file)]
-        assert columns(found[table]) == in_file
-        folder = file.parent.relative_to(s3_lake.root)
-        assert found[table]["StorageDescriptor"]["Location"] == f"s3://{name}/cdc/app/{folder}/"
+    file = s3_lake.delta_files()[0]
+    in_file = [(field.name.lower(), HIVE_TYPES[str(field.type)]) for field in pyarrow.parquet.read_schema(file)]
+    assert columns(found["t__changes"]) == in_file
+    assert found["t__changes"]["StorageDescriptor"]["Location"] == f"s3://{name}/cdc/app/public.t/deltas/"
+    as_values = [(column, "string" if column in ("tm", "u") else kind) for column, kind in in_file[:11]]
+    assert columns(found["t"]) == as_values and columns(found["t__base"]) == [*as_values, ("__exact", "string")]
+
+
+def test_a_name_in_the_change_log_keeps_a_type_that_reads_all_its_files(db, cloud, s3_lake, glue, name):
+    db("ALTER TABLE t ADD n int")
+    for statement in ["ALTER n TYPE int", "ALTER n TYPE bigint, ALTER v TYPE date USING NULL"]:
+        db(f"ALTER TABLE t {statement}")
+        cloud.drain()
+        db("INSERT INTO t SELECT count(*) FROM t")
+        cloud.drain()
+    found = tables(glue, name)
+    assert columns(found["t__changes"])[:4] == [("id", "int"), ("v", "string"), ("n", "bigint"), ("v_2", "date")]
+    assert columns(found["t"]) == [("id", "int"), ("v", "date"), ("n", "bigint")]
 
 
 def test_glue_is_written_for_a_new_column_and_never_for_new_rows(db, cloud, glue, proxy, name):
@@ -77,13 +90,14 @@ def test_tables_whose_names_collide_in_glue_stay_distinct(db, cloud, glue, name)
         "public.t",
         "public.t__base",
     ]
+    assert len(tables(glue, name)) == 15
 
 
 def test_catalog_register_repairs_what_is_missing(db, cloud, glue, name):
     cloud.drain()
     glue.delete_table(DatabaseName=name, Name="t__base")
-    assert cloud.run("catalog", "register", source=None) == {"tables": 2, "written": 1}
-    assert cloud.run("catalog", "register") == {"tables": 2, "written": 0}
+    assert cloud.run("catalog", "register", source=None) == {"tables": 3, "written": 1}
+    assert cloud.run("catalog", "register") == {"tables": 3, "written": 0}
 
 
 def test_anothers_glue_table_is_never_replaced(db, cloud, glue, name):

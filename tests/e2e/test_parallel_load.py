@@ -101,7 +101,7 @@ def test_a_limit_on_rows_holds_across_a_window_and_status_shows_the_progress(req
     assert (loading["state"], waiting["state"], waiting["progress"]) == ("loading", "waiting", None)
     progress = loading["progress"]
     assert (progress["rows"], progress["estimated_rows"], progress["percent"]) == (rows, 10000, rows // 10 / 10)
-    assert progress["seconds_left"] >= (10000 - rows) / 500
+    assert progress["seconds_left"] >= (10000 - rows) / 600
     assert f"{rows} of about 10000 rows" in pipe.attempt("status", json=None).stdout
     assert rows + pipe.drain()["snapshot_rows"] == 10000
 

@@ -39,8 +39,8 @@ def test_pausing_a_table_frees_the_others_from_its_bad_row(db, pipe, nats):
     db("INSERT INTO t VALUES (1, repeat('x', 3000000))", "INSERT INTO u VALUES (7)")
     assert "public.t" in pipe.refused()
     pipe.run("pause", "t")
-    pipe.drain()
     db("UPDATE t SET v = 'small'")
+    pipe.drain()
     pipe.run("resume", "t")
     pipe.drain()
     assert nats.changes() == [("I", 7), ("R", 1)]

@@ -1,7 +1,8 @@
 """The state machine's steps, each in a Lambda process of its own, with items shuffled, doubled and killed."""
 
-import json
+import contextlib
 import random
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,16 +104,27 @@ def test_a_malformed_step_is_a_configuration_error(db, cloud, event):
         assert function.invoke(event)["errorType"] == "ConfigurationError"
 
 
-def test_pipelines_share_a_checkpoint_table_and_five_thousand_tables_fit_its_items(empty_db, pipe, on_aws, aws, name):
+def test_pipelines_share_a_checkpoint_table(db, cloud, name):
+    db("CREATE TABLE u (id int PRIMARY KEY)", "INSERT INTO t VALUES (1); INSERT INTO u VALUES (1), (2)")
+    for table, rows in [("t", 1), ("u", 2)]:
+        source = db.url(slot=table, publication=table)
+        pipeline = cloud.but(id=table, tables=table, source=source, target=f"s3://{name}/{table}")
+        assert pipeline.drain()["snapshot_rows"] == rows
+    assert [[entry["table"] for entry in cloud.run("status", id=id)["tables"]] for id in "tu"] == [
+        ["public.t"],
+        ["public.u"],
+    ]
+
+
+def test_five_thousand_tables_fit_dynamodbs_items(empty_db, pipe, tmp_path):
+    """SQLite holds the same documents. The local DynamoDB would take minutes, since it copies its table for each write."""
     db = empty_db
     for first in range(0, 5000, 500):
-        db(";".join(f"CREATE TABLE t{n} (id int PRIMARY KEY, v text)" for n in range(first, first + 500)))
-    pipe = pipe.but(**on_aws | {"target": "stdout", "catalog": None})
+        db(";".join(f"CREATE TABLE t{n} (id int PRIMARY KEY)" for n in range(first, first + 500)))
     db("INSERT INTO t4999 VALUES (1)")
-    assert (
-        pipe.run("init", id="one", source=db.url(slot="one", publication="one"), tables="t4999")["snapshot_rows"] == 1
-    )
-    assert pipe.run("init", log_level="warn")["snapshot_rows"] == 1
-    pages = aws.client("dynamodb").get_paginator("scan").paginate(TableName=name)
-    sizes = [len(json.dumps(item)) for page in pages for item in page["Items"]]
-    assert len(sizes) == 5003 and max(sizes) < 10_000
+    assert pipe.run("init", target="stdout", log_level="warn")["snapshot_rows"] == 1
+    with contextlib.closing(sqlite3.connect(tmp_path / ".tidegate/state.db")) as store:
+        sizes = store.execute(
+            "SELECT length(document) FROM checkpoints UNION ALL SELECT length(document) FROM tables"
+        ).fetchall()
+    assert len(sizes) == 5001 and max(sizes) < (10_000,)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.current import assert_compacts_to_the_source, from_source, from_view
+from harness.current import assert_compacts_to_the_source, from_iceberg, from_source, from_view
 from servers import wait_until
 
 WRITE = "UPDATE t SET id = id WHERE id = 2"
@@ -46,9 +46,10 @@ RELOADS = [
     alter("ALTER v TYPE text USING upper(v)"),
     alter("ALTER id TYPE bigint"),
     alter("ALTER p TYPE numeric(8,0)"),
-    alter("ALTER p TYPE numeric"),
+    alter("RENAME v TO x", "DROP x", "ADD x text"),
     alter("ADD g int GENERATED ALWAYS AS (id * 2) STORED", "ALTER g DROP EXPRESSION"),
     "ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'",
+    "ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'; ALTER TYPE mood ADD VALUE 'ok'",
 ]
 
 
@@ -83,26 +84,66 @@ def test_an_unchanged_value_follows_its_column_through_a_rename(db, pipe, lake):
     assert_compacts_to_the_source(db, pipe, lake)
 
 
-def test_a_default_that_no_engine_can_be_given_is_loaded(db, pipe):
-    db("INSERT INTO t VALUES (1)")
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        "ALTER TABLE t ADD until timestamp DEFAULT 'infinity'",
+        "ALTER TABLE t ALTER p TYPE numeric",
+        "ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'",
+    ],
+)
+def test_what_rewrites_nothing_yet_reads_differently_is_loaded(db, pipe, ddl):
+    db("CREATE TYPE mood AS ENUM ('ok')", "CREATE TYPE day AS (moods mood[])")
+    db("ALTER TABLE t ADD p numeric(8,2), ADD d day", "INSERT INTO t VALUES (1, 'a', 1.5, ROW('{ok}'))")
     pipe.drain()
-    db("ALTER TABLE t ADD until timestamp DEFAULT 'infinity'")
+    db(ddl)
     assert pipe.drain()["snapshot_rows"] == 1
     assert pipe.run("verify")["status"] == "equal"
 
 
+def test_a_column_created_again_while_the_log_is_behind_inherits_nothing(db, pipe, lake, disk_faults):
+    pipe.drain()
+    db("ALTER TABLE t ADD a int", "INSERT INTO t VALUES (1, 'a', 5)")
+    # This window sees the catalog, and dies before it has read the log.
+    pipe.but(disk_faults(DISK_FULL="staging")).attempt("drain")
+    db("ALTER TABLE t DROP a, ADD a int")
+    pipe.drain()
+    assert_compacts_to_the_source(db, pipe, lake)
+
+
+def test_a_new_collation_of_the_key_starts_a_load_again(empty_db, pipe, lake):
+    db = empty_db
+    db('CREATE TABLE t (id text COLLATE "und-x-icu" PRIMARY KEY)')
+    db("INSERT INTO t SELECT (ARRAY['a', 'B'])[n % 2 + 1] || n FROM generate_series(1, 4000) n")
+    assert pipe.drain(max_rows_per_second=200, window="3s")["status"] == "more"
+    db('ALTER TABLE t ALTER id TYPE text COLLATE "C"')
+    assert pipe.drain()["snapshot_rows"] == 4000
+    assert_compacts_to_the_source(db, pipe, lake)
+
+
+def test_a_table_that_may_not_be_loaded_is_stale_after_a_gap(db, pipe, lake, tmp_path):
+    (tmp_path / "tidegate.yml").write_text("snapshot: {t: never}")
+    pipe.drain()
+    db("ALTER PUBLICATION p DROP TABLE t", "INSERT INTO t VALUES (1)")
+    assert "it has missed changes" in pipe.drain()["skipped_tables"][0]["reason"]
+    assert lake.entry()["status"] == "stale"
+
+
 def test_a_column_added_under_run_loses_nothing_to_a_compaction(db, pipe, lake):
-    db("INSERT INTO t VALUES (1, 'a')")
+    db("INSERT INTO t VALUES (1, 'a')", "ALTER TABLE t ADD g int GENERATED ALWAYS AS (id) STORED")
     pipe.drain()
     running = pipe.spawn("run", flush_interval="1ms")
     db.wait_until_streaming()
-    db("ALTER TABLE t ADD n int DEFAULT 7", "INSERT INTO t VALUES (2, 'b', 8)")
+    db("ALTER TABLE t ADD n int DEFAULT 7", "INSERT INTO t (id, n) VALUES (2, 8)")
     wait_until(lambda: lake.entry()["latest_delta_epoch"], "the row has arrived")
-    assert_compacts_to_the_source(db, pipe, lake)
+    pipe.run("compact")
+    assert from_iceberg(lake) == (["id", "v", "n"], [(1, "a", 7), (2, None, 8)])
     running.terminate()
 
 
 ATTACH = "ALTER TABLE e ATTACH PARTITION e3 FOR VALUES FROM (20) TO (30)"
+ATTACH_AGAIN = "ALTER TABLE e ATTACH PARTITION e2 FOR VALUES FROM (10) TO (20)"
+FILL_A_LEVEL_BELOW = "CREATE TABLE e4 PARTITION OF e3 DEFAULT; INSERT INTO e3 VALUES (21)"
 CREATE = "CREATE TABLE e3 PARTITION OF e FOR VALUES FROM (20) TO (30)"
 
 
@@ -117,6 +158,9 @@ CREATE = "CREATE TABLE e3 PARTITION OF e FOR VALUES FROM (20) TO (30)"
         ("ALTER TABLE e DETACH PARTITION e2", True),
         ("DROP TABLE e2", True),
         ("TRUNCATE e2", True),
+        (f"{CREATE}; INSERT INTO e VALUES (21); TRUNCATE e3", True),
+        (f"ALTER TABLE e DETACH PARTITION e2; DELETE FROM e2; {ATTACH_AGAIN}", True),
+        (f"CREATE TABLE e3 (LIKE e) PARTITION BY LIST (id); {FILL_A_LEVEL_BELOW}; {ATTACH}", True),
         (f"{CREATE}; INSERT INTO e VALUES (21); DROP TABLE e3", True),
     ],
 )
@@ -127,7 +171,8 @@ def test_partitions_that_come_and_go_take_their_rows_with_them(empty_db, pipe, l
     db(*(f"CREATE TABLE e{n} PARTITION OF e FOR VALUES FROM ({n * 10 - 10}) TO ({n * 10})" for n in [1, 2]))
     db("INSERT INTO e VALUES (1, 'a'), (11, 'b')")
     pipe.drain()
-    db(ddl.replace("(LIKE e)", "(LIKE e INCLUDING CONSTRAINTS)"))
+    ddl = ddl.replace("(LIKE e)", "(LIKE e INCLUDING CONSTRAINTS)")
+    db(*(ddl.split(";") if "TRUNCATE" in ddl else [ddl]))
     assert bool(pipe.drain()["snapshot_rows"]) == reloads
     assert_compacts_to_the_source(db, pipe, lake, "e")
 

@@ -20,6 +20,9 @@ def parsed(data):
 class EventReader:
     """A pipeline's events. Its `options` make a pipeline write where it reads."""
 
+    def records(self, *arguments, **options):
+        return list(self.each_record(*arguments, **options))
+
     def changes(self, *columns):
         """(operation, columns...) as the lake would give them."""
         values = [record.value for record in self.records() if record.value and "op" in record.value]
@@ -37,7 +40,7 @@ class KafkaReader(EventReader):
         listed = self.admin.list_topics(timeout=30).topics
         return {name: topic for name, topic in listed.items() if name.startswith(self.prefix)}
 
-    def records(self, isolation="read_committed"):
+    def each_record(self, isolation="read_committed"):
         settings = {
             "group.id": "reader",
             "enable.auto.commit": False,
@@ -49,20 +52,16 @@ class KafkaReader(EventReader):
         )
         unread = {(name, partition) for name, topic in self.topics().items() for partition in topic.partitions}
         consumer.assign([TopicPartition(*place, OFFSET_BEGINNING) for place in unread])
-        found = []
         while unread:
             message = consumer.poll(30)
             if not message.error():
                 headers = {name: parsed(value) for name, value in message.headers() or []}
-                found.append(
-                    Record(
-                        message.topic(), parsed(message.key()), parsed(message.value()), headers, message.partition()
-                    )
+                yield Record(
+                    message.topic(), parsed(message.key()), parsed(message.value()), headers, message.partition()
                 )
             elif message.error().code() == KafkaError._PARTITION_EOF:
                 unread.discard((message.topic(), message.partition()))
         consumer.close()
-        return found
 
     def has_begun(self):
         """Whether any event has been sent, committed or not."""
@@ -109,20 +108,21 @@ class NatsReader(EventReader):
     def info(self):
         return self.call(lambda jetstream: jetstream.stream_info(self.prefix))
 
-    def records(self):
-        async def read(jetstream):
-            subscription = await jetstream.pull_subscribe(
-                f"{self.prefix}.>", config=nats.js.api.ConsumerConfig(ack_policy="none")
-            )
-            left, found = (await subscription.consumer_info()).num_pending, []
-            while len(found) < left:
-                found += await subscription.fetch(min(left - len(found), 2000), timeout=30)
-            return found
+    def each_record(self):
+        async def subscribe():
+            client = await nats.connect(f"nats://{self.address}")
+            config = nats.js.api.ConsumerConfig(ack_policy="none")
+            subscription = await client.jetstream().pull_subscribe(f"{self.prefix}.>", config=config)
+            return client, subscription, (await subscription.consumer_info()).num_pending
 
-        return [
-            Record(m.subject, parsed(m.headers.get("Tidegate-Key")), parsed(m.data), m.headers, 0)
-            for m in self.call(read)
-        ]
+        with asyncio.Runner() as runner:
+            client, subscription, left = runner.run(subscribe())
+            while left:
+                messages = runner.run(subscription.fetch(min(left, 2000), timeout=30))
+                left -= len(messages)
+                for m in messages:
+                    yield Record(m.subject, parsed(m.headers.get("Tidegate-Key")), parsed(m.data), m.headers, 0)
+            runner.run(client.close())
 
     def has_begun(self):
         return self.info().state.messages > 0

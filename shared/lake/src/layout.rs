@@ -177,13 +177,21 @@ impl Layout {
         (1..=self.highest_column).contains(&source.number)
     }
 
+    /// The columns that the next delta will have, if the table stays as it is.
+    pub fn next_delta(&self) -> Vec<FileColumn> {
+        self.clone().log_own_columns()
+    }
+
     /// Every column that a delta has, or that the next one will have.
     pub fn logged_columns(&self) -> Vec<FileColumn> {
         let mut next = self.clone();
-        for column in &self.columns.all {
-            next.log_column(&column.source_name, column.kind.clone(), Some(column.id));
-        }
+        next.log_own_columns();
         next.logged.into_iter().map(|Logged(_, column)| column).collect()
+    }
+
+    fn log_own_columns(&mut self) -> Vec<FileColumn> {
+        let columns = self.columns.all.clone().into_iter();
+        columns.map(|column| self.log_column(&column.source_name, column.kind, Some(column.id))).collect()
     }
 
     fn place_of(&mut self, source: &Column) -> Place {

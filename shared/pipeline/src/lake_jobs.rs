@@ -102,8 +102,7 @@ impl LakeJobs<'_> {
             hands_out_steps: false,
             memory: config.compact_memory,
             workers: config.workers.unwrap_or(COMPACTION_WORKERS),
-            // The last tenth is for the clean-up and the catalog.
-            deadline: limit.and_then(|limit| Instant::now().checked_add(limit - limit / 10)),
+            deadline: limit.and_then(|limit| Instant::now().checked_add(limit)),
             retention: config.retention,
             stop: self.0.stop.clone(),
             meter: self.0.meter.clone(),

@@ -63,6 +63,16 @@ pub struct StreamRequest<'a> {
     pub whole_rows_before: u64,
 }
 
+/// What has become of a table since its record was made, beyond what the log says.
+pub struct Drift {
+    /// Why its rows are no longer what the log has made of them, if they are not.
+    pub altered: Option<String>,
+    /// Whether its keys sort differently.
+    pub is_reordered: bool,
+    /// What to remember until the log has caught up with the catalog.
+    pub storage: SourceState,
+}
+
 /// How the server that answers now stands to the one that the last window read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lineage {
@@ -132,8 +142,7 @@ pub trait Source: Send + Sync {
     /// Makes the log carry the selected tables, and lists them as they are now.
     async fn capture(&mut self, state: &mut SourceState, remembered: &[Arc<TableSchema>]) -> Result<Capture>;
 
-    /// Why the rows of `earlier` are no longer what the log has made of them, if they are not.
-    async fn unlogged_change(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Option<String>>;
+    async fn drift(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Drift>;
 
     async fn size_of(&self, table: &TableSchema) -> Result<TableSize>;
 

@@ -10,6 +10,7 @@ use chrono::Utc;
 use tokio::time::Instant;
 
 use super::ranges::range_count;
+use super::tables::Backlog;
 use super::{Window, WindowError};
 use crate::{BackfillCursor, Chunk, KeyRange, LoadProgress, Present, Result, TableReader, TableRecord};
 
@@ -27,7 +28,13 @@ impl Window<'_> {
         if self.tables.ready_load(&self.written).is_none() || self.clock.is_over(Duration::ZERO) {
             return Ok(());
         }
-        self.close_stream().await;
+        if self.stream.is_some() {
+            self.close_stream().await;
+            // A load replaces every change before it, so it must have each column that any of them had.
+            self.forget_the_past().await?;
+            self.refresh_tables(Backlog::Unknown).await?;
+            self.describe_tables().await?;
+        }
         let mut reader = self.ports.source.reader(self.session.checkpoint.generation).await?;
         let yield_at = (!self.clock.has_deadline()).then(|| Instant::now() + TURN);
         while let Some((load, record)) = self.tables.ready_load(&self.written) {
@@ -52,7 +59,7 @@ impl Window<'_> {
         self.step = format!("loading {}", table.name);
         tracing::info!("{}", self.step);
         let is_divided = self.ports.target.mirror().is_some_and(|mirror| mirror.is_divided(&table.name, load));
-        let has_begun = is_divided || self.written.backfill.load == load && self.written.backfill.after.is_some();
+        let has_begun = self.has_begun(record);
         let way = if is_divided { Way::InRanges } else { Way::InSequence };
         if has_begun && self.session.checkpoint.load_progress.as_ref().is_some_and(|progress| progress.load == load) {
             return Ok(way);
@@ -74,6 +81,12 @@ impl Window<'_> {
         // Which counts as this window's progress, and tells `status` that the load has begun.
         self.written.backfill = BackfillCursor { load, after: None };
         Ok(Way::InRanges)
+    }
+
+    pub(super) fn has_begun(&mut self, record: &TableRecord) -> bool {
+        let (cursor, Some(load)) = (&self.written.backfill, record.load) else { return false };
+        let is_divided = self.ports.target.mirror().is_some_and(|mirror| mirror.is_divided(&record.schema.name, load));
+        is_divided || cursor.load == load && cursor.after.is_some()
     }
 
     fn loaded_rows(&self) -> u64 {

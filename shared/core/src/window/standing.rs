@@ -3,11 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::Window;
-use crate::{Present, Result, SkippedTable, Stale, Standing, TableName, TableRecord};
+use crate::{Present, Result, SkippedTable, Stale, Standing, TableName, TableRecord, TableSchema};
 
 impl Window<'_> {
     /// `record`, queued for a new load or else marked stale. The caller numbers the load.
-    pub(super) async fn reloaded(&mut self, record: TableRecord, cause: &str) -> Result<TableRecord> {
+    pub(super) async fn reloaded(
+        &mut self,
+        record: TableRecord,
+        present: &TableSchema,
+        cause: &str,
+    ) -> Result<TableRecord> {
         let (name, limit) = (&record.schema.name, self.settings.loads.reload_limit);
         if record.stale.is_some() {
             return Ok(record);
@@ -19,7 +24,7 @@ impl Window<'_> {
             Some("its snapshot is `never`")
         } else {
             let is_limited = self.ports.target.mirror().is_some();
-            (is_limited && self.ports.source.size_of(&record.schema).await?.bytes > limit)
+            (is_limited && self.ports.source.size_of(present).await?.bytes > limit)
                 .then_some("it is larger than --reload-limit")
         };
         let Some(obstacle) = obstacle else {
@@ -33,13 +38,12 @@ impl Window<'_> {
     }
 
     pub(super) async fn reload(&mut self, name: &TableName, cause: &str) -> Result<()> {
-        let Some(record) = self.tables.captured(name) else { return Ok(()) };
-        let was_stale = record.stale.is_some();
-        let mut record = self.reloaded(record, cause).await?;
+        let Some((known, present)) = self.tables.record(name).zip(self.tables.captured(name)) else { return Ok(()) };
+        let mut record = self.reloaded(known.clone(), &present.schema, cause).await?;
         if record.stale.is_none() {
             record.load = Some(self.tables.unused_load_number(&self.written.backfill));
         }
-        if was_stale { Ok(()) } else { self.save_records(vec![record]).await }
+        self.save_records((record != known).then_some(record).into_iter().collect()).await
     }
 
     /// Sets aside the tables that a person has paused, and queues the loads of those that they have resumed.
@@ -70,7 +74,7 @@ impl Window<'_> {
             let skipped = self.tables.skipped.iter().find(|skipped| skipped.table == name.to_string());
             let standing = match skipped {
                 _ if !self.settings.selection.includes(&name) => Standing::Stale("--tables leaves it out".into()),
-                Some(skipped) if self.tables.knows(&name) => Standing::Stale(skipped.reason.clone()),
+                Some(skipped) if self.tables.record(&name).is_some() => Standing::Stale(skipped.reason.clone()),
                 _ => Standing::Dropped,
             };
             self.ports.target.mirror().into_iter().for_each(|mirror| mirror.set_aside(&name, standing.clone()));

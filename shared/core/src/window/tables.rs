@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Window;
 use crate::{
-    BackfillCursor, Batch, CapturedTable, Entry, History, Progress, Result, SkippedTable, TableName, TableRecord,
-    TableSchema,
+    BackfillCursor, Batch, CapturedTable, Drift, Entry, History, Progress, Result, SkippedTable, Stale, TableName,
+    TableRecord, TableSchema,
 };
 
 #[derive(Default)]
@@ -45,8 +45,8 @@ impl Tables {
         self.records.values()
     }
 
-    pub fn knows(&self, name: &TableName) -> bool {
-        self.records.contains_key(name)
+    pub fn record(&self, name: &TableName) -> Option<TableRecord> {
+        self.records.get(name).cloned()
     }
 
     pub fn present_names(&self) -> Vec<TableName> {
@@ -128,15 +128,9 @@ impl Window<'_> {
                 }
                 continue;
             };
-            match self.cause_to_reload(&known, table).await? {
-                Some(cause) => {
-                    let record = TableRecord { schema: table.schema.clone(), storage: table.storage.clone(), ..known };
-                    let record = self.reloaded(record, &cause).await?;
-                    if record.stale.is_some() { &mut touched } else { &mut changed }.push(record);
-                }
-                None if known.storage == table.storage => {}
-                None => touched.push(TableRecord { storage: table.storage.clone(), ..known }),
-            }
+            let record = self.record_after_drift(known.clone(), table).await?;
+            if record.load != known.load { &mut changed } else { &mut touched }
+                .extend((record != known).then_some(record));
         }
         let any_changed = !changed.is_empty();
         self.choose_destinations(&mut changed);
@@ -173,14 +167,27 @@ impl Window<'_> {
         (is_unbroken && known.generation == self.session.checkpoint.generation).then(|| known.clone())
     }
 
-    async fn cause_to_reload(&mut self, known: &TableRecord, table: &CapturedTable) -> Result<Option<String>> {
-        let keeps_rows = self.ports.target.mirror().is_some();
+    /// A load that it queues has no number yet.
+    async fn record_after_drift(&mut self, known: TableRecord, table: &CapturedTable) -> Result<TableRecord> {
+        let (keeps_rows, cursor) = (self.ports.target.mirror().is_some(), self.written.backfill.clone());
+        let (Drift { altered, is_reordered, storage }, is_pending) =
+            (self.ports.source.drift(&known, table).await?, known.is_pending(&cursor));
         let key = |schema: &TableSchema| schema.key_columns().map(|c| (c.number, c.type_id)).collect::<Vec<_>>();
         // A new key voids a load's cursor, and all that a target keeps by the old one.
-        if (keeps_rows || known.is_pending(&self.written.backfill)) && key(&known.schema) != key(&table.schema) {
-            return Ok(Some("its key has changed".to_owned()));
+        let is_rekeyed =
+            (keeps_rows || is_pending) && key(&known.schema) != key(&table.schema) || is_pending && is_reordered;
+        let as_it_is = |record| TableRecord { schema: table.schema.clone(), storage: table.storage.clone(), ..record };
+        let record = TableRecord { storage, ..known };
+        if let Some(cause) = is_rekeyed.then(|| "its key has changed".to_owned()).or(altered.filter(|_| keeps_rows)) {
+            let record = self.reloaded(record, &table.schema, &cause).await?;
+            // A stale table's changes still arrive, in shapes that only the old record can explain.
+            return Ok(if record.stale.is_some() { record } else { as_it_is(record) });
         }
-        if keeps_rows { self.ports.source.unlogged_change(known, table).await } else { Ok(None) }
+        // Changes from before a new column must not replay over a load that has its values.
+        if keeps_rows && is_pending && !self.has_begun(&record) && record.schema != table.schema {
+            return Ok(TableRecord { not_before: Some(self.tables.captured_at), ..as_it_is(record) });
+        }
+        Ok(record)
     }
 
     /// The record of a table that is new, or back after a break. Its load, if it needs one, has no number yet.
@@ -204,12 +211,14 @@ impl Window<'_> {
             || known.is_some_and(|known| known.generation != checkpoint.generation || known.schema.id == schema.id)
             || has_rows_elsewhere;
         let loads = !is_in_the_log && !is_vouched_for && self.settings.selection.loads(&schema.name, must_load);
+        let has_a_gap = known.is_some() && !is_in_the_log && !is_vouched_for && self.ports.target.mirror().is_some();
+        let gap = has_a_gap.then(|| Stale::Altered("it has missed changes, and its snapshot is `never`".to_owned()));
         TableRecord {
             schema: schema.clone(),
             membership: Some(table.membership.clone()),
             generation: checkpoint.generation,
             storage: table.storage.clone(),
-            stale: known.filter(|_| !loads).and_then(|known| known.stale.clone()),
+            stale: known.and_then(|known| known.stale.clone()).or(gap).filter(|_| !loads),
             destination: known.and_then(|known| known.destination.clone()),
             load: loads.then_some(0),
             not_before: (backlog == Backlog::None).then_some(0),
@@ -278,11 +287,14 @@ impl Window<'_> {
             return Ok(false);
         }
         let skipped: BTreeSet<_> = self.tables.skipped.iter().map(|skipped| &skipped.table).collect();
-        let (mut changed, mut gone) = (Vec::new(), Vec::new());
+        let (mut changed, mut gone, mut any_changed) = (Vec::new(), Vec::new(), false);
         for (name, record) in &self.tables.records {
-            match self.tables.present.get(name).map(|table| &table.schema) {
-                Some(schema) if *schema == record.schema => {}
-                Some(schema) => changed.push(TableRecord { schema: schema.clone(), ..record.clone() }),
+            match self.tables.present.get(name) {
+                Some(table) if (&table.schema, &table.storage) == (&record.schema, &record.storage) => {}
+                Some(CapturedTable { schema, storage, .. }) => {
+                    any_changed |= *schema != record.schema;
+                    changed.push(TableRecord { schema: schema.clone(), storage: storage.clone(), ..record.clone() })
+                }
                 // It may come back, and must then be loaded: it missed changes, or its drop fell in a gap.
                 None if skipped.contains(&name.to_string())
                     || record.generation != self.session.checkpoint.generation => {}
@@ -291,7 +303,6 @@ impl Window<'_> {
         }
         self.session.save_tables(&[], &gone).await?;
         self.tables.records.retain(|name, _| !gone.contains(name));
-        let any_changed = !changed.is_empty();
         self.save_records(changed).await.map(|()| any_changed)
     }
 }

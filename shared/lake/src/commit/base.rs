@@ -119,6 +119,7 @@ pub struct Outcome {
     pub deleted: Vec<BaseFile>,
     /// A private file that lists the changes whose rows the step found, if it found any.
     pub found: Option<String>,
+    pub found_digest: String,
 }
 
 impl Compaction {

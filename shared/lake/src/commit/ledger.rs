@@ -262,7 +262,9 @@ async fn move_in_order(store: Arc<dyn BlobStore>, mut files: Vec<Move>) -> Resul
         files.retain(|file| !in_place.contains(&file.path));
     }
     for Move { staged, path } in files {
-        if !store.copy(&staged, &path).await? {
+        // A clean-up deletes notes without a commit.
+        let is_note = [REPLACED_FOLDER, FOLDED_FOLDER].iter().any(|folder| path.starts_with(folder));
+        if !store.copy(&staged, &path).await? && !is_note {
             return Err(LakeError::CommittedFileGone { lake: store.address(), path, staged }.into());
         }
     }

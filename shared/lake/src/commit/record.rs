@@ -92,6 +92,8 @@ pub struct TableLog {
     pub head: Mark,
     pub runs: Vec<Run>,
     pub load: Option<LoadHead>,
+    /// A load was wanted, and none has finished since.
+    pub lacks_rows: bool,
     /// The deltas past this do not fit the layout, and only a new load can mend that.
     pub broken_after: Option<Mark>,
     /// What readers keep while the table is loaded under a layout that its old rows do not fit.
@@ -180,7 +182,7 @@ impl Table {
 
     /// Whether its rows are not all there yet, for want of a first load.
     pub fn is_incomplete(&self) -> bool {
-        self.base.is_none() && matches!(self.log.standing, Standing::Loading(_))
+        self.base.is_none() && self.log.lacks_rows
     }
 
     pub fn status(&self) -> &'static str {

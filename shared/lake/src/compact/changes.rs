@@ -18,6 +18,8 @@ use crate::layout::Columns;
 const FETCHED_AT_ONCE_BYTES: u64 = 8 << 20;
 /// What a change takes beyond its values and its key.
 const ROW_OVERHEAD: u64 = 72;
+/// What a batch takes for each column, however few its rows.
+const COLUMN_OVERHEAD: u64 = 1024;
 
 /// A batch and a row in it. Batch 0 is the base's.
 type Origin = (u32, u32);
@@ -126,6 +128,7 @@ impl Changes {
                 });
                 for (keys, batch) in read.await? {
                     held += weight(&batch.rows) + 2 * keys.size() as u64 + ROW_OVERHEAD * keys.len() as u64;
+                    held += COLUMN_OVERHEAD * batch.rows.num_columns() as u64;
                     reached.seq = keys.len().checked_sub(1).map_or(reached.seq, |last| batch.seq(last));
                     batches.push((keys, batch));
                 }

@@ -7,10 +7,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::stored::Stored;
 use tidegate_core::{BlobStore, Result};
 
-use crate::commit::{BaseFile, FOLDED_FOLDER, Ledger, Note, REPLACED_FOLDER, STAGING_FOLDER, Table, time_in_name};
+use crate::commit::{
+    Base, BaseFile, FOLDED_FOLDER, Ledger, Note, REPLACED_FOLDER, STAGING_FOLDER, Table, time_in_name,
+};
 use crate::error::LakeError;
 use crate::iceberg;
 
@@ -18,6 +21,7 @@ use crate::iceberg;
 const TEMPORARY_FILE_SECONDS: i64 = 600;
 /// The rest wait for the next run.
 const NOTES_AT_ONCE: usize = 500;
+const AT_ONCE: usize = 32;
 
 /// How long things are kept once they are redundant. `None` is for ever.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +54,8 @@ impl Due {
         let mut notes = due_notes(&*store, REPLACED_FOLDER, replaced_before).await?;
         notes.extend(due_notes(&*store, FOLDED_FOLDER, cutoff(retention.changes)).await?);
         ledger.refresh().await?;
-        expire(ledger, replaced_before, cutoff(retention.deleted)).await?;
+        let left = expire(ledger, replaced_before, cutoff(retention.deleted)).await?;
+        notes.retain(|(_, note)| !note.paths.iter().any(|path| left.iter().any(|folder| folder == folder_of(path))));
 
         let (before, now) = (replaced_before.timestamp(), Utc::now().timestamp());
         let is_abandoned = |name: &String| {
@@ -72,33 +77,48 @@ impl Due {
         Ok(Self { notes, staged })
     }
 
-    /// Returns how many files it deleted.
-    pub async fn delete(self, ledger: &Ledger) -> Result<u64> {
-        let (store, mut last_epochs) = (&*ledger.store, BTreeMap::new());
-        for (folder, epoch) in self.notes.iter().flat_map(|(_, note)| &note.deltas) {
-            last_epochs.entry(folder).and_modify(|last| *last = std::cmp::max(*last, *epoch)).or_insert(*epoch);
-        }
-        let replaced: Vec<_> = self.notes.iter().flat_map(|(_, note)| &note.paths).cloned().collect();
+    /// Returns how many files it deleted, and whether `is_late` stopped it. Each note goes right after its files, so
+    /// every run gets somewhere.
+    pub async fn delete(self, ledger: &Ledger, is_late: impl Fn() -> bool) -> Result<(u64, bool)> {
+        let store = &*ledger.store;
         // What is about to go may be all that a damaged file can be mended from.
-        let folders: BTreeSet<_> =
-            replaced.iter().chain(last_epochs.keys().copied()).filter_map(|path| path.split('/').next()).collect();
-        for table in ledger.record.tables.values().filter(|table| folders.contains(&table.folder[..])) {
-            check_files(store, table).await?;
+        let paths = self
+            .notes
+            .iter()
+            .flat_map(|(_, note)| note.paths.iter().chain(note.deltas.iter().map(|(folder, _)| folder)));
+        let folders: BTreeSet<_> = paths.map(|path| folder_of(path)).collect();
+        let tables = ledger.record.tables.values().filter(|table| folders.contains(&table.folder[..]));
+        let checks: Vec<_> = tables.map(|table| check_files(store, table)).collect();
+        stream::iter(checks).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+
+        store.delete(&self.staged).await?;
+        let mut count = self.staged.len();
+        for (index, (path, note)) in self.notes.iter().enumerate() {
+            if index > 0 && is_late() {
+                return Ok((count as u64, true));
+            }
+            let deletes: Vec<_> =
+                note.deltas.iter().map(|(folder, last)| delete_deltas(store, folder, *last)).collect();
+            count +=
+                stream::iter(deletes).buffer_unordered(AT_ONCE).try_collect::<Vec<_>>().await?.iter().sum::<usize>();
+            store.delete(&note.paths).await?;
+            store.delete(std::slice::from_ref(path)).await?;
+            count += note.paths.len();
         }
-        let mut count = replaced.len() + self.staged.len();
-        for (folder, last) in last_epochs {
-            let listed = store.list(folder).await?.into_iter();
-            let folded = listed
-                .filter_map(|file| Some((Table::epoch_of(&file.name).filter(|epoch| *epoch <= last)?, file.name)));
-            let paths: Vec<_> =
-                folded.collect::<BTreeMap<_, _>>().values().map(|name| format!("{folder}/{name}")).collect();
-            store.delete(&paths).await?;
-            count += paths.len();
-        }
-        store.delete(&[replaced, self.staged].concat()).await?;
-        store.delete(&self.notes.into_iter().map(|(path, _)| path).collect::<Vec<_>>()).await?;
-        Ok(count as u64)
+        Ok((count as u64, self.notes.len() >= NOTES_AT_ONCE))
     }
+}
+
+fn folder_of(path: &str) -> &str {
+    path.split('/').next().unwrap_or(path)
+}
+
+async fn delete_deltas(store: &dyn BlobStore, folder: &str, last: u64) -> Result<usize> {
+    let listed = store.list(folder).await?.into_iter();
+    let folded =
+        listed.filter_map(|file| Some((Table::epoch_of(&file.name).filter(|epoch| *epoch <= last)?, file.name)));
+    let paths: Vec<_> = folded.collect::<BTreeMap<_, _>>().values().map(|name| format!("{folder}/{name}")).collect();
+    store.delete(&paths).await.map(|()| paths.len())
 }
 
 /// Fails unless each of the table's base files is there at its full size.
@@ -130,43 +150,53 @@ async fn due_notes(store: &dyn BlobStore, folder: &str, cutoff: DateTime<Utc>) -
     let listed = if cutoff == DateTime::<Utc>::MIN_UTC { Vec::new() } else { store.list(folder).await? };
     let dated =
         listed.into_iter().filter_map(|file| Some((time_in_name(&file.name)?, format!("{folder}/{}", file.name))));
-    let mut notes = Vec::new();
-    for (_, path) in dated
-        .filter(|(at, _)| *at <= cutoff.timestamp_millis())
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .take(NOTES_AT_ONCE)
-    {
-        if let Some(blob) = store.get(&path).await? {
-            let note = Note::decode(&blob.bytes, &format!("{}/{path}", store.address()))?;
-            notes.push((path, note));
-        }
-    }
-    Ok(notes)
+    let due: BTreeSet<_> = dated.filter(|(at, _)| *at <= cutoff.timestamp_millis()).collect();
+    let reads: Vec<_> = due.into_iter().take(NOTES_AT_ONCE).map(|(_, path)| read_note(store, path)).collect();
+    Ok(stream::iter(reads).buffered(AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
-/// Drops the snapshots replaced by the one time, and the files of rows deleted by the other.
-async fn expire(ledger: &mut Ledger, replaced: DateTime<Utc>, deleted: DateTime<Utc>) -> Result<()> {
+/// `None` if another clean-up has dealt with it.
+async fn read_note(store: &dyn BlobStore, path: String) -> Result<Option<(String, Note)>> {
+    let Some(blob) = store.get(&path).await? else { return Ok(None) };
+    let note = Note::decode(&blob.bytes, &format!("{}/{path}", store.address()))?;
+    Ok(Some((path, note)))
+}
+
+/// Drops the snapshots replaced by the one time, and the files of rows deleted by the other. Returns the folders of the
+/// tables that changed meanwhile, whose snapshots it therefore left.
+async fn expire(ledger: &mut Ledger, replaced: DateTime<Utc>, deleted: DateTime<Utc>) -> Result<Vec<String>> {
     let is_kept = |file: &BaseFile| file.deleted_between.is_none_or(|(_, last)| last > deleted.timestamp_micros());
-    loop {
-        let (mut edit, mut stager, mut has_changed) = (ledger.edit(), ledger.stager(), false);
-        for (key, table) in &ledger.record.tables {
-            let has_old_snapshot =
-                table.base.iter().filter_map(|base| base.iceberg.oldest_replaced_at).any(|at| at <= replaced);
-            let Some(mut base) =
-                table.base.as_ref().filter(|base| has_old_snapshot || !base.deleted.iter().all(is_kept)).cloned()
-            else {
-                continue;
-            };
-            base.deleted.retain(is_kept);
-            edit.replace_base(key, iceberg::expire(&ledger.store, table, base, replaced, &mut stager).await?);
-            has_changed = true;
+    let is_due = |base: &&Base| {
+        base.iceberg.oldest_replaced_at.is_some_and(|at| at <= replaced) || !base.deleted.iter().all(is_kept)
+    };
+    let due = ledger.record.tables.values().filter_map(|table| Some((table, table.base.as_ref().filter(is_due)?)));
+    let stage = |(table, base): (&Table, &Base)| {
+        let (store, mut stager, table, version) = (ledger.store.clone(), ledger.stager(), table.clone(), base.version);
+        let base =
+            Base { deleted: base.deleted.iter().filter(|file| is_kept(file)).cloned().collect(), ..base.clone() };
+        async move {
+            let base = iceberg::expire(&store, &table, base, replaced, &mut stager).await?;
+            Result::<_>::Ok((table.name.to_string(), version, base, stager.finish().await?))
         }
-        let moves = stager.finish().await?;
-        edit.record.moves = moves.clone();
-        if !has_changed || ledger.try_commit(edit).await? {
-            return Ok(());
+    };
+    let staged: Vec<_> =
+        stream::iter(due.map(stage).collect::<Vec<_>>()).buffer_unordered(AT_ONCE).try_collect().await?;
+    let (mut left, mut unused) = (Vec::new(), Vec::new());
+    let commit = ledger.update(|edit| {
+        (left, unused) = (Vec::new(), Vec::new());
+        for (key, version, base, moves) in &staged {
+            let table = &edit.record.tables[key];
+            if table.base.as_ref().is_some_and(|base| base.version == *version) {
+                edit.replace_base(key, base.clone());
+                edit.record.moves.extend(moves.iter().cloned());
+            } else {
+                left.extend(table.base.as_ref().filter(is_due).map(|_| table.folder.clone()));
+                unused.extend(moves.iter().cloned());
+            }
         }
-        ledger.discard(&moves).await;
-    }
+        !edit.record.moves.is_empty()
+    });
+    commit.await?;
+    ledger.discard(&unused).await;
+    Ok(left)
 }

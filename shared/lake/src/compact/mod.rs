@@ -22,6 +22,7 @@ use self::clean::{Due, check_files, cutoff};
 use self::round::{Finished, Round};
 use crate::commit::{Ledger, Mark, Table, catalog};
 
+const ATTEMPTS: usize = 3;
 /// Small tables share a commit, or thousands of them would each rewrite the whole record.
 const TABLES_PER_COMMIT: usize = 200;
 const LONGEST_WAIT_FOR_COMMIT: Duration = Duration::from_secs(5);
@@ -37,7 +38,7 @@ pub struct CompactSettings {
     /// For the changes of one round.
     pub memory: u64,
     pub workers: usize,
-    /// No step starts unless it is likely to end by then.
+    /// No step starts unless it is likely to end a tenth of the time before this, which is left for the clean-up.
     pub deadline: Option<Instant>,
     pub retention: Retention,
     pub stop: CancellationToken,
@@ -72,26 +73,35 @@ pub async fn compact(
     settings: &CompactSettings,
 ) -> Result<Compacted> {
     let mut compactor = Compactor::open(store, settings).await?;
-    let (goals, skipped) = schedule::choose(&compactor.ledger, settings)?;
+    let (mut goals, skipped) = schedule::choose(&compactor.ledger, settings)?;
     compactor.done.skipped_tables = skipped;
     // One damaged table must not hold up the others.
-    let mut failure = None;
-    for (key, goal) in goals {
-        match compactor.fold(&key, goal).await {
-            Err(error) if error.kind() == ErrorKind::Stop => {
-                failure.replace(error).iter().for_each(|earlier| tracing::error!("{earlier}"))
+    let (mut failure, root) = (None, compactor.ledger.store.address());
+    // A commit that another compaction has overtaken is dropped, and that one may not get as far.
+    for _ in 0..ATTEMPTS {
+        for (key, goal) in std::mem::take(&mut goals) {
+            match compactor.fold(&key, goal).await {
+                Err(error) if error.kind() == ErrorKind::Stop => {
+                    failure.replace(error).iter().for_each(|earlier| tracing::error!("{earlier}"))
+                }
+                outcome => goals.push(outcome.map(|()| (key, goal))?),
             }
-            outcome => outcome?,
         }
+        compactor.commit_finished().await?;
+        let is_handed_out = |key: &String| compactor.done.open_steps.iter().any(|step| step.table == *key);
+        goals.retain(|(key, goal)| schedule::has_work(compactor.table(key), *goal, &root) && !is_handed_out(key));
     }
-    compactor.commit_finished().await?;
+    compactor.done.more |= !goals.is_empty();
     let Compactor { mut ledger, mut done, .. } = compactor;
     let due = if failure.is_none() { Some(Due::release(&mut ledger, &settings.retention).await?) } else { None };
     if let Some(catalog) = catalog {
         catalog.register(&catalog::describe(&ledger.record, &ledger.store.address())).await?;
     }
     if let Some(due) = due {
-        done.files_removed = due.delete(&ledger).await?;
+        let is_late =
+            || settings.stop.is_cancelled() || settings.deadline.is_some_and(|deadline| Instant::now() > deadline);
+        let (removed, more) = due.delete(&ledger, is_late).await?;
+        (done.files_removed, done.more) = (removed, done.more || more);
     }
     failure.map_or(Ok(done), Err)
 }
@@ -112,6 +122,7 @@ struct Compactor<'a> {
     ledger: Ledger,
     settings: &'a CompactSettings,
     finished: Vec<Finished>,
+    started: Instant,
     committed_at: Instant,
     /// The longest that a step or a finish has taken. Until one has, the deadline is not looked at, so each run progresses.
     longest: Option<Duration>,
@@ -125,6 +136,7 @@ impl<'a> Compactor<'a> {
             ledger,
             settings,
             finished: Vec::new(),
+            started: Instant::now(),
             committed_at: Instant::now(),
             longest: None,
             done: Compacted::default(),
@@ -136,11 +148,9 @@ impl<'a> Compactor<'a> {
     }
 
     fn is_out_of_time(&mut self) -> bool {
-        let is_late = self
-            .settings
-            .deadline
-            .zip(self.longest)
-            .is_some_and(|(deadline, longest)| Instant::now() + 2 * longest > deadline);
+        let is_late = self.settings.deadline.zip(self.longest).is_some_and(|(deadline, longest)| {
+            Instant::now() + 2 * longest > deadline - (deadline - self.started) / 10
+        });
         self.done.more |= is_late || self.settings.stop.is_cancelled();
         self.done.more
     }

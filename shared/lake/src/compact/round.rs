@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tidegate_core::stored::unique_id;
+use tidegate_core::stored::{digest, unique_id};
 use tidegate_core::{BlobStore, Result};
 
 use super::changes::Changes;
@@ -126,10 +126,12 @@ impl Round {
         let replaced = rewriter.rewrite_each(&self.plan.steps[step].files).await?;
         let (deleted, found, mut stager) = rewriter.close().await?;
         let path = (!found.is_empty()).then(|| format!("_tidegate/compactions/{}.found", unique_id()));
+        let list: Bytes = found.iter().flat_map(|index| index.to_le_bytes()).collect();
+        let found_digest = digest(&list);
         if let Some(path) = &path {
-            stager.stage_bytes(path.clone(), found.iter().flat_map(|index| index.to_le_bytes()).collect()).await?;
+            stager.stage_bytes(path.clone(), list).await?;
         }
-        Ok((Outcome { replaced, deleted, found: path }, stager.finish().await?))
+        Ok((Outcome { replaced, deleted, found: path, found_digest }, stager.finish().await?))
     }
 
     /// Also runs the steps that have no outcome, which saves a round of one step from committing its plan.
@@ -195,20 +197,27 @@ impl Round {
 
     /// How many base rows the finished steps have found for each key.
     async fn found_by(&self, plan: &Compaction) -> Result<Vec<u32>> {
-        let paths = plan.outcomes().filter_map(|outcome| outcome.found.as_ref());
-        let mut lists = stream::iter(paths.map(|path| self.read_list(path)).collect::<Vec<_>>()).buffer_unordered(16);
+        let mut lists = stream::iter(plan.outcomes().map(|outcome| self.read_list(outcome)).collect::<Vec<_>>())
+            .buffer_unordered(16);
         let mut counts = vec![0; self.changes.fates.len()];
-        while let Some((path, list)) = lists.try_next().await? {
-            let damaged = || LakeError::damaged(&*self.store, path, "it does not fit its compaction");
-            for index in list.chunks(4) {
-                let index = u32::from_le_bytes(index.try_into().map_err(|_| damaged())?);
-                *counts.get_mut(index as usize).ok_or_else(damaged)? += 1;
+        while let Some(list) = lists.try_next().await? {
+            for index in list.as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes) as usize) {
+                let damaged = || {
+                    LakeError::damaged(&*self.store, &self.table.deltas_folder(), "it has changed during a compaction")
+                };
+                *counts.get_mut(index).ok_or_else(damaged)? += 1;
             }
         }
         Ok(counts)
     }
 
-    async fn read_list<'a>(&self, path: &'a str) -> Result<(&'a str, Bytes)> {
-        Ok((path, self.store.get(path).await?.ok_or_else(|| LakeError::missing(&*self.store, path))?.bytes))
+    async fn read_list(&self, outcome: &Outcome) -> Result<Bytes> {
+        let Some(path) = &outcome.found else { return Ok(Bytes::new()) };
+        let list = self.store.get(path).await?.ok_or_else(|| LakeError::missing(&*self.store, path))?.bytes;
+        if digest(&list) == outcome.found_digest {
+            Ok(list)
+        } else {
+            Err(LakeError::damaged(&*self.store, path, "it is not what was written").into())
+        }
     }
 }

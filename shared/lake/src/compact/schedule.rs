@@ -41,7 +41,7 @@ pub fn has_work(table: &Table, goal: Mark, root: &str) -> bool {
 }
 
 fn awaits_load(table: &Table) -> bool {
-    matches!(table.log.standing, Standing::Loading(_)) || table.log.kept.is_some()
+    matches!(table.log.standing, Standing::Loading(_)) || table.log.kept.is_some() || table.is_incomplete()
 }
 
 /// Whether its Iceberg table is wrong in more than its age, or a round is under way.

@@ -1,5 +1,6 @@
 //! What the engines spell differently. Names and values are always quoted, so they stay text.
 
+use tidegate_core::stored::digest;
 use tidegate_core::value::{self, ArrayText, Token};
 
 use crate::files::FileColumn;
@@ -48,20 +49,34 @@ impl Dialect {
         format!("{contains}({}, {})", self.identifier("__unchanged"), self.text(column))
     }
 
-    /// `paths` are in one folder. Both engines take a path for a glob, so the root's characters are escaped.
-    pub(super) fn files(self, root: &str, paths: &[&str]) -> String {
+    /// What to select from, and a statement that must come first, if any. `paths` are in one folder.
+    ///
+    /// Both engines take a path for a glob, so the root's characters are escaped.
+    pub(super) fn files(self, root: &str, paths: &[&str], columns: &[FileColumn]) -> (String, Option<String>) {
         let escaped = |special: &str, escape: fn(char) -> String| -> String {
             root.chars().map(|c| if special.contains(c) { escape(c) } else { c.to_string() }).collect()
         };
-        if self == Self::Spark {
-            let (folder, _) = paths.first().and_then(|path| path.rsplit_once('/')).unwrap_or_default();
-            let names: Vec<_> = paths.iter().map(|path| &path[folder.len() + 1..]).collect();
-            let glob = format!("{}/{folder}/{{{}}}", escaped("*?[]{}\\", |c| format!("\\{c}")), names.join(","));
-            return format!("parquet.{}", self.identifier(&glob));
+        if self != Self::Spark {
+            let root = if root.contains("://") { root.to_owned() } else { escaped("*?[", |c| format!("[{c}]")) };
+            let files: Vec<_> = paths.iter().map(|path| self.text(&format!("{root}/{path}"))).collect();
+            return (format!("read_parquet([{}], hive_partitioning = false)", files.join(", ")), None);
         }
-        let root = if root.contains("://") { root.to_owned() } else { escaped("*?[", |c| format!("[{c}]")) };
-        let files: Vec<_> = paths.iter().map(|path| self.text(&format!("{root}/{path}"))).collect();
-        format!("read_parquet([{}], hive_partitioning = false)", files.join(", "))
+        let (folder, _) = paths.first().and_then(|path| path.rsplit_once('/')).unwrap_or_default();
+        let names: Vec<_> = paths.iter().map(|path| &path[folder.len() + 1..]).collect();
+        let glob = format!("{}/{folder}/{{{}}}", escaped("*?[]{}\\", |c| format!("\\{c}")), names.join(","));
+        if !columns.iter().any(|column| matches!(column.kind.element(), LakeType::Uuid | LakeType::Time)) {
+            return (format!("parquet.{}", self.identifier(&glob)), None);
+        }
+        // Spark reads those two only when it is told to take them as bytes and as numbers.
+        let declared =
+            columns.iter().map(|column| format!("{} {}", self.identifier(&column.name), self.type_name(&column.kind)));
+        let (view, declared) =
+            (format!("tidegate_{:.12}", digest(glob.as_bytes())), declared.collect::<Vec<_>>().join(", "));
+        let create = format!(
+            "CREATE OR REPLACE TEMPORARY VIEW {view} ({declared}) USING parquet OPTIONS (path {})",
+            self.text(&glob)
+        );
+        (view, Some(create))
     }
 
     /// A part's column as `wanted`.

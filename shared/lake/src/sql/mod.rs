@@ -13,6 +13,7 @@ use self::dialect::Stored;
 use self::query::{Part, Query};
 use crate::commit::{Ledger, Table, all_deltas, catalog};
 use crate::error::LakeError;
+use crate::files::FileColumn;
 use crate::layout::Columns;
 use crate::types::LakeType;
 
@@ -42,7 +43,9 @@ pub async fn current_rows_sql(
         Dialect::Trino => parts_in_catalog(table, &columns, database),
         _ => parts_in_files(&*store, table, dialect).await?,
     };
-    Ok(Query { dialect, columns: &columns, base, deltas }.render(|_, value| value))
+    let preludes: String =
+        base.iter().chain(&deltas).filter_map(|part| Some(format!("{};\n", part.prelude.as_ref()?))).collect();
+    Ok(preludes + &Query { dialect, columns: &columns, base, deltas }.render(|_, value| value))
 }
 
 /// The Athena view's text, and its columns' types.
@@ -61,7 +64,7 @@ pub fn needs_micros(columns: &Columns) -> bool {
 }
 
 /// One Iceberg snapshot and the epochs past it, so that no compaction can come between the two.
-fn parts_in_catalog<'a>(table: &'a Table, columns: &Columns, database: Option<&str>) -> (Vec<Part<'a>>, Vec<Part<'a>>) {
+fn parts_in_catalog(table: &Table, columns: &Columns, database: Option<&str>) -> (Vec<Part>, Vec<Part>) {
     let object = |suffix: &str| {
         let name = Dialect::Trino.identifier(&format!("{}{suffix}", table.catalog_name));
         database
@@ -69,40 +72,44 @@ fn parts_in_catalog<'a>(table: &'a Table, columns: &Columns, database: Option<&s
     };
     let base = table.base.iter().map(|base| Part {
         from: format!("{} FOR VERSION AS OF {}", object(catalog::BASE), base.iceberg.snapshot_id),
-        columns: &base.columns,
+        prelude: None,
+        columns: base.columns.clone(),
         stored: Stored::Iceberg,
     });
     let (suffix, stored) =
         if needs_micros(columns) { (catalog::MICROS, Stored::HiveMicros) } else { (catalog::CHANGES, Stored::Hive) };
     let last = if table.log.is_frozen() { table.log.shown().until.epoch } else { u64::MAX };
-    let runs = table.log.runs_after(table.floor().epoch).filter(|(epochs, _)| *epochs.start() <= last);
-    let deltas = runs.map(|(epochs, columns)| {
-        let filter = match (*epochs.start(), last.min(*epochs.end())) {
-            (first, u64::MAX) => format!(">= {first}"),
-            (first, last) => format!("BETWEEN {first} AND {last}"),
-        };
-        Part { from: format!("{} WHERE \"__epoch\" {filter}", object(suffix)), columns, stored }
+    let (floor, log) = (table.floor().epoch, &table.log);
+    let runs = log.runs_after(floor).filter(|(epochs, _)| *epochs.start() <= last);
+    let mut runs: Vec<_> = runs.map(|(epochs, columns)| (last.min(*epochs.end()), columns.to_vec())).collect();
+    // So that a table's first changes need no new view.
+    if log.runs.is_empty() && !log.is_frozen() {
+        runs.push((last, log.layout.next_delta()));
+    }
+    let mut next = floor + 1;
+    let deltas = runs.into_iter().map(|(last, columns)| {
+        let first = std::mem::replace(&mut next, last.saturating_add(1));
+        let filter = if last == u64::MAX { format!(">= {first}") } else { format!("BETWEEN {first} AND {last}") };
+        Part { from: format!("{} WHERE \"__epoch\" {filter}", object(suffix)), prelude: None, columns, stored }
     });
     (base.collect(), deltas.collect())
 }
 
-async fn parts_in_files<'a>(
-    store: &dyn BlobStore,
-    table: &'a Table,
-    dialect: Dialect,
-) -> Result<(Vec<Part<'a>>, Vec<Part<'a>>)> {
-    let root = store.address();
-    let part =
-        |columns, paths: Vec<&str>| Part { from: dialect.files(&root, &paths), columns, stored: Stored::Parquet };
+async fn parts_in_files(store: &dyn BlobStore, table: &Table, dialect: Dialect) -> Result<(Vec<Part>, Vec<Part>)> {
+    let part = |columns: &[FileColumn], own: &[FileColumn], paths: Vec<&str>| {
+        let (from, prelude) = dialect.files(&store.address(), &paths, &[columns, own].concat());
+        Part { from, prelude, columns: columns.to_vec(), stored: Stored::Parquet }
+    };
     let mut shapes = BTreeMap::<_, Vec<_>>::new();
     table.base_files().iter().for_each(|file| shapes.entry(&file.shape).or_default().push(file));
     let base = shapes
         .values()
-        .map(|files| part(table.columns_of(files[0]), files.iter().map(|file| &file.path[..]).collect()));
-    let deltas = all_deltas(store, table, table.floor(), table.log.shown().until).await?;
+        .map(|files| part(table.columns_of(files[0]), &[], files.iter().map(|file| &file.path[..]).collect()));
+    let (deltas, own) =
+        (all_deltas(store, table, table.floor(), table.log.shown().until).await?, FileColumn::of_changes());
     let runs = deltas.chunk_by(|a, b| a.columns == b.columns);
     Ok((
         base.collect(),
-        runs.map(|run| part(run[0].columns, run.iter().map(|file| &file.path[..]).collect())).collect(),
+        runs.map(|run| part(run[0].columns, &own, run.iter().map(|file| &file.path[..]).collect())).collect(),
     ))
 }

@@ -6,18 +6,20 @@ use crate::layout::{Columns, LakeColumn};
 use crate::types::LakeType;
 
 /// Files of one shape.
-pub struct Part<'a> {
+pub struct Part {
     /// All that follows `FROM`.
     pub from: String,
-    pub columns: &'a [FileColumn],
+    /// A statement that must come before the query.
+    pub prelude: Option<String>,
+    pub columns: Vec<FileColumn>,
     pub stored: Stored,
 }
 
 pub struct Query<'a> {
     pub dialect: Dialect,
     pub columns: &'a Columns,
-    pub base: Vec<Part<'a>>,
-    pub deltas: Vec<Part<'a>>,
+    pub base: Vec<Part>,
+    pub deltas: Vec<Part>,
 }
 
 impl Query<'_> {
@@ -92,8 +94,8 @@ impl Query<'_> {
     }
 
     /// The parts' rows in the table's columns, followed by what `more` adds.
-    fn union(&self, parts: &[Part<'_>], more: impl Fn(&Part<'_>) -> String) -> String {
-        let select = |part: Option<&Part<'_>>| {
+    fn union(&self, parts: &[Part], more: impl Fn(&Part) -> String) -> String {
+        let select = |part: Option<&Part>| {
             let value = |column: &LakeColumn| match part.and_then(|part| Some((part, in_part(part, column)?))) {
                 Some((part, found)) => self.dialect.read(found, part.stored, &column.kind),
                 None => self.dialect.constant(&column.kind, column.initial.as_deref()),
@@ -114,7 +116,7 @@ impl Query<'_> {
         }
     }
 
-    fn is_sent(&self, part: &Part<'_>, column: &LakeColumn, operation: &str) -> String {
+    fn is_sent(&self, part: &Part, column: &LakeColumn, operation: &str) -> String {
         let is_unchanged = in_part(part, column)
             .map(|found| format!(" AND NOT coalesce({}, false)", self.dialect.is_unchanged(&found.name)));
         format!("{operation} <> 'D'{}", is_unchanged.unwrap_or_default())
@@ -139,7 +141,7 @@ impl Query<'_> {
     }
 }
 
-fn in_part<'a>(part: &Part<'a>, column: &LakeColumn) -> Option<&'a FileColumn> {
+fn in_part<'a>(part: &'a Part, column: &LakeColumn) -> Option<&'a FileColumn> {
     part.columns.iter().find(|other| other.id == column.id)
 }
 

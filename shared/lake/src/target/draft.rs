@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::{Present, Result, Standing, TableName};
 
-use crate::commit::{BaseFile, Edit, Ledger, Load, LoadHead, Log, Move, Record, Table};
+use crate::commit::{Base, BaseFile, Edit, Ledger, Load, LoadHead, Log, Move, Record, Table};
 use crate::error::LakeError;
 use crate::iceberg::{self, NextBase};
 use crate::names::{self, Taken};
@@ -17,6 +17,16 @@ pub struct Draft {
     tables: BTreeMap<String, Drafted>,
     /// The folders and catalog names in use, once a new table has needed them.
     taken: Option<(Taken, Taken)>,
+    /// Kept between attempts to commit, because a large load's takes a while to make.
+    snapshots: BTreeMap<String, Snapshot>,
+}
+
+/// A finished load's base, staged.
+struct Snapshot {
+    /// The version of the base that it replaces.
+    follows: Option<u64>,
+    base: Base,
+    moves: Vec<Move>,
 }
 
 pub struct Drafted {
@@ -30,7 +40,7 @@ pub struct Drafted {
 
 impl Draft {
     pub fn new(record: &Record) -> Self {
-        Self { log: record.log.clone(), tables: BTreeMap::new(), taken: None }
+        Self { log: record.log.clone(), tables: BTreeMap::new(), taken: None, snapshots: BTreeMap::new() }
     }
 
     pub fn get(&self, key: &str) -> Option<&Table> {
@@ -68,8 +78,8 @@ impl Draft {
         })
     }
 
-    /// The next commit, and the files that had to be staged for it beyond `staged`.
-    pub async fn lay_over(&self, ledger: &Ledger, staged: &[Move]) -> Result<(Edit, Vec<Move>)> {
+    /// The next commit. It may be called again when another has got in first.
+    pub async fn lay_over(&mut self, ledger: &Ledger, staged: &[Move]) -> Result<Edit> {
         let mut edit = ledger.edit();
         edit.record.log = self.log.clone();
         let mut finished = Vec::new();
@@ -77,24 +87,25 @@ impl Draft {
             let next = drafted.lay_over(key, &mut edit).ok_or_else(|| LakeError::Moved(ledger.store.address()))?;
             finished.extend(next.map(|next| (key, next)));
         }
-        let record = &edit.record;
+        let (record, follows) =
+            (&edit.record, |key: &str| edit.record.tables[key].base.as_ref().map(|base| base.version));
+        finished.retain(|(key, _)| self.snapshots.get(*key).is_none_or(|snapshot| snapshot.follows != follows(key)));
         let snapshots: Vec<_> = finished
             .into_iter()
             .map(|(key, next)| async move {
                 let mut stager = ledger.stager();
                 let base = iceberg::snapshot(&ledger.store, &record.tables[key], next, staged, &mut stager).await?;
-                Result::<_>::Ok((key, base, stager.finish().await?))
+                Result::<_>::Ok((key.clone(), Snapshot { follows: follows(key), base, moves: stager.finish().await? }))
             })
             .collect();
-        let mut added = Vec::new();
-        for (key, base, moves) in
-            stream::iter(snapshots).buffer_unordered(TABLES_AT_ONCE).try_collect::<Vec<_>>().await?
-        {
-            edit.replace_base(key, base);
-            added.extend(moves);
+        let snapshots: Vec<_> = stream::iter(snapshots).buffer_unordered(TABLES_AT_ONCE).try_collect().await?;
+        self.snapshots.extend(snapshots);
+        edit.record.moves = staged.to_vec();
+        for (key, Snapshot { base, moves, .. }) in &self.snapshots {
+            edit.replace_base(key, base.clone());
+            edit.record.moves.extend(moves.iter().cloned());
         }
-        edit.record.moves = [staged, &added].concat();
-        Ok((edit, added))
+        Ok(edit)
     }
 }
 
@@ -105,13 +116,13 @@ impl Drafted {
         let fits = log.layout.reset(table);
         (log.kept, log.broken_after) = ((was_frozen || !fits).then_some(shown), None);
         log.load = Some(LoadHead { number, floor: log.head, is_divided: cuts.is_some() });
-        log.standing = Standing::Loading(number);
+        (log.standing, log.lacks_rows) = (Standing::Loading(number), true);
         (self.started, self.files) = (Some(Load::new(number, cuts.unwrap_or_default())), Vec::new());
     }
 
     pub fn finish_load(&mut self) {
         let log = &mut self.table.log;
-        (self.finished, log.kept, log.standing) = (log.load.take(), None, Standing::Current);
+        (self.finished, log.kept, log.standing, log.lacks_rows) = (log.load.take(), None, Standing::Current, false);
     }
 
     /// Returns the base that a finished load makes, or `None` if the record lacks that load.

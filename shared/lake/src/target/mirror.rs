@@ -54,6 +54,7 @@ impl Mirror for Lake {
         if fits && !is_awaited {
             log.layout = layout;
         }
+        log.lacks_rows |= matches!(standing, Standing::Loading(_));
         (log.load, log.standing) = (log.load.filter(|_| is_running), standing);
         self.set_log(&table.schema.name, log);
         true

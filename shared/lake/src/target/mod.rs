@@ -274,10 +274,8 @@ impl Target for Lake {
         draft.log = Log { commit_id, pipeline, owner, lease_epoch: epoch, progress: progress.clone(), ..draft.log };
         // Workers and compactions may get in first any number of times. Only another window's commit is a conflict.
         while self.ledger.record.log.commit_id == follows {
-            let (edit, added) = draft.lay_over(&self.ledger, &staged).await?;
-            if !self.ledger.try_commit(edit).await? {
-                self.ledger.discard(&added).await;
-            }
+            let edit = draft.lay_over(&self.ledger, &staged).await?;
+            self.ledger.try_commit(edit).await?;
         }
         self.stager.cutoff = self.ledger.record.staging_cutoff;
         if self.ledger.record.log.commit_id == draft.log.commit_id {

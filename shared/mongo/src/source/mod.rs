@@ -10,8 +10,9 @@ use async_trait::async_trait;
 use bson::doc;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, History, Lineage, Observer, Patterns, Position,
-    Result, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema, TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, History, Lineage, Observer, Patterns,
+    Position, Result, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
+    TableSize,
 };
 
 use self::observer::Onlooker;
@@ -236,9 +237,10 @@ impl Source for MongoSource {
         Ok(capture)
     }
 
-    async fn unlogged_change(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Option<String>> {
+    async fn drift(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Drift> {
         let unfilled = fields::unfilled_column(&earlier.schema, &now.schema);
-        Ok(unfilled.map(|column| format!("its older rows lack the typed column \"{}\"", column.name)))
+        let altered = unfilled.map(|column| format!("its older rows lack the typed column \"{}\"", column.name));
+        Ok(Drift { altered, is_reordered: false, storage: SourceState::Null })
     }
 
     async fn size_of(&self, table: &TableSchema) -> Result<TableSize> {

@@ -1,15 +1,21 @@
 -- pg_partition_tree would wait for each partition's lock.
 WITH RECURSIVE below AS (
-  SELECT inhparent AS root, inhrelid FROM pg_inherits WHERE inhparent = ANY ($1)
-  UNION ALL SELECT b.root, i.inhrelid FROM below b JOIN pg_inherits i ON i.inhparent = b.inhrelid)
+  SELECT i.inhparent AS root, i.inhparent, i.inhrelid, i.xmin::text::int8 AS link, i.cmin::text::int8 AS command
+  FROM pg_inherits i JOIN pg_class p ON p.oid = i.inhparent AND p.relkind = 'p'
+  WHERE i.inhparent = ANY ($1)
+  UNION ALL
+  SELECT b.root, i.inhparent, i.inhrelid, i.xmin::text::int8, i.cmin::text::int8
+  FROM below b JOIN pg_inherits i ON i.inhparent = b.inhrelid)
 SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS is_partitioned, c.relreplident AS identity,
        c.relfilenode::int8 AS file, c.relnatts AS highest_column,
-       -- PARTITION OF records the parent in the very command after the one that makes the row type. ATTACH comes later.
-       c.relispartition AND EXISTS (
-         SELECT FROM pg_inherits i, pg_type t
-         WHERE i.inhrelid = c.oid AND t.oid = c.reltype AND i.xmin = t.xmin
-           AND i.cmin::text::int8 - t.cmin::text::int8 <= 1 + (SELECT count(*) FROM pg_attrdef WHERE adrelid = c.oid)
-       ) AS was_born_a_partition,
+       -- ATTACH updates every column in the command that records the parent. PARTITION OF has made them before it.
+       ARRAY(SELECT json_build_array(b.inhrelid::int8, b.inhparent::int8, p.relfilenode::int8, b.link, EXISTS (
+                      SELECT FROM pg_attribute a
+                      WHERE a.attrelid = b.inhrelid AND a.attnum > 0 AND NOT a.attisdropped
+                        AND a.xmin::text::int8 = b.link AND a.cmin::text::int8 < b.command))
+             FROM below b JOIN pg_class p ON p.oid = b.inhrelid
+             WHERE c.relkind = 'p' AND b.root = c.oid
+             ORDER BY b.inhrelid) AS partitions,
        ARRAY(SELECT json_build_object(
                       'name', a.attname, 'number', a.attnum, 'type_id', a.atttypid::int8, 'type_modifier', a.atttypmod,
                       'type_name', format_type(a.atttypid, a.atttypmod), 'not_null', a.attnotnull,
@@ -17,6 +23,16 @@ SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS i
                       -- A change of type makes the default anew. Without one, it shows only in the column's own row.
                       'revision', coalesce((SELECT d.oid::int8 FROM pg_attrdef d
                                             WHERE a.atthasdef AND (d.adrelid, d.adnum) = (c.oid, a.attnum)), a.xmin::text::int8),
+                      'collation', a.attcollation::int8,
+                      'labels', CASE WHEN a.atttypid >= 16384 THEN (
+                        WITH RECURSIVE within(id) AS (
+                          SELECT a.atttypid
+                          UNION
+                          SELECT unnest(ARRAY[t.typelem, t.typbasetype]
+                                        || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0))
+                          FROM within JOIN pg_type t ON t.oid = within.id)
+                        SELECT json_agg(json_build_array(e.oid::int8, e.enumlabel))
+                        FROM within JOIN pg_enum e ON e.enumtypid = within.id) END,
                       'initial', CASE
                         WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '')
                         WHEN c.relkind = 'p' THEN (

@@ -4,7 +4,7 @@ mod types;
 
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tidegate_core::{Column, TableName, TableSchema};
 use tokio_postgres::types::Type;
 
@@ -44,6 +44,9 @@ pub struct Attribute {
     pub default: Option<String>,
     pub initial: Option<String>,
     pub revision: u32,
+    pub collation: u32,
+    /// Those of every enum within its type, with their ids.
+    pub labels: Option<Vec<(u32, String)>>,
     /// For a domain over an enum, which has no operators of its own: that enum.
     pub compared_as: Option<String>,
 }
@@ -82,6 +85,26 @@ pub enum Identity {
     Nothing,
 }
 
+/// A table may have thousands, and all are in its record, so each is stored as an array.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "(u32, u32, u32, u32, bool)")]
+pub struct Partition {
+    pub id: u32,
+    pub parent: u32,
+    /// 0 if it is partitioned itself.
+    pub file: u32,
+    /// The transaction that made it a partition.
+    pub link: u32,
+    /// Created as a partition, rather than attached.
+    pub was_born_there: bool,
+}
+
+impl From<Partition> for (u32, u32, u32, u32, bool) {
+    fn from(Partition { id, parent, file, link, was_born_there }: Partition) -> Self {
+        (id, parent, file, link, was_born_there)
+    }
+}
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct Table {
     pub oid: u32,
@@ -91,7 +114,8 @@ pub struct Table {
     pub identity: Identity,
     pub file: u32,
     pub highest_column: i16,
-    pub was_born_a_partition: bool,
+    /// At every level below it, by id.
+    pub partitions: Vec<Partition>,
     pub attributes: Vec<Attribute>,
     pub indexes: Vec<UniqueIndex>,
 }

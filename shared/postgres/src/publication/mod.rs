@@ -244,7 +244,7 @@ pub async fn carried(
             schema: schema.clone(),
             membership: member.membership.clone(),
             history: if is_new { History::Missed } else { History::Unknown },
-            storage: Storage::of(table, &schema, survey.leaves_of(table)),
+            storage: Storage::of(table, &schema),
             highest_column: table.highest_column,
             warnings,
         });

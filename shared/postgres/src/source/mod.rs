@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, History, Lineage, Lsn, Observer, Position,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, History, Lineage, Lsn, Observer, Position,
     Result, Scope, Selection, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
     TableSize,
 };
@@ -226,8 +226,8 @@ impl Source for PostgresSource {
         self.publish().await
     }
 
-    async fn unlogged_change(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Option<String>> {
-        Ok(rewrites::unlogged_change(&self.link().sql, earlier, now).await?)
+    async fn drift(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Drift> {
+        Ok(rewrites::drift(&self.link().sql, earlier, now).await?)
     }
 
     async fn size_of(&self, table: &TableSchema) -> Result<TableSize> {

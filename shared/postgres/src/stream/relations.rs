@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tidegate_core::{Column, TableName, TableSchema};
 
 use super::pgoutput::{Relation, RelationColumn};
-use crate::catalog::{self, Types};
+use crate::catalog::{self, Attribute, Types};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::publication::Carried;
@@ -45,7 +45,9 @@ impl Relations {
             let table = catalog::describe_tables(&self.sql, &[relation.oid]).await?.pop();
             types = Types::read(&self.sql, relation.columns.iter().map(|column| column.type_id).collect()).await?;
             known.truncate(2);
-            known.extend(table.map(|table| table.schema(&types, |_| true)));
+            let is_sent =
+                |a: &Attribute| !a.is_generated || relation.columns.iter().any(|logged| logged.name == a.name);
+            known.extend(table.map(|table| table.schema(&types, is_sent)));
         }
         let column =
             |logged: &RelationColumn| find_column(known, logged).cloned().unwrap_or_else(|| from_log(logged, &types));
@@ -103,7 +105,7 @@ fn are_plausible(columns: &[Column], remembered: &[i16], newest: &TableSchema) -
     let last_added = numbers.last().copied().filter(|last| !remembered.contains(last)).unwrap_or(0);
     let is_published = |number: &i16| remembered.contains(number) || remembered.iter().all(|old| old < number);
     let mut older = newest.columns.iter().map(|column| column.number).filter(|&n| n < last_added).filter(is_published);
-    numbers.is_sorted()
+    numbers.is_sorted_by(|a, b| a < b)
         && added.all(|column| !remembered.contains(&column.number))
         && older.all(|number| numbers.contains(&number))
 }

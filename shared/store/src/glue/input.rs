@@ -75,8 +75,7 @@ pub fn table_input(
                 .zip(types)
                 .map(|(column, kind)| json!({ "name": column.name, "type": kind }))
                 .collect();
-            let view =
-                json!({ "originalSql": sql, "catalog": "awsdatacatalog", "schema": database, "columns": columns });
+            let view = json!({ "originalSql": sql, "catalog": "awsdatacatalog", "schema": database, "columns": columns, "runAsInvoker": true });
             input
                 .table_type("VIRTUAL_VIEW")
                 .storage_descriptor(storage.serde_info(SerDeInfo::builder().build()).build())

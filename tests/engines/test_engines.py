@@ -1,0 +1,112 @@
+"""The Glue view, the Iceberg table and the printed queries give the source's rows on Trino and on Spark."""
+
+import datetime
+import uuid
+
+import pytest
+from pyspark.sql import SparkSession
+from trino_server import Trino
+
+from harness.current import from_source
+from servers import HOST
+
+TYPES = """i int, l bigint, f real, d float8, n numeric(8,2), b bool, y bytea, dt date, ts timestamp(3),
+           tz timestamptz(3), a text[], za timestamptz(3)[]"""
+VALUES = """-1, 5000000000, 1.5, -2.25, 12.5, true, '\\x00ff', '2026-01-02', '2026-01-02 03:04:05.678',
+            '2026-01-02 03:04:05.678+02', '{"a,b",NULL}', '{"2026-01-02 03:04:05+00"}'"""
+DEFAULTS = [
+    "text DEFAULT E'it''s \\\\ ${x}'",
+    "bool DEFAULT true",
+    "bytea DEFAULT '\\x01'",
+    "numeric(4,1) DEFAULT -1.5",
+    "date DEFAULT '2026-03-04'",
+    "timestamptz DEFAULT '2026-03-04 05:06:07.089+00'",
+    "int[] DEFAULT '{1,NULL}'",
+]
+TABLES = ["t", "bag", "timed", "priced", "odd"]
+SET_UP = f"""
+    ALTER TABLE t ADD "Mixed Case" int, ALTER v SET STORAGE EXTERNAL, {", ".join(f"ADD {c}" for c in TYPES.split(", "))};
+    CREATE TABLE bag (n int, a text[]); ALTER TABLE bag REPLICA IDENTITY FULL;
+    CREATE TABLE timed (at timestamptz PRIMARY KEY, n int);
+    CREATE TABLE priced (price numeric(4,1) PRIMARY KEY, n int);
+    CREATE TABLE odd (id uuid PRIMARY KEY, tm time, ids uuid[])""".replace(",\n           tz", ", ADD tz")
+STEPS = [
+    f"""INSERT INTO t SELECT n, repeat('x', 9000), 0, {VALUES} FROM generate_series(1, 3) n;
+        INSERT INTO bag VALUES (1, '{{a}}'), (1, '{{a}}'), (NULL, NULL);
+        INSERT INTO timed VALUES ('2026-01-01 00:00:00.000001', 1), ('2026-01-01 00:00:00.000002', 2);
+        INSERT INTO priced VALUES (1.5, 1), (2, 2);
+        INSERT INTO odd VALUES (md5('1')::uuid, '01:02:03.456789', ARRAY[md5('2')::uuid]), (md5('3')::uuid, NULL, NULL)""",
+    """UPDATE t SET i = 2 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t (id) VALUES (4);
+       DELETE FROM bag WHERE ctid = '(0,1)'; INSERT INTO bag VALUES (NULL, NULL);
+       UPDATE timed SET n = 3 WHERE n = 2; UPDATE priced SET n = 3 WHERE n = 2; UPDATE odd SET id = id""",
+    "ALTER TABLE t RENAME v TO w; ALTER TABLE t ALTER n TYPE numeric(20,2); UPDATE t SET i = 3 WHERE id = 3;"
+    + "".join(f"ALTER TABLE t ADD c{number} {column};" for number, column in enumerate(DEFAULTS))
+    + "ALTER TABLE odd ADD c1 time DEFAULT '01:02', ADD c2 uuid DEFAULT md5('4')::uuid",
+    "ALTER TABLE t ALTER l TYPE text, ALTER i TYPE bigint; TRUNCATE bag; INSERT INTO bag VALUES (7)",
+    "UPDATE t SET l = 'text now'",
+]
+
+
+def comparable(value):
+    """In the terms that every engine has: times in UTC, to the millisecond that Athena keeps."""
+    match value:
+        case list() | tuple():
+            return [comparable(item) for item in value]
+        case datetime.datetime():
+            value = value.astimezone(datetime.UTC) if value.tzinfo else value
+            return value.replace(tzinfo=None, microsecond=value.microsecond // 1000 * 1000)
+        case datetime.time():
+            return value.isoformat("microseconds")
+        case uuid.UUID():
+            return str(value)
+        case bytearray():
+            return bytes(value)
+    return value
+
+
+def assert_same(rows, db, table):
+    assert sorted(comparable(rows), key=repr) == sorted(comparable(from_source(db, table)[1]), key=repr), table
+
+
+@pytest.fixture(scope="session")
+def trino(scratch, aws):
+    with Trino(scratch(), aws.port) as server:
+        yield server
+
+
+def test_trino(db, cloud, trino, name):
+    db(SET_UP)
+    for statement in STEPS:
+        db(statement)
+        cloud.drain()
+        for table in TABLES:
+            assert_same(trino.query(f"SELECT * FROM {name}.{table}"), db, table)
+        assert_same(trino.query(cloud.run("sql", "t", dialect="trino")["sql"]), db, "t")
+    cloud.run("compact", keep_replaced="0s", keep_changes="0s")
+    for table in TABLES:
+        assert_same(trino.query(f"SELECT * FROM {name}.{table}"), db, table)
+        assert_same([row[:-1] for row in trino.query(f"SELECT * FROM {name}.{table}__base")], db, table)
+    assert trino.query(f"SELECT id FROM {name}.t__base WHERE n = 12.5 AND id > 1") == [(3,)]
+
+
+def test_spark(db, pipe, monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_IP", HOST)
+    settings = {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "1", "spark.sql.session.timeZone": "UTC"}
+    settings |= {"spark.driver.host": HOST, "spark.sql.warehouse.dir": str(pipe.folder / "warehouse")}
+    pipe = pipe.but(target="it's [a] lake")
+    db(SET_UP)
+    with SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as spark:
+        for statement in STEPS:
+            db(statement)
+            pipe.drain()
+            for table in TABLES:
+                *views, select = pipe.run("sql", table, dialect="spark")["sql"].split(";\n")
+                for view in views:
+                    spark.sql(view)
+                rows = spark.sql(select).collect()
+                if table != "odd":
+                    assert_same(rows, db, table)
+                else:
+                    assert sorted((uuid.UUID(bytes=bytes(row.id)), row.tm) for row in rows) == sorted(
+                        db("SELECT id, (extract(epoch FROM tm) * 1e6)::int8 FROM odd")
+                    )
