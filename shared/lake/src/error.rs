@@ -8,8 +8,14 @@ pub enum LakeError {
     #[error("{0} holds no lake yet. Check --target, or run `tidegate init`")]
     Absent(String),
 
-    #[error("{0} has a manifest.json but no commit record, so it is not a tidegate lake. Use an empty --target")]
+    #[error(
+        "{0} has a manifest.json but no commit record, so it is not a tidegate lake. Use an empty --target, or, if it is \
+         pg-cdc's, take it over with `tidegate init` and its pg-cdc.yml"
+    )]
     Foreign(String),
+
+    #[error("the lake at {0} was not started in pg-cdc's format. Use its own configuration, or an empty --target")]
+    NotForPgCdc(String),
 
     #[error("{0}/manifest.json is damaged. Nothing was changed; delete that file, and the next window writes it again")]
     DamagedManifest(String),

@@ -18,6 +18,7 @@ use tidegate_core::{Blob, BlobStore, Condition, Put, Result};
 
 use super::{Base, FOLDED_FOLDER, Move, Note, REPLACED_FOLDER, Record, Stager, Table, manifest, time_in_name};
 use crate::error::LakeError;
+use crate::pg_cdc;
 
 const RECORD_PATH: &str = "_tidegate/commit.json";
 const LONG_QUEUE: usize = 32;
@@ -64,6 +65,8 @@ pub struct Ledger {
     record_version: Condition,
     manifest_version: Condition,
     manifest_revision: u64,
+    /// Whether a manifest that pg-cdc wrote may be replaced.
+    succeeds_pg_cdc: bool,
 }
 
 impl Ledger {
@@ -75,17 +78,24 @@ impl Ledger {
             record_version: Condition::Absent,
             manifest_version: Condition::Absent,
             manifest_revision: 0,
+            succeeds_pg_cdc: false,
         }
     }
 
     pub async fn read(store: Arc<dyn BlobStore>) -> Result<Self> {
+        Self::read_as(store, false).await
+    }
+
+    pub async fn read_as(store: Arc<dyn BlobStore>, succeeds_pg_cdc: bool) -> Result<Self> {
         let (record, manifest) = tokio::try_join!(store.get(RECORD_PATH), store.get(manifest::PATH))?;
-        let mut ledger = Self::empty(store);
+        let mut ledger = Self { succeeds_pg_cdc, ..Self::empty(store) };
         match record {
             Some(blob) => {
                 (ledger.record, ledger.record_version) = (ledger.decode(&blob)?, Condition::Version(blob.version))
             }
-            None if manifest.is_some() => return Err(LakeError::Foreign(ledger.store.address()).into()),
+            None if manifest.as_ref().is_some_and(|blob| !ledger.is_inherited(blob)) => {
+                return Err(LakeError::Foreign(ledger.store.address()).into());
+            }
             None => {}
         }
         ledger.note_manifest(manifest)?;
@@ -171,6 +181,7 @@ impl Ledger {
         let notes = stager.finish().await?;
         next.moves.extend(notes.clone());
 
+        pg_cdc::note_changed_tables(&self.record, &mut next);
         (next.revision, next.write_id, next.written_at) = (self.record.revision + 1, unique_id(), Utc::now());
         if let Put::Stored { version } =
             self.store.put_if(RECORD_PATH, next.encode().into(), &self.record_version).await?
@@ -204,6 +215,7 @@ impl Ledger {
             self.note_manifest(current)?;
             return if self.manifest_revision >= self.record.revision { Ok(()) } else { Err(error) };
         }
+        pg_cdc::publish_tables(&*self.store, &self.record).await?;
         let rendered = bytes::Bytes::from(manifest::render(&self.record));
         let mut attempts = 0..5;
         while self.manifest_revision < self.record.revision {
@@ -244,10 +256,17 @@ impl Ledger {
         Record::decode(&blob.bytes, &format!("{}/{RECORD_PATH}", self.store.address()))
     }
 
+    fn is_inherited(&self, manifest: &Blob) -> bool {
+        (self.succeeds_pg_cdc || self.record.pg_cdc.is_some()) && pg_cdc::is_manifest(&manifest.bytes)
+    }
+
     fn note_manifest(&mut self, blob: Option<Blob>) -> Result<()> {
         let damaged = || LakeError::DamagedManifest(self.store.address());
         (self.manifest_revision, self.manifest_version) = match blob {
-            Some(blob) => (manifest::revision(&blob.bytes).ok_or_else(damaged)?, Condition::Version(blob.version)),
+            Some(blob) => {
+                let revision = manifest::revision(&blob.bytes).or_else(|| self.is_inherited(&blob).then_some(0));
+                (revision.ok_or_else(damaged)?, Condition::Version(blob.version))
+            }
             None => (0, Condition::Absent),
         };
         Ok(())

@@ -1,11 +1,14 @@
 //! `manifest.json`: what readers are told. It is derived from the commit record, and can always be written again.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 use tidegate_core::Standing;
 
 use super::{BaseFile, Record, Table};
 use crate::layout::LakeColumn;
+use crate::pg_cdc;
 use crate::types::LakeType;
 
 pub const PATH: &str = "manifest.json";
@@ -20,11 +23,13 @@ pub fn revision(bytes: &[u8]) -> Option<u64> {
 }
 
 /// Describes one table at a time, because thousands of them as one tree would take more memory than a window has.
-struct EachTable<'a>(&'a Record, fn(&Table) -> Value);
+struct EachTable<'a>(&'a Record, fn(&Record, &str) -> Option<Value>);
 
 impl Serialize for EachTable<'_> {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        output.collect_map(self.0.tables.iter().map(|(name, table)| (name, self.1(table))))
+        let others = self.0.pg_cdc.iter().flat_map(pg_cdc::PgCdc::other_tables);
+        let keys: BTreeSet<_> = self.0.tables.keys().chain(others).collect();
+        output.collect_map(keys.into_iter().filter_map(|key| Some((key, self.1(self.0, key)?))))
     }
 }
 
@@ -36,15 +41,43 @@ pub fn render(record: &Record) -> Vec<u8> {
         tables: EachTable<'a>,
         schemas: EachTable<'a>,
     }
-    let header = json!({
+    let (tables, schemas) = (EachTable(record, entry), EachTable(record, schema_entry));
+    pretty(&Manifest { header: header(record), tables, schemas })
+}
+
+/// The same, as if the lake had only this table.
+pub fn render_table(record: &Record, key: &str) -> Vec<u8> {
+    let mut manifest = header(record);
+    (manifest["tables"][key], manifest["schemas"][key]) = (entry(record, key).into(), schema_entry(record, key).into());
+    // Grants on other tables are none of its readers' business.
+    manifest.as_object_mut().map(|members| members.remove("roles"));
+    pretty(&manifest)
+}
+
+fn pretty(manifest: &impl Serialize) -> Vec<u8> {
+    [serde_json::to_vec_pretty(manifest).expect("its keys are strings"), b"\n".to_vec()].concat()
+}
+
+fn header(record: &Record) -> Value {
+    let mut header = json!({
         "version": 1,
         "revision": record.revision,
         "updated_at": record.written_at,
         "source": { "name": record.log.pipeline },
         "position": record.log.progress.position.to_string(),
     });
-    let manifest = Manifest { header, tables: EachTable(record, table), schemas: EachTable(record, schema) };
-    [serde_json::to_vec_pretty(&manifest).expect("its keys are strings"), b"\n".to_vec()].concat()
+    record.pg_cdc.iter().for_each(|state| pg_cdc::adapt_header(state, &mut header));
+    header
+}
+
+pub fn entry(record: &Record, key: &str) -> Option<Value> {
+    let own = record.tables.get(key).map(table);
+    if let Some(state) = &record.pg_cdc { pg_cdc::table(state, key, own) } else { own }
+}
+
+pub fn schema_entry(record: &Record, key: &str) -> Option<Value> {
+    let own = record.tables.get(key).map(schema);
+    if let Some(state) = &record.pg_cdc { pg_cdc::schema(state, key, own) } else { own }
 }
 
 fn table(table: &Table) -> Value {

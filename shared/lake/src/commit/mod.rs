@@ -4,7 +4,7 @@ mod base;
 pub mod catalog;
 mod deltas;
 mod ledger;
-mod manifest;
+pub mod manifest;
 mod record;
 mod retired;
 mod stager;

@@ -14,6 +14,7 @@ use tidegate_core::{Progress, Standing, TableName};
 use super::{Base, BaseFile, Compaction, Load, shape_id};
 use crate::files::FileColumn;
 use crate::layout::{Columns, Layout};
+use crate::pg_cdc::{PARTS_FOLDER, PgCdc};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
@@ -29,6 +30,8 @@ pub struct Record {
     /// This commit's files. They are in place once the manifest shows this revision.
     pub moves: Vec<Move>,
     pub tables: BTreeMap<String, Table>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pg_cdc: Option<PgCdc>,
 }
 
 impl Stored for Record {
@@ -125,6 +128,9 @@ pub struct Table {
     pub name: TableName,
     pub folder: String,
     pub catalog_name: String,
+    /// Its `base/` is for whole copies, as pg-cdc's readers expect.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_exported: bool,
     pub log: TableLog,
     pub base: Option<Base>,
     /// A load and a compaction that readers do not see yet.
@@ -137,7 +143,17 @@ pub struct Table {
 impl Table {
     pub fn new(name: TableName, folder: String, catalog_name: String) -> Self {
         let (log, shapes) = Default::default();
-        Self { name, folder, catalog_name, log, base: None, loading: None, compaction: None, shapes }
+        Self {
+            name,
+            folder,
+            catalog_name,
+            is_exported: false,
+            log,
+            base: None,
+            loading: None,
+            compaction: None,
+            shapes,
+        }
     }
 
     pub fn deltas_folder(&self) -> String {
@@ -153,7 +169,7 @@ impl Table {
     }
 
     pub fn base_folder(&self) -> String {
-        format!("{}/base", self.folder)
+        format!("{}/{}", self.folder, if self.is_exported { PARTS_FOLDER } else { "base" })
     }
 
     pub fn deleted_folder(&self) -> String {

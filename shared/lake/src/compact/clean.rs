@@ -4,6 +4,7 @@
 //! that what remains is whole, and only then delete.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
@@ -15,7 +16,7 @@ use crate::commit::{
     Base, BaseFile, FOLDED_FOLDER, Ledger, Note, REPLACED_FOLDER, STAGING_FOLDER, Table, time_in_name,
 };
 use crate::error::LakeError;
-use crate::iceberg;
+use crate::{iceberg, pg_cdc};
 
 /// A folder's own temporary files are not covered by the cut-off, and a write takes far less than this.
 const TEMPORARY_FILE_SECONDS: i64 = 600;
@@ -92,13 +93,14 @@ impl Due {
         stream::iter(checks).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
 
         store.delete(&self.staged).await?;
+        let first = pg_cdc::first_own_epoch(&ledger.record);
         let mut count = self.staged.len();
         for (index, (path, note)) in self.notes.iter().enumerate() {
             if index > 0 && is_late() {
                 return Ok((count as u64, true));
             }
             let deletes: Vec<_> =
-                note.deltas.iter().map(|(folder, last)| delete_deltas(store, folder, *last)).collect();
+                note.deltas.iter().map(|(folder, last)| delete_deltas(store, folder, first..=*last)).collect();
             count +=
                 stream::iter(deletes).buffer_unordered(AT_ONCE).try_collect::<Vec<_>>().await?.iter().sum::<usize>();
             store.delete(&note.paths).await?;
@@ -113,10 +115,10 @@ fn folder_of(path: &str) -> &str {
     path.split('/').next().unwrap_or(path)
 }
 
-async fn delete_deltas(store: &dyn BlobStore, folder: &str, last: u64) -> Result<usize> {
+async fn delete_deltas(store: &dyn BlobStore, folder: &str, epochs: RangeInclusive<u64>) -> Result<usize> {
     let listed = store.list(folder).await?.into_iter();
-    let folded =
-        listed.filter_map(|file| Some((Table::epoch_of(&file.name).filter(|epoch| *epoch <= last)?, file.name)));
+    let folded = listed
+        .filter_map(|file| Some((Table::epoch_of(&file.name).filter(|epoch| epochs.contains(epoch))?, file.name)));
     let paths: Vec<_> = folded.collect::<BTreeMap<_, _>>().values().map(|name| format!("{folder}/{name}")).collect();
     store.delete(&paths).await.map(|()| paths.len())
 }

@@ -21,6 +21,7 @@ pub use self::clean::Retention;
 use self::clean::{Due, check_files, cutoff};
 use self::round::{Finished, Round};
 use crate::commit::{Ledger, Mark, Table, catalog};
+use crate::pg_cdc;
 
 const ATTEMPTS: usize = 3;
 /// Small tables share a commit, or thousands of them would each rewrite the whole record.
@@ -93,6 +94,7 @@ pub async fn compact(
     }
     compactor.done.more |= !goals.is_empty();
     let Compactor { mut ledger, mut done, .. } = compactor;
+    pg_cdc::export_bases(&mut ledger, true).await?;
     let due = if failure.is_none() { Some(Due::release(&mut ledger, &settings.retention).await?) } else { None };
     if let Some(catalog) = catalog {
         catalog.register(&catalog::describe(&ledger.record, &ledger.store.address())).await?;

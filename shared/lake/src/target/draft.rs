@@ -9,6 +9,7 @@ use crate::commit::{Base, BaseFile, Edit, Ledger, Load, LoadHead, Log, Move, Rec
 use crate::error::LakeError;
 use crate::iceberg::{self, NextBase};
 use crate::names::{self, Taken};
+use crate::pg_cdc;
 
 const TABLES_AT_ONCE: usize = 16;
 
@@ -36,6 +37,8 @@ pub struct Drafted {
     /// Of a load in one sequence.
     pub files: Vec<BaseFile>,
     finished: Option<LoadHead>,
+    /// A load's floor must lie past this epoch, or pg-cdc's readers would not know to read the base again.
+    outdated_epoch: Option<u64>,
 }
 
 impl Draft {
@@ -74,7 +77,9 @@ impl Draft {
                     )
                 }
             };
-            Drafted { table, started: None, files: Vec::new(), finished: None }
+            let (table, outdated_epoch) =
+                (Table { is_exported: record.pg_cdc.is_some(), ..table }, pg_cdc::outdated_epoch(record, key));
+            Drafted { table, started: None, files: Vec::new(), finished: None, outdated_epoch }
         })
     }
 
@@ -115,6 +120,7 @@ impl Drafted {
         let (shown, was_frozen) = (log.shown(), log.is_frozen());
         let fits = log.layout.reset(table);
         (log.kept, log.broken_after) = ((was_frozen || !fits).then_some(shown), None);
+        self.outdated_epoch.iter().for_each(|epoch| log.head.epoch = log.head.epoch.max(*epoch) + 1);
         log.load = Some(LoadHead { number, floor: log.head, is_divided: cuts.is_some() });
         (log.standing, log.lacks_rows) = (Standing::Loading(number), true);
         (self.started, self.files) = (Some(Load::new(number, cuts.unwrap_or_default())), Vec::new());

@@ -20,6 +20,7 @@ pub use self::ranges::Ranges;
 use crate::commit::{CONCURRENT_REQUESTS, Ledger, Load, Log, Mark, Record, Run, Stager, catalog};
 use crate::error::LakeError;
 use crate::files::{Delta, LoadWriter};
+use crate::pg_cdc::{self, Description};
 
 /// A buffer of this size becomes a file.
 const FILE_BYTES: usize = 16 << 20;
@@ -39,6 +40,7 @@ pub struct Lake {
     base: Option<LoadWriter>,
     stager: Stager,
     pace: Pace,
+    pg_cdc: Option<Description>,
 }
 
 /// How fast this machine and this store have been, so that a small Lambda stops reading earlier than a large one.
@@ -61,7 +63,13 @@ impl Lake {
             base: None,
             stager,
             pace: Pace::default(),
+            pg_cdc: None,
         }
+    }
+
+    /// Starts the lake in pg-cdc's format, taking over what that tool may have left there.
+    pub fn for_pg_cdc(self, description: Description) -> Self {
+        Self { pg_cdc: Some(description), ..self }
     }
 
     fn drafted(&mut self, name: &TableName) -> &mut Drafted {
@@ -199,7 +207,10 @@ impl Target for Lake {
     /// land, is a valid continuation that makes ours conflict, and after ours it can only fail.
     async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
         let started = Instant::now();
-        self.ledger = Ledger::read(self.store.clone()).await?;
+        self.ledger = Ledger::read_as(self.store.clone(), self.pg_cdc.is_some()).await?;
+        if self.pg_cdc.is_some() && self.ledger.record.revision > 0 && self.ledger.record.pg_cdc.is_none() {
+            return Err(LakeError::NotForPgCdc(self.address()).into());
+        }
         self.forget_writes();
         (self.pace.request, self.claim) = (started.elapsed(), Some(claim.clone()));
         if self.ledger.record.log.owner == claim.owner && self.ledger.record.log.lease_epoch > claim.epoch {
@@ -265,6 +276,9 @@ impl Target for Lake {
     }
 
     async fn commit(&mut self, progress: &Progress) -> Result<()> {
+        if self.pg_cdc.is_some() && self.ledger.record.revision == 0 {
+            pg_cdc::take_over(&mut self.ledger, progress).await?;
+        }
         self.stage_deltas_down_to(0).await?;
         self.stage_base(false).await?;
         let staged = self.stager.finish().await?;
@@ -274,12 +288,13 @@ impl Target for Lake {
         draft.log = Log { commit_id, pipeline, owner, lease_epoch: epoch, progress: progress.clone(), ..draft.log };
         // Workers and compactions may get in first any number of times. Only another window's commit is a conflict.
         while self.ledger.record.log.commit_id == follows {
-            let edit = draft.lay_over(&self.ledger, &staged).await?;
+            let mut edit = draft.lay_over(&self.ledger, &staged).await?;
+            pg_cdc::describe(&mut edit.record, self.pg_cdc.as_ref());
             self.ledger.try_commit(edit).await?;
         }
         self.stager.cutoff = self.ledger.record.staging_cutoff;
         if self.ledger.record.log.commit_id == draft.log.commit_id {
-            Ok(())
+            pg_cdc::export_bases(&mut self.ledger, false).await
         } else {
             Err(LakeError::Moved(self.address()).into())
         }

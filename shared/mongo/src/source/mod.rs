@@ -10,9 +10,9 @@ use async_trait::async_trait;
 use bson::doc;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Exclusions, History, Lineage, Observer, Patterns,
-    Position, Result, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
-    TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Exclusions, History, Lineage, Observer,
+    Patterns, Position, Result, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord,
+    TableSchema, TableSize,
 };
 
 use self::observer::Onlooker;
