@@ -32,8 +32,8 @@ def show(query: str) -> None:
 def demo(tidegate: Path, postgres: Postgres) -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TIDEGATE_")}
 
-    def drain() -> None:
-        arguments = ["drain", "--source", postgres.url(), "--target", "./lake"]
+    def run(command: str) -> None:
+        arguments = [command, "--source", postgres.url(), "--target", "./lake"]
         print("$ tidegate", *arguments, flush=True)
         subprocess.run([tidegate, *arguments], env=environment, check=True)
 
@@ -41,18 +41,22 @@ def demo(tidegate: Path, postgres: Postgres) -> None:
         say(f"Postgres is running, with one table{TABLE}")
         database.execute(TABLE)
         say("The first window sets up and loads the rows that are there")
-        drain()
+        run("drain")
         show("SELECT id, item, total, shipped FROM 'lake/public.orders/base/*.parquet'")
         say(f"tidegate has exited. The shop goes on{CHANGES}")
         database.execute(CHANGES)
     say("The next window delivers what changed")
-    drain()
+    run("drain")
     show("SELECT __seq, __op, id, item, total, shipped FROM 'lake/public.orders/deltas/*.parquet'")
     say("The table as it is now, by the query that `tidegate sql orders` prints")
     query = subprocess.check_output([tidegate, "sql", "orders", "--target", "./lake"], env=environment, text=True)
     print(duckdb.sql(f"{query} ORDER BY id"), flush=True)
+    say("A compaction folds the changes into the base, which is an Iceberg table too")
+    run("compact")
+    say("And the proof that the lake equals the database")
+    run("verify")
     say("A window with nothing to do")
-    drain()
+    run("drain")
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import duckdb
@@ -20,7 +21,7 @@ duckdb.execute('''
     CREATE TABLE latest AS FROM 'lake/lake/*/deltas/*.parquet'
         QUALIFY row_number() OVER (PARTITION BY id ORDER BY __seq DESC) = 1;
     COPY (FROM 'lake/lake/*/base/*.parquet' base ANTI JOIN latest USING (id)
-          UNION ALL SELECT COLUMNS(c -> c = '__exact' OR c NOT LIKE '!_!_%' ESCAPE '!') FROM latest WHERE __op <> 'D')
+          UNION ALL SELECT COLUMNS(lambda c: c = '__exact' OR NOT starts_with(c, '__')) FROM latest WHERE __op <> 'D')
     TO 'lake/merged' (FORMAT parquet, COMPRESSION snappy, PER_THREAD_OUTPUT)''')
 """
 
@@ -31,12 +32,15 @@ def base_files(folder: Path) -> dict[str, int]:
     return {str(lake / path): (lake / path).stat().st_size for path in paths}
 
 
-def large_table(server: Postgres, folder: Path, runs: int) -> None:
-    with Backlog(server, folder, f"CREATE TABLE orders {COLUMNS}") as backlog:
-        backlog.write([orders("orders", 0, ROWS), "VACUUM ANALYZE"])
+def tidegate_on(backlog: Backlog) -> Callable[..., Cost]:
+    """Fills the table, and returns what runs a command on its pipeline."""
+    backlog.write([orders("orders", 0, ROWS), "VACUUM ANALYZE"])
+    return lambda *arguments: measure(backlog.tidegate("lake", *arguments, "--target", "lake/lake"), backlog.folder)
 
-        def tidegate(*arguments: object) -> Cost:
-            return measure(backlog.tidegate("lake", *arguments, "--target", "lake/lake"), folder)
+
+def large_load(server: Postgres, folder: Path, runs: int) -> None:
+    with Backlog(server, folder, f"CREATE TABLE orders {COLUMNS}") as backlog:
+        tidegate = tidegate_on(backlog)
 
         def load(workers: int) -> Cost:
             if (folder / "lake").exists():
@@ -55,6 +59,12 @@ def large_table(server: Postgres, folder: Path, runs: int) -> None:
             "two workers": lambda: load(2),
         }
         compare("Loading 10,000,000 rows", runs, contenders)
+
+
+def compaction(server: Postgres, folder: Path, runs: int) -> None:
+    with Backlog(server, folder, f"CREATE TABLE orders {COLUMNS}") as backlog:
+        tidegate = tidegate_on(backlog)
+        tidegate("init", "--workers", 2)
 
         def from_saved_lake(command: list[object], result: str) -> Cost:
             shutil.rmtree(folder / "lake")

@@ -147,7 +147,7 @@ pub trait Source: Send + Sync {
     async fn size_of(&self, table: &TableSchema) -> Result<TableSize>;
 
     /// Keys, in order, that cut a table into at most `parts` of about equal size.
-    async fn cuts(&self, table: &TableSchema, size: TableSize, parts: usize) -> Result<Vec<Vec<String>>>;
+    async fn cuts(&self, table: &TableSchema, parts: usize) -> Result<Vec<Vec<String>>>;
 
     /// Looks at the source that `state` describes. It needs no `connect`, and disturbs no window.
     async fn observe(

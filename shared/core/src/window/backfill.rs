@@ -71,7 +71,7 @@ impl Window<'_> {
         if has_begun || parts == 1 || table.key.is_empty() || self.ports.target.mirror().is_none() {
             return Ok(way);
         }
-        let cuts = self.ports.source.cuts(table, size, parts).await?;
+        let cuts = self.ports.source.cuts(table, parts).await?;
         let highest_column = self.tables.highest_column(&table.name);
         if let Some(mirror) = self.ports.target.mirror() {
             mirror

@@ -16,6 +16,7 @@ mod drain;
 mod error;
 mod pace;
 mod ranges;
+mod refresh;
 mod session;
 mod standing;
 mod tables;

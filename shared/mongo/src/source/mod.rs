@@ -247,7 +247,7 @@ impl Source for MongoSource {
         Ok(sizing::size_of(self.deployment(), &table.name).await)
     }
 
-    async fn cuts(&self, table: &TableSchema, _: TableSize, parts: usize) -> Result<Vec<Vec<String>>> {
+    async fn cuts(&self, table: &TableSchema, parts: usize) -> Result<Vec<Vec<String>>> {
         Ok(sizing::cuts(self.deployment(), &table.name, parts).await?)
     }
 

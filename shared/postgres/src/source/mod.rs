@@ -234,10 +234,10 @@ impl Source for PostgresSource {
         Ok(sizing::size_of(&self.link().sql, table.id).await?)
     }
 
-    async fn cuts(&self, table: &TableSchema, size: TableSize, parts: usize) -> Result<Vec<Vec<String>>> {
+    async fn cuts(&self, table: &TableSchema, parts: usize) -> Result<Vec<Vec<String>>> {
         let published = self.carried.tables.get(&table.id);
         let published = published.ok_or_else(|| PostgresError::TableChanged(table.name.to_string()))?;
-        Ok(sizing::cuts(&self.link().sql, published, size, parts).await?)
+        Ok(sizing::cuts(&self.link().sql, published, parts).await?)
     }
 
     async fn observe(

@@ -8,34 +8,44 @@ use crate::error::{Doing, LOCK_NOT_AVAILABLE, PostgresResult};
 use crate::publication::Published;
 
 const PAGES_PER_CUT: u64 = 16;
+const SIZING: &str = "sizing a table";
 
 pub async fn size_of(sql: &Sql, oid: u32) -> PostgresResult<TableSize> {
-    let query = |bytes: &str| {
-        format!(
-            "SET LOCAL lock_timeout = '100ms';
-             SELECT coalesce(sum(greatest(reltuples, pg_stat_get_live_tuples(oid))), 0)::int8, coalesce(sum({bytes}), 0)
-             FROM pg_class
-             WHERE relkind = 'r' AND oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree({oid})) || {oid}::oid)"
-        )
-    };
     // The true size waits for the table's lock. The last vacuum's does not.
-    let found = match texts(sql, &query("pg_table_size(oid)"), "sizing a table").await {
+    let found = match texts(sql, &sum_over_parts(oid, "pg_table_size(oid)", "100ms"), SIZING).await {
         Err(error) if error.has_code(LOCK_NOT_AVAILABLE) => {
-            texts(sql, &query("relpages * 8192::int8"), "sizing a table").await
+            texts(sql, &sum_over_parts(oid, "relpages * 8192::int8", "1s"), SIZING).await
         }
         outcome => outcome,
     };
-    let mut numbers = found?.into_iter().flatten().map(|text| text.parse().unwrap_or(0));
-    Ok(TableSize { rows: numbers.next().unwrap_or(0), bytes: numbers.next().unwrap_or(0) })
+    let mut found = numbers(found?);
+    Ok(TableSize { rows: found.next().unwrap_or(0), bytes: found.next().unwrap_or(0) })
+}
+
+/// Selects the estimated rows of a table and its partitions, and their sum of `measure`.
+fn sum_over_parts(oid: u32, measure: &str, lock_timeout: &str) -> String {
+    format!(
+        "SET LOCAL lock_timeout = '{lock_timeout}';
+         WITH RECURSIVE parts(oid) AS (
+             SELECT {oid}::oid
+             UNION ALL SELECT inhrelid FROM parts JOIN pg_class USING (oid) JOIN pg_inherits ON inhparent = oid WHERE relkind = 'p')
+         SELECT coalesce(sum(greatest(reltuples::int8, pg_stat_get_live_tuples(oid))), 0), coalesce(sum({measure}), 0)
+         FROM parts JOIN pg_class USING (oid) WHERE relkind = 'r'"
+    )
+}
+
+fn numbers(rows: Vec<Vec<String>>) -> impl Iterator<Item = u64> {
+    rows.into_iter().flatten().map(|text| text.parse().unwrap_or(0))
 }
 
 /// Quantiles of a sample of pages, so they suit keys of any type, collation and spread.
-pub async fn cuts(sql: &Sql, published: &Published, size: TableSize, parts: usize) -> PostgresResult<Vec<Vec<String>>> {
+pub async fn cuts(sql: &Sql, published: &Published, parts: usize) -> PostgresResult<Vec<Vec<String>>> {
     let Published { table, schema, .. } = published;
     let columns: Vec<_> = schema.key_columns().map(|column| identifier(&column.name)).collect();
     let key = columns.join(", ");
-    // Where most bytes are TOASTed, there are fewer pages to sample than the size suggests.
-    let pages = (size.bytes / 8192).min(size.rows.div_ceil(100).max(size.bytes >> 20)).max(1);
+    let doing = format!("dividing {}", table.name);
+    let pages = texts(sql, &sum_over_parts(table.oid, "pg_relation_size(oid) / 8192", "1s"), &doing).await?;
+    let pages = numbers(pages).last().unwrap_or(0).max(1);
     let percent = (100.0 * (parts as u64 * PAGES_PER_CUT) as f64 / pages as f64).min(100.0);
     let query = format!(
         "SET LOCAL lock_timeout = '1s'; {search_path};
@@ -46,7 +56,7 @@ pub async fn cuts(sql: &Sql, published: &Published, size: TableSize, parts: usiz
         search_path = table.search_path_for_key(),
         rows = table.rows_in_sql(),
     );
-    texts(sql, &query, &format!("dividing {}", table.name)).await
+    texts(sql, &query, &doing).await
 }
 
 async fn texts(sql: &Sql, query: &str, doing: &str) -> PostgresResult<Vec<Vec<String>>> {
