@@ -9,7 +9,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::json;
-use tidegate_pipeline::internal::{Inspect, LakeJobs, LogFormat, run_monitored, start_logging, tune_allocator};
+use tidegate_pipeline::internal::{
+    Inspect, LakeJobs, LogFormat, error_line, flush_traces, run_monitored, start_logging, tune_allocator,
+};
 use tidegate_pipeline::{Error, Options, Pipeline};
 
 use crate::arguments::{CatalogCommand, Command};
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
         Err(error) => return fail(&error, FAILED),
     };
     let outcome = arguments::parse().and_then(|(command, options)| runtime.block_on(execute(command, options)));
+    runtime.block_on(flush_traces(Duration::MAX));
     // Shutting it down would wait for a write that hangs on a dead disk, or pull a driver's tasks from under each other.
     std::mem::forget(runtime);
     outcome.unwrap_or_else(|error| fail(&error, if error.is_configuration() { WRONG_USAGE } else { FAILED }))
@@ -33,7 +36,7 @@ fn main() -> ExitCode {
 
 fn fail(error: &dyn std::fmt::Display, code: u8) -> ExitCode {
     bars::clear();
-    drop(writeln!(std::io::stderr(), "error: {error}"));
+    drop(writeln!(std::io::stderr(), "{}", error_line(error)));
     ExitCode::from(code)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! This crate knows no driver. It is internal: programs embed `tidegate-pipeline`.
 
+mod activity;
 mod change;
 mod checkpoint;
 mod error;
@@ -18,6 +19,7 @@ pub mod text;
 pub mod value;
 pub mod window;
 
+pub use activity::{Activity, Counts, LogFigures, Period};
 pub use change::{Batch, Change, Chunk, Entry, Message, Operation, Transaction};
 pub use checkpoint::{Checkpoint, LastError, LastWindow, LoadProgress, Requests, SourceState, Stale, TableRecord};
 pub use error::{Error, ErrorKind, Fault, Result, with_causes};

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use bson::{RawDocument, RawDocumentBuf, doc};
+use bson::doc;
 use futures_util::TryStreamExt;
 use tidegate_core::{Findings, Patterns, Position, Result, Source, SourceState};
 
 use crate::collections::{self, Scope};
 use crate::deployment::{Deployment, to_time};
 use crate::error::{Doing, MongoError, MongoResult};
+use crate::oplog::Oplog;
 use crate::source::{MongoOptions, MongoSource};
 use crate::url::MongoUrl;
 
@@ -151,22 +152,7 @@ impl MongoDoctor {
     }
 
     async fn check_oplog(&self, resume: Option<u64>, findings: &mut Findings) -> MongoResult<()> {
-        let ask = |command| self.deployment.ask("local", command, DOING);
-        let oldest = ask(doc! { "find": "oplog.rs", "sort": { "$natural": 1 }, "limit": 1, "projection": { "ts": 1 } });
-        let oldest = first_document(&oldest.await?)?.get_timestamp("ts")?.time;
-        let sizes =
-            ask(doc! { "aggregate": "oplog.rs", "pipeline": [{ "$collStats": { "storageStats": {} } }], "cursor": {} });
-        let sizes = sizes.await?;
-        let sizes = first_document(&sizes)?.get_document("storageStats")?;
-        let (size, capacity) = (number(sizes, "size")?, number(sizes, "maxSize")?);
-        let now = to_time(self.deployment.now().await?).time;
-        let span = now.saturating_sub(oldest);
-        // A young oplog is short because it is young.
-        let when_full = f64::from(span.max(1)) * (capacity / size.max(1.0)).max(1.0);
-        let status = self.deployment.ask("admin", doc! { "serverStatus": 1 }, DOING).await.ok();
-        let least_hours = status
-            .and_then(|status| number(status.get_document("oplogTruncation").ok()?, "oplogMinRetentionHours").ok());
-        let kept = when_full.max(least_hours.unwrap_or(0.0) * f64::from(HOUR));
+        let Oplog { oldest, now, kept } = Oplog::measure(&self.deployment).await?;
         let message = format!("at its present rate the oplog holds {:.1} hours", kept / f64::from(HOUR));
         if kept < f64::from(ENOUGH_OPLOG) {
             let fix = "db.adminCommand({replSetResizeOplog: 1, minRetentionHours: 48}) // on each member";
@@ -182,16 +168,6 @@ impl MongoDoctor {
         }
         Ok(())
     }
-}
-
-fn first_document(reply: &RawDocumentBuf) -> MongoResult<&RawDocument> {
-    Ok(reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0)?)
-}
-
-/// The server picks the narrowest type that fits.
-fn number(document: &RawDocument, field: &str) -> MongoResult<f64> {
-    let whole = document.get_i64(field).map(|number| number as f64);
-    Ok(whole.or_else(|_| document.get_i32(field).map(f64::from)).or_else(|_| document.get_f64(field))?)
 }
 
 fn quoted(name: &str) -> String {

@@ -6,6 +6,7 @@ mod doctor;
 mod error;
 mod event;
 mod fields;
+mod oplog;
 mod reader;
 mod sampler;
 mod source;

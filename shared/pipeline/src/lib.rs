@@ -42,10 +42,10 @@ pub mod internal {
     pub use crate::inspect::Inspect;
     pub use crate::invocation::Invocation;
     pub use crate::lake_jobs::{CompactReport, LakeJobs, VerifyReport};
-    pub use crate::logging::{LogFormat, start_logging};
+    pub use crate::logging::{LogFormat, error_line, start_logging};
     pub use crate::monitor::*;
     pub use crate::scale_out::ScaleOut;
-    pub use crate::status::{PipelineStatus, TableStatus};
+    pub use crate::status::{PipelineStatus, RecentWindows, TableStatus};
     pub use tidegate_core::{Meter, Reading};
     pub use tidegate_lake::{Dialect, Verdict};
 }

@@ -12,8 +12,8 @@ pub use catalog::{Catalog, CatalogColumn, CatalogObject, CatalogTable, CatalogUp
 pub use checkpoints::{CheckpointStore, Lease, LeaseLost, Save, StoredCheckpoint};
 pub use mirror::{Mirror, OpenRanges, Present, RangeId, RangeTarget, RangeWriter, Standing};
 pub use source::{
-    Capture, CapturedTable, ChangeStream, Discovered, Durable, History, KeyRange, Lineage, Observer, Rows, Scope,
-    Source, StreamRequest, TableReader, TableSize,
+    Capture, CapturedTable, ChangeStream, Discovered, Durable, Gauge, History, KeyRange, Lineage, Observer, Rows,
+    Scope, Source, StreamRequest, TableReader, TableSize,
 };
 pub use target::{Recovered, Target};
 

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::{Batch, Claim, Position, Result, Row, SkippedTable, SourceState, TableRecord, TableSchema};
+use crate::{Batch, Claim, LogFigures, Position, Result, Row, SkippedTable, SourceState, TableRecord, TableSchema};
 
 /// A position that the target and the checkpoint both hold. Only the window can make one, so a source cannot be
 /// acknowledged too early.
@@ -78,6 +78,13 @@ pub struct TableSize {
     pub bytes: u64,
 }
 
+/// A look at the log.
+pub struct Gauge {
+    /// Comparable with [`Position::log`].
+    pub end: u64,
+    pub figures: LogFigures,
+}
+
 /// The keys past `after`, up to and including `until`, in the source's order and as [`TableSchema::key_text`] gives them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct KeyRange {
@@ -147,6 +154,9 @@ pub trait Source: Send + Sync {
         remembered: &[Arc<TableSchema>],
         scope: Scope,
     ) -> Result<Arc<dyn Observer>>;
+
+    /// What the log holds for a pipeline that would resume at `resume`. It needs no `connect`, and changes nothing.
+    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge>;
 
     /// The log's present end, comparable with [`Position::log`].
     async fn log_end(&mut self) -> Result<u64>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use tokio_util::sync::CancellationToken;
 
-use super::session::{Session, decode_checkpoint, decode_requests, read_tables};
+use super::session::{Session, decode_requests, read_tables, read_without_tables};
 use super::{Settings, Tables, WindowError};
 use crate::stored::{Stored, unique_id};
 use crate::{
@@ -29,16 +29,8 @@ impl Saved {
 
 /// Reads without the lease, so a running window is not disturbed.
 pub async fn read_checkpoint(store: &dyn CheckpointStore, pipeline: &str) -> Result<Saved> {
-    let stored = store.read(pipeline).await?;
-    let Some((document, stored)) = stored.and_then(|stored| Some((stored.document.clone()?, stored))) else {
-        return Err(unknown_pipeline(store, pipeline).into());
-    };
-    Ok(Saved {
-        checkpoint: decode_checkpoint(store, pipeline, &document)?,
-        tables: read_tables(store, pipeline).await?,
-        requests: decode_requests(store, pipeline, &stored.requests)?,
-        leased_until: stored.leased_until,
-    })
+    let saved = read_without_tables(store, pipeline).await?;
+    Ok(Saved { tables: read_tables(store, pipeline).await?, ..saved })
 }
 
 /// Pauses or resumes `tables`, which it lists, or with none named the whole pipeline. A running window soon notices.

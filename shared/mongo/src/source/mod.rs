@@ -10,8 +10,9 @@ use async_trait::async_trait;
 use bson::doc;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, History, Lineage, Observer, Patterns, Position,
-    Result, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema, TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, Gauge, History, Lineage, LogFigures, Observer,
+    Patterns, Position, Result, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord,
+    TableSchema, TableSize,
 };
 
 use self::observer::Onlooker;
@@ -19,6 +20,7 @@ use crate::collections::{self, Scope};
 use crate::deployment::Deployment;
 use crate::error::{MongoError, MongoResult};
 use crate::fields::{self, DeclaredField};
+use crate::oplog::Oplog;
 use crate::reader::Reader;
 use crate::sampler::Sampler;
 use crate::stream::{self, Assembler, Watch};
@@ -256,6 +258,20 @@ impl Source for MongoSource {
         _: tidegate_core::Scope,
     ) -> Result<Arc<dyn Observer>> {
         Ok(Arc::new(Onlooker::new(self, state, remembered).await?))
+    }
+
+    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge> {
+        let deployment = match &self.deployment {
+            Some(deployment) => deployment.clone(),
+            None => Deployment::connect(&self.url).await?,
+        };
+        let end = deployment.now().await? + 1;
+        let oplog = if deployment.is_sharded { None } else { Oplog::measure(&deployment).await.ok() };
+        if self.deployment.is_none() {
+            drop(tokio::time::timeout(Duration::from_secs(1), deployment.client.shutdown()).await);
+        }
+        let oplog_seconds_left = oplog.zip(resume).map(|(oplog, resume)| oplog.seconds_left(resume.log));
+        Ok(Gauge { end, figures: LogFigures { oplog_seconds_left, ..LogFigures::default() } })
     }
 
     async fn log_end(&mut self) -> Result<u64> {

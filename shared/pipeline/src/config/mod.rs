@@ -18,7 +18,7 @@ use tracing::level_filters::LevelFilter;
 #[cfg(not(all(feature = "aws", feature = "gcs")))]
 pub use self::address::left_out;
 pub use self::address::{BlobAddress, BrokerAddress, CheckpointAddress, SourceAddress, TargetAddress};
-pub use self::monitoring::Monitoring;
+pub use self::monitoring::{Listen, Monitoring};
 use self::options::Given;
 pub use self::options::{OPTIONS, OptionSpec, Options, Shape};
 pub use self::secret::{Reference, Secret};

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, History, Lineage, Lsn, Observer, Position,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Durable, Gauge, History, Lineage, Lsn, Observer, Position,
     Result, Scope, Selection, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
     TableSize,
 };
@@ -247,6 +247,10 @@ impl Source for PostgresSource {
         scope: Scope,
     ) -> Result<Arc<dyn Observer>> {
         Ok(Arc::new(self.onlooker(state, remembered, scope).await?))
+    }
+
+    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge> {
+        self.gauge_slot(resume).await
     }
 
     async fn log_end(&mut self) -> Result<u64> {
