@@ -39,22 +39,41 @@ python_packages() {
   cp "$wanted" "$installed"
 }
 
-# conda-forge has no NATS server, so this unpacks Debian's, with package lists of its own.
+# unpack_debian FOLDER PACKAGE...: unpacks packages and the dependencies that this system lacks, with lists of its own.
+unpack_debian() {
+  local folder=$1 archive
+  shift
+  command -v apt-get >/dev/null || fail "put ${1%-headless-shell} on PATH, and run this again"
+  echo "Unpacking $* into $folder" >&2
+  mkdir -p "$folder/apt/lists/partial" "$folder/apt/archives/partial"
+  local apt=(apt-get -qq -o "Dir::State::Lists=$folder/apt/lists" -o "Dir::Cache=$folder/apt" -o Debug::NoLocking=true
+    -o APT::Sandbox::User=root)
+  "${apt[@]}" update >&2 || true
+  "${apt[@]}" install --download-only --reinstall --no-install-recommends "$@" >&2
+  for archive in "$folder"/apt/archives/*.deb; do dpkg-deb --extract "$archive" "$folder"; done
+  rm -rf "$folder/apt"
+}
+
+# conda-forge has no NATS server.
 nats_server() {
   local folder=$LOCAL_HOME/nats
   [ -x "$folder/nats-server" ] && return
-  mkdir -p "$folder/lists/partial"
+  mkdir -p "$folder"
   if command -v nats-server >/dev/null; then
     ln -sf "$(command -v nats-server)" "$folder/nats-server"
     return
   fi
-  command -v apt-get >/dev/null || fail "put nats-server on PATH, and run this again"
-  echo "Unpacking nats-server into $folder" >&2
-  local apt=(apt-get -qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder" -o APT::Sandbox::User=root)
-  "${apt[@]}" update >&2 || true
-  (cd "$folder" && "${apt[@]}" download nats-server >&2 && dpkg-deb --extract nats-server_*.deb .)
+  unpack_debian "$folder" nats-server
   ln -sf "$folder"/usr/*bin/nats-server "$folder/nats-server"
-  rm -rf "$folder/lists" "$folder"/*.bin
+}
+
+# Nor has it Chromium. tests/harness/browser.py looks in the same places.
+browser() {
+  local folder=$LOCAL_HOME/browser
+  [ -n "${TEST_BROWSER:-}" ] || [ -e "$folder/.complete" ] && return
+  command -v chromium google-chrome >/dev/null && return
+  unpack_debian "$folder" chromium-headless-shell chromium-common fonts-liberation
+  touch "$folder/.complete"
 }
 
 # The servers that the demo does not need.

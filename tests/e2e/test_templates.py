@@ -139,7 +139,7 @@ def test_the_roles_refuse_what_their_functions_have_no_need_of():
 def deploy(aws, proxy, tidegate, name):
     """Creates a stack's storage, and returns a call to one of its functions that fails if it oversteps its role."""
 
-    def create(**settings):
+    def create(variables=None, **settings):
         stack = Stack(name, **settings)
         for kind, properties in stack.resources():
             if kind == "S3::Bucket":
@@ -152,7 +152,7 @@ def deploy(aws, proxy, tidegate, name):
         def invoke(function_name, event):
             function = stack.functions()[function_name]
             proxy.requests.clear()
-            pipeline = tidegate.but(aws_environment(proxy.port) | function["variables"])
+            pipeline = tidegate.but(aws_environment(proxy.port) | function["variables"] | (variables or {}))
             with Lambda(pipeline, function["filename"].split("/")[1]) as running:
                 answer = running.invoke(event)
             assert "errorType" not in answer, answer
@@ -261,10 +261,9 @@ def test_the_state_machine_stops_at_a_configuration_error(execute):
 
 
 def test_the_state_machine_drives_real_workers_within_their_role(db, deploy, execute):
-    invoke, lock, steps = deploy(source_url=db.url()), threading.Lock(), []
-    invoke("drain", {})
-    db("INSERT INTO t SELECT generate_series(1, 1000)")
-    invoke("drain", {})
+    # With several workers, a table of 30 MB is loaded in ranges.
+    invoke, lock, steps = deploy({"TIDEGATE_WORKERS": "2"}, source_url=db.url()), threading.Lock(), []
+    db("INSERT INTO t SELECT n, repeat('x', 1500) FROM generate_series(1, 20000) n")
 
     def worker(event):
         with lock:
@@ -276,4 +275,4 @@ def test_the_state_machine_drives_real_workers_within_their_role(db, deploy, exe
                 return {"errorType": "ConfigurationError", "errorMessage": str(error)}
 
     assert execute(worker, {}) == ("SUCCEEDED", None)
-    assert "work" in steps
+    assert steps.count("work") >= 2

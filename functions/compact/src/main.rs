@@ -4,12 +4,16 @@ use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::{Value, json};
 use tidegate_pipeline::Error;
 use tidegate_pipeline::internal::{Invocation, LakeJobs, tune_allocator};
+use tracing::{Instrument, info_span};
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> Result<(), lambda_runtime::Error> {
     tune_allocator();
     lambda_runtime::run(service_fn(async |event: LambdaEvent<Value>| {
-        compact(Invocation::new(event.payload, event.context.deadline)).await.map_err(|error| {
+        let invocation = Invocation::new(event.payload, event.context.deadline);
+        let outcome = compact(&invocation).await;
+        invocation.finish().await;
+        outcome.map_err(|error| {
             let (error_type, error_message) = Invocation::failure(&error);
             Diagnostic { error_type, error_message }
         })
@@ -17,10 +21,14 @@ async fn main() -> Result<(), lambda_runtime::Error> {
     .await
 }
 
-async fn compact(invocation: Invocation) -> Result<Value, Error> {
+async fn compact(invocation: &Invocation) -> Result<Value, Error> {
     let folds_all = invocation.read::<Option<bool>>("all")?.unwrap_or(false);
     let pipeline = invocation.pipeline().await?;
-    let report = LakeJobs(&pipeline).compact(&[], !folds_all, Some(invocation.time_left())).await?;
+    let jobs = LakeJobs(&pipeline);
+    let report = jobs
+        .compact(&[], !folds_all, Some(invocation.time_left()))
+        .instrument(info_span!(target: "tidegate", "compact"))
+        .await?;
     eprintln!("{}", json!({ "level": "INFO", "message": "compaction ended", "report": report }));
     Ok(json!(report))
 }

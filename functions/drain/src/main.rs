@@ -3,8 +3,8 @@
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tidegate_pipeline::Error;
 use tidegate_pipeline::internal::{Inspect, Invocation, ScaleOut, tune_allocator};
+use tidegate_pipeline::{Error, Pipeline};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,7 +25,10 @@ enum Step {
 async fn main() -> Result<(), lambda_runtime::Error> {
     tune_allocator();
     lambda_runtime::run(service_fn(async |event: LambdaEvent<Value>| {
-        execute(Invocation::new(event.payload, event.context.deadline)).await.map_err(|error| {
+        let invocation = Invocation::new(event.payload, event.context.deadline);
+        let outcome = execute(&invocation).await;
+        invocation.finish().await;
+        outcome.map_err(|error| {
             let (error_type, error_message) = Invocation::failure(&error);
             Diagnostic { error_type, error_message }
         })
@@ -33,19 +36,33 @@ async fn main() -> Result<(), lambda_runtime::Error> {
     .await
 }
 
-async fn execute(invocation: Invocation) -> Result<Value, Error> {
-    let (command, step) = (invocation.read("command")?, invocation.read("step")?);
-    let pipeline = invocation.pipeline().await?;
-    let (steps, left) = (ScaleOut(&pipeline), invocation.time_left());
-    Ok(match (step, command) {
-        (Some(Step::Plan), _) => json!(steps.advance(left).await?),
-        (Some(Step::Work), _) => json!({ "done": steps.work(&invocation.read("item")?, left).await? }),
-        (Some(Step::Finish), _) => json!({ "more": steps.advance(left).await?.more }),
-        (None, Some(Command::Doctor)) => json!(Inspect::new(&pipeline).doctor(left).await?),
-        (None, Some(Command::Drain) | None) => {
-            let report = pipeline.drain_within(left).await?;
-            eprintln!("{}", json!({ "level": "INFO", "message": "window ended", "report": report }));
-            json!(report)
+async fn execute(invocation: &Invocation) -> Result<Value, Error> {
+    let (command, step, pipeline) = match understand(invocation).await {
+        Ok(understood) => understood,
+        Err(error) => {
+            invocation.write_metrics(None, None, true).await;
+            return Err(error);
         }
-    })
+    };
+    let (steps, left) = (ScaleOut(&pipeline), invocation.time_for_a_window());
+    match (step, command) {
+        (Some(Step::Work), _) => Ok(json!({ "done": steps.work(&invocation.read("item")?, left).await? })),
+        (Some(step @ (Step::Plan | Step::Finish)), _) => {
+            let plan = steps.advance(left).await;
+            invocation.write_metrics(Some(&pipeline), None, plan.is_err()).await;
+            plan.map(|plan| if matches!(step, Step::Plan) { json!(plan) } else { json!({ "more": plan.more }) })
+        }
+        (None, Some(Command::Doctor)) => Ok(json!(Inspect::new(&pipeline).doctor(left).await?)),
+        (None, Some(Command::Drain) | None) => {
+            let outcome = pipeline.drain_within(left).await;
+            invocation.write_metrics(Some(&pipeline), outcome.as_ref().ok(), outcome.is_err()).await;
+            let report = outcome?;
+            eprintln!("{}", json!({ "level": "INFO", "message": "window ended", "report": report }));
+            Ok(json!(report))
+        }
+    }
+}
+
+async fn understand(invocation: &Invocation) -> Result<(Option<Command>, Option<Step>, Pipeline), Error> {
+    Ok((invocation.read("command")?, invocation.read("step")?, invocation.pipeline().await?))
 }

@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::stored::{Stored, unique_id};
-use crate::{BackfillCursor, Position, Progress, Report, TableName, TableSchema};
+use crate::{Activity, BackfillCursor, Position, Progress, Report, TableName, TableSchema};
 
 /// What a source needs to recognise its log again. Only the source reads it.
 pub type SourceState = serde_json::Value;
@@ -40,6 +40,8 @@ pub struct Checkpoint {
     pub catalog_digest: Option<String>,
     pub last_window: Option<LastWindow>,
     pub last_error: Option<LastError>,
+    #[serde(default)]
+    pub activity: Activity,
 }
 
 impl Default for Checkpoint {
@@ -60,6 +62,7 @@ impl Default for Checkpoint {
             catalog_digest: None,
             last_window: None,
             last_error: None,
+            activity: Activity::default(),
         }
     }
 }
@@ -74,6 +77,7 @@ impl Stored for Checkpoint {
     const VERSION: u32 = 1;
 }
 
+/// A window with no deadline keeps it current as it goes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LastWindow {
     pub ended_at: DateTime<Utc>,
@@ -84,6 +88,13 @@ pub struct LastWindow {
 pub struct LastError {
     pub at: DateTime<Utc>,
     pub message: String,
+}
+
+impl LastError {
+    pub(crate) fn new(at: DateTime<Utc>, message: &str, most_characters: usize) -> Self {
+        let cut = message.char_indices().nth(most_characters).map(|(end, _)| format!("{}…", &message[..end]));
+        Self { at, message: cut.unwrap_or_else(|| message.to_owned()) }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

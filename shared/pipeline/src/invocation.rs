@@ -2,20 +2,26 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use chrono::{DateTime, Utc};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::config::Monitoring;
 use crate::error::{ConfigError, Error};
 use crate::logging::{LogFormat, start_logging};
-use crate::{Options, Pipeline};
+use crate::monitor::{flush_traces, write_metrics};
+use crate::{Options, Pipeline, Report};
 
 /// Kept back for closing sockets and posting the report.
 const RETURN_MARGIN: Duration = Duration::from_millis(500);
+/// Kept back from a window, for its metrics and traces.
+const REPORTING_TIME: Duration = Duration::from_secs(3);
 /// No invocation is this long, so a deadline below it counts from now, as `cargo lambda watch` sends it.
 const LONGEST_INVOCATION: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Invocation {
     event: Value,
+    started_at: DateTime<Utc>,
     ends_at: Instant,
 }
 
@@ -24,11 +30,17 @@ impl Invocation {
         let (deadline, now) = (Duration::from_millis(deadline_ms), SystemTime::now().duration_since(UNIX_EPOCH));
         let left =
             if deadline < LONGEST_INVOCATION { deadline } else { deadline.saturating_sub(now.unwrap_or_default()) };
-        Self { event, ends_at: Instant::now() + (left - RETURN_MARGIN.min(left / 10)).min(LONGEST_INVOCATION) }
+        let ends_at = Instant::now() + (left - RETURN_MARGIN.min(left / 10)).min(LONGEST_INVOCATION);
+        Self { event, started_at: Utc::now(), ends_at }
     }
 
     pub fn time_left(&self) -> Duration {
         self.ends_at.saturating_duration_since(Instant::now())
+    }
+
+    pub fn time_for_a_window(&self) -> Duration {
+        let left = self.time_left();
+        left - REPORTING_TIME.min(left / 20)
     }
 
     /// A key at the event's top level, or under EventBridge's `detail`.
@@ -54,6 +66,22 @@ impl Invocation {
         let pipeline = Pipeline::new(options).await?;
         start_logging(&pipeline, LogFormat::Json);
         Ok(pipeline)
+    }
+
+    /// `pipeline` is absent if the configuration is wrong, and `report` if the window's caller does not have it.
+    pub async fn write_metrics(&self, pipeline: Option<&Pipeline>, report: Option<&Report>, has_failed: bool) {
+        let salvaged = match pipeline {
+            Some(_) => None,
+            None => Monitoring::salvage(self.find("pipeline").as_str()).await,
+        };
+        if let Some(pipeline) = pipeline.or(salvaged.as_ref()) {
+            write_metrics(&pipeline.config, self.started_at, report, has_failed, self.time_left()).await;
+        }
+    }
+
+    /// Nothing runs between invocations, so whatever is still to be sent must go now.
+    pub async fn finish(&self) {
+        flush_traces(self.time_left()).await;
     }
 
     /// Logs a failure, and returns its type and message for Lambda.

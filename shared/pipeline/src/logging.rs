@@ -1,12 +1,21 @@
 //! Logs on standard error. Only tidegate's own are shown: a driver's may hold values or credentials.
 
+use std::fmt::Display;
 use std::io::{IsTerminal, Write};
+use std::sync::OnceLock;
 
-use tracing_subscriber::filter::Targets;
+use chrono::Utc;
+use serde_json::json;
+use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::Pipeline;
+use crate::monitor::traces;
 
+/// Set when logging starts.
+static IS_JSON: OnceLock<bool> = OnceLock::new();
+
+/// What an entry point prefers, where `log-format` does not say.
 #[derive(Clone, Copy)]
 pub enum LogFormat {
     /// Each line goes to a writer of this function's making.
@@ -14,14 +23,34 @@ pub enum LogFormat {
     Json,
 }
 
-/// Only the first call has an effect.
+/// Starts the traces too. Only the first call has an effect.
 pub fn start_logging(pipeline: &Pipeline, format: LogFormat) {
-    let layer =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let layer = match format {
-        LogFormat::Text(writer) => layer.with_writer(writer).with_ansi(std::io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+    let is_json = pipeline.config.monitoring.logs_json.unwrap_or(matches!(format, LogFormat::Json));
+    if IS_JSON.set(is_json).is_err() {
+        return;
+    }
+    let writer: fn() -> Box<dyn Write> = match format {
+        LogFormat::Text(writer) => writer,
+        LogFormat::Json => || Box::new(std::io::stderr()),
     };
-    let filter = Targets::new().with_target("tidegate", pipeline.config.log_level);
-    drop(tracing_subscriber::registry().with(layer).with(filter).try_init());
+    let logs = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false).log_internal_errors(false);
+    let logs = match is_json {
+        true => logs.json().flatten_event(true).boxed(),
+        false => logs.with_ansi(std::io::stderr().is_terminal()).boxed(),
+    };
+    let ours = Targets::new().with_target("tidegate", pipeline.config.log_level);
+    let mut layers = vec![logs.with_filter(ours.and(filter_fn(|metadata| metadata.is_event()))).boxed()];
+    let refusal = traces::layer().map(|traces| layers.extend(traces)).err();
+    drop(tracing_subscriber::registry().with(layers).try_init());
+    if let Some(reason) = refusal {
+        tracing::warn!("no traces will be sent: {reason}");
+    }
+}
+
+/// A command's last words, in the format of its logs.
+pub fn error_line(error: &dyn Display) -> String {
+    match IS_JSON.get() {
+        Some(true) => json!({ "timestamp": Utc::now(), "level": "ERROR", "message": error.to_string() }).to_string(),
+        _ => format!("error: {error}"),
+    }
 }

@@ -3,19 +3,23 @@
 use std::time::Duration;
 
 use indicatif::HumanDuration;
-use tidegate_pipeline::internal::{PipelineStatus, TableStatus};
+use tidegate_pipeline::internal::{PipelineStatus, RecentWindows, TableStatus, span_of};
 
-use super::{Output, size, summary, table};
+use super::{Output, printable, size, summary, table};
+
+/// The rest are in the JSON, and on the status page.
+const WINDOWS_SHOWN: usize = 10;
 
 impl Output {
     pub fn status(&self, status: &PipelineStatus) {
         let mut lines = vec![
             ("pipeline", status.pipeline.clone()),
+            ("health", format!("{}: {}", status.health.state, status.health.message)),
             ("source", status.source.clone()),
             ("target", status.target.clone()),
         ];
         lines.push(("position", status.position.clone().unwrap_or_else(|| "not set up yet".to_owned())));
-        lines.extend(status.paused.then(|| ("paused", "until `tidegate resume`".to_owned())));
+        lines.extend(figures(status));
         lines.extend(status.leased_until.map(|until| ("lease", format!("held until {}", until.format("%F %T UTC")))));
         if let Some(last) = &status.last_window {
             lines.push(("last window", format!("{}: {}", last.ended_at.format("%F %T UTC"), summary(&last.report))));
@@ -25,31 +29,62 @@ impl Output {
                     .iter()
                     .map(|skipped| ("skipped", format!("{}: {}", skipped.table, skipped.reason))),
             );
+            let unlisted = status.skipped_tables.saturating_sub(last.report.skipped_tables.len() as u64);
+            lines.extend((unlisted > 0).then(|| ("skipped", format!("{unlisted} more; see `tidegate discover`"))));
         }
-        lines.extend(
-            status
-                .last_error
-                .iter()
-                .map(|error| ("last error", format!("{}: {}", error.at.format("%F %T UTC"), error.message))),
-        );
+        if let Some(error) = status.last_error.as_ref().or(status.recent_errors.last()) {
+            let name = if status.last_error.is_some() { "last error" } else { "past error" };
+            lines.push((name, format!("{}: {}", error.at.format("%F %T UTC"), error.message)));
+        }
         if let Some(slot) = &status.slot {
-            let (lag, retained) = (size(slot.lag_bytes.unwrap_or(0)), size(slot.retained_wal_bytes.unwrap_or(0)));
             let state = if slot.invalidated {
-                "invalidated".to_owned()
+                "invalidated"
+            } else if slot.active {
+                "being read"
             } else {
-                format!("{lag} behind, keeps {retained} of WAL")
+                "free"
             };
             lines.push(("slot", format!("{}: {state}", slot.slot)));
         }
         lines.extend(status.warnings.iter().map(|warning| ("warning", warning.clone())));
-        let lines: String = lines.iter().map(|(name, value)| format!("{name:<12}{value}\n")).collect();
-        let tables =
-            table(["TABLE", "STATE", "BASE ROWS", "UNFOLDED", "LAST EPOCH", ""], status.tables.iter().map(table_row));
-        self.print(status, &format!("{lines}\n{tables}"));
+        let lines: String = lines.iter().map(|(name, value)| format!("{name:<12}{}\n", printable(value))).collect();
+        let windows = table(
+            ["UNTIL (UTC)", "FOR", "WINDOWS", "FAILED", "CHANGES", "ROWS LOADED", "LAG"],
+            status.recent_windows.iter().rev().take(WINDOWS_SHOWN).map(windows_row),
+        );
+        let tables = table(
+            ["TABLE", "STATE", "LAG", "LAST CHANGES", "BASE ROWS", "UNFOLDED", "LAST EPOCH", ""],
+            status.tables.iter().map(table_row),
+        );
+        self.print(status, &format!("{lines}\n{windows}\n\n{tables}"));
     }
 }
 
-fn table_row(table: &TableStatus) -> [String; 6] {
+fn figures(status: &PipelineStatus) -> impl Iterator<Item = (&'static str, String)> {
+    let age = status.measured_at.map(|at| (status.read_at - at).as_seconds_f64()).filter(|age| *age >= 1.0);
+    let when = age.map(|age| format!(" (measured {} ago)", span_of(age))).unwrap_or_default();
+    let bytes = status.lag.bytes.map(|bytes| format!(", and {}{when}", size(bytes))).unwrap_or_default();
+    let lines = [
+        status.lag.seconds.map(|seconds| ("lag", format!("up to {}{bytes}", span_of(seconds)))),
+        status.retained_wal_bytes.map(|bytes| ("WAL kept", format!("{}{when}", size(bytes)))),
+        status.oplog_seconds_left.map(|seconds| ("oplog left", format!("{}{when}", span_of(seconds as f64)))),
+    ];
+    lines.into_iter().flatten()
+}
+
+fn windows_row(recent: &RecentWindows) -> [String; 7] {
+    [
+        recent.ended_at.format("%F %T").to_string(),
+        span_of((recent.ended_at - recent.started_at).as_seconds_f64()),
+        recent.windows.to_string(),
+        recent.failures.to_string(),
+        recent.changes.to_string(),
+        recent.snapshot_rows.to_string(),
+        span_of(recent.lag_seconds as f64),
+    ]
+}
+
+fn table_row(table: &TableStatus) -> [String; 8] {
     let figures = table.lake.as_ref().map(|lake| [lake.base_rows, lake.unfolded_changes, lake.latest_delta_epoch]);
     let [rows, unfolded, epoch] =
         figures.map_or(["-"; 3].map(str::to_owned), |figures| figures.map(|figure| figure.to_string()));
@@ -64,5 +99,10 @@ fn table_row(table: &TableStatus) -> [String; 6] {
             left.unwrap_or_default()
         )
     });
-    [table.table.clone(), table.state.to_owned(), rows, unfolded, epoch, progress.unwrap_or_default()]
+    let lag = table.lag_seconds.map_or("-".to_owned(), span_of);
+    let last = table.recent_changes.last();
+    let last = last.map_or("-".to_owned(), |last| format!("{} at {}", last.changes, last.at.format("%T")));
+    let error = table.last_error.as_ref().map(|_| "named in the last error".to_owned());
+    let note = error.or(progress).or(table.reason.clone()).unwrap_or_default();
+    [table.table.clone(), table.state.to_owned(), lag, last, rows, unfolded, epoch, note]
 }

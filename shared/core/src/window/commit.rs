@@ -1,12 +1,16 @@
 //! Making writes durable: the target first, then the catalog and the checkpoint, then the source's acknowledgement.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use chrono::DateTime;
 use tokio::time::Instant;
+use tracing::{Instrument, info_span};
 
 use super::{FlushLimits, Window};
 use crate::stored::digest;
-use crate::{Durable, Result};
+use crate::{Batch, Durable, Entry, Result, TableName};
 
 /// The least time between saves in mid-window. The target knows its own position, so a save only frees the log.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -19,9 +23,26 @@ pub struct Uncommitted {
     pub snapshot_rows: u64,
     pub bytes: u64,
     pub since: Option<Instant>,
+    changes_by_table: HashMap<TableName, u64>,
+    newest_commit_time: Option<i64>,
 }
 
 impl Uncommitted {
+    pub fn add_batch(&mut self, batch: &Batch) {
+        let same_table = |a: &Entry, b: &Entry| matches!((a, b), (Entry::Change(a), Entry::Change(b)) if Arc::ptr_eq(&a.table, &b.table));
+        for run in batch.entries.chunk_by(same_table) {
+            let Some(Entry::Change(change)) = run.first() else { continue };
+            let count = run.len() as u64;
+            self.changes += count;
+            self.newest_commit_time = Some(change.transaction.committed_at);
+            match self.changes_by_table.get_mut(&change.table.name) {
+                Some(changes) => *changes += count,
+                None => _ = self.changes_by_table.insert(change.table.name.clone(), count),
+            }
+        }
+        self.add_bytes(batch.bytes);
+    }
+
     pub fn add_bytes(&mut self, bytes: usize) {
         self.bytes += bytes as u64;
         self.since.get_or_insert_with(Instant::now);
@@ -36,7 +57,9 @@ impl Uncommitted {
 impl Window<'_> {
     pub(super) async fn commit_target(&mut self) -> Result<()> {
         let step = std::mem::replace(&mut self.step, format!("committing to {}", self.ports.target.address()));
-        self.ports.target.commit(&self.written).await?;
+        let Uncommitted { changes, snapshot_rows, .. } = self.uncommitted;
+        let span = info_span!("commit", changes = changes as i64, snapshot_rows = snapshot_rows as i64);
+        self.ports.target.commit(&self.written).instrument(span).await?;
         self.step = step;
         self.session.checkpoint.committed = Some(self.written.clone());
         self.session.checkpoint.target_sequence = self.ports.target.sequence().unwrap_or(0);
@@ -57,6 +80,12 @@ impl Window<'_> {
         let done = std::mem::take(&mut self.uncommitted);
         self.report.changes += done.changes;
         self.report.snapshot_rows += done.snapshot_rows;
+        for (table, changes) in done.changes_by_table {
+            *self.pulse.changes.entry(table).or_default() += changes;
+        }
+        if let Some(moment) = done.newest_commit_time.and_then(DateTime::from_timestamp_micros) {
+            self.note_current_as_of(moment);
+        }
         self.settled = self.written.clone();
         self.session.checkpoint.scanned_to = Some(self.settled.position.clone());
         self.unsaved = true;
@@ -80,7 +109,8 @@ impl Window<'_> {
 
     pub(super) fn save_due_at(&self) -> Option<Instant> {
         let has_commits = self.delivered() > self.delivered_when_saved;
-        self.unsaved.then(|| self.saved_at + if has_commits { SAVE_INTERVAL } else { IDLE_SAVE_INTERVAL })
+        let moved = self.unsaved.then(|| self.saved_at + if has_commits { SAVE_INTERVAL } else { IDLE_SAVE_INTERVAL });
+        moved.into_iter().chain([self.beat_due_at()]).min()
     }
 
     pub(super) fn delivered(&self) -> u64 {
@@ -94,7 +124,7 @@ impl Window<'_> {
         if let Err(error) = self.update_catalog().await {
             tracing::warn!("the catalog will be tried again: {error}");
         }
-        self.session.checkpoint.last_error = None;
+        self.report_progress().await;
         self.session.save().await?;
         (self.saved_at, self.unsaved, self.delivered_when_saved) = (Instant::now(), false, self.delivered());
         if let Some(stream) = &mut self.stream {
@@ -111,7 +141,7 @@ impl Window<'_> {
         let fingerprint = Some(digest(description.to_string().as_bytes()));
         if self.session.checkpoint.catalog_digest != fingerprint {
             let step = std::mem::replace(&mut self.step, format!("updating {}", catalog.address()));
-            catalog.register(&update).await?;
+            catalog.register(&update).instrument(info_span!("catalog")).await?;
             (self.step, self.session.checkpoint.catalog_digest) = (step, fingerprint);
         }
         Ok(())

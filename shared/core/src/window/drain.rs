@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use chrono::Utc;
 use tokio::time::Instant;
 
 use super::Window;
@@ -45,7 +46,9 @@ impl Window<'_> {
     pub(super) async fn drain(&mut self, loading: bool) -> Result<DrainEnd> {
         self.close_stream().await;
         self.step = format!("waiting for the log at {}", Lsn(self.written.position.log));
+        let asked_at = Utc::now();
         self.log_end = self.ports.source.log_end().await?;
+        self.pulse.mark(self.log_end, asked_at);
         let linger = if loading { Some(Duration::ZERO) } else { self.settings.linger };
         if self.has_reached_log_end() && linger == Some(Duration::ZERO) {
             return Ok(DrainEnd::CaughtUp);
@@ -186,8 +189,7 @@ impl Window<'_> {
             if !batch.entries.is_empty() {
                 self.prove_lease().await?;
                 self.ports.target.write(&batch).await?;
-                self.uncommitted.changes += batch.changes().count() as u64;
-                self.uncommitted.add_bytes(batch.bytes);
+                self.uncommitted.add_batch(&batch);
             }
             if let Some(change) = batch.changes().next_back() {
                 self.newest_commit_time = Some(change.transaction.committed_at);

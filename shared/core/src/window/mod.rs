@@ -15,6 +15,7 @@ mod commit;
 mod drain;
 mod error;
 mod pace;
+mod pulse;
 mod ranges;
 mod session;
 mod standing;
@@ -26,6 +27,8 @@ use std::time::Duration;
 use chrono::Utc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::field::Empty;
+use tracing::{Instrument, Span, info_span};
 
 pub use self::admin::{Resync, Saved, read_checkpoint, resync, set_paused, tail, tear_down};
 use self::clock::Clock;
@@ -33,12 +36,14 @@ use self::commit::Uncommitted;
 use self::drain::DrainEnd;
 use self::error::WindowError;
 pub use self::pace::Pace;
+use self::pulse::Pulse;
 pub use self::ranges::load_range;
 use self::session::Session;
+pub use self::session::read_without_tables;
 use self::tables::{Backlog, Tables};
 use crate::{
-    Catalog, ChangeStream, CheckpointStore, Durable, Error, ErrorKind, LastError, LastWindow, Meter, Progress, Report,
-    Result, Selection, Source, Status, Target,
+    Catalog, ChangeStream, CheckpointStore, Durable, Error, ErrorKind, Meter, Progress, Report, Result, Selection,
+    Source, Status, Target,
 };
 
 pub struct Ports {
@@ -94,6 +99,24 @@ pub struct Settings {
 
 /// Runs one window.
 pub async fn run(ports: Ports, settings: &Settings) -> Result<Report> {
+    let pipeline = &settings.pipeline;
+    // A span is sent when it ends, so the steps of an endless window are traces of their own.
+    let span = match settings.is_endless() {
+        true => Span::none(),
+        false => info_span!("window", pipeline, changes = Empty, snapshot_rows = Empty, otel.status_code = Empty),
+    };
+    let outcome = Box::pin(lease_and_run(ports, settings)).instrument(span.clone()).await;
+    match &outcome {
+        Ok(report) => {
+            span.record("changes", report.changes as i64).record("snapshot_rows", report.snapshot_rows as i64)
+        }
+        // Without its text, which may name a row's key.
+        Err(_) => span.record("otel.status_code", "ERROR"),
+    };
+    outcome
+}
+
+async fn lease_and_run(ports: Ports, settings: &Settings) -> Result<Report> {
     let clock = Clock::start(settings.window, settings.stop.clone());
     let acquire = Session::acquire(ports.checkpoints.clone(), &settings.pipeline, settings.lease);
     let outcome = match clock.before_cutoff(acquire).await {
@@ -102,6 +125,7 @@ pub async fn run(ports: Ports, settings: &Settings) -> Result<Report> {
         Some(Ok(None)) => Ok(Report::new(&settings.pipeline, Status::Busy)),
         Some(Ok(Some(mut session))) if session.requests.paused => {
             let position = session.checkpoint.scanned_to.as_ref().map(ToString::to_string);
+            pulse::report_pause(&*ports.source, &mut session, &clock).await;
             session.release().await.map(|()| Report { position, ..Report::new(&settings.pipeline, Status::Paused) })
         }
         Some(Ok(Some(session))) => Window::new(ports, settings, session, clock.clone()).run().await,
@@ -116,6 +140,7 @@ struct Window<'a> {
     clock: Clock,
     tables: Tables,
     pace: Pace,
+    pulse: Pulse,
     stream: Option<Box<dyn ChangeStream>>,
     /// Includes what the target has been given but has not committed.
     written: Progress,
@@ -147,6 +172,7 @@ impl<'a> Window<'a> {
             clock,
             tables: Tables::default(),
             pace: Pace::new(settings.loads.rows_per_second),
+            pulse: Pulse::start(),
             stream: None,
             written: Progress::default(),
             settled: Progress::default(),
@@ -193,14 +219,16 @@ impl<'a> Window<'a> {
     }
 
     async fn work(&mut self) -> Result<()> {
-        let Some(attached) = self.settings.stop.run_until_cancelled(self.attach()).await else { return Ok(()) };
+        let settings = self.settings;
+        let attach = self.attach().instrument(info_span!("attach"));
+        let Some(attached) = settings.stop.run_until_cancelled(attach).await else { return Ok(()) };
         let just_set_up = attached?;
         let start = self.settled.clone();
         self.refresh_tables(if just_set_up && !self.settings.adopt { Backlog::None } else { Backlog::Unknown }).await?;
         self.describe_tables().await?;
         if just_set_up {
             // Before any drain, while the snapshot that came with the slot can still be used.
-            self.backfill().await?;
+            self.backfill().instrument(info_span!("backfill")).await?;
         }
         self.report.status = self.drain_and_load().await?;
         if self.report.status == Status::CaughtUp {
@@ -224,7 +252,8 @@ impl<'a> Window<'a> {
     async fn drain_and_load(&mut self) -> Result<Status> {
         loop {
             let was_loading = self.is_loading();
-            let end = self.drain(was_loading).await?;
+            let span = if self.settings.is_endless() { Span::none() } else { info_span!("drain") };
+            let end = self.drain(was_loading).instrument(span).await?;
             if end == DrainEnd::Yielded {
                 if self.session.requests.paused {
                     return Ok(Status::Paused);
@@ -236,7 +265,7 @@ impl<'a> Window<'a> {
             match end {
                 DrainEnd::CaughtUp if !was_loading && !self.is_loading() => return Ok(Status::CaughtUp),
                 DrainEnd::OutOfTime if !was_loading => return Ok(Status::More),
-                _ => self.backfill().await?,
+                _ => self.backfill().instrument(info_span!("backfill")).await?,
             }
             if self.clock.is_over(Duration::ZERO) || self.awaits_workers() {
                 return Ok(Status::More);
@@ -257,12 +286,7 @@ impl<'a> Window<'a> {
 
     /// Saves, releases the lease and acknowledges, whether or not the work succeeded.
     async fn finish(&mut self, outcome: Result<()>) -> Result<()> {
-        self.complete_report();
-        let checkpoint = &mut self.session.checkpoint;
-        checkpoint.last_error = outcome.as_ref().err().map(|e| LastError { at: Utc::now(), message: e.to_string() });
-        if outcome.is_ok() {
-            checkpoint.last_window = Some(LastWindow { ended_at: Utc::now(), report: self.report.clone() });
-        }
+        self.report_outcome(&outcome).await;
         let saved = self.clock.before_deadline(self.session.release()).await;
         match saved.unwrap_or_else(|| Err(WindowError::OutOfTime { step: "saving the checkpoint".into() }.into())) {
             // Whatever else a superseded window ran into, it judged by a stale checkpoint.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use tracing::{Instrument, info_span};
 
+use super::{Saved, WindowError};
 use crate::stored::{Stored, unique_id};
 use crate::{
     Checkpoint, CheckpointStore, Claim, Error, ErrorKind, Lease, Requests, Result, Save, TableName, TableRecord,
@@ -95,7 +97,8 @@ impl Session {
     async fn write(&mut self, release: bool) -> Result<()> {
         self.saves += 1;
         let document = self.exists.then(|| self.checkpoint.encode());
-        self.store.save(&self.lease, Save { number: self.saves, document: document.as_deref(), release }).await
+        let save = Save { number: self.saves, document: document.as_deref(), release };
+        self.store.save(&self.lease, save).instrument(info_span!("save")).await
     }
 
     pub fn tables(&self) -> impl Future<Output = Result<Vec<TableRecord>>> {
@@ -109,7 +112,21 @@ impl Session {
     }
 }
 
-pub fn decode_checkpoint(store: &dyn CheckpointStore, pipeline: &str, document: &str) -> Result<Checkpoint> {
+/// One request, however many tables there are, and no lease.
+pub async fn read_without_tables(store: &dyn CheckpointStore, pipeline: &str) -> Result<Saved> {
+    let stored = store.read(pipeline).await?;
+    let Some((document, stored)) = stored.as_ref().and_then(|stored| Some((stored.document.as_ref()?, stored))) else {
+        return Err(WindowError::UnknownPipeline { pipeline: pipeline.to_owned(), checkpoint: store.address() }.into());
+    };
+    Ok(Saved {
+        checkpoint: decode_checkpoint(store, pipeline, document)?,
+        tables: Vec::new(),
+        requests: decode_requests(store, pipeline, &stored.requests)?,
+        leased_until: stored.leased_until,
+    })
+}
+
+fn decode_checkpoint(store: &dyn CheckpointStore, pipeline: &str, document: &str) -> Result<Checkpoint> {
     Checkpoint::decode(document.as_bytes(), &format!("the checkpoint of \"{pipeline}\" in {}", store.address()))
 }
 

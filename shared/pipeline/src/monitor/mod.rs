@@ -1,10 +1,23 @@
-//! Watching a pipeline from outside.
+//! Watching a pipeline from outside. All of it reads the checkpoint, so a Lambda and `run` tell the same story.
+
+mod cloudwatch;
+mod health;
+mod page;
+mod prometheus;
+mod server;
+#[cfg_attr(not(feature = "traces"), path = "no_traces.rs")]
+pub(crate) mod traces;
 
 use tidegate_core::Report;
 
+pub(crate) use self::cloudwatch::write_metrics;
+pub use self::health::{Health, span_of};
+pub use self::page::{Reply, read_only_reply};
+pub use self::traces::flush_traces;
 use crate::{Error, Pipeline};
 
-/// Runs the pipeline until it is stopped.
+/// Runs the pipeline until it is stopped, and serves its status meanwhile.
 pub async fn run_monitored(pipeline: &Pipeline) -> Result<Report, Error> {
+    let _server = server::start(&pipeline.config).await?;
     pipeline.run().await
 }

@@ -1,7 +1,9 @@
 //! Looking at the server without changing it.
 
+use std::sync::Arc;
+
 use serde::Serialize;
-use tidegate_core::{Discovered, Lsn, Result};
+use tidegate_core::{Discovered, Gauge, LogFigures, Lsn, Position, Result};
 
 use super::{PostgresSource, flushed_lsn};
 use crate::catalog::Listed;
@@ -69,6 +71,20 @@ impl PostgresSource {
             lag_bytes: behind(slot.confirmed),
             retained_wal_bytes: behind(slot.restart),
         }))
+    }
+
+    pub(super) async fn gauge_slot(&self, resume: Option<&Position>) -> Result<Gauge> {
+        let sql = match &self.link {
+            Some(link) => link.sql.clone(),
+            None => Arc::new(self.plain_connection().await?),
+        };
+        let (slot, end) = tokio::try_join!(slot::read(&sql, &self.names.slot), flushed_lsn(&sql))?;
+        let figures = LogFigures {
+            lag_bytes: resume.and_then(|resume| end.0.checked_sub(resume.log)),
+            retained_wal_bytes: Some(slot.and_then(|slot| slot.restart).map_or(0, |lsn| end.0.saturating_sub(lsn.0))),
+            oplog_seconds_left: None,
+        };
+        Ok(Gauge { end: end.0, figures })
     }
 
     async fn plain_connection(&self) -> PostgresResult<Sql> {
