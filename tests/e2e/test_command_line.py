@@ -31,9 +31,9 @@ def test_status_needs_only_the_checkpoint_and_shows_more_with_more(db, pipe, tid
     db("INSERT INTO t VALUES (1)")
     report = pipe.drain()
     status = tidegate.run("status")
-    assert status["position"] == report["position"] and status["tables"] == [
-        {"table": "public.t", "state": "streaming"}
-    ]
+    (table,) = status["tables"]
+    assert (status["position"], table["table"], table["state"]) == (report["position"], "public.t", "streaming")
+    assert "base_rows" not in table
     db("INSERT INTO t VALUES (2)")
     status = pipe.run("status")
     assert status["slot"]["lag_bytes"] > 0 and lsn(status["slot"]["confirmed_lsn"]) == lsn(report["position"])
