@@ -34,23 +34,31 @@ pub struct Activity {
     #[serde(with = "millis")]
     pub measured_at: Option<DateTime<Utc>>,
     pub log: LogFigures,
+    #[serde(skip_serializing_if = "is_default")]
     pub stale_tables: u64,
+    #[serde(skip_serializing_if = "is_default")]
     pub skipped_tables: u64,
+    #[serde(skip_serializing_if = "is_default")]
     pub is_loading: bool,
     /// Since set-up.
     pub totals: Counts,
     pub periods: Vec<Period>,
     /// For the tables that changed last: when, in seconds since 1970, and how many changes.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tables: BTreeMap<String, Vec<(i64, u64)>>,
     /// Unlike the checkpoint's last error, these outlast a window that succeeds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<LastError>,
 }
 
 /// What the source's log holds for a pipeline.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct LogFigures {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub lag_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub retained_wal_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub oplog_seconds_left: Option<u64>,
 }
 
@@ -185,6 +193,10 @@ impl Activity {
         keep_last(&mut tables, TABLES);
         self.tables.extend(tables);
     }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 fn keep_last<T>(items: &mut Vec<T>, most: usize) {
