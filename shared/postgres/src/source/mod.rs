@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, History, Lineage, Lsn, Observer, Position,
-    Result, Scope, Selection, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
-    TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, History, Lineage, Lsn, Observer,
+    Position, Result, Scope, Selection, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord,
+    TableSchema, TableSize,
 };
 
 pub use self::inspect::SlotStatus;
@@ -247,6 +247,10 @@ impl Source for PostgresSource {
         scope: Scope,
     ) -> Result<Arc<dyn Observer>> {
         Ok(Arc::new(self.onlooker(state, remembered, scope).await?))
+    }
+
+    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge> {
+        self.gauge_slot(resume).await
     }
 
     async fn log_end(&mut self) -> Result<u64> {
