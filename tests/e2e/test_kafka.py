@@ -95,3 +95,12 @@ def test_each_login_works_over_tls_and_a_wrong_one_is_named(db, pipe, secured, a
         db(f"INSERT INTO t VALUES ({row})")
         pipe.drain(target=f"kafka://{right}{address}")
     assert KafkaReader(f"127.0.0.1:{broker.port}", name).changes() == [("R", 1), ("I", 2)]
+
+
+def test_debeziums_slot_is_taken_over_where_it_was_confirmed(db, tidegate, kafka):
+    db("CREATE PUBLICATION dbz_publication FOR ALL TABLES")
+    db("SELECT pg_create_logical_replication_slot('debezium', 'pgoutput')", "INSERT INTO t VALUES (1)")
+    db("SELECT pg_replication_slot_advance('debezium', pg_current_wal_flush_lsn())", "INSERT INTO t VALUES (2)")
+    source = db.url(slot="debezium", publication="dbz_publication")
+    tidegate.drain(source=source, adopt=True, snapshot="never", **kafka.options)
+    assert kafka.changes() == [("I", 2)]

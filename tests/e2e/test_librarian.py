@@ -63,9 +63,8 @@ def test_a_switch_over_goes_on_from_its_checkpoint_in_its_envelope_and_partition
     db("CREATE TABLE u (id bigint PRIMARY KEY, ok bool, n numeric(5,2), s smallint, big text)")
     db("ALTER TABLE u ALTER big SET STORAGE EXTERNAL", "INSERT INTO t VALUES (1, 'delivered')")
     leave_checkpoint(tidegate, name, db.value("SELECT pg_current_wal_lsn()::text").encode())
-    xid = db.value(
-        "WITH t AS (INSERT INTO t VALUES (2, 'b'), (3, NULL)) SELECT pg_current_xact_id()::text::bigint % (1::bigint << 32)"
-    )
+    db("INSERT INTO t VALUES (2, 'b'), (3, NULL)")
+    xid = db.value("SELECT xmin::text::bigint FROM t WHERE id = 2")
     db("INSERT INTO u VALUES (1, true, 1.5, 2, repeat('x', 9000))", "UPDATE u SET ok = false")
     db("UPDATE t SET id = 4 WHERE id = 3", "DELETE FROM t WHERE id = 2", "TRUNCATE t")
 
@@ -161,6 +160,15 @@ def test_the_lambda_writes_its_events_to_s3(db, source, cloud, s3_lake):
         assert [invoked.invoke()["changes"] for _ in range(2)] == [2, 0]
     s3_lake.fetch()
     assert ids(s3_lake.root) == [1, 2]
+
+
+def test_existing_rows_are_read_events_when_asked_for(db, tidegate):
+    db("INSERT INTO t VALUES (1, 'a')")
+    done = tidegate.attempt("drain", source=db.url(), target="stdout", format="librarian", snapshot="initial")
+    line = json.loads(done.stdout)
+    event = line["value"]["payload"]
+    assert (line["key"], event["op"], event["source"]["snapshot"]) == (f"{db.name}.public.t", "r", "true")
+    assert (event["after"], event["transaction"]) == ({"id": 1, "v": "a"}, None)
 
 
 def test_a_checkpoint_without_its_slot_or_a_damaged_one_is_refused(db, tidegate):

@@ -57,7 +57,7 @@ def test_a_batch_that_was_not_acknowledged_comes_again(db, example):
     printed(example("stream", db.url(), "1"))
     # It is more than a pipe holds, so the program is still printing when its reader goes away, and fails.
     db("INSERT INTO t VALUES (2, repeat('x', 1000000))")
-    failing = example("stream", db.url(), "1")
+    failing = example("stream", db.url(), "1", TIDEGATE_LEASE="100ms")
     assert failing.stdout.read(6) == "Insert"
     failing.stdout.close()
     assert failing.wait() != 0

@@ -31,7 +31,7 @@ def pg_cdc(db, tidegate):
 
 
 class Reader:
-    """As pg-cdc's format says: the last-named base if the watermark is behind it, then the deltas past the watermark."""
+    """As pg-cdc's format says: the last-named base if the watermark is behind it, then the deltas past that."""
 
     def __init__(self, lake):
         self.lake, self.watermark, self.rows = lake, -1, {}

@@ -12,7 +12,8 @@ use std::time::Duration;
 use serde_json::json;
 use tidegate_pipeline::internal::librarian::serve_health;
 use tidegate_pipeline::internal::{
-    Inspect, LakeJobs, LogFormat, run_monitored, run_with_foreign_routes, start_logging, tune_allocator,
+    Inspect, LakeJobs, LogFormat, error_line, flush_traces, run_monitored, run_with_foreign_routes, start_logging,
+    tune_allocator,
 };
 use tidegate_pipeline::{Error, Options, Pipeline};
 
@@ -32,6 +33,7 @@ fn main() -> ExitCode {
         Err(error) => return fail(&error, FAILED),
     };
     let outcome = arguments::parse().and_then(|(command, options)| runtime.block_on(execute(command, options)));
+    runtime.block_on(flush_traces(Duration::MAX));
     // Shutting it down would wait for a write that hangs on a dead disk, or pull a driver's tasks from under each other.
     std::mem::forget(runtime);
     outcome.unwrap_or_else(|error| fail(&error, if error.is_configuration() { WRONG_USAGE } else { FAILED }))
@@ -39,7 +41,7 @@ fn main() -> ExitCode {
 
 fn fail(error: &dyn std::fmt::Display, code: u8) -> ExitCode {
     bars::clear();
-    drop(writeln!(std::io::stderr(), "error: {error}"));
+    drop(writeln!(std::io::stderr(), "{}", error_line(error)));
     ExitCode::from(code)
 }
 

@@ -7,7 +7,7 @@ use tidegate_pipeline::{BoxError, Options, Pipeline};
 async fn main() -> Result<(), BoxError> {
     let source = std::env::args().nth(1).ok_or("give the source's URL")?;
     let mut wanted: usize = std::env::args().nth(2).ok_or("give the number of changes")?.parse()?;
-    let pipeline = Pipeline::new(Options::new().with("source", &source)?).await?;
+    let pipeline = Pipeline::new(Options::from_environment()?.with("source", &source)?).await?;
 
     let mut batches = pipeline.changes();
     while let Some(batch) = batches.try_next().await? {

@@ -3,7 +3,7 @@
 use tidegate_core::{Lsn, SnapshotMode};
 
 use super::options::{Options, split_list};
-use super::{BrokerAddress, SourceAddress, TargetAddress};
+use super::{BrokerAddress, Listen, SourceAddress, TargetAddress};
 use crate::error::ConfigError;
 
 #[derive(Clone)]
@@ -86,7 +86,7 @@ impl Format {
     }
 
     /// Where its tool serves HTTP. `listen` overrides that.
-    pub(super) fn address(&self, options: &Options) -> Result<Option<String>, ConfigError> {
+    pub(super) fn address(&self, options: &Options, listen: Listen) -> Result<Option<String>, ConfigError> {
         let usual = match self {
             Self::Librarian { .. } => "0.0.0.0:8080",
             #[cfg(all(feature = "mongo", feature = "nats"))]
@@ -94,13 +94,15 @@ impl Format {
             _ => return Ok(None),
         };
         let parse = |text: &str| match text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()) {
-            _ if text == "off" => Ok(None),
-            Some(("", port)) => Ok(Some(format!("0.0.0.0:{port}"))),
-            Some(_) => Ok(Some(text.to_owned())),
+            Some(("", port)) => Ok(format!("0.0.0.0:{port}")),
+            Some(_) => Ok(text.to_owned()),
             None => Err("write it as host:port".to_owned()),
         };
-        let given = options.parse("listen", parse)?.or(options.parse_entry("compat", "address", parse)?);
-        Ok(given.unwrap_or_else(|| Some(usual.to_owned())))
+        Ok(match (listen, options.parse_entry("compat", "address", parse)?) {
+            (Listen::Off, _) => None,
+            (Listen::At(address), _) => Some(address.to_string()),
+            (Listen::IfFree(_), given) => Some(given.unwrap_or_else(|| usual.to_owned())),
+        })
     }
 
     /// The source, with the names that this format's tool would use.

@@ -26,7 +26,7 @@ pub use self::foreign::Archive;
 #[cfg(all(feature = "mongo", feature = "nats"))]
 pub use self::format::Connector;
 pub use self::format::Format;
-pub use self::monitoring::Monitoring;
+pub use self::monitoring::{Listen, Monitoring};
 use self::options::Given;
 pub use self::options::{OPTIONS, OptionSpec, Options, Shape};
 pub use self::secret::{Reference, Secret};
@@ -143,6 +143,7 @@ impl Config {
         let mut table_snapshots =
             options.parse_entries("snapshot", |table, mode| Ok((Patterns::new([table]), snapshot_mode(mode)?)))?;
         table_snapshots.extend(format.never_loads().then(|| (Patterns::new(["*"]), SnapshotMode::Never)));
+        let monitoring = Monitoring::check(options)?;
         let config = Self {
             id: options.parse("id", identifier)?.unwrap_or_else(|| "tidegate".to_owned()),
             source,
@@ -197,8 +198,9 @@ impl Config {
             adopt: options.parse("adopt", switch)?.unwrap_or(format.is_foreign()),
             json: options.parse("json", switch)?.unwrap_or(false),
             log_level: options.parse("log-level", log_level)?.unwrap_or(LevelFilter::INFO),
-            monitoring: Monitoring::check(options)?,
-            foreign_address: format.address(options)?,
+
+            foreign_address: format.address(options, monitoring.listen)?,
+            monitoring,
             properties,
             format,
         };

@@ -11,9 +11,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, History, Lineage, Lsn, Observer, Position,
-    Result, Scope, Selection, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
-    TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, History, Lineage, Lsn, Observer,
+    Position, Result, Scope, Selection, SkippedTable, Source, SourceState, StreamRequest, TableReader, TableRecord,
+    TableSchema, TableSize,
 };
 
 pub use self::inspect::SlotStatus;
@@ -238,10 +238,10 @@ impl Source for PostgresSource {
         Ok(sizing::size_of(&self.link().sql, table.id).await?)
     }
 
-    async fn cuts(&self, table: &TableSchema, size: TableSize, parts: usize) -> Result<Vec<Vec<String>>> {
+    async fn cuts(&self, table: &TableSchema, parts: usize) -> Result<Vec<Vec<String>>> {
         let published = self.carried.tables.get(&table.id);
         let published = published.ok_or_else(|| PostgresError::TableChanged(table.name.to_string()))?;
-        Ok(sizing::cuts(&self.link().sql, published, size, parts).await?)
+        Ok(sizing::cuts(&self.link().sql, published, parts).await?)
     }
 
     async fn observe(
@@ -251,6 +251,10 @@ impl Source for PostgresSource {
         scope: Scope,
     ) -> Result<Arc<dyn Observer>> {
         Ok(Arc::new(self.onlooker(state, remembered, scope).await?))
+    }
+
+    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge> {
+        self.gauge_slot(resume).await
     }
 
     async fn log_end(&mut self) -> Result<u64> {

@@ -11,13 +11,16 @@ use super::Options;
 use super::file::Variables;
 use crate::error::ConfigError;
 
-/// The options of each pipeline, with `given` laid over the file's, and the warnings. `None` for a native file.
+/// The options of each pipeline, and the warnings.
+type Translated = (Vec<Options>, Vec<String>);
+
+/// Lays `given` over the file's options. `None` for a native file.
 pub fn translate(
     text: &str,
     path: &str,
     given: &Options,
     variables: Variables<'_>,
-) -> Result<Option<(Vec<Options>, Vec<String>)>, ConfigError> {
+) -> Result<Option<Translated>, ConfigError> {
     // The native reader says what is wrong with a file that is not YAML.
     let Ok(document) = Document::parse(text, path) else { return Ok(None) };
     let pipelines = if document.has(&["connector"]) {
