@@ -74,8 +74,11 @@ impl Invocation {
             Some(_) => None,
             None => Monitoring::salvage(self.find("pipeline").as_str()).await,
         };
-        if let Some(pipeline) = pipeline.or(salvaged.as_ref()) {
-            write_metrics(&pipeline.config, self.started_at, report, has_failed, self.time_left()).await;
+        let parts = pipeline.or(salvaged.as_ref()).map(Pipeline::parts).unwrap_or_default();
+        // The report of several pipelines is their sum.
+        let report = report.filter(|_| parts.len() == 1);
+        for part in &parts {
+            write_metrics(&part.config, self.started_at, report, has_failed, self.time_left()).await;
         }
     }
 
