@@ -93,7 +93,7 @@ Parameters:
     Description: How long a window may last.
   CompactSchedule:
     Type: String
-    Default: rate(1 hour)
+    Default: rate(2 hours)
     Description: When the lake is compacted.
   ScaleOutSchedule:
     Type: String

@@ -174,7 +174,7 @@ variable "window" {
 variable "compact_schedule" {
   description = "When the lake is compacted."
   type        = string
-  default     = "rate(1 hour)"
+  default     = "rate(2 hours)"
 }
 
 variable "scale_out_schedule" {

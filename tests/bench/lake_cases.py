@@ -99,7 +99,6 @@ def compaction(server: Postgres, folder: Path, runs: int) -> None:
         compare("Folding changes to the newest 1%", 1, {"tidegate compact": lambda: tidegate("compact")})
         after = base_files(folder)
         rewritten = sum(size for path, size in before.items() if path not in after)
-        print(
-            f"  It rewrote {rewritten / sum(before.values()):.1%} of {sum(before.values()) / 1e6:.0f} MB in {len(before)} files"
-        )
+        total = sum(before.values())
+        print(f"  It rewrote {rewritten / total:.1%} of {total / 1e6:.0f} MB in {len(before)} files")
         compare("Verifying 10,000,000 rows", 1, {"tidegate verify": lambda: tidegate("verify")})

@@ -23,6 +23,8 @@ TABLES = [f"orders_{number}" for number in range(10)]
 # What each table gains in a minute.
 ROWS = {"idle": 0, "light": 10, "busy": 5000}
 HOURS_A_MONTH = 730
+# The templates' default.
+HOURS_BETWEEN_COMPACTIONS = 2
 MEGABYTES, MEGABYTES_OF_A_CORE = {"drain": 128, "compact": 256}, 1769
 # Lambda's own START, END and REPORT lines.
 LOG_BYTES_OF_AN_INVOCATION = 300
@@ -114,10 +116,12 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
 
-def hour(deployment: Deployment, functions: dict[str, Any], rows: int) -> tuple[dict[str, float], list[str]]:
-    """Sixty windows and a compaction, back to back. Returns the units used, and a line for each function."""
+def cycle(
+    deployment: Deployment, functions: dict[str, Any], rows: int, windows: int
+) -> tuple[dict[str, float], list[str]]:
+    """Windows and then a compaction, back to back. Returns the units used, and a line for each function."""
     units, lines, logged = defaultdict[str, float](float), [], deployment.log.stat().st_size
-    for name, times in (("drain", 60), ("compact", 1)):
+    for name, times in (("drain", windows), ("compact", 1)):
         function, seconds = functions[name], 0.0
         cpu_before = cpu_seconds(function.process.pid)
         for _ in range(times):
@@ -150,9 +154,10 @@ def cost_of(server: Postgres, folder: Path, name: str, binaries: Path) -> None:
     with deployed(server, folder, name) as deployment, contextlib.ExitStack() as running:
         functions = {f: running.enter_context(deployment.start(binaries / f, metrics=False)) for f in MEGABYTES}
         assert functions["drain"].invoke({}, timeout=600)["status"] == "caught_up"
-        # The first hour fills the checkpoint's history, and leaves files to clean up.
-        hour(deployment, functions, min(ROWS[name], ROWS["light"]))
-        units, lines = hour(deployment, functions, ROWS[name])
+        # Leaves files to clean up.
+        cycle(deployment, functions, min(ROWS[name], ROWS["light"]), 5)
+        units, lines = cycle(deployment, functions, ROWS[name], 60 * HOURS_BETWEEN_COMPACTIONS)
+        units = {unit: units[unit] / HOURS_BETWEEN_COMPACTIONS for unit in PRICES}
         print(f"\nAn hour of ten tables that each gain {ROWS[name]:,} rows a minute ({name})", *lines, sep="\n")
         print(f"  the checkpoint's item: {deployment.item_bytes()[0]:,} bytes")
     dollars = {unit: units[unit] * price * HOURS_A_MONTH for unit, price in PRICES.items()}

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import lake_cases
+import lambda_cases
 import latency
 import mongo_cases
 import postgres_cases
@@ -20,6 +21,8 @@ CASES = {
     "idle": postgres_cases.idle,
     "mongo": mongo_cases.inserts_and_idle,
     "latency": latency.to_nats,
+    "cost": lambda_cases.cost,
+    "cold-start": lambda_cases.cold_start,
 }
 
 

@@ -117,7 +117,7 @@ def test_pipelines_share_a_checkpoint_table(db, cloud, name):
 
 
 def test_five_thousand_tables_fit_dynamodbs_items(empty_db, pipe, tmp_path):
-    """SQLite holds the same documents. The local DynamoDB would take minutes, since it copies its table for each write."""
+    """SQLite holds the same documents. moto takes minutes, since it copies its table for each write."""
     db = empty_db
     for first in range(0, 5000, 500):
         db(";".join(f"CREATE TABLE t{n} (id int PRIMARY KEY)" for n in range(first, first + 500)))

@@ -103,7 +103,7 @@ def test_a_missing_or_stale_secret_stops_and_is_not_shown(local, login):
 def test_commands_that_need_no_source_fetch_no_secret(db, local, proxy):
     db("INSERT INTO t VALUES (1)")
     local.drain()
-    for command in [["status"], ["sql", "public.t"], ["version"]]:
+    for command in [["compact"], ["sql", "public.t"], ["pause"], ["resume"], ["version"]]:
         local.run(*command)
     assert fetches(proxy) == 1
 

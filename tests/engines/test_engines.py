@@ -10,8 +10,8 @@ from trino_server import Trino
 from harness.current import from_source
 from servers import HOST
 
-TYPES = """i int, l bigint, f real, d float8, n numeric(8,2), b bool, y bytea, dt date, ts timestamp(3),
-           tz timestamptz(3), a text[], za timestamptz(3)[]"""
+TYPES = ["i int", "l bigint", "f real", "d float8", "n numeric(8,2)", "b bool", "y bytea", "dt date", "ts timestamp(3)"]
+TYPES += ["ts timestamp(3)", "tz timestamptz(3)", "a text[]", "za timestamptz(3)[]"]
 VALUES = """-1, 5000000000, 1.5, -2.25, 12.5, true, '\\x00ff', '2026-01-02', '2026-01-02 03:04:05.678',
             '2026-01-02 03:04:05.678+02', '{"a,b",NULL}', '{"2026-01-02 03:04:05+00"}'"""
 DEFAULTS = [
@@ -25,17 +25,19 @@ DEFAULTS = [
 ]
 TABLES = ["t", "bag", "timed", "priced", "odd"]
 SET_UP = f"""
-    ALTER TABLE t ADD "Mixed Case" int, ALTER v SET STORAGE EXTERNAL, {", ".join(f"ADD {c}" for c in TYPES.split(", "))};
+    ALTER TABLE t ADD "Mixed Case" int, ALTER v SET STORAGE EXTERNAL;
+    ALTER TABLE t {", ".join(f"ADD {column}" for column in TYPES)};
     CREATE TABLE bag (n int, a text[]); ALTER TABLE bag REPLICA IDENTITY FULL;
     CREATE TABLE timed (at timestamptz PRIMARY KEY, n int);
     CREATE TABLE priced (price numeric(4,1) PRIMARY KEY, n int);
-    CREATE TABLE odd (id uuid PRIMARY KEY, tm time, ids uuid[])""".replace(",\n           tz", ", ADD tz")
+    CREATE TABLE odd (id uuid PRIMARY KEY, tm time, ids uuid[])"""
 STEPS = [
     f"""INSERT INTO t SELECT n, repeat('x', 9000), 0, {VALUES} FROM generate_series(1, 3) n;
         INSERT INTO bag VALUES (1, '{{a}}'), (1, '{{a}}'), (NULL, NULL);
         INSERT INTO timed VALUES ('2026-01-01 00:00:00.000001', 1), ('2026-01-01 00:00:00.000002', 2);
         INSERT INTO priced VALUES (1.5, 1), (2, 2);
-        INSERT INTO odd VALUES (md5('1')::uuid, '01:02:03.456789', ARRAY[md5('2')::uuid]), (md5('3')::uuid, NULL, NULL)""",
+        INSERT INTO odd VALUES (md5('1')::uuid, '01:02:03.456789', ARRAY[md5('2')::uuid]),
+                               (md5('3')::uuid, NULL, NULL)""",
     """UPDATE t SET i = 2 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t (id) VALUES (4);
        DELETE FROM bag WHERE ctid = '(0,1)'; INSERT INTO bag VALUES (NULL, NULL);
        UPDATE timed SET n = 3 WHERE n = 2; UPDATE priced SET n = 3 WHERE n = 2; UPDATE odd SET id = id""",
