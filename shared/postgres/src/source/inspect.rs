@@ -35,6 +35,10 @@ impl PostgresSource {
         let absent: Vec<_> =
             foreign.iter().flat_map(|carried| survey.not_carried(|oid| carried.tables.contains_key(&oid))).collect();
         let exclusions = &self.options.selection.exclusions;
+        let exclusion = |listed: &Listed| {
+            let of_parent = |oid: &u32| exclusions.reason(&survey.listed.iter().find(|table| table.oid == *oid)?.name);
+            exclusions.reason(&listed.name).or_else(|| listed.ancestors.iter().find_map(of_parent))
+        };
         let line = |listed: &Listed| {
             let table = survey.described.get(&listed.oid);
             let generated = table.into_iter().flat_map(|table| &table.attributes).filter(|a| a.is_generated);
@@ -46,9 +50,7 @@ impl PostgresSource {
             };
             let (status, reason) = match survey.choice(listed.oid) {
                 None if table.is_some() => return None,
-                None => {
-                    ("exclude", exclusions.reason(&listed.name).unwrap_or_else(|| "not matched by --tables".to_owned()))
-                }
+                None => ("exclude", exclusion(listed).unwrap_or_else(|| "not matched by --tables".to_owned())),
                 Some(_) if absent.iter().any(|table| table.oid == listed.oid) => ("exclude", self.not_published()),
                 Some(_) if foreign.is_some() => ("include", note),
                 Some(Choice::Skip(reason)) => ("exclude", reason.clone()),

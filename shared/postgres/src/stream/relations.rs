@@ -86,9 +86,10 @@ impl Relations {
             let keeps_logged_name = is_known_name || is_selected && !self.options.follows_renames;
             return Ok(Some(if keeps_logged_name { name } else { &captured.schema.name }.clone()));
         }
-        // A partition is selected with the table that it is part of.
-        let ancestors = if is_selected { Vec::new() } else { catalog::ancestors(&self.sql, *oid).await? };
-        Ok((is_selected || ancestors.iter().any(|name| self.options.selection.includes(name))).then(|| name.clone()))
+        // A partition is selected, and excluded, with the table that it is part of.
+        let (selection, ancestors) = (&self.options.selection, catalog::ancestors(&self.sql, *oid).await?);
+        let is_selected = is_selected && ancestors.iter().all(|name| selection.exclusions.reason(name).is_none());
+        Ok((is_selected || ancestors.iter().any(|name| selection.includes(name))).then(|| name.clone()))
     }
 }
 
