@@ -1,5 +1,7 @@
 """`exclude`, `tags` and `policy`, in tidegate's own file, and what `config` prints."""
 
+import pytest
+
 from harness.foreign import settings
 
 RULES = """tables:
@@ -28,6 +30,16 @@ def test_excluded_tables_are_not_published(db, pipe, lake):
     assert db("SELECT tablename FROM pg_publication_tables") == [("t",)] and list(lake.manifest()["tables"]) == [
         "public.t"
     ]
+
+
+@pytest.mark.parametrize("publication", ["", "CREATE PUBLICATION p FOR ALL TABLES"])
+def test_an_excluded_table_takes_its_partitions_with_it(db, pipe, publication):
+    db("CREATE TABLE users (id int PRIMARY KEY) PARTITION BY LIST (id); " + publication)
+    db("CREATE TABLE part PARTITION OF users DEFAULT", "INSERT INTO users VALUES (1)")
+    (pipe.folder / "tidegate.yml").write_text(RULES)
+    assert reasons(pipe)["part"] == "policy:pii" and pipe.drain()["snapshot_rows"] == 0
+    db("INSERT INTO users VALUES (2)", "INSERT INTO t VALUES (3)")
+    assert pipe.drain()["changes"] == 1
 
 
 def test_excluded_collections_are_neither_loaded_nor_streamed(mongo, tidegate, lake):

@@ -191,6 +191,7 @@ def test_its_file_gives_the_same_settings_however_it_is_saved(tidegate):
         (FILE.replace("      collName: t\n", ""), "collections[0].collName"),
         (FILE + "      streamName: a.b\n", "collections[0].streamName"),
         (FILE + "      tokensDbName: APP\n", "tokensDbName"),
+        (FILE.replace("    url", "\turl"), "line 5"),
     ]:
         path.write_text(text)
         assert key in tidegate.refused("config", code=2)

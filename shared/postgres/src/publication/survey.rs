@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tidegate_core::{Patterns, Selection, SkippedTable, TableName, TableSchema};
+use tidegate_core::{Selection, SkippedTable, TableName, TableSchema};
 
 use crate::catalog::{self, Identity, Listed, Table, Types};
 use crate::connection::{Sql, qualified};
@@ -30,23 +30,29 @@ pub struct Survey {
 
 impl Survey {
     pub async fn take(sql: &Sql, selection: &Selection, server_version: u32) -> PostgresResult<Self> {
-        Self::of_those(sql, |name| selection.includes(name), &selection.append_only, server_version).await
+        Self::of_those(sql, |name| selection.includes(name), selection, server_version).await
     }
 
     /// Of the tables that now have these names.
     pub async fn of(sql: &Sql, tables: &[Arc<TableSchema>], server_version: u32) -> PostgresResult<Self> {
         let names: HashSet<_> = tables.iter().map(|table| &table.name).collect();
-        Self::of_those(sql, |name| names.contains(name), &Patterns::default(), server_version).await
+        Self::of_those(sql, |name| names.contains(name), &Selection::default(), server_version).await
     }
 
     async fn of_those(
         sql: &Sql,
         is_named: impl Fn(&TableName) -> bool,
-        append_only: &Patterns,
+        Selection { append_only, exclusions, .. }: &Selection,
         server_version: u32,
     ) -> PostgresResult<Self> {
         let listed = catalog::list_tables(sql).await?;
-        let named: HashSet<_> = listed.iter().filter(|table| is_named(&table.name)).map(|table| table.oid).collect();
+        // The partitions of an excluded table hold its rows, whatever their own names.
+        let parents = listed.iter().filter(|table| table.is_partitioned);
+        let excluded: HashSet<_> =
+            parents.filter(|table| exclusions.reason(&table.name).is_some()).map(|table| table.oid).collect();
+        let is_wanted =
+            |table: &&Listed| is_named(&table.name) && !table.ancestors.iter().any(|oid| excluded.contains(oid));
+        let named: HashSet<_> = listed.iter().filter(is_wanted).map(|table| table.oid).collect();
         let has_named_ancestor = |table: &Listed| table.ancestors.iter().any(|oid| named.contains(oid));
         let selected = listed.iter().filter(|table| named.contains(&table.oid) || has_named_ancestor(table));
         let described = catalog::describe_tables(sql, &selected.map(|table| table.oid).collect::<Vec<_>>()).await?;

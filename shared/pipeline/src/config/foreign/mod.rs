@@ -21,8 +21,12 @@ pub fn translate(
     given: &Options,
     variables: Variables<'_>,
 ) -> Result<Option<Translated>, ConfigError> {
-    // The native reader says what is wrong with a file that is not YAML.
-    let Ok(document) = Document::parse(text, path) else { return Ok(None) };
+    let is_foreign = |line: &str| ["connector:", "storage:", "replication:"].iter().any(|key| line.starts_with(key));
+    let document = match Document::parse(text, path) {
+        // The native reader says what is wrong with its own files.
+        Err(_) if !text.trim_start_matches('\u{feff}').lines().any(is_foreign) => return Ok(None),
+        outcome => outcome?,
+    };
     let pipelines = if document.has(&["connector"]) {
         nats_connector::translate(&document.root(), given, variables)?
     } else if document.has(&["source", "postgres"]) || document.has(&["storage"]) || document.has(&["replication"]) {
