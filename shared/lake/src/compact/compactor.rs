@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use super::clean::{check_files, cutoff};
 use super::round::{Finished, Round};
 use super::{CompactSettings, Compacted, StepId, schedule};
-use crate::commit::{Ledger, Mark, Table};
+use crate::commit::{Ledger, Mark, Move, Outcome, Table};
 use crate::error::LakeError;
 
 /// Small tables share a commit, or thousands of them would each rewrite the whole record.
@@ -173,7 +173,7 @@ impl<'a> Compactor<'a> {
     /// Commits each step as it ends, and tells `show` how many are left.
     pub async fn run_steps(&mut self, round: &Arc<Round>, steps: Vec<usize>, show: impl Fn(usize)) -> Result<()> {
         let (key, workers) = (round.table.name.to_string(), if round.has_key() { self.settings.workers } else { 1 });
-        let (mut waiting, mut running) = (steps.into_iter(), JoinSet::new());
+        let (mut waiting, mut running, mut uncommitted) = (steps.into_iter(), JoinSet::new(), None);
         loop {
             show(waiting.len() + running.len());
             while running.len() < workers && waiting.len() > 0 && !self.is_out_of_time() {
@@ -186,25 +186,38 @@ impl<'a> Compactor<'a> {
                 let (round, started) = (round.clone(), Instant::now());
                 running.spawn(async move { (step, round.run_step(&plan, step).await, started.elapsed()) });
             }
+            if let Some((step, outcome, moves)) = uncommitted.take() {
+                self.commit_step(round, step, outcome, moves).await?;
+            }
             let Some(ended) = running.join_next().await else { return Ok(()) };
             let (step, outcome, took) = ended.map_err(LakeError::encoding)?;
             let (outcome, moves) = outcome?;
             self.longest = self.longest.max(Some(took));
-            let was_first = self.ledger.update(|edit| {
-                let Some(table) = edit.record.tables.get_mut(&key) else { return false };
-                let plan = table.compaction.as_mut().filter(|plan| plan.id == round.plan.id);
-                let Some(step) = plan.map(|plan| &mut plan.steps[step]).filter(|step| step.outcome.is_none()) else {
-                    return false;
-                };
-                step.outcome = Some(outcome.clone());
-                table.add_shape(&round.shape);
-                edit.record.moves = moves.clone();
-                true
-            });
-            if !was_first.await? {
-                self.ledger.discard(&moves).await;
+            // The next step need not wait for this one's commit, unless it builds on it.
+            if round.has_key() {
+                uncommitted = Some((step, outcome, moves));
+            } else {
+                self.commit_step(round, step, outcome, moves).await?;
             }
         }
+    }
+
+    async fn commit_step(&mut self, round: &Round, step: usize, outcome: Outcome, moves: Vec<Move>) -> Result<()> {
+        let was_first = self.ledger.update(|edit| {
+            let Some(table) = edit.record.tables.get_mut(&round.table.name.to_string()) else { return false };
+            let plan = table.compaction.as_mut().filter(|plan| plan.id == round.plan.id);
+            let Some(step) = plan.map(|plan| &mut plan.steps[step]).filter(|step| step.outcome.is_none()) else {
+                return false;
+            };
+            step.outcome = Some(outcome.clone());
+            table.add_shape(&round.shape);
+            edit.record.moves = moves.clone();
+            true
+        });
+        if !was_first.await? {
+            self.ledger.discard(&moves).await;
+        }
+        Ok(())
     }
 
     pub async fn commit_finished(&mut self) -> Result<()> {
