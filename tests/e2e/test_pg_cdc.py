@@ -1,6 +1,7 @@
 """In the place of pg-cdc. Its slot and its lake are made here, as it leaves them."""
 
 import json
+import shutil
 import signal
 
 import pyarrow
@@ -140,6 +141,28 @@ def test_a_new_lake_has_its_manifests_and_one_base_file_with_deleted_rows_marked
     assert tidegate.run("status")["slot"]["slot"] == "pg_cdc_slot"
     tidegate.run("teardown")
     assert db("SELECT slot_name FROM pg_replication_slots UNION SELECT pubname FROM pg_publication") == []
+
+
+def test_a_reader_that_keeps_up_during_a_long_reload_still_gets_the_mended_base(db, pg_cdc, lake):
+    leave_lake(db, lake.root)
+    reader, tidegate = Reader(lake), pg_cdc()
+    db("INSERT INTO t SELECT n, 'many' FROM generate_series(100, 3000) n")
+    for row in range(2):
+        db(f"INSERT INTO t VALUES ({-row})")
+        assert tidegate.drain(max_rows_per_second=100, window="3s")["status"] == "more"
+        assert (9, "revived") in reader.refresh()
+    tidegate.drain()
+    assert reader.refresh() == db.rows()
+    db("DELETE FROM t WHERE id = 1")
+    tidegate.drain()
+    assert reader.refresh() == Reader(lake).refresh() == db.rows()
+    assert tidegate.run("verify")["status"] == "equal"
+
+
+def test_a_lake_that_has_lost_its_commit_record_is_not_taken_for_pg_cdcs(db, pg_cdc, lake):
+    pg_cdc().run("init")
+    shutil.rmtree(lake.root / "_tidegate")
+    assert "no commit record" in pg_cdc().refused("init", checkpoint="new.db")
 
 
 def test_teardown_drops_what_pg_cdc_made_and_keeps_its_files(db, pg_cdc, lake):

@@ -67,6 +67,7 @@ impl Pipeline {
 
     /// Delivers changes as they arrive until [`stop`](Self::stop), outlasting failures that pass by themselves.
     pub async fn run(&self) -> Result<Report, Error> {
+        self.check_own_target()?;
         // A failure of one ends them all, or it would go unnoticed.
         let together = Self { stop: self.stop.child_token(), ..self.clone() };
         let run = |part: Self| async move { part.run_alone().await.inspect_err(|_| part.stop()) };
@@ -130,7 +131,7 @@ impl Pipeline {
         let resync = |config: Config| async move {
             let (source, checkpoints) = (wiring::source(&config)?, wiring::checkpoints(&config).await?);
             // A wrong target must be found before the slot is dropped.
-            wiring::ports(&config, &self.plugs).await?;
+            wiring::ports(&config, &self.plugs, false).await?;
             window::resync(source, checkpoints, &self.settings(None, None), what).await
         };
         with_revealed(&self.config, SOURCE_AND_TARGET, None, resync).await?;
@@ -173,6 +174,11 @@ impl Pipeline {
         if self.others.is_empty() { Ok(()) } else { Err(ConfigError::Unsupported(advice())) }
     }
 
+    /// It keeps one position, so it can serve only one pipeline.
+    fn check_own_target(&self) -> Result<(), ConfigError> {
+        if self.plugs.target.is_some() { self.check_alone() } else { Ok(()) }
+    }
+
     /// The file is read before logging starts.
     pub(crate) fn warn_of_file(&self) {
         self.warnings.0.call_once(|| self.warnings.1.iter().for_each(|warning| tracing::warn!("{warning}")));
@@ -184,6 +190,7 @@ impl Pipeline {
         linger: Option<Duration>,
         ranges: Ranges,
     ) -> Result<Report, Error> {
+        self.check_own_target()?;
         let run = |part: Self| async move { part.window_alone(window, linger, ranges).await };
         combine(join_all(self.parts().into_iter().map(run)).await)
     }
@@ -197,7 +204,7 @@ impl Pipeline {
         self.warn_of_file();
         let deadline = window.and_then(|window| Instant::now().checked_add(window));
         let run = |config: Config| async move {
-            let ports = wiring::ports(&config, &self.plugs).await?;
+            let ports = wiring::ports(&config, &self.plugs, deadline.is_some()).await?;
             let window = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             window::run(ports, &Settings { ranges, ..self.settings(window, linger) }).await
         };

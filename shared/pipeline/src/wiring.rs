@@ -17,10 +17,10 @@ use crate::plugs::Plugs;
 use crate::secrets::AwsLogin;
 use crate::witness::Witnessed;
 
-pub async fn ports(config: &Config, plugs: &Plugs) -> Result<Ports> {
+pub async fn ports(config: &Config, plugs: &Plugs, has_deadline: bool) -> Result<Ports> {
     let (source, mut target) = match &plugs.target {
         Some(make) => (plugged_source(&config.without_target(), plugs)?, make()),
-        None => (plugged_source(config, plugs)?, target(config, plugs).await?),
+        None => (plugged_source(config, plugs)?, target(config, plugs, has_deadline).await?),
     };
     if let Some(make) = &plugs.witness {
         target = Box::new(Witnessed { target, witness: make() });
@@ -41,6 +41,8 @@ fn plugged_source(config: &Config, plugs: &Plugs) -> Result<Box<dyn Source>> {
             let mut options = mongo_options(config);
             if plugs.starts_afresh {
                 options.start = tidegate_mongo::Start::Now;
+            } else if plugs.target.is_some() {
+                options.start = foreign_start(config);
             }
             Ok(Box::new(tidegate_mongo::MongoSource::new(plugs.watching((**url).clone()), options)))
         }
@@ -49,7 +51,6 @@ fn plugged_source(config: &Config, plugs: &Plugs) -> Result<Box<dyn Source>> {
 
 #[cfg(feature = "mongo")]
 pub fn mongo_options(config: &Config) -> tidegate_mongo::MongoOptions {
-    use tidegate_mongo::Start;
     let (is_lake, properties) = (writes_rows(config), &config.properties);
     let delivers_events = properties.native_events || config.format.is_foreign();
     tidegate_mongo::MongoOptions {
@@ -60,14 +61,20 @@ pub fn mongo_options(config: &Config) -> tidegate_mongo::MongoOptions {
         delivers_events,
         wants_documents: properties.whole_documents,
         wants_pre_images: properties.pre_images || delivers_events,
-        start: match &config.format {
-            // With no target it is only being looked at.
-            _ if is_lake => Start::Now,
-            Format::Librarian { start } => Start::After(start.clone()),
-            #[cfg(feature = "nats")]
-            Format::NatsConnector(connector) => Start::AfterStored(connector.tokens.clone()),
-            _ => Start::Now,
-        },
+        // With no target it is only being looked at.
+        start: if is_lake { tidegate_mongo::Start::Now } else { foreign_start(config) },
+    }
+}
+
+/// Where the tool whose place the pipeline takes has left off.
+#[cfg(feature = "mongo")]
+fn foreign_start(config: &Config) -> tidegate_mongo::Start {
+    use tidegate_mongo::Start;
+    match &config.format {
+        Format::Librarian { start } => Start::After(start.clone()),
+        #[cfg(feature = "nats")]
+        Format::NatsConnector(connector) => Start::AfterStored(connector.tokens.clone()),
+        _ => Start::Now,
     }
 }
 
@@ -104,12 +111,12 @@ pub fn nats(config: &Config, url: &tidegate_events::NatsUrl, plugs: &Plugs) -> t
 }
 
 #[cfg_attr(not(feature = "nats"), allow(unused_variables))]
-async fn target(config: &Config, plugs: &Plugs) -> Result<Box<dyn Target>> {
+async fn target(config: &Config, plugs: &Plugs, has_deadline: bool) -> Result<Box<dyn Target>> {
     let broker: Box<dyn Broker> = match config.target()? {
         TargetAddress::Lake(address) => {
             let lake = Lake::new(blob_store(address).await?);
             return Ok(Box::new(match foreign::pg_cdc::describe(config).await? {
-                Some(description) => lake.for_pg_cdc(description),
+                Some(description) => lake.for_pg_cdc(description, has_deadline),
                 None => lake,
             }));
         }

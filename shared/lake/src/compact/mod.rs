@@ -20,10 +20,12 @@ pub use self::changes::{DeltaBatch, key_places};
 use self::clean::Due;
 pub use self::clean::Retention;
 use self::compactor::Compactor;
-use crate::commit::{Mark, catalog};
+pub use self::schedule::state_of;
+use crate::commit::{Ledger, Mark, catalog};
 use crate::pg_cdc;
 
 const ATTEMPTS: usize = 3;
+const MEMORY_IN_A_WINDOW: u64 = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub struct CompactSettings {
@@ -91,7 +93,7 @@ pub async fn compact(
     }
     compactor.done.more |= !goals.is_empty();
     let Compactor { mut ledger, mut done, .. } = compactor;
-    pg_cdc::export_bases(&mut ledger, true).await?;
+    pg_cdc::export_bases(&mut ledger).await?;
     let due = if failure.is_none() { Some(Due::release(&mut ledger, &settings.retention).await?) } else { None };
     if let Some(catalog) = catalog {
         catalog.register(&catalog::describe(&ledger.record, &ledger.store.address())).await?;
@@ -103,6 +105,27 @@ pub async fn compact(
         (done.files_removed, done.more) = (removed, done.more || more);
     }
     failure.map_or(Ok(done), Err)
+}
+
+/// Folds all the deltas of the tables with these keys, removes nothing, and returns the record as it then is.
+pub async fn fold_tables(store: Arc<dyn BlobStore>, keys: Vec<String>) -> Result<Ledger> {
+    let settings = CompactSettings {
+        tables: keys,
+        if_worthwhile: false,
+        hands_out_steps: false,
+        memory: MEMORY_IN_A_WINDOW,
+        workers: 1,
+        deadline: None,
+        retention: Retention { replaced: None, changes: None, deleted: None },
+        stop: CancellationToken::new(),
+        meter: Meter::default(),
+    };
+    let mut compactor = Compactor::open(store, &settings).await?;
+    for key in &settings.tables {
+        compactor.fold(key, compactor.table(key).log.shown().until).await?;
+    }
+    compactor.commit_finished().await?;
+    Ok(compactor.ledger)
 }
 
 /// Returns false if the deadline came first. A step that is done, or whose plan is over, needs nothing.

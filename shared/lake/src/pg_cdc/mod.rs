@@ -7,13 +7,13 @@ mod export;
 mod manifest;
 mod take_over;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::export::{export_bases, export_pending};
+pub use self::export::{export_after_commit, export_bases, export_pending};
 pub use self::manifest::{adapt_header, note_changed_tables, publish_tables, schema, table};
 pub use self::take_over::{awaits_take_over, is_manifest, take_over};
 use crate::commit::Record;
@@ -44,6 +44,8 @@ pub struct PgCdc {
     pub inherited_epoch: Option<u64>,
     /// Each table's file in `base/`, whoever wrote it.
     pub exports: BTreeMap<String, Export>,
+    /// The tables that a load has mended since their readers last had to read the base.
+    pub reloaded: BTreeSet<String>,
     /// The tables whose own manifests this commit changes.
     pub changed: Vec<String>,
 }
@@ -64,10 +66,16 @@ pub fn describe(record: &mut Record, description: Option<&Description>) {
     }
 }
 
-/// The highest epoch at which a reader may hold an earlier base of the table.
-pub fn outdated_epoch(record: &Record, key: &str) -> Option<u64> {
-    let (state, has_base) = (record.pg_cdc.as_ref()?, record.tables.get(key).is_some_and(|table| table.base.is_some()));
-    (has_base || state.inherited_epoch.is_some()).then_some(record.log.last_epoch)
+/// Notes that loads have replaced these tables' bases.
+pub fn note_loads<'a>(record: &mut Record, keys: impl Iterator<Item = &'a String>) {
+    if let Some(state) = &mut record.pg_cdc {
+        state.reloaded.extend(keys.filter(|key| state.exports.contains_key(*key)).cloned());
+    }
+}
+
+/// Where pg-cdc has kept the table, if that is a plain folder of the lake.
+pub fn inherited_folder<'a>(record: &'a Record, key: &str) -> Option<&'a str> {
+    take_over::folder_of(&record.pg_cdc.as_ref()?.exports.get(key)?.inherited.as_ref()?.0)
 }
 
 pub fn first_own_epoch(record: &Record) -> u64 {

@@ -32,7 +32,7 @@ struct Source {
 }
 
 pub fn is_manifest(bytes: &[u8]) -> bool {
-    serde_json::from_slice::<Manifest>(bytes).is_ok()
+    serde_json::from_slice::<Manifest>(bytes).is_ok() && manifest::revision(bytes).is_none()
 }
 
 pub async fn awaits_take_over(store: Arc<dyn BlobStore>) -> Result<bool> {
@@ -54,8 +54,9 @@ pub async fn take_over(ledger: &mut Ledger, start: &Progress) -> Result<()> {
             let number = |name: &str| entry[name].as_u64().unwrap_or(0);
             last = last.max(number("base_epoch")).max(number("latest_delta_epoch"));
             // It writes a file before the manifest that tells of it.
-            let folder = entry["path"].as_str().filter(|path| !path.contains(['/', '\\']) && !path.starts_with('.'));
-            for (folder, part) in folder.into_iter().flat_map(|folder| [(folder, "deltas"), (folder, "base")]) {
+            for (folder, part) in
+                folder_of(&entry).into_iter().flat_map(|folder| [(folder, "deltas"), (folder, "base")])
+            {
                 let listed = store.list(&format!("{folder}/{part}")).await?;
                 last = listed
                     .iter()
@@ -71,6 +72,12 @@ pub async fn take_over(ledger: &mut Ledger, start: &Progress) -> Result<()> {
     }
     ledger.record.pg_cdc = Some(state);
     Ok(())
+}
+
+pub fn folder_of(entry: &Value) -> Option<&str> {
+    entry["path"]
+        .as_str()
+        .filter(|path| !path.is_empty() && !path.contains(['/', '\\']) && !path.starts_with(['.', '_']))
 }
 
 fn base_epoch_of(file_name: &str) -> Option<u64> {

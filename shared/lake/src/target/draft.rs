@@ -37,8 +37,6 @@ pub struct Drafted {
     /// Of a load in one sequence.
     pub files: Vec<BaseFile>,
     finished: Option<LoadHead>,
-    /// A load's floor must lie past this epoch, or pg-cdc's readers would not know to read the base again.
-    outdated_epoch: Option<u64>,
 }
 
 impl Draft {
@@ -65,6 +63,8 @@ impl Draft {
                     let (folders, catalog_names) = self.taken.get_or_insert_with(|| {
                         let folders =
                             record.tables.values().map(|table| table.folder.as_str()).chain(["manifest.json"]);
+                        let inherited = record.pg_cdc.iter().flat_map(|state| state.exports.keys());
+                        let folders = folders.chain(inherited.filter_map(|key| pg_cdc::inherited_folder(record, key)));
                         (
                             Taken::new(folders),
                             Taken::new(record.tables.values().map(|table| table.catalog_name.as_str())),
@@ -72,14 +72,14 @@ impl Draft {
                     });
                     Table::new(
                         name.clone(),
-                        folders.claim(names::folder(name)),
+                        pg_cdc::inherited_folder(record, key)
+                            .map_or_else(|| folders.claim(names::folder(name)), str::to_owned),
                         catalog_names.claim(names::catalog_name(name)),
                     )
                 }
             };
-            let (table, outdated_epoch) =
-                (Table { is_exported: record.pg_cdc.is_some(), ..table }, pg_cdc::outdated_epoch(record, key));
-            Drafted { table, started: None, files: Vec::new(), finished: None, outdated_epoch }
+            let table = Table { is_exported: record.pg_cdc.is_some(), ..table };
+            Drafted { table, started: None, files: Vec::new(), finished: None }
         })
     }
 
@@ -110,6 +110,7 @@ impl Draft {
             edit.replace_base(key, base.clone());
             edit.record.moves.extend(moves.iter().cloned());
         }
+        pg_cdc::note_loads(&mut edit.record, self.snapshots.keys());
         Ok(edit)
     }
 }
@@ -120,7 +121,6 @@ impl Drafted {
         let (shown, was_frozen) = (log.shown(), log.is_frozen());
         let fits = log.layout.reset(table);
         (log.kept, log.broken_after) = ((was_frozen || !fits).then_some(shown), None);
-        self.outdated_epoch.iter().for_each(|epoch| log.head.epoch = log.head.epoch.max(*epoch) + 1);
         log.load = Some(LoadHead { number, floor: log.head, is_divided: cuts.is_some() });
         (log.standing, log.lacks_rows) = (Standing::Loading(number), true);
         (self.started, self.files) = (Some(Load::new(number, cuts.unwrap_or_default())), Vec::new());

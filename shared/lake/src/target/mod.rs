@@ -41,6 +41,7 @@ pub struct Lake {
     stager: Stager,
     pace: Pace,
     pg_cdc: Option<Description>,
+    has_deadline: bool,
 }
 
 /// How fast this machine and this store have been, so that a small Lambda stops reading earlier than a large one.
@@ -64,12 +65,13 @@ impl Lake {
             stager,
             pace: Pace::default(),
             pg_cdc: None,
+            has_deadline: true,
         }
     }
 
     /// Starts the lake in pg-cdc's format, taking over what that tool may have left there.
-    pub fn for_pg_cdc(self, description: Description) -> Self {
-        Self { pg_cdc: Some(description), ..self }
+    pub fn for_pg_cdc(self, description: Description, has_deadline: bool) -> Self {
+        Self { pg_cdc: Some(description), has_deadline, ..self }
     }
 
     fn drafted(&mut self, name: &TableName) -> &mut Drafted {
@@ -293,8 +295,8 @@ impl Target for Lake {
             self.ledger.try_commit(edit).await?;
         }
         self.stager.cutoff = self.ledger.record.staging_cutoff;
-        if self.ledger.record.log.commit_id == draft.log.commit_id {
-            pg_cdc::export_bases(&mut self.ledger, false).await
+        if self.ledger.record.log.commit_id.starts_with(&draft.log.commit_id) {
+            pg_cdc::export_after_commit(&mut self.ledger, self.has_deadline).await
         } else {
             Err(LakeError::Moved(self.address()).into())
         }

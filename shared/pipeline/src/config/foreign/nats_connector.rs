@@ -13,10 +13,18 @@ pub fn translate(root: &Node<'_>, given: &Options, variables: Variables<'_>) -> 
     let (shared, listed) = (shared_options(&connector, given, variables)?, connector.get("collections")?);
     let id = given.parse("id", identifier)?.unwrap_or_else(|| "tidegate".to_owned());
     let mut collections = Vec::<(String, String, Options)>::new();
+    let mut token_keepers = std::collections::BTreeSet::new();
     for entry in listed.items()? {
         let (name, stream, options) = collection(&entry)?;
         if collections.iter().any(|(other, other_stream, _)| (other, other_stream) == (&name, &stream)) {
             return Err(entry.invalid("it repeats an earlier entry"));
+        }
+        let tokens_database = entry.get("tokensDbName")?.text()?.unwrap_or_else(|| "resume-tokens".to_owned());
+        let tokens = entry.get("tokensCollName")?.text()?.or(entry.get("collName")?.text()?);
+        if !token_keepers.insert((name.clone(), tokens_database, tokens)) {
+            return Err(
+                entry.invalid("it would resume from an earlier entry's tokens. Give it a tokensCollName of its own")
+            );
         }
         collections.push((name, stream, options));
     }

@@ -3,7 +3,7 @@
 use chrono::Utc;
 use serde_json::{Value, json};
 use tidegate_core::stored::unique_id;
-use tidegate_core::{BlobStore, Result};
+use tidegate_core::{BlobStore, ErrorKind, Fault, Result};
 use tidegate_lake::ArchiveWriter;
 use tidegate_postgres::QueryRows;
 
@@ -11,6 +11,22 @@ use crate::config::Archive;
 use crate::error::ConfigError;
 use crate::secrets::{AwsLogin, SOURCE, reveal};
 use crate::{Error, Options, Pipeline, wiring};
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the query counted {counted} rows and then gave {written}, so {folder} is not marked a success. Use a query that repeats"
+)]
+struct Miscounted {
+    folder: String,
+    counted: u64,
+    written: u64,
+}
+
+impl Fault for Miscounted {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Stop
+    }
+}
 
 pub struct Snapshot {
     archive: Archive,
@@ -51,7 +67,11 @@ impl Snapshot {
             "success": outcome.is_ok() && written == rows.count,
         });
         outcome.and(store.put(&format!("{id}/catalog.json"), catalog.to_string().into()).await)?;
-        Ok((format!("{}/{id}", store.address()), catalog))
+        let folder = format!("{}/{id}", store.address());
+        if written != rows.count {
+            return Err(tidegate_core::Error::from(Miscounted { folder, counted: rows.count, written }).into());
+        }
+        Ok((folder, catalog))
     }
 
     async fn write(&self, rows: &mut QueryRows, store: &dyn BlobStore, folder: &str, written: &mut u64) -> Result<()> {
