@@ -1,6 +1,7 @@
 """A load across many one-second windows, some of them killed, under writes of every kind. TEST_ROWS sets its size."""
 
 import contextlib
+import json
 import os
 import random
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 from harness.lake import Lake, query
 from harness.workload import Workload
+from servers import wait_until
 
 ROWS = int(os.environ.get("TEST_ROWS", 30_000))
 UNAVAILABLE = "__debezium_unavailable_value"
@@ -31,14 +33,20 @@ class CrossingWorkload(Workload):
 
 
 def replayed(reader):
-    rows = {}
+    """A placeholder stands for the row's last value, under its old key if that changed."""
+    rows, deleted = {}, {}
     for record in reader.each_record():
-        after = record.value and record.value["after"]
+        key, after = record.key["id"], record.value and record.value["after"]
         if not after:
-            rows.pop(record.key["id"], None)
+            if record.value:
+                deleted[key] = rows.pop(key, None)
+        elif after["big"] != UNAVAILABLE:
+            rows[key] = (after["v"], after["big"])
         else:
-            big = rows.get(after["id"], (None, None))[1] if after["big"] == UNAVAILABLE else after["big"]
-            rows[after["id"]] = (after["v"], big)
+            old_key = record.headers.get("__debezium.oldkey")
+            old_key = json.loads(old_key) if isinstance(old_key, str) else old_key
+            before = deleted.get(old_key["id"]) if old_key else rows.get(key)
+            rows[key] = (after["v"], before[1] if before else UNAVAILABLE)
     return [(key, *values) for key, values in sorted(rows.items())]
 
 
@@ -67,3 +75,26 @@ def test_replaying_by_key_gives_the_table(request, db, pipe, target):
         assert query("SELECT id, v, big FROM files ORDER BY id", reader.base_files()) == expected
     else:
         assert replayed(reader) == expected
+
+
+def test_a_row_that_moves_again_as_the_load_ends_keeps_its_toasted_value(db, pipe, nats):
+    """It moves behind the cursor, and again after the last drain has begun, while a lock on `a` holds that up."""
+    db("ALTER TABLE t ADD big text, ALTER big SET STORAGE EXTERNAL", "CREATE TABLE a (LIKE t INCLUDING ALL)")
+    db("INSERT INTO a VALUES (2000, 'a', repeat('a', 3000))")
+    # Wide, so that the reader does not have the last row in hand from the start.
+    db("INSERT INTO t SELECT n, repeat('v', 1800) FROM generate_series(1, 1000) n")
+    db("UPDATE t SET v = 'last', big = repeat('b', 3000) WHERE id = 1000")
+    pipe = pipe.but(**nats.options, max_rows_per_second=250)
+    pipe.drain(tables="a")
+    sent, window, holder = nats.info().state.messages, pipe.spawn("drain"), db.connect()
+    wait_until(lambda: nats.info().state.messages > sent, "the load of t begins")
+    db("UPDATE a SET id = 2001", "UPDATE t SET id = -1 WHERE id = 1000")
+    with holder.transaction():
+        holder.execute("LOCK TABLE a")
+        waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'relation' AND query LIKE '%LIMIT 1'"
+        wait_until(lambda: db(waiting), "the drain waits for the lock")
+        db("UPDATE t SET id = -2 WHERE id = -1")
+    window.communicate()
+    pipe.catch_up()
+    assert not [r for r in nats.records() if r.key["id"] == 1000 and r.value and r.value["op"] == "r"]
+    assert replayed(nats) == db("SELECT * FROM t UNION ALL SELECT * FROM a ORDER BY id")

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use async_trait::async_trait;
 
@@ -61,7 +62,8 @@ pub struct StreamRequest<'a> {
     /// Tables as they were, which the log may still mention and the catalog may not.
     pub remembered: Vec<Arc<TableSchema>>,
     /// Before this point in the log, a change of key must carry the values that it left unchanged.
-    pub whole_rows_before: u64,
+    /// If the row has already left its new key, the stream moves the point past the change that took it away.
+    pub whole_rows_before: Arc<AtomicU64>,
 }
 
 /// What has become of a table since its record was made, beyond what the log says.

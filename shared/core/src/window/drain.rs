@@ -4,6 +4,8 @@
 //! back. One too large to hold goes to the target after a commit of all that came before it. If time then runs out it
 //! is discarded, to have the next window to itself; only when it already had this one to itself is it split.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use chrono::Utc;
@@ -54,11 +56,11 @@ impl Window<'_> {
             return Ok(DrainEnd::CaughtUp);
         }
         let from = self.written.position.clone();
-        let whole_rows_before = self.whole_rows_before(loading);
+        self.whole_rows_before = Arc::new(self.whole_rows_needed_before(loading).into());
         let start = self.ports.source.stream(StreamRequest {
             from: &from,
             remembered: self.tables.schemas(),
-            whole_rows_before,
+            whole_rows_before: self.whole_rows_before.clone(),
         });
         let Some(stream) = self.clock.while_reading(Duration::ZERO, None, start).await else {
             return Ok(DrainEnd::OutOfTime);
@@ -80,12 +82,20 @@ impl Window<'_> {
     }
 
     /// A row whose key moves from ahead of a load's cursor to behind it is never read, so its change must carry it all.
-    fn whole_rows_before(&mut self, loading: bool) -> u64 {
+    fn whole_rows_needed_before(&mut self, loading: bool) -> u64 {
         let replays_over_a_load = self.session.checkpoint.loads_replayed < self.written.backfill.load;
         match loading || self.ports.target.mirror().is_some() {
             true => u64::MAX,
             false if replays_over_a_load => self.log_end,
             false => 0,
+        }
+    }
+
+    /// Call once the log has been read to where it ended when the drain began.
+    pub(super) fn note_loads_replayed(&mut self) {
+        let whole_rows_before = self.whole_rows_before.load(Ordering::SeqCst);
+        if whole_rows_before == u64::MAX || self.settled.position.log >= whole_rows_before {
+            self.session.checkpoint.loads_replayed = self.settled.backfill.load;
         }
     }
 
@@ -107,7 +117,7 @@ impl Window<'_> {
                     caught_up_at.get_or_insert(now);
                 }
                 if self.settled.position.log >= self.log_end {
-                    self.session.checkpoint.loads_replayed = self.settled.backfill.load;
+                    self.note_loads_replayed();
                 }
                 if open.has_queued_a_load {
                     return Ok(DrainEnd::Yielded);

@@ -23,6 +23,7 @@ mod standing;
 mod tables;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use chrono::Utc;
@@ -160,6 +161,8 @@ struct Window<'a> {
     /// What the window is doing, for the message if time runs out.
     step: String,
     log_end: u64,
+    /// Shared with the last stream, which may move it on.
+    whole_rows_before: Arc<AtomicU64>,
     newest_commit_time: Option<i64>,
     report: Report,
 }
@@ -186,6 +189,7 @@ impl<'a> Window<'a> {
             deferred: None,
             step: String::new(),
             log_end: 0,
+            whole_rows_before: Arc::default(),
             newest_commit_time: None,
             report: Report::new(&settings.pipeline, Status::More),
         }
@@ -233,7 +237,7 @@ impl<'a> Window<'a> {
         }
         self.report.status = self.drain_and_load().await?;
         if self.report.status == Status::CaughtUp {
-            self.session.checkpoint.loads_replayed = self.settled.backfill.load;
+            self.note_loads_replayed();
             self.forget_the_past().await?;
         }
         self.update_catalog().await?;

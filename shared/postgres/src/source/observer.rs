@@ -108,7 +108,7 @@ impl Observer for Onlooker {
             return Ok(None);
         }
         let relations = Relations::new(self.sql.clone(), self.options.clone(), self.carried.clone(), &self.remembered);
-        let request = StreamRequest { from: &from, remembered: Vec::new(), whole_rows_before: 0 };
+        let request = StreamRequest { from: &from, remembered: Vec::new(), whole_rows_before: Default::default() };
         Ok(Some(Box::new(stream::start(connection, self.sql.clone(), &state, relations, &request).await?)))
     }
 }

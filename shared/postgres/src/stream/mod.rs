@@ -8,6 +8,7 @@ mod relations;
 mod toast;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -78,7 +79,7 @@ pub async fn start(
         assembler: Assembler::new(request.from.clone()),
         relations,
         unchanged: UnchangedValues::new(sql),
-        whole_rows_before: request.whole_rows_before,
+        whole_rows_before: request.whole_rows_before.clone(),
         just_described: None,
         sender,
     };
@@ -113,7 +114,7 @@ struct Decoder {
     assembler: Assembler,
     relations: Relations,
     unchanged: UnchangedValues,
-    whole_rows_before: u64,
+    whole_rows_before: Arc<AtomicU64>,
     just_described: Option<u32>,
     sender: mpsc::Sender<PostgresResult<Batch>>,
 }
@@ -156,10 +157,15 @@ impl Decoder {
                     message => {
                         self.just_described = None;
                         let Some(change) = self.assembler.push(lsn, message)? else { return Ok(()) };
-                        if change.transaction.start.log < self.whole_rows_before && UnchangedValues::are_missing(change)
-                            || self.relations.options.fills_unchanged && UnchangedValues::has_any(change)
-                        {
+                        let whole_rows_before = self.whole_rows_before.load(Ordering::SeqCst);
+                        let must_be_whole =
+                            change.transaction.start.log < whole_rows_before && UnchangedValues::are_missing(change);
+                        if must_be_whole || self.relations.options.fills_unchanged && UnchangedValues::has_any(change) {
                             let bytes = self.unchanged.fill(change).await?;
+                            if must_be_whole && whole_rows_before < u64::MAX && UnchangedValues::are_missing(change) {
+                                self.whole_rows_before
+                                    .fetch_max(self.unchanged.past_all_seen().await?, Ordering::SeqCst);
+                            }
                             self.assembler.count_bytes(bytes);
                         }
                     }

@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::{Cell, Change, Operation, Row, TableSchema};
+use tidegate_core::{Cell, Change, Lsn, Operation, Row, TableSchema};
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
 use crate::catalog::{self, Table};
 use crate::connection::{Sql, identifier};
-use crate::error::{Doing, PostgresResult};
+use crate::error::{Doing, PostgresError, PostgresResult};
 
 const DOING: &str = "reading the unchanged values of a row whose key changed";
 
@@ -62,6 +62,13 @@ impl UnchangedValues {
             }
         }
         Ok(after.size())
+    }
+
+    /// A point in the log after every commit that `fill` can have seen, flushed or not.
+    pub async fn past_all_seen(&self) -> PostgresResult<u64> {
+        let query = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END)";
+        let text: String = self.sql.value(query, &[], DOING).await?;
+        text.parse().map(|Lsn(end)| end).map_err(|_| PostgresError::Protocol(format!("the LSN {text:?}")))
     }
 
     /// A commit that waits for a synchronous standby is streamed, yet invisible until it lets go of its own id.
