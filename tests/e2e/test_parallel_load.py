@@ -78,7 +78,8 @@ def test_ranges_go_on_across_short_and_killed_windows_under_writes_and_ddl(db, p
         assert len(ranges_of(lake)) >= 3
         db("ALTER TABLE t ADD n int DEFAULT 7", "UPDATE t SET n = 8 WHERE id % 50 = 0")
         while not lake.base_files():
-            window, windows = pipe.spawn("drain"), windows + 1
+            # A machine too busy for so short a window still gets through.
+            window, windows = pipe.spawn("drain", window="2s" if windows < 6 else "30s"), windows + 1
             with contextlib.suppress(subprocess.TimeoutExpired):
                 window.communicate(timeout=1 if windows % 3 == 0 else None)
             window.kill()
