@@ -247,7 +247,8 @@ def test_a_load_resumes_across_ids_of_different_types(mongo, pipe, lake, options
 
     def cursor():
         record = lake.root / "_tidegate/commit.json"
-        return str(json.loads(record.read_text())["progress"]["backfill"].get("after")) if record.exists() else "None"
+        backfill = json.loads(record.read_text())["log"]["progress"]["backfill"] if record.exists() else {}
+        return str(backfill.get("after"))
 
     def load_a_little():
         before, window = cursor(), pipe.spawn("drain", flush_rows=2500, lease="100ms")
@@ -269,6 +270,7 @@ def test_the_lambda_drains_mongodb_to_s3(mongo, pipe, on_aws, s3_lake, glue, nam
         assert function.invoke()["changes"] == 1
     assert live_documents(s3_lake) == in_collection(mongo.app.t)
     assert {table["Name"] for table in glue.get_tables(DatabaseName=name)["TableList"]} == {
+        "app_t",
         "app_t__base",
         "app_t__changes",
     }
