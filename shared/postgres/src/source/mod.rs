@@ -311,7 +311,17 @@ async fn readable_end(sql: &Sql) -> PostgresResult<u64> {
 
 pub(crate) async fn flushed_lsn(sql: &Sql) -> PostgresResult<Lsn> {
     let query = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END)";
-    let text: String = sql.value(query, &[], "finding the end of the log").await?;
+    select_lsn(sql, query, "finding the end of the log").await
+}
+
+/// A point after every commit that is visible, flushed or not.
+pub(crate) async fn inserted_lsn(sql: &Sql, doing: &str) -> PostgresResult<Lsn> {
+    let query = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END)";
+    select_lsn(sql, query, doing).await
+}
+
+async fn select_lsn(sql: &Sql, query: &str, doing: &str) -> PostgresResult<Lsn> {
+    let text: String = sql.value(query, &[], doing).await?;
     text.parse().map_err(|_| PostgresError::Protocol(format!("the LSN {text:?}")))
 }
 

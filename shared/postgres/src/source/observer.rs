@@ -11,7 +11,7 @@ use tidegate_core::{
 use tokio::time::Instant;
 use tokio_postgres::types::Type;
 
-use super::{PostgresSource, SourceOptions, readable_end};
+use super::{PostgresSource, SourceOptions, inserted_lsn, readable_end};
 use crate::connection::{Connector, Sql, literal};
 use crate::error::{Gap, PostgresError, gap};
 use crate::publication::{self, Carried, Survey};
@@ -79,8 +79,7 @@ impl Observer for Onlooker {
     async fn log_end(&self) -> Result<u64> {
         // A commit that does not wait for the disk is visible before it is flushed, which the server soon sees to.
         let query = "SELECT to_json(pg_is_in_recovery() OR pg_current_wal_flush_lsn() >= $1::pg_lsn)";
-        let inserted = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN '0/0' ELSE pg_current_wal_insert_lsn() END)";
-        let inserted: String = self.sql.value(inserted, &[], DOING).await?;
+        let inserted = inserted_lsn(&self.sql, DOING).await?.to_string();
         // What stays unflushed for longer belongs to no commit.
         let give_up_at = Instant::now() + LONGEST_FLUSH_DELAY;
         while !self.sql.value::<bool>(query, &[(&inserted, Type::TEXT)], DOING).await? && Instant::now() < give_up_at {

@@ -8,7 +8,6 @@ mod relations;
 mod toast;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -77,9 +76,8 @@ pub async fn start(
     let (sender, batches) = mpsc::channel(BATCHES_IN_FLIGHT);
     let mut decoder = Decoder {
         assembler: Assembler::new(request.from.clone()),
+        unchanged: UnchangedValues::new(sql, request.whole_rows_before.clone(), relations.options.fills_unchanged),
         relations,
-        unchanged: UnchangedValues::new(sql),
-        whole_rows_before: request.whole_rows_before.clone(),
         just_described: None,
         sender,
     };
@@ -114,7 +112,6 @@ struct Decoder {
     assembler: Assembler,
     relations: Relations,
     unchanged: UnchangedValues,
-    whole_rows_before: Arc<AtomicU64>,
     just_described: Option<u32>,
     sender: mpsc::Sender<PostgresResult<Batch>>,
 }
@@ -157,15 +154,8 @@ impl Decoder {
                     message => {
                         self.just_described = None;
                         let Some(change) = self.assembler.push(lsn, message)? else { return Ok(()) };
-                        let whole_rows_before = self.whole_rows_before.load(Ordering::SeqCst);
-                        let must_be_whole =
-                            change.transaction.start.log < whole_rows_before && UnchangedValues::are_missing(change);
-                        if must_be_whole || self.relations.options.fills_unchanged && UnchangedValues::has_any(change) {
-                            let bytes = self.unchanged.fill(change).await?;
-                            if must_be_whole && whole_rows_before < u64::MAX && UnchangedValues::are_missing(change) {
-                                self.whole_rows_before
-                                    .fetch_max(self.unchanged.past_all_seen().await?, Ordering::SeqCst);
-                            }
+                        if self.unchanged.are_wanted(change) {
+                            let bytes = self.unchanged.complete(change).await?;
                             self.assembler.count_bytes(bytes);
                         }
                     }

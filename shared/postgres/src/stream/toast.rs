@@ -4,32 +4,56 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tidegate_core::{Cell, Change, Lsn, Operation, Row, TableSchema};
+use tidegate_core::{Cell, Change, Operation, Row, TableSchema};
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
 use crate::catalog::{self, Table};
 use crate::connection::{Sql, identifier};
-use crate::error::{Doing, PostgresError, PostgresResult};
+use crate::error::{Doing, PostgresResult};
+use crate::source::inserted_lsn;
 
 const DOING: &str = "reading the unchanged values of a row whose key changed";
 
 pub struct UnchangedValues {
     sql: Arc<Sql>,
+    whole_rows_before: Arc<AtomicU64>,
+    fills_every_update: bool,
     /// The latest transaction known to be visible, and the tables as they were then.
     visible: Option<u64>,
     tables: HashMap<u32, Option<Table>>,
 }
 
 impl UnchangedValues {
-    pub fn new(sql: Arc<Sql>) -> Self {
-        Self { sql, visible: None, tables: HashMap::new() }
+    pub fn new(sql: Arc<Sql>, whole_rows_before: Arc<AtomicU64>, fills_every_update: bool) -> Self {
+        Self { sql, whole_rows_before, fills_every_update, visible: None, tables: HashMap::new() }
     }
 
     #[inline]
-    pub fn are_missing(change: &Change) -> bool {
+    pub fn are_wanted(&self, change: &Change) -> bool {
+        self.must_be_whole(change) || self.fills_every_update && Self::has_any(change)
+    }
+
+    /// Returns the size of what it read.
+    pub async fn complete(&mut self, change: &mut Change) -> PostgresResult<usize> {
+        let bytes = self.fill(change).await?;
+        // The row has left its new key, so the change that took it away must be whole instead.
+        if self.must_be_whole(change) && self.whole_rows_before.load(Ordering::SeqCst) < u64::MAX {
+            self.whole_rows_before.fetch_max(inserted_lsn(&self.sql, DOING).await?.0, Ordering::SeqCst);
+        }
+        Ok(bytes)
+    }
+
+    #[inline]
+    fn must_be_whole(&self, change: &Change) -> bool {
+        change.transaction.start.log < self.whole_rows_before.load(Ordering::SeqCst) && Self::are_missing(change)
+    }
+
+    #[inline]
+    fn are_missing(change: &Change) -> bool {
         match &change.operation {
             Operation::Update { before: Some(before), after } => {
                 after.has_unchanged() && change.table.key_differs(before, after)
@@ -40,12 +64,11 @@ impl UnchangedValues {
         }
     }
 
-    pub fn has_any(change: &Change) -> bool {
+    fn has_any(change: &Change) -> bool {
         matches!(&change.operation, Operation::Update { after, .. } if after.has_unchanged() && !change.table.key.is_empty())
     }
 
-    /// Returns the size of what it read.
-    pub async fn fill(&mut self, change: &mut Change) -> PostgresResult<usize> {
+    async fn fill(&mut self, change: &mut Change) -> PostgresResult<usize> {
         let (Operation::Update { after, .. } | Operation::Insert(after)) = &mut change.operation else { return Ok(0) };
         self.wait_until_visible(change.transaction.id).await?;
         let oid = change.table.id;
@@ -62,13 +85,6 @@ impl UnchangedValues {
             }
         }
         Ok(after.size())
-    }
-
-    /// A point in the log after every commit that `fill` can have seen, flushed or not.
-    pub async fn past_all_seen(&self) -> PostgresResult<u64> {
-        let query = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END)";
-        let text: String = self.sql.value(query, &[], DOING).await?;
-        text.parse().map(|Lsn(end)| end).map_err(|_| PostgresError::Protocol(format!("the LSN {text:?}")))
     }
 
     /// A commit that waits for a synchronous standby is streamed, yet invisible until it lets go of its own id.
