@@ -62,7 +62,17 @@ pub struct Report {
     pub position: Option<String>,
     pub lag: Lag,
     pub skipped_tables: Vec<SkippedTable>,
+    /// How the target may differ from what a reader expects, although no table is skipped for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// Values that did not fit their column in the lake, and were committed to `__exact`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub exact_values: u64,
     pub elapsed_ms: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Report {
@@ -75,6 +85,8 @@ impl Report {
             position: None,
             lag: Lag::default(),
             skipped_tables: Vec::new(),
+            warnings: Vec::new(),
+            exact_values: 0,
             elapsed_ms: 0,
         }
     }

@@ -30,7 +30,8 @@ impl Output {
     }
 
     pub fn report(&self, report: &Report) {
-        let text = format!("{}: {}{}", report.pipeline, summary(report), skipped_lines(&report.skipped_tables));
+        let mut text = format!("{}: {}{}", report.pipeline, summary(report), skipped_lines(&report.skipped_tables));
+        report.warnings.iter().for_each(|warning| text += &format!("\nwarning: {}", printable(warning)));
         match self.events_own_stdout {
             true => drop(writeln!(std::io::stderr(), "{}", self.line(report, &text))),
             false => self.print(report, &text),
@@ -86,6 +87,9 @@ fn summary(report: &Report) -> String {
         "{}; {} changes and {} snapshot rows in {elapsed:?}",
         report.status, report.changes, report.snapshot_rows
     );
+    if report.exact_values > 0 {
+        text += &format!("; {} values are in __exact", report.exact_values);
+    }
     if let Some(bytes) = report.lag.bytes.filter(|&bytes| bytes > 0) {
         text += &format!("; {} behind", size(bytes));
     }

@@ -31,6 +31,7 @@ impl Output {
             );
             let unlisted = status.skipped_tables.saturating_sub(last.report.skipped_tables.len() as u64);
             lines.extend((unlisted > 0).then(|| ("skipped", format!("{unlisted} more; see `tidegate discover`"))));
+            lines.extend(last.report.warnings.iter().map(|warning| ("warning", warning.clone())));
         }
         if let Some(error) = status.last_error.as_ref().or(status.recent_errors.last()) {
             let name = if status.last_error.is_some() { "last error" } else { "past error" };

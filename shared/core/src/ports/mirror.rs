@@ -48,6 +48,11 @@ pub trait Mirror: Send {
     async fn finish_divided(&mut self, table: &TableName) -> Result<()>;
 
     fn ranges(&self) -> Arc<dyn RangeTarget>;
+
+    /// How many values it has committed outside their own columns since it was last asked.
+    fn take_exact_count(&mut self) -> u64 {
+        0
+    }
 }
 
 /// One range of a divided load.

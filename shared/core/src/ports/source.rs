@@ -80,6 +80,8 @@ pub struct CapturedTable {
 pub struct Capture {
     pub tables: Vec<CapturedTable>,
     pub skipped: Vec<SkippedTable>,
+    /// What the user should know that is about no one captured table.
+    pub warnings: Vec<String>,
 }
 
 pub struct StreamRequest<'a> {

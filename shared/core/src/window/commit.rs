@@ -61,6 +61,7 @@ impl Window<'_> {
         let span = info_span!("commit", changes = changes as i64, snapshot_rows = snapshot_rows as i64);
         self.ports.target.commit(&self.written).instrument(span).await?;
         self.step = step;
+        self.report.exact_values += self.ports.target.mirror().map_or(0, |mirror| mirror.take_exact_count());
         self.session.checkpoint.committed = Some(self.written.clone());
         self.session.checkpoint.target_sequence = self.ports.target.sequence().unwrap_or(0);
         self.mark_settled();

@@ -21,6 +21,7 @@ mod refresh;
 mod session;
 mod standing;
 mod tables;
+mod warnings;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -44,6 +45,7 @@ pub use self::ranges::load_range;
 use self::session::Session;
 pub use self::session::read_without_tables;
 use self::tables::{Backlog, Tables};
+use self::warnings::Warnings;
 use crate::{
     Catalog, ChangeStream, CheckpointStore, Durable, Error, ErrorKind, Meter, Progress, Report, Result, Selection,
     Source, Status, Target,
@@ -148,6 +150,7 @@ struct Window<'a> {
     session: Session,
     clock: Clock,
     tables: Tables,
+    warnings: Warnings,
     pace: Pace,
     pulse: Pulse,
     stream: Option<Box<dyn ChangeStream>>,
@@ -182,6 +185,7 @@ impl<'a> Window<'a> {
             session,
             clock,
             tables: Tables::default(),
+            warnings: Warnings::default(),
             pace: Pace::new(settings.loads.rows_per_second),
             pulse: Pulse::start(),
             stream: None,
@@ -332,6 +336,7 @@ impl<'a> Window<'a> {
     fn complete_report(&mut self) {
         let age = |micros: i64| (Utc::now().timestamp_micros() - micros).max(0) as f64 / 1e6;
         self.report.skipped_tables = self.skipped_tables();
+        self.report.warnings = self.warnings.all();
         let report = &mut self.report;
         report.position = self.attached.then(|| self.settled.position.to_string());
         report.lag.bytes =

@@ -19,6 +19,7 @@ const LONGEST_MEASURING: Duration = Duration::from_secs(3);
 const MOST_MARKS: usize = 64;
 /// What the checkpoint keeps of texts that have no bound of their own.
 const SKIPPED_TABLES: usize = 20;
+const WARNINGS: usize = 20;
 const ERROR_CHARACTERS: usize = 4000;
 
 pub struct Pulse {
@@ -191,6 +192,7 @@ impl Window<'_> {
         let mut report = Report { status, ..self.report.clone() };
         self.session.checkpoint.activity.skipped_tables = report.skipped_tables.len() as u64;
         report.skipped_tables.truncate(SKIPPED_TABLES);
+        report.warnings.truncate(WARNINGS);
         self.session.checkpoint.last_window = Some(LastWindow { ended_at: Utc::now(), report });
     }
 }

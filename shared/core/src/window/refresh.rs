@@ -17,6 +17,9 @@ impl Window<'_> {
         for skipped in self.tables.skipped.iter().filter(|_| !is_set_up) {
             tracing::warn!("{} is not captured: {}", skipped.table, skipped.reason);
         }
+        capture.warnings.iter().for_each(|warning| self.warnings.log_once(warning));
+        let of_tables = capture.tables.iter().flat_map(|table| &table.warnings);
+        self.warnings.set_of_source(capture.warnings.iter().chain(of_tables).cloned().collect());
 
         let (mut changed, mut touched) = (Vec::new(), Vec::new());
         for table in &capture.tables {
@@ -31,10 +34,7 @@ impl Window<'_> {
                 let lack = lack.map(|lack| {
                     format!("{} is captured although {lack}; --strict would hold it back", table.schema.name)
                 });
-                for warning in table.warnings.iter().chain(&lack).filter(|it| self.tables.warned.insert((*it).clone()))
-                {
-                    tracing::warn!("{warning}");
-                }
+                table.warnings.iter().chain(&lack).for_each(|warning| self.warnings.log_once(warning));
                 continue;
             };
             let record = self.record_after_drift(known.clone(), table).await?;
@@ -158,7 +158,7 @@ impl Window<'_> {
     pub(super) async fn queue_reloads(&mut self, batch: &Batch) -> Result<bool> {
         let asked =
             batch.entries.iter().filter_map(|entry| if let Entry::Reload(name) = entry { Some(name) } else { None });
-        let asked: BTreeSet<_> = asked.collect();
+        let asked: BTreeSet<_> = asked.filter(|_| self.ports.target.mirror().is_some()).collect();
         if !asked.is_empty() {
             self.refresh_tables(Backlog::Unknown).await?;
         }

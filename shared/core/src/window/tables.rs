@@ -1,6 +1,6 @@
 //! The captured tables, as the checkpoint records them and as the catalog shows them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::{BackfillCursor, Batch, CapturedTable, Entry, Progress, SkippedTable, TableName, TableRecord, TableSchema};
@@ -16,7 +16,6 @@ pub struct Tables {
     pub skipped: Vec<SkippedTable>,
     /// What the target held then and the catalog did not, until the target has been told.
     pub absent: Vec<TableName>,
-    pub warned: BTreeSet<String>,
 }
 
 /// What the log holds from before a refresh.
