@@ -35,12 +35,12 @@ services:
     ports: ["127.0.0.1:27017:27017"]
 
   nats:
-    image: nats:2.10
+    image: nats:2.15
     command: [--jetstream]
     ports: ["127.0.0.1:4222:4222"]
 
   kafka:
-    image: apache/kafka:4.0.0
+    image: apache/kafka:4.4.0
     ports: ["127.0.0.1:9092:9092"]
 
 configs:

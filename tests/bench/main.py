@@ -59,7 +59,7 @@ def main() -> None:
                 folder = Path(scratch)
                 folder.chmod(0o755)
                 settings = {"shared_buffers": "1GB", "max_wal_size": "8GB", "autovacuum": "off", "fsync": "off"}
-                with Postgres(folder / "postgres", None, **settings) as server:
+                with Postgres(folder / "postgres", None, programs=None, **settings) as server:
                     runs = arguments.runs, arguments.debezium_runs
                     CASES[name](Bench(server, folder, *runs, arguments.scale, verdicts, peaks))
             print(f"  ({name} took {time.monotonic() - started:.0f} s)", flush=True)

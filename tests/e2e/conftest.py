@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 import tempfile
@@ -9,11 +8,13 @@ import pytest
 
 from harness.aws_proxy import AwsProxy
 from harness.binary import PROJECT, Pipeline
-from harness.brokers import KafkaReader, NatsReader, check_kafka_is_transactional
+from harness.brokers import KafkaReader, NatsReader
 from harness.database import Database
 from harness.documents import Documents
 from harness.lake import Lake, S3Lake
 from servers import HOME, Aws, Kafka, Mongo, Nats, Postgres, aws_environment
+
+SHARED_POSTGRES = {"fsync": "off", "autovacuum": "off", "max_wal_size": "4GB", "max_prepared_transactions": 2}
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +28,21 @@ def scratch():
 
 @pytest.fixture(scope="session")
 def postgres(scratch):
-    with Postgres(scratch(), fsync="off", autovacuum="off", max_wal_size="4GB", max_prepared_transactions=2) as server:
+    with Postgres(scratch(), **SHARED_POSTGRES) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def old_postgres(scratch):
+    """A minor version that lacks later fixes to logical decoding."""
+    with Postgres(scratch(), programs=HOME / "postgres-17.2/bin", **SHARED_POSTGRES) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def extended_postgres(scratch):
+    """Can create the extensions `vector` and `postgis`."""
+    with Postgres(scratch(), programs=HOME / "postgres-extended/bin", **SHARED_POSTGRES) as server:
         yield server
 
 
@@ -140,16 +155,13 @@ def nats_server(scratch):
 
 @pytest.fixture
 def nats(nats_server, name):
-    return NatsReader(f"127.0.0.1:{nats_server.port}", name)
+    return NatsReader(nats_server.address, name)
 
 
 @pytest.fixture(scope="session")
 def kafka_address(scratch):
-    """TEST_KAFKA points the suite at a real Kafka."""
     with Kafka(scratch()) as server:
-        address = os.environ.get("TEST_KAFKA", f"127.0.0.1:{server.port}")
-        check_kafka_is_transactional(address)
-        yield address
+        yield server.address
 
 
 @pytest.fixture

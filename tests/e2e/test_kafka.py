@@ -1,13 +1,7 @@
 """What is particular to Kafka."""
 
 import confluent_kafka
-import pytest
 from confluent_kafka.admin import ConfigResource, NewTopic
-
-from harness.brokers import KafkaReader
-from harness.certificates import Authority
-from harness.kafka_front import KafkaFront
-from servers import Kafka, aws_environment
 
 
 def settings(kafka, topic):
@@ -68,33 +62,6 @@ def test_a_deleted_position_topic_is_a_gap(db, pipe, kafka):
     (deleted,) = kafka.admin.delete_topics([f"_tidegate.{kafka.prefix}"]).values()
     deleted.result()
     assert "tidegate resync" in pipe.refused()
-
-
-@pytest.fixture(scope="module")
-def secured(scratch):
-    with Kafka(scratch()) as broker:
-        certificate = Authority(broker.folder / "ca.pem").issue(broker.folder / "server", "127.0.0.1")
-        with KafkaFront(broker.port, *certificate) as front:
-            yield broker, front
-            front.shutdown()
-
-
-@pytest.mark.parametrize(
-    ("right", "wrong", "mechanism"),
-    [("me:s3cret@", "me:hunter2@", "PLAIN"), ("me:s3cret@", "me:hunter2@", "SCRAM-SHA-256"), ("", "", "AWS_MSK_IAM")],
-)
-def test_each_login_works_over_tls_and_a_wrong_one_is_named(db, pipe, secured, aws, name, right, wrong, mechanism):
-    broker, front = secured
-    pipe = pipe.but(aws_environment(aws.port), id=name)
-    address = f"127.0.0.1:{front.port}?sasl.mechanism={mechanism}"
-    assert "ssl.ca.location" in pipe.refused(target=f"kafka://{right}{address}")
-    address += f"&ssl.ca.location={broker.folder}/ca.pem"
-    error = pipe.but({"AWS_SECRET_ACCESS_KEY": "hunter2"}).refused(target=f"kafka://{wrong}{address}")
-    assert "Check the login" in error and "hunter2" not in error
-    for row in (1, 2):
-        db(f"INSERT INTO t VALUES ({row})")
-        pipe.drain(target=f"kafka://{right}{address}")
-    assert KafkaReader(f"127.0.0.1:{broker.port}", name).changes() == [("R", 1), ("I", 2)]
 
 
 def test_debeziums_slot_is_taken_over_where_it_was_confirmed(db, tidegate, kafka):

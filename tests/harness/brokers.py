@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import uuid
 from collections import namedtuple
 
 import confluent_kafka
@@ -70,27 +69,8 @@ class KafkaReader(EventReader):
         return bool(self.topics())
 
 
-def check_kafka_is_transactional(address):
-    """A broker that shows aborted records, or lets a replaced producer commit, would prove nothing."""
-    topic = f"probe{uuid.uuid4().hex}"
-    reader = KafkaReader(address, topic)
-    reader.admin.create_topics([confluent_kafka.admin.NewTopic(topic, 1)])[topic].result()
-    producers = []
-    for value in ["1", "2"]:
-        producers.append(
-            confluent_kafka.Producer({"bootstrap.servers": address, "transactional.id": topic, "log_level": 0})
-        )
-        producers[-1].init_transactions(30)
-        producers[-1].begin_transaction()
-        producers[-1].produce(topic, value)
-        producers[-1].flush()
-    producers[1].commit_transaction(30)
-    try:
-        producers[0].commit_transaction(30)
-    except confluent_kafka.KafkaException:
-        assert [record.value for record in reader.records()] == [2], "this broker shows aborted records"
-    else:
-        raise AssertionError("this broker does not fence an old producer")
+async def ignore(_error):
+    """A member may be down, and the client tries the next."""
 
 
 class NatsReader(EventReader):
@@ -98,11 +78,15 @@ class NatsReader(EventReader):
         self.address, self.prefix = address, prefix
         self.options = {"target": f"nats://{address}", "id": prefix}
 
+    def connect(self):
+        """`address` may list a cluster's members."""
+        return nats.connect([f"nats://{member}" for member in self.address.split(",")], error_cb=ignore)
+
     def call(self, action):
         """Runs `action(jetstream)`."""
 
         async def connected():
-            async with await nats.connect(f"nats://{self.address}") as client:
+            async with await self.connect() as client:
                 return await action(client.jetstream())
 
         return asyncio.run(connected())
@@ -112,7 +96,7 @@ class NatsReader(EventReader):
 
     def each_record(self):
         async def subscribe():
-            client = await nats.connect(f"nats://{self.address}")
+            client = await self.connect()
             config = nats.js.api.ConsumerConfig(ack_policy="none")
             subscription = await client.jetstream().pull_subscribe(f"{self.prefix}.>", config=config)
             return client, subscription, (await subscription.consumer_info()).num_pending

@@ -7,7 +7,6 @@ import socketserver
 import struct
 import threading
 
-from harness.kafka_front import redirected, sized
 from servers import HOST
 
 ADD_PARTITIONS_TO_TRANSACTION, END_TRANSACTION = 24, 26
@@ -60,6 +59,16 @@ class Cutter(socketserver.ThreadingTCPServer):
         self.shutdown()
         self.server_close()
         self.cut_all()
+
+
+def sized(data):
+    return struct.pack(">i", len(data)) + data
+
+
+def redirected(reply, cutter):
+    """The broker names its own port, and clients must keep coming to the cutter's."""
+    theirs, ours = (HOST.encode() + struct.pack(">i", port) for port in (cutter.upstream_port, cutter.port))
+    return reply.replace(theirs, ours)
 
 
 class KafkaLink(Link):
