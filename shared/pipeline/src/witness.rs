@@ -94,6 +94,10 @@ impl Target for Witnessed {
         self.target.discard().await
     }
 
+    async fn close(&mut self) {
+        self.target.close().await;
+    }
+
     fn catalog_update(&self) -> Option<CatalogUpdate> {
         self.target.catalog_update()
     }

@@ -71,6 +71,9 @@ pub trait Target: Send {
     /// Forgets the writes since the last commit, as far as it can.
     async fn discard(&mut self) -> Result<()>;
 
+    /// The last call of every window, whichever call failed or was cancelled before it. Ends what readers would wait for.
+    async fn close(&mut self) {}
+
     /// What a catalog should say about the committed data.
     fn catalog_update(&self) -> Option<CatalogUpdate> {
         None
