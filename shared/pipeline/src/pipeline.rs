@@ -266,6 +266,8 @@ fn combine(outcomes: Vec<Result<Report, Error>>) -> Result<Report, Error> {
         all.lag.seconds = all.lag.seconds.into_iter().chain(next.lag.seconds).reduce(f64::max);
         (all.position, all.elapsed_ms) = (None, all.elapsed_ms.max(next.elapsed_ms));
         all.skipped_tables.extend(next.skipped_tables);
+        all.warnings.extend(next.warnings);
+        all.exact_values += next.exact_values;
         Ok(all)
     };
     outcomes.into_iter().reduce(both).expect("there is at least one pipeline")

@@ -205,6 +205,10 @@ impl Window<'_> {
                 self.newest_commit_time = Some(change.transaction.committed_at);
             }
             self.written.position = batch.next.max(self.written.position.clone());
+            // A slow broker must not take the window past its deadline. The next one reads the rest again.
+            if !self.ports.target.is_atomic() && self.clock.is_over(Duration::ZERO) {
+                break;
+            }
         }
         Ok(())
     }

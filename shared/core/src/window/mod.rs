@@ -303,7 +303,9 @@ impl<'a> Window<'a> {
     /// Saves, releases the lease and acknowledges, whether or not the work succeeded.
     async fn finish(&mut self, outcome: Result<()>) -> Result<()> {
         self.report_outcome(&outcome).await;
-        match release_in_time(&mut self.session, &self.clock).await {
+        let closing = self.clock.before_deadline(self.ports.target.close());
+        let (released, _) = tokio::join!(release_in_time(&mut self.session, &self.clock), closing);
+        match released {
             // Whatever else a superseded window ran into, it judged by a stale checkpoint.
             Err(error) if error.kind() == ErrorKind::Fenced => return Err(error),
             Err(error) => return outcome.and(Err(error)),

@@ -107,7 +107,12 @@ impl Window<'_> {
             let was_left_out = known.schema.id == schema.id && known.membership.is_none();
             known.generation == checkpoint.generation && !was_left_out && !known.is_pending(cursor)
         };
+        let inherits_a_load = self.tables.records().any(|other| {
+            let is_former_name = other.schema.id == schema.id && other.schema.name != schema.name;
+            is_former_name && (other.is_pending(cursor) || other.is_paused())
+        });
         let is_in_the_log = matches!(table.history, History::Logged { .. })
+            && !inherits_a_load
             && checkpoint.tables_recorded
             && known.is_none_or(is_intact);
         let is_vouched_for = checkpoint.is_seamless
@@ -122,6 +127,7 @@ impl Window<'_> {
             && (known.is_some() || self.tables.records.values().any(|other| other.schema.id == schema.id));
         let must_load = matches!(table.history, History::Missed | History::Logged { needs_first_load: true })
             || known.is_some_and(|known| known.generation != checkpoint.generation || known.schema.id == schema.id)
+            || inherits_a_load
             || has_rows_elsewhere;
         let loads = !is_in_the_log && !is_vouched_for && self.settings.selection.loads(&schema.name, must_load);
         let has_a_gap = known.is_some() && !is_in_the_log && !is_vouched_for && self.ports.target.mirror().is_some();
@@ -158,11 +164,13 @@ impl Window<'_> {
     pub(super) async fn queue_reloads(&mut self, batch: &Batch) -> Result<bool> {
         let asked =
             batch.entries.iter().filter_map(|entry| if let Entry::Reload(name) = entry { Some(name) } else { None });
-        let asked: BTreeSet<_> = asked.filter(|_| self.ports.target.mirror().is_some()).collect();
+        let asked: BTreeSet<_> = asked.collect();
         if !asked.is_empty() {
+            // For every target: the source may have something to put on record before the batch is committed.
             self.refresh_tables(Backlog::Unknown).await?;
         }
-        for name in &asked {
+        let keeps_rows = self.ports.target.mirror().is_some();
+        for name in asked.iter().filter(|_| keeps_rows) {
             self.reload(name, "it gained or lost rows that the log does not carry").await?;
         }
         Ok(!asked.is_empty())
