@@ -9,16 +9,24 @@ OLDEST_NATS = os.environ["LOCAL_OLDEST_NATS"]
 
 
 class Nats(Server):
-    """With JetStream. `settings` is text for its configuration file."""
+    """With JetStream. `settings` is text for its configuration file, and `jetstream` for that block of it."""
 
-    def __init__(self, folder: Path, port: int | None = None, settings: str = "", version: str = CURRENT_NATS) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        port: int | None = None,
+        settings: str = "",
+        version: str = CURRENT_NATS,
+        jetstream: str = "",
+    ) -> None:
         super().__init__(folder, port)
+        self.jetstream = jetstream
         self.settings = settings
         self.version = version
 
     def command(self) -> list[str]:
         (self.folder / "nats.conf").write_text(
-            f"listen: {self.address}\njetstream {{ store_dir: data }}\n{self.settings}"
+            f"listen: {self.address}\njetstream {{ store_dir: data\n{self.jetstream} }}\n{self.settings}"
         )
         return [str(HOME / f"nats-{self.version}/nats-server"), "--config", "nats.conf"]
 

@@ -1,7 +1,7 @@
 """A backlog in Postgres. It is written once, and every contender reads it from a copy of a slot made before."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import duckdb
@@ -47,10 +47,12 @@ class Backlog:
         source = f"{self.url}?slot={name}&publication=bench&catch_up={catch_up}"
         return [TIDEGATE, *arguments, "--source", source, "--checkpoint", f"{name}/state.db", "--json"]
 
-    def pipeline(self, name: str, target: str, catch_up: str = "on") -> Callable[[], list[object]]:
+    def pipeline(
+        self, name: str, target: str, catch_up: str = "on", options: Sequence[str] = ()
+    ) -> Callable[[], list[object]]:
         """Sets one up now. Returns what puts it back to this start, and gives the command that drains it."""
         home, saved = self.folder / name, self.folder / f"{name}.saved"
-        self.bench.measure(self.tidegate(name, "init", "--target", target, "--snapshot", "never"))
+        self.bench.measure(self.tidegate(name, "init", "--target", target, "--snapshot", "never", *options))
         self.copy_slot(name, f"{name}_start")
         shutil.copytree(home, saved)
 
@@ -58,7 +60,7 @@ class Backlog:
             shutil.rmtree(home)
             shutil.copytree(saved, home)
             self.copy_slot(f"{name}_start", name)
-            return self.tidegate(name, "drain", "--target", target, "--window", "1h", catch_up=catch_up)
+            return self.tidegate(name, "drain", "--target", target, "--window", "1h", *options, catch_up=catch_up)
 
         return rewound
 

@@ -13,13 +13,11 @@ from harness.brokers import NatsReader
 from measure import Bench, Cost
 from servers import HOME, HOST, Kafka, Nats, Server
 
-# The stand-in for Kafka takes longer for each batch the more it holds.
 ROWS = 300_000
 TOPIC = "tidegate.public.orders"
 STDOUT = "tidegate to stdout"
 LIKE_TIDEGATE = ["transactional.id=bare", "batch.size=262144", "socket.nagle.disable=true"]
-MESSAGES_PER_WRITE = 512
-WRITES_IN_FLIGHT = 8
+BATCH = 1000
 
 
 def printed_events(bench: Bench) -> Iterator[tuple[bytes, bytes]]:
@@ -59,8 +57,7 @@ def to_kafka(bench: Bench, backlog: Backlog, rows: int) -> dict[str, Callable[[]
     def checked(command: list[object]) -> Cost:
         with emptied(broker):
             cost = bench.measure(command)
-            # The stand-in answers a fetch with its whole log.
-            a_dot_each = [*kcat, "-Ceqf", ".", "-X", "receive.message.max.bytes=2000000000"]
+            a_dot_each = [*kcat, "-Ceqf", "."]
             assert len(subprocess.run(a_dot_each, capture_output=True, check=True).stdout) == rows
             return cost
 
@@ -86,14 +83,14 @@ def to_nats(bench: Bench, backlog: Backlog, rows: int) -> dict[str, Callable[[],
 
     def bare() -> Cost:
         if not writes:
-            messages = itertools.starmap(nats_message, enumerate(printed_events(bench)))
-            writes.extend(map(b"".join, itertools.batched(messages, MESSAGES_PER_WRITE)))
+            messages = (nats_message(number, event, rows) for number, event in enumerate(printed_events(bench)))
+            writes.extend(map(b"".join, itertools.batched(messages, BATCH)))
         with socket.create_connection((HOST, broker.port)) as server:
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             server.sendall(b'CONNECT {"headers":true,"verbose":false}\r\nSUB reply 1\r\nPING\r\n')
             while b"PONG" not in server.recv(1 << 16):
                 pass
-            return bench.measure_here(lambda: publish(server, writes, rows))
+            return bench.measure_here(lambda: publish(server, writes))
 
     return {
         "a bare producer to NATS": lambda: checked(bare),
@@ -101,29 +98,27 @@ def to_nats(bench: Bench, backlog: Backlog, rows: int) -> dict[str, Callable[[],
     }
 
 
-def nats_message(number: int, event: tuple[bytes, bytes]) -> bytes:
+def nats_message(number: int, event: tuple[bytes, bytes], count: int) -> bytes:
     """With headers like tidegate's, and of their size."""
-    (key, body), writer = event, "2-0123456789abcdef"
+    key, body = event
+    writer = "2-0123456789abcdef-0"
+    batch, index = divmod(number, BATCH)
+    commits = index + 1 == BATCH or number + 1 == count
     headers = f"NATS/1.0\r\nNats-Msg-Id: {writer}-{number}\r\nTidegate-Key: {key.decode()}\r\n"
-    headers += f"Nats-Expected-Last-Msg-Id: {writer}-{number - 1}\r\n" if number else ""
+    headers += f"Nats-Batch-Id: {writer}-{batch}\r\nNats-Batch-Sequence: {index + 1}\r\n"
+    headers += f"Nats-Expected-Last-Sequence: {number}\r\n" if index == 0 else ""
+    headers += "Nats-Batch-Commit: 1\r\n" if commits else ""
     headers += f"Tidegate-Position: 1 {'0' * 32} 2 1 100000000 {number % 1000} - 1 0\r\n\r\n"
-    return f"HPUB {TOPIC} reply {len(headers)} {len(headers) + len(body)}\r\n{headers}".encode() + body + b"\r\n"
+    line = f"HPUB {TOPIC} {'reply ' if commits else ''}{len(headers)} {len(headers) + len(body)}"
+    return f"{line}\r\n{headers}".encode() + body + b"\r\n"
 
 
-def publish(server: socket.socket, writes: list[bytes], count: int) -> None:
-    """Sends bytes that were made beforehand, and only counts the confirmations, each of which ends in a brace."""
-    confirmed = 0
-
-    def wait_for(wanted: int) -> None:
-        nonlocal confirmed
-        while confirmed < wanted:
-            assert (replies := server.recv(1 << 18)), "NATS hung up"
-            confirmed += replies.count(b"}")
-
-    for number, write in enumerate(writes):
-        wait_for((number + 1 - WRITES_IN_FLIGHT) * MESSAGES_PER_WRITE)
-        server.sendall(write)
-    wait_for(count)
+def publish(server: socket.socket, batches: list[bytes]) -> None:
+    """Sends bytes that were made beforehand, and awaits each batch's confirmation, which ends in a brace."""
+    for batch in batches:
+        server.sendall(batch)
+        while b"}" not in (reply := server.recv(1 << 16)):
+            assert reply, "NATS hung up"
 
 
 def kafka_and_nats(bench: Bench) -> None:

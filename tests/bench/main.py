@@ -10,6 +10,7 @@ import lake_cases
 import lambda_cases
 import latency
 import mongo_cases
+import nats_ways
 import postgres_cases
 import slow_s3
 from measure import Bench
@@ -31,6 +32,7 @@ OTHERS = {
     "tenfold-mongo": mongo_cases.tenfold,
     "huge-transaction": postgres_cases.huge_transaction,
     "many-tables": postgres_cases.many_tables,
+    "nats-ways": nats_ways.rates,
     "latency": latency.to_nats,
     "large-load": lake_cases.large_load,
     "compaction": lake_cases.compaction,

@@ -51,9 +51,9 @@ def test_a_stream_shared_with_another_publisher_gets_each_change_once(db, pipe, 
     assert running.wait() == 0 and nats.changes("id", "v") == workload.changes
 
 
-def test_a_chain_that_breaks_between_two_confirmations_repeats_and_skips_nothing(db, pipe, nats):
+def test_batches_that_another_publisher_comes_between_repeat_and_skip_nothing(db, pipe, nats):
     stream, theirs = "shared" + nats.prefix, f"x{nats.prefix}"
-    nats.call(lambda js: js.add_stream(name=stream, subjects=[f"{nats.prefix}.>", theirs]))
+    nats.call(lambda js: js.add_stream(name=stream, subjects=[f"{nats.prefix}.>", theirs], allow_atomic=True))
     pipe = pipe.but(id=nats.prefix, target=f"nats://{nats.address}/{stream}")
     pipe.drain()
     db("INSERT INTO t SELECT generate_series(1, 20000)")
@@ -71,12 +71,12 @@ def test_a_chain_that_breaks_between_two_confirmations_repeats_and_skips_nothing
 
 
 def test_a_full_stream_is_named_as_the_cause(db, pipe, nats):
-    nats.call(lambda js: js.add_stream(name=nats.prefix, subjects=[f"{nats.prefix}.>"], max_msgs=100, discard="new"))
+    nats.create(max_msgs=100, discard="new", allow_atomic=True)
     pipe = pipe.but(**nats.options)
     pipe.drain()
     db("INSERT INTO t SELECT generate_series(1, 1000)")
     assert "maximum messages exceeded" in pipe.refused()
-    nats.call(lambda js: js.update_stream(name=nats.prefix, subjects=[f"{nats.prefix}.>"], max_msgs=-1))
+    nats.change(max_msgs=-1)
     pipe.drain()
     assert nats.changes() == [("I", key) for key in range(1, 1001)]
 

@@ -1,17 +1,15 @@
 """One suite for every source, and every target that promises exactly once."""
 
-import contextlib
 import json
 import random
 import re
 import signal
 import time
-from collections import defaultdict
 
 import pytest
 
 from harness.binary import lsn
-from harness.brokers import KafkaReader, NatsReader
+from harness.brokers import KafkaReader, NatsReader, per_key
 from servers import Kafka, Nats, wait_until
 
 BROKERS = ["kafka", "nats"]
@@ -35,16 +33,9 @@ def source(request):
 def pipeline(tidegate, source, target):
     if isinstance(target, NatsReader):
         # So short that it cannot be what keeps duplicates out.
-        target.call(lambda js: js.add_stream(name=target.prefix, subjects=[f"{target.prefix}.>"], duplicate_window=0.1))
+        target.create(duplicate_window=0.1, allow_atomic=True)
     yield tidegate.but(source=source.url(), **target.options)
     tidegate.end_children()
-
-
-def per_key(changes):
-    keyed = defaultdict(list)
-    for operation, key, *rest in changes:
-        keyed[key].append((operation, *rest))
-    return keyed
 
 
 def test_killed_windows_lose_and_repeat_nothing(source, pipeline, target):
@@ -129,15 +120,10 @@ def test_run_outlasts_a_restart_of_the_broker(source, tidegate, scratch, server,
             assert running.poll() is None, running.stderr.read()
             return len(source.delivered(target)) >= len(workload.changes)
 
-        # The stand-in for Kafka never ends a transaction that its restart cut through, so it is stopped between two.
-        with workload if server is Nats else contextlib.nullcontext():
-            for _ in range(20 * (server is Kafka)):
-                workload.transaction()
-            wait_until(has_all if server is Kafka else target.records, "changes flow")
+        with workload:
+            wait_until(target.records, "changes flow")
             broker.stop()
             time.sleep(0.5)
-            for _ in range(20 * (server is Kafka)):
-                workload.transaction()
             stopped_at = source.log_end()
             time.sleep(2.5)
             assert lsn(pipeline.run("status")["position"]) < stopped_at

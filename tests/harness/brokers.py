@@ -2,18 +2,25 @@
 
 import asyncio
 import json
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 
 import confluent_kafka
 import nats
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, OffsetSpec
 
 Record = namedtuple("Record", "topic key value headers partition")
 
 
 def parsed(data):
     return json.loads(data) if data else None
+
+
+def per_key(changes):
+    keyed = defaultdict(list)
+    for operation, key, *rest in changes:
+        keyed[key].append((operation, *rest))
+    return keyed
 
 
 class EventReader:
@@ -68,14 +75,38 @@ class KafkaReader(EventReader):
         """Whether any event has been sent, committed or not."""
         return bool(self.topics())
 
+    def is_in_sync(self):
+        topics = self.admin.list_topics(timeout=30).topics.values()
+        return all(len(part.isrs) == len(part.replicas) for topic in topics for part in topic.partitions.values())
+
+    def ends(self, isolation):
+        """Where each partition ends for such a reader. A committed one stops at the first open transaction."""
+        places = {
+            TopicPartition(name, n): OffsetSpec.latest() for name, t in self.topics().items() for n in t.partitions
+        }
+        level = confluent_kafka.IsolationLevel[isolation.upper()]
+        found = self.admin.list_offsets(places, isolation_level=level, request_timeout=30) if places else {}
+        return {(place.topic, place.partition): end.result().offset for place, end in found.items()}
+
+    def has_open_transaction(self):
+        try:
+            sent = self.ends("read_uncommitted")
+            return any(end < sent.get(place, 0) for place, end in self.ends("read_committed").items())
+        except confluent_kafka.KafkaException as error:
+            # A topic is listed a moment before its partitions have leaders.
+            if error.args[0].code() not in (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_TOPIC_OR_PART):
+                raise
+            return self.has_open_transaction()
+
 
 async def ignore(_error):
     """A member may be down, and the client tries the next."""
 
 
 class NatsReader(EventReader):
-    def __init__(self, address, prefix):
+    def __init__(self, address, prefix, stream=None):
         self.address, self.prefix = address, prefix
+        self.stream = stream
         self.options = {"target": f"nats://{address}", "id": prefix}
 
     def connect(self):
@@ -91,6 +122,27 @@ class NatsReader(EventReader):
 
         return asyncio.run(connected())
 
+    def request(self, subject, body=None):
+        """Calls JetStream's API, with fields that the library may not know."""
+
+        async def ask():
+            async with await self.connect() as client:
+                return await client.request(
+                    f"$JS.API.{subject}", json.dumps(body).encode() if body else b"", timeout=10
+                )
+
+        return json.loads(asyncio.run(ask()).data)
+
+    def create(self, **settings):
+        """By default as tidegate would, but without batches."""
+        settings = {"name": self.prefix, "subjects": [f"{self.prefix}.>"], "duplicate_window": 1} | settings
+        self.call(lambda jetstream: jetstream.add_stream(**settings))
+
+    def change(self, **settings):
+        config = self.request(f"STREAM.INFO.{self.prefix}")["config"]
+        answer = self.request(f"STREAM.UPDATE.{self.prefix}", config | settings)
+        assert "error" not in answer, answer
+
     def info(self):
         return self.call(lambda jetstream: jetstream.stream_info(self.prefix))
 
@@ -98,7 +150,9 @@ class NatsReader(EventReader):
         async def subscribe():
             client = await self.connect()
             config = nats.js.api.ConsumerConfig(ack_policy="none")
-            subscription = await client.jetstream().pull_subscribe(f"{self.prefix}.>", config=config)
+            subscription = await client.jetstream().pull_subscribe(
+                f"{self.prefix}.>", stream=self.stream, config=config
+            )
             return client, subscription, (await subscription.consumer_info()).num_pending
 
         with asyncio.Runner() as runner:

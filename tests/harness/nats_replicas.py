@@ -1,8 +1,8 @@
 """Looks at a replicated stream member by member. A client sees only the leader's copy."""
 
-import asyncio
 import contextlib
 import struct
+import time
 from collections import namedtuple
 
 import nats.errors
@@ -59,7 +59,7 @@ class ReplicatedStream(NatsReader):
             return len(copies[0]) >= least and all(copy == copies[0] for copy in copies)
 
         with contextlib.suppress(TimeoutError):
-            wait_until(agree, "the replicas agree")
+            wait_until(agree, "the replicas agree", 120, pause=0.3)
         assert agree(), f"the replicas hold {[len(copy) for copy in copies]} messages, and {least} are due"
         return copies[0]
 
@@ -81,12 +81,18 @@ class ReplicatedStream(NatsReader):
         return [member for member in self.members if member is not leader]
 
     def step_down(self):
-        async def ask():
-            async with await self.connect() as client:
-                await client.request(f"$JS.API.STREAM.LEADER.STEPDOWN.{self.prefix}", timeout=10)
-
         with contextlib.suppress(nats.errors.Error, TimeoutError):
-            asyncio.run(ask())
+            self.request(f"STREAM.LEADER.STEPDOWN.{self.prefix}")
+
+    def wait_for_more(self):
+        """Returns how many messages the longest copy has, once that has grown."""
+        before = max(map(len, self.copies()))
+        wait_until(lambda: max(map(len, self.copies())) > before, "more has been stored")
+        return max(map(len, self.copies()))
+
+    def wait_out_duplicate_window(self):
+        """Only time makes a server forget the ids of tidegate's messages, which it keeps for a second."""
+        time.sleep(1.5)
 
     def hand_lead_to(self, member):
         """Old servers choose the successor themselves, so this asks until they choose it."""

@@ -85,12 +85,14 @@ pub struct Stamp {
     progress: Progress,
     /// For NATS: the change at the position has been delivered too.
     includes_position: bool,
+    /// For NATS: the message's writer, and its number.
+    id: (u64, usize),
 }
 
 impl Stamp {
     fn new(claim: &Option<Claim>, progress: &Progress) -> Self {
         let Claim { owner, epoch, .. } = claim.clone().expect("the window recovers first");
-        Self { owner, epoch, progress: progress.clone(), includes_position: false }
+        Self { owner, epoch, progress: progress.clone(), includes_position: false, id: (0, 0) }
     }
 
     fn recovered(self, claim: &Claim) -> Result<Recovered> {

@@ -1,4 +1,4 @@
-//! NATS: each message carries its position and expects the one before, and any prefix of those sent may be stored.
+//! NATS: each message carries its position. They go in atomic batches, one at a time, that expect the last sequence.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -15,6 +15,11 @@ pub struct Nats {
     process: Process,
     claim: Option<Claim>,
     sequence: u64,
+    /// One for a stream that takes no batches.
+    largest_batch: usize,
+    /// New at each recovery.
+    writer: u64,
+    published: usize,
     cursor: BackfillCursor,
     /// The change that the stream ended with, which is read again.
     delivered: Option<Position>,
@@ -25,13 +30,28 @@ pub struct Nats {
 impl Nats {
     pub fn new(process: Process) -> Self {
         let (cursor, in_flight) = Default::default();
-        Self { process, claim: None, sequence: 0, cursor, delivered: None, in_flight, has_writes: false }
+        let largest_batch = [1, 4, 1000][process.world().rng.usize(..3)];
+        let writer = process.world().rng.u64(1..);
+        Self {
+            process,
+            claim: None,
+            sequence: 0,
+            largest_batch,
+            writer,
+            published: 0,
+            cursor,
+            delivered: None,
+            in_flight,
+            has_writes: false,
+        }
     }
 
     fn publish(&mut self, event: Event, position: &Position) {
         let includes_position = matches!(event, Event::Change(..)) || self.delivered.as_ref() == Some(position);
         let progress = Progress { position: position.clone(), backfill: self.cursor.clone() };
-        self.in_flight.push_back((event, Stamp { includes_position, ..Stamp::new(&self.claim, &progress) }));
+        self.published += 1;
+        let id = (self.writer, self.published);
+        self.in_flight.push_back((event, Stamp { includes_position, id, ..Stamp::new(&self.claim, &progress) }));
         self.has_writes = true;
     }
 
@@ -42,8 +62,9 @@ impl Nats {
 
     async fn confirm_all_but(&mut self, leave: usize) -> Result<()> {
         while self.in_flight.len() > leave {
-            let count = self.process.world().rng.usize(1..=self.in_flight.len());
-            let (messages, expected): (Vec<_>, _) = (self.in_flight.drain(..count).collect(), self.sequence);
+            let count = self.process.world().rng.usize(1..=self.in_flight.len().min(self.largest_batch));
+            let messages: Vec<_> = self.in_flight.range(..count).cloned().collect();
+            let expected = self.sequence;
             let store = move |world: &mut World| {
                 if !world.is_at_version(expected) {
                     return Err(Trouble::Moved.into());
@@ -55,9 +76,26 @@ impl Nats {
                 }
                 Ok(world.sink.version)
             };
-            self.sequence = self.process.request("publish", store).await?;
+            match self.process.request("publish", store).await {
+                Ok(sequence) => {
+                    self.in_flight.drain(..count);
+                    self.sequence = sequence;
+                }
+                Err(_) => self.find_place().await?,
+            }
         }
         Ok(())
+    }
+
+    /// After a refusal or a lost reply. An attempt that is still on its way may yet overtake the next.
+    async fn find_place(&mut self) -> Result<()> {
+        let read = |world: &mut World| Ok((world.sink.version, world.sink.stamp.as_ref().map(|stamp| stamp.id)));
+        let (sequence, last) = self.process.request("read the tail", read).await?;
+        if let Some(index) = self.in_flight.iter().position(|(_, stamp)| Some(stamp.id) == last) {
+            self.in_flight.drain(..=index);
+            self.sequence = sequence;
+        }
+        if sequence == self.sequence { Ok(()) } else { Err(Trouble::Moved.into()) }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A stream as mongodb-nats-connector keeps it, where a message's id is its event's resume token.
 //!
-//! The chain holds with such ids too: the server acknowledges a known one unchecked, but then it has that very event.
+//! Such ids are sent again after a failure, which is safe: the server acknowledges a known one unchecked, but then it has that very event.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

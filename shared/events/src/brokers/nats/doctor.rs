@@ -1,13 +1,17 @@
-//! `tidegate doctor` for NATS. It publishes nothing, and creates no stream or consumer.
+//! `tidegate doctor` for NATS. It publishes nothing, and creates or changes no stream.
 
 use async_nats::jetstream::stream::{DiscardPolicy, Info, RetentionPolicy, StorageType};
 use tidegate_core::{Claim, Findings, Result};
 
-use super::{Nats, covers, stamp};
+use super::batching::Support;
+use super::versions::Version;
+use super::{Link, Nats, covers, replicas, stamp};
 use crate::holding::{Holding, LastCommit};
 use crate::target::Broker;
 
 const CHECK: &str = "target.stream";
+/// From this version on, neither a mirror nor a source applies a message's expected sequence or id again.
+const COPIES_ALL: Version = Version(2, 11, 5);
 const MAY_REPEAT: &str = "Nothing is lost, but after a killed window about a second's worth may repeat";
 
 impl Nats {
@@ -29,6 +33,11 @@ impl Nats {
                 Err(_) => findings.pass(CHECK, format!("stream {name} will be created")),
             },
         }
+        link.check_batches(findings).await?;
+        link.check_copies(findings);
+        if let Some(tail) = &tail {
+            link.check_replicas(tail.sequence, findings).await;
+        }
         let stamp = tail.as_ref().and_then(|tail| stamp::read(tail.stamp.as_ref()?));
         if tail.is_some() && stamp.is_none() {
             let message = format!("the last message under {subjects} is not tidegate's. {MAY_REPEAT}");
@@ -37,6 +46,87 @@ impl Nats {
         let last =
             stamp.map(|stamp| LastCommit { owner: stamp.owner, lease_epoch: stamp.epoch, progress: stamp.progress });
         Ok(Holding { last, sequence: Some(link.last_sequence) })
+    }
+}
+
+impl Link {
+    async fn check_batches(&self, findings: &mut Findings) -> Result<()> {
+        const CHECK: &str = "target.batches";
+        const SLOW: &str = "Each message is awaited, which is safe but slow";
+        if self.stream.is_none() || self.is_shared {
+            return Ok(());
+        }
+        let name = &self.stream_name;
+        let allow = format!("nats stream edit {name} --allow-batch");
+        match self.support().await? {
+            Support::On => findings.pass(CHECK, format!("stream {name} takes atomic batches")),
+            Support::CanBeSwitchedOn(_) => findings.warn(
+                CHECK,
+                format!(
+                    "stream {name} does not allow atomic batches yet. A window with a backlog allows them, if its \
+                     login may update the stream. Until then: {SLOW}"
+                ),
+                allow,
+            ),
+            Support::LeftToOperator => findings.warn(
+                CHECK,
+                format!("stream {name} does not allow atomic batches. {SLOW}"),
+                format!("Once every server runs 2.12 or later: {allow}"),
+            ),
+            Support::TooOld(server) => findings.warn(
+                CHECK,
+                format!("stream {name} cannot take atomic batches, because {server} is older than 2.12. {SLOW}"),
+                "Upgrade every server to 2.12 or later",
+            ),
+        }
+        Ok(())
+    }
+
+    /// The mirror or source may be in another account or cluster, where it cannot be seen.
+    fn check_copies(&self, findings: &mut Findings) {
+        let version = self.client.server_info().version;
+        if Version::parse(&version) < Some(COPIES_ALL) && !self.is_shared {
+            findings.warn(
+                "target.copies",
+                format!("on NATS {version}, a stream that mirrors or sources {} can miss messages", self.stream_name),
+                "Keep a sourcing stream on NATS 2.10.14 or later, and a mirror on 2.11.5 or later",
+            );
+        }
+    }
+
+    async fn check_replicas(&self, sequence: u64, findings: &mut Findings) {
+        const CHECK: &str = "target.replicas";
+        // Under any other retention a consumer decides what is kept.
+        let Some(stream) = self.stream.as_ref().filter(|_| self.keeps_messages()) else { return };
+        let name = &self.stream_name;
+        let count = stream.cached_info().config.num_replicas;
+        if count < 2 {
+            return;
+        }
+        let by_hand = "Compare the stream's last_seq on each server's /jsz?streams=true";
+        match replicas::compare(stream, sequence, count).await {
+            Ok(found) if !found.short.is_empty() => findings.warn(
+                CHECK,
+                format!(
+                    "stream {name} lacks message {sequence} on {}. If such a server comes to lead, messages are lost",
+                    Vec::from_iter(found.short).join(", ")
+                ),
+                format!(
+                    "Unless it is only catching up, copy the leader's replica before any restart: nats stream edit \
+                     {name} --replicas=1, then --replicas={count}"
+                ),
+            ),
+            Ok(found) if found.whole.len() == count => {
+                findings.pass(CHECK, format!("all {count} replicas of stream {name} reach message {sequence}"));
+            }
+            Ok(found) => {
+                let message = format!("only {} of the {count} replicas of stream {name} answered", found.whole.len());
+                findings.warn(CHECK, message, by_hand);
+            }
+            Err(cause) => {
+                findings.warn(CHECK, format!("the replicas of stream {name} were not compared: {cause}"), by_hand);
+            }
+        }
     }
 }
 

@@ -1,14 +1,17 @@
 //! NATS JetStream. Each message carries its own position, so the stream's last message says where to resume.
 
-mod chain;
+mod batching;
 mod connector;
+mod delivery;
 mod doctor;
 #[cfg(test)]
 mod fuzz;
+mod ids;
+mod replicas;
 mod stamp;
 mod url;
+mod versions;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,12 +21,12 @@ use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{Client, HeaderName, Subject, header};
 use async_trait::async_trait;
 use bytes::Bytes;
-use tidegate_core::stored::unique_id;
 use tidegate_core::{BackfillCursor, Claim, LeaseLost, Progress, Recovered, Result, with_causes};
 
-use self::chain::{IN_FLIGHT_MESSAGES, Sent};
+use self::batching::Batching;
 use self::connector::Inherited;
 pub use self::connector::{ConnectorStream, PublishWatcher, Published};
+use self::delivery::Outbox;
 pub use self::url::NatsUrl;
 use crate::debezium::Wants;
 use crate::error::EventError;
@@ -33,6 +36,10 @@ use crate::target::{Broker, Limit};
 /// Room for the names and values of our own headers, but for the key.
 const HEADER_BYTES: usize = 320;
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
+/// Ids are never repeated, and the server would keep each in memory for two minutes.
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(1);
+/// A request to a leader that is gone gets no answer at all.
+const LONGEST_REQUEST: Duration = Duration::from_secs(5);
 const POSITION_HEADER: HeaderName = HeaderName::from_static(stamp::HEADER);
 
 pub struct Nats {
@@ -49,6 +56,8 @@ struct Link {
     claim: Claim,
     client: Client,
     context: jetstream::Context,
+    servers: String,
+    stream_name: String,
     subjects: String,
     stream: Option<Stream>,
     limit: usize,
@@ -56,14 +65,9 @@ struct Link {
     /// The stream's last sequence, and that of our last message in it, as far as we know.
     last_sequence: u64,
     own_sequence: u64,
-    /// The id of the last message sent, once a chain has been started.
-    chain: Option<String>,
-    ids: (String, u64),
-    in_flight: VecDeque<Sent>,
-    bytes_in_flight: usize,
-    /// How many may be unconfirmed. A broken chain wastes them all, so it starts again from one.
-    pace: usize,
-    refusals: u32,
+    outbox: Outbox,
+    batching: Batching,
+    has_created_stream: bool,
     is_shared: bool,
     inherited: Option<Inherited>,
     watcher: Option<PublishWatcher>,
@@ -106,8 +110,7 @@ impl Nats {
             subjects: vec![self.subjects.clone()],
             num_replicas: self.url.creation.replicas.unwrap_or(1) as usize,
             max_age: self.url.creation.retention.unwrap_or(DEFAULT_RETENTION),
-            // Ids are never repeated, and the server would keep each in memory for two minutes.
-            duplicate_window: Duration::from_secs(1),
+            duplicate_window: DUPLICATE_WINDOW,
             ..Config::default()
         };
         let config = if self.connector.is_some() { connector::stream_config(config, &self.url) } else { config };
@@ -120,6 +123,8 @@ impl Nats {
                 advice: "If another stream has these subjects, name it in --target",
             })?;
             link.stream = Some(created);
+            link.has_created_stream = true;
+            link.switch_on_in_new_stream().await;
         }
         Ok(link)
     }
@@ -189,21 +194,17 @@ impl Broker for Nats {
             claim: claim.clone(),
             limit: client.server_info().max_payload,
             client: client.clone(),
-            context: jetstream::ContextBuilder::new()
-                .timeout(Duration::from_secs(10))
-                .max_ack_inflight(1 << 20)
-                .build(client),
+            context: jetstream::ContextBuilder::new().timeout(LONGEST_REQUEST).build(client),
+            servers: self.url.url.servers.clone(),
+            stream_name: self.stream_name.clone(),
             subjects: self.subjects.clone(),
             stream: None,
             cursor: BackfillCursor::default(),
             last_sequence: 0,
             own_sequence: 0,
-            chain: None,
-            ids: (format!("{}-{:.16}", claim.epoch, unique_id()), 0),
-            in_flight: VecDeque::new(),
-            bytes_in_flight: 0,
-            pace: IN_FLIGHT_MESSAGES,
-            refusals: 0,
+            outbox: Outbox::new(claim.epoch),
+            batching: Batching::Unknown,
+            has_created_stream: false,
             is_shared: self.connector.as_ref().is_some_and(|stream| stream.is_shared),
             inherited: None,
             watcher: self.connector.as_ref().and_then(|stream| stream.watcher.clone()),
@@ -255,7 +256,8 @@ impl Broker for Nats {
     }
 
     async fn publish(&mut self, lot: Events) -> Result<()> {
-        let (has_own_ids, made_at) = (self.connector.is_some(), Instant::now());
+        let has_own_ids = self.connector.is_some();
+        let made_at = Instant::now();
         let link = self.create_stream_if_missing().await?;
         let weight = lot.bytes.len() / lot.events.len().max(1);
         let slice = |range| lot.bytes.slice(range);
@@ -274,18 +276,18 @@ impl Broker for Nats {
                 weight,
             }
         });
-        let queue = messages.collect();
-        link.deliver(queue, IN_FLIGHT_MESSAGES).await
+        let messages = messages.collect();
+        link.send(messages).await
     }
 
     async fn commit(&mut self, progress: &Progress) -> Result<()> {
         let link = self.create_stream_if_missing().await?;
         link.cursor = progress.backfill.clone();
-        link.deliver(VecDeque::new(), 0).await
+        link.confirm_all().await
     }
 
     fn bytes_in_flight(&self) -> usize {
-        self.link.as_ref().map_or(0, |link| link.bytes_in_flight)
+        self.link.as_ref().map_or(0, |link| link.outbox.bytes())
     }
 
     fn sequence(&self) -> Option<u64> {
