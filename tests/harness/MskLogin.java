@@ -17,7 +17,7 @@ public class MskLogin implements AuthenticateCallbackHandler {
         if (callbacks[0] instanceof OAuthBearerValidatorCallback login) {
             Process check = new ProcessBuilder("./check-token", login.tokenValue()).inheritIO().start();
             if (check.onExit().join().exitValue() == 0) {
-                login.token(new Token(login.tokenValue(), Set.of(), Long.MAX_VALUE, "me", null));
+                login.token(new Token(login.tokenValue(), Set.of(), System.currentTimeMillis() + 900_000, "me", null));
             } else {
                 login.error("invalid_token", null, null);
             }

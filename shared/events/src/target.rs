@@ -57,6 +57,8 @@ pub trait Broker: Send {
         Ok(())
     }
 
+    async fn close(&mut self) {}
+
     /// Sent, and not yet confirmed.
     fn bytes_in_flight(&self) -> usize {
         0
@@ -244,5 +246,9 @@ impl<E: Encode> Target for Publisher<E> {
     async fn discard(&mut self) -> Result<()> {
         self.has_writes = false;
         self.broker.discard().await
+    }
+
+    async fn close(&mut self) {
+        self.broker.close().await;
     }
 }

@@ -1,46 +1,47 @@
 //! The blocking calls to Kafka.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ffi::CString;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{
-    AdminClient, AdminOptions, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication,
-};
-use rdkafka::bindings::rd_kafka_oauthbearer_set_token;
+use rdkafka::admin::AdminClient;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
+use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::context::{Context, Trouble};
+use super::topics::Replication;
 use super::url::KafkaUrl;
 use crate::error::EventError;
 use crate::event::Events;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+pub const PATIENCE: Duration = Duration::from_secs(15);
 pub const QUEUE_BYTES: usize = 16 << 20;
 pub const TRANSACTION_TIMEOUT_MS: &str = "600000";
 
-type Result<T> = std::result::Result<T, EventError>;
+pub type Result<T> = std::result::Result<T, EventError>;
 
 pub struct Client {
-    url: KafkaUrl,
-    context: Context,
-    producer: Arc<BaseProducer<Context>>,
-    admin: Option<AdminClient<Context>>,
+    pub(super) url: KafkaUrl,
+    pub(super) context: Context,
+    pub(super) producer: Arc<BaseProducer<Context>>,
+    pub(super) admin: Option<AdminClient<Context>>,
     /// The topics known to exist, each with its limit on a message once that has been asked for.
-    topics: HashMap<String, Option<usize>>,
-    in_transaction: bool,
+    pub(super) topics: HashMap<String, Option<usize>>,
+    /// That of the last topic created.
+    pub(super) replication: Option<Replication>,
+    transaction: Transaction,
 }
 
-pub struct Cluster {
-    pub brokers: usize,
-    /// For each topic, the fewest that any of its partitions has.
-    pub replicas: HashMap<String, usize>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transaction {
+    None,
+    Open,
+    /// It can be aborted only once the commit has failed for good.
+    Committing,
 }
 
 impl Client {
@@ -71,18 +72,35 @@ impl Client {
                 }
             });
         }
-        let client = Self { url, context, producer, admin: None, topics: HashMap::new(), in_transaction: false };
+        let client = Self {
+            url,
+            context,
+            producer,
+            admin: None,
+            topics: HashMap::new(),
+            replication: None,
+            transaction: Transaction::None,
+        };
         client.persevere("starting transactions", |wait| client.producer.init_transactions(wait))?;
         client.context.has_logged_in.store(true, Ordering::Relaxed);
         Ok(client)
     }
 
     /// Repeats a call in short waits, between which a refused login or a token's refresh is noticed.
-    fn persevere<T>(&self, doing: &str, call: impl Fn(Duration) -> KafkaResult<T>) -> Result<T> {
+    pub(super) fn persevere<T>(&self, doing: &str, call: impl Fn(Duration) -> KafkaResult<T>) -> Result<T> {
+        self.repeat(doing, || self.context.check(doing), call)
+    }
+
+    fn repeat<T>(
+        &self,
+        doing: &str,
+        check: impl Fn() -> Result<()>,
+        call: impl Fn(Duration) -> KafkaResult<T>,
+    ) -> Result<T> {
         let (started, mut wait) = (Instant::now(), Duration::from_millis(250));
         loop {
             self.producer.poll(Duration::from_millis(1));
-            self.context.check(doing)?;
+            check()?;
             let error = match call(wait) {
                 Ok(done) => return Ok(done),
                 Err(error) => error,
@@ -91,7 +109,14 @@ impl Client {
                 KafkaError::Transaction(error) => error.is_retriable(),
                 other => matches!(
                     other.rdkafka_error_code(),
-                    Some(Code::OperationTimedOut | Code::BrokerTransportFailure | Code::AllBrokersDown)
+                    Some(
+                        Code::OperationTimedOut
+                            | Code::BrokerTransportFailure
+                            | Code::AllBrokersDown
+                            | Code::NotLeaderForPartition
+                            | Code::LeaderNotAvailable
+                            | Code::OffsetNotAvailable
+                    )
                 ),
             };
             if !is_passing || started.elapsed() > PATIENCE {
@@ -99,19 +124,6 @@ impl Client {
                 return Err(self.producer_failed(doing, &error));
             }
             wait = (wait * 2).min(Duration::from_secs(4));
-        }
-    }
-
-    fn exists(&mut self, topic: &str) -> Result<bool> {
-        if self.topics.contains_key(topic) {
-            return Ok(true);
-        }
-        let doing = format!("looking for topic {topic}");
-        let metadata = self.persevere(&doing, |wait| self.producer.client().fetch_metadata(Some(topic), wait))?;
-        match metadata.topics().first().and_then(|found| found.error()).map(Code::from) {
-            None => Ok(self.topics.insert(topic.to_owned(), None).is_none()),
-            Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(false),
-            Some(code) => Err(self.context.explain(&doing, Trouble { code: Some(code), cause: code.to_string() })),
         }
     }
 
@@ -182,117 +194,6 @@ impl Client {
         }
     }
 
-    fn admin(&mut self) -> Result<&AdminClient<Context>> {
-        let admin = match self.admin.take() {
-            Some(admin) => admin,
-            None => self.url.config(&[], false).create_with_context(self.context.clone()).map_err(bad_setting)?,
-        };
-        if self.url.uses_iam {
-            self.give_token(&admin)?;
-        }
-        Ok(self.admin.insert(admin))
-    }
-
-    /// The library's admin client never polls for its token, and has no safe way to be given one.
-    #[allow(unsafe_code)]
-    fn give_token(&self, admin: &AdminClient<Context>) -> Result<()> {
-        let refused =
-            |cause: String| self.context.explain("logging in", Trouble { code: Some(Code::Authentication), cause });
-        let token = self.context.generate_oauth_token(None).map_err(|error| refused(error.to_string()))?;
-        let value = CString::new(token.token).map_err(|error| refused(error.to_string()))?;
-        let (client, mut reason) = (admin.inner().native_ptr(), [0; 256]);
-        // SAFETY: the client and both strings outlive the call, which copies them; `reason` is as long as it is told.
-        let code = unsafe {
-            let (name, extensions) = (c"tidegate".as_ptr(), std::ptr::null_mut());
-            rd_kafka_oauthbearer_set_token(
-                client,
-                value.as_ptr(),
-                token.lifetime_ms,
-                name,
-                extensions,
-                0,
-                reason.as_mut_ptr(),
-                reason.len(),
-            )
-        };
-        if Code::from(code) == Code::NoError { Ok(()) } else { Err(refused(Code::from(code).to_string())) }
-    }
-
-    pub fn create_if_missing(&mut self, topic: &str, is_position: bool) -> Result<()> {
-        if self.exists(topic)? {
-            return Ok(());
-        }
-        let replicas = TopicReplication::Fixed(self.url.creation.replicas.unwrap_or(-1));
-        let retention = self
-            .url
-            .creation
-            .retention
-            .map(|time| if time.is_zero() { "-1".to_owned() } else { time.as_millis().to_string() });
-        let new = match (is_position, &retention) {
-            (true, _) => NewTopic::new(topic, 1, replicas).set("cleanup.policy", "compact"),
-            (false, None) => NewTopic::new(topic, self.url.partitions.unwrap_or(-1), replicas),
-            (false, Some(time)) => {
-                NewTopic::new(topic, self.url.partitions.unwrap_or(-1), replicas).set("retention.ms", time)
-            }
-        };
-        let (doing, options) = (
-            format!("creating topic {topic}"),
-            AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE / 2)),
-        );
-        let (runtime, request) = (self.context.runtime.clone(), self.admin()?.create_topics([&new], &options));
-        match runtime.block_on(request).map_err(|error| self.context.failed(&doing, &error))?.pop() {
-            Some(Err((_, code))) if code != Code::TopicAlreadyExists => {
-                return Err(self.context.explain(&doing, Trouble { code: Some(code), cause: code.to_string() }));
-            }
-            _ => tracing::info!("created topic {topic}"),
-        }
-        // The producer would otherwise go on for a while believing that it is missing.
-        let started = Instant::now();
-        while !self.exists(topic).unwrap_or(false) && started.elapsed() < PATIENCE {
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        Ok(())
-    }
-
-    /// The topic's `max.message.bytes`, or Kafka's default if we may not see it.
-    pub fn message_limit(&mut self, topic: &str) -> Result<usize> {
-        self.create_if_missing(topic, false)?;
-        if let Some(Some(limit)) = self.topics.get(topic) {
-            return Ok(*limit);
-        }
-        let (runtime, options) = (self.context.runtime.clone(), AdminOptions::new().request_timeout(Some(PATIENCE)));
-        let described = runtime.block_on(self.admin()?.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
-        let setting =
-            described.ok().and_then(|mut all| all.pop()?.ok()?.get("max.message.bytes")?.value.as_ref()?.parse().ok());
-        let limit = setting.unwrap_or(1_000_000);
-        self.topics.insert(topic.to_owned(), Some(limit));
-        Ok(limit)
-    }
-
-    pub fn cluster(&self) -> Result<Cluster> {
-        let metadata =
-            self.persevere("listing the topics", |wait| self.producer.client().fetch_metadata(None, wait))?;
-        let replicas = metadata.topics().iter().filter_map(|topic| {
-            Some((topic.name().to_owned(), topic.partitions().iter().map(|part| part.replicas().len()).min()?))
-        });
-        Ok(Cluster { brokers: metadata.brokers().len(), replicas: replicas.collect() })
-    }
-
-    /// Leaves out the topics whose settings we may not see.
-    pub fn topic_settings(&mut self, topics: &[String]) -> Result<BTreeMap<String, HashMap<String, String>>> {
-        if topics.is_empty() {
-            return Ok(BTreeMap::new());
-        }
-        let (runtime, options) = (self.context.runtime.clone(), AdminOptions::new().request_timeout(Some(PATIENCE)));
-        let topics: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
-        let described = runtime.block_on(self.admin()?.describe_configs(&topics, &options)).unwrap_or_default();
-        let settings = described.into_iter().flatten().filter_map(|resource| {
-            let OwnedResourceSpecifier::Topic(topic) = resource.specifier else { return None };
-            Some((topic, resource.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect()))
-        });
-        Ok(settings.collect())
-    }
-
     pub fn publish(&mut self, lot: &Events) -> Result<()> {
         let one_topic = self.url.topic.clone();
         for event in &lot.events {
@@ -317,13 +218,14 @@ impl Client {
     }
 
     pub fn send(&mut self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<()> {
-        if !self.in_transaction {
+        if self.transaction == Transaction::None {
             self.producer.begin_transaction().map_err(|error| self.producer_failed("publishing", &error))?;
-            self.in_transaction = true;
+            self.transaction = Transaction::Open;
         }
         let mut full_since = None;
         while let Err((error, returned)) = self.producer.send(record) {
             self.producer.poll(Duration::from_millis(2));
+            self.context.check("publishing")?;
             if error.rdkafka_error_code() != Some(Code::QueueFull)
                 || full_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
             {
@@ -339,24 +241,44 @@ impl Client {
         let started = Instant::now();
         while self.producer.flush(Duration::ZERO).is_err() && started.elapsed() < PATIENCE {
             self.producer.poll(Duration::from_millis(1));
+            self.context.check("publishing")?;
         }
         self.producer.flush(Duration::ZERO).map_err(|error| self.producer_failed("publishing", &error))?;
+        self.context.check("publishing")?;
+        self.transaction = Transaction::Committing;
         self.persevere("committing", |wait| self.producer.commit_transaction(wait))?;
-        self.in_transaction = false;
+        self.transaction = Transaction::None;
         Ok(())
     }
 
+    /// Goes ahead whatever has failed before, which is most often the reason for it.
     pub fn abort(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.in_transaction) {
-            drop(self.producer.flush(PATIENCE));
-            self.persevere("aborting", |wait| self.producer.abort_transaction(wait))?;
+        if self.transaction == Transaction::None {
+            return Ok(());
         }
+        self.producer.purge(PurgeConfig::default().queue());
+        let abort = |wait| self.producer.flush(wait).and_then(|()| self.producer.abort_transaction(wait));
+        self.repeat("aborting", || Ok(()), abort)?;
+        self.transaction = Transaction::None;
         Ok(())
+    }
+
+    /// A commit that has been asked for holds its position too, so it may as well succeed.
+    pub fn end_transaction(&mut self) -> Result<()> {
+        let commit = |wait| self.producer.commit_transaction(wait);
+        if self.transaction == Transaction::Committing && self.repeat("committing", || Ok(()), commit).is_ok() {
+            return Ok(());
+        }
+        match self.abort() {
+            // The producer that fenced us has aborted it.
+            Err(EventError::Interrupted(_)) => Ok(()),
+            outcome => outcome,
+        }
     }
 }
 
 /// The text is librdkafka's own, which names a setting and never repeats a password.
-fn bad_setting(error: KafkaError) -> EventError {
+pub fn bad_setting(error: KafkaError) -> EventError {
     EventError::BadSetting(match error {
         KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => reason,
         other => other.to_string(),

@@ -2,11 +2,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 use tokio::runtime::Handle;
@@ -22,6 +23,8 @@ pub struct Context {
     /// A call that fails often says only that it timed out; the cause arrives here.
     pub trouble: Arc<Mutex<Option<Trouble>>>,
     pub has_logged_in: Arc<AtomicBool>,
+    /// Tells a call that nobody waits for any more to give up.
+    pub is_closing: Arc<AtomicBool>,
 }
 
 #[derive(Clone)]
@@ -73,9 +76,27 @@ impl Context {
 
     /// Fails if something has happened that waiting will not mend.
     pub fn check(&self, doing: &str) -> Result<(), EventError> {
+        if self.is_closing.load(Ordering::Relaxed) {
+            return Err(EventError::Interrupted(self.broker.clone()));
+        }
         self.noted()
             .filter(|trouble| trouble.advice().is_some())
             .map_or(Ok(()), |trouble| Err(self.explain(doing, trouble)))
+    }
+
+    /// Gives up on an admin request when the window closes, because the abort waits behind it.
+    pub fn wait_for<T>(&self, request: impl Future<Output = KafkaResult<T>>) -> KafkaResult<T> {
+        let closing = async {
+            while !self.is_closing.load(Ordering::Relaxed) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        self.runtime.block_on(async {
+            tokio::select! {
+                answer = request => answer,
+                () = closing => Err(KafkaError::Canceled),
+            }
+        })
     }
 
     pub fn failed(&self, doing: &str, error: &KafkaError) -> EventError {
@@ -142,9 +163,11 @@ impl ClientContext for Context {
 impl ProducerContext for Context {
     type DeliveryOpaque = ();
 
-    /// A failed delivery also fails its transaction's commit.
+    /// A failed delivery also fails its transaction's commit. What is purged after it has no fault of its own.
     fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, message)) = outcome {
+        if let Err((error, message)) = outcome
+            && !matches!(error.rdkafka_error_code(), Some(Code::PurgeQueue | Code::PurgeInflight))
+        {
             let key = String::from_utf8_lossy(message.key().unwrap_or(b"null"));
             let cause =
                 format!("{error}, for topic {}, key {key:.500}, {} bytes", message.topic(), message.payload_len());

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use tidegate_core::{Findings, Result, Severity};
 
-use super::Kafka;
+use super::{Kafka, Link};
 use crate::holding::{Holding, LastCommit};
 use crate::target::Broker;
 
@@ -26,7 +26,7 @@ impl Kafka {
             let message = "--target sets transactional.id, so any pipeline with the same URL fences this one";
             findings.warn("target.transactions", message, "Leave transactional.id out of --target");
         }
-        self.client = Some(self.start_client(pipeline, "doctor").await?);
+        self.link = Some(Link::new(self.start_client(pipeline, "doctor").await?));
         findings.pass("target.connection", format!("{} takes transactions", self.address()));
         findings.warn(
             "target.consumers",

@@ -8,8 +8,11 @@ mod client;
 mod context;
 mod doctor;
 mod iam;
+mod topics;
 mod url;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -17,6 +20,7 @@ use rdkafka::producer::BaseRecord;
 use serde::{Deserialize, Serialize};
 use tidegate_core::stored::Stored;
 use tidegate_core::{Claim, LeaseLost, Progress, Recovered, Result};
+use tokio::sync::{Mutex, oneshot};
 
 use self::client::{Client, QUEUE_BYTES, TRANSACTION_TIMEOUT_MS};
 use self::context::Context;
@@ -30,6 +34,7 @@ use crate::target::{Broker, Limit};
 const FRAMING_BYTES: usize = 128;
 /// Smaller messages are sent without asking for their topic's limit.
 const USUALLY_FITS: usize = 16 << 10;
+const LONGEST_CLOSE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 struct PositionRecord {
@@ -46,24 +51,52 @@ pub struct Kafka {
     url: KafkaUrl,
     position_topic: String,
     claim: Option<Claim>,
-    /// Away while a call is running, and for good if that call was cancelled.
-    client: Option<Client>,
+    link: Option<Link>,
     /// When the open transaction began, and its bytes.
     open: Option<(Instant, usize)>,
 }
 
+/// A call that is cancelled goes on in its thread, so the client is shared with that.
+struct Link {
+    client: Arc<Mutex<Client>>,
+    is_closing: Arc<AtomicBool>,
+    /// Stays set if the call is cancelled.
+    is_in_call: bool,
+}
+
+impl Link {
+    fn new(client: Client) -> Self {
+        Self { is_closing: client.context.is_closing.clone(), client: Arc::new(Mutex::new(client)), is_in_call: false }
+    }
+
+    /// Ends the open transaction, which would hold up committed readers. The thread is its own, because closing the
+    /// client waits, and a runtime that shuts down would wait with it.
+    fn close(self) -> oneshot::Receiver<Result<(), EventError>> {
+        self.is_closing.store(true, Ordering::Relaxed);
+        let (ended, end) = oneshot::channel();
+        std::thread::spawn(move || {
+            let outcome = self.client.blocking_lock().end_transaction();
+            drop(ended.send(outcome));
+        });
+        end
+    }
+}
+
 impl Kafka {
     pub fn new(url: KafkaUrl, pipeline: &str) -> Self {
-        Self { url, position_topic: format!("_tidegate.{pipeline}"), claim: None, client: None, open: None }
+        Self { url, position_topic: format!("_tidegate.{pipeline}"), claim: None, link: None, open: None }
     }
 
     async fn call<T: Send + 'static>(
         &mut self,
         call: impl FnOnce(&mut Client) -> Result<T, EventError> + Send + 'static,
     ) -> Result<T> {
-        let mut client = self.client.take().ok_or_else(|| EventError::Interrupted(self.address()))?;
-        let (outcome, client) = self.blocking(move || Ok((call(&mut client), client))).await?;
-        self.client = Some(client);
+        let interrupted = EventError::Interrupted(self.address());
+        let link = self.link.as_mut().filter(|link| !link.is_in_call).ok_or(interrupted)?;
+        link.is_in_call = true;
+        let mut client = link.client.clone().lock_owned().await;
+        let outcome = self.blocking(move || Ok(call(&mut client))).await?;
+        self.link.iter_mut().for_each(|link| link.is_in_call = false);
         Ok(outcome?)
     }
 
@@ -88,6 +121,7 @@ impl Kafka {
             runtime: tokio::runtime::Handle::current(),
             trouble: Default::default(),
             has_logged_in: Default::default(),
+            is_closing: Default::default(),
         };
         self.blocking(move || Client::start(url, context, &transactional_id)).await
     }
@@ -102,19 +136,12 @@ impl Kafka {
     fn configured_limit(&self) -> Option<usize> {
         self.url.setting("message.max.bytes")?.parse().ok()
     }
-
-    /// Off the async threads, because closing waits. An open transaction would hold up committed readers until the
-    /// next window, so it is aborted if there is time.
-    fn close(&mut self) {
-        if let Some(mut client) = self.client.take() {
-            std::thread::spawn(move || drop(client.abort()));
-        }
-    }
 }
 
+/// For a window that is dropped before its end.
 impl Drop for Kafka {
     fn drop(&mut self) {
-        self.close();
+        drop(self.link.take().map(Link::close));
     }
 }
 
@@ -137,9 +164,9 @@ impl Broker for Kafka {
     }
 
     async fn recover(&mut self, claim: &Claim) -> Result<(Recovered, u32)> {
-        self.close();
-        (self.claim, self.open) = (Some(claim.clone()), None);
-        self.client = Some(self.start_client(&claim.pipeline, &claim.owner).await?);
+        self.close().await;
+        self.claim = Some(claim.clone());
+        self.link = Some(Link::new(self.start_client(&claim.pipeline, &claim.owner).await?));
         let Some(mut record) = self.read_position().await? else { return Ok((Recovered::Empty, 0)) };
         if claim.adopts && record.owner != claim.owner {
             let fence = self.start_client(&claim.pipeline, &record.owner).await?;
@@ -190,6 +217,17 @@ impl Broker for Kafka {
     async fn discard(&mut self) -> Result<()> {
         self.open = None;
         self.call(Client::abort).await
+    }
+
+    async fn close(&mut self) {
+        self.open = None;
+        let Some(link) = self.link.take() else { return };
+        let cause = match tokio::time::timeout(LONGEST_CLOSE, link.close()).await {
+            Ok(Ok(Ok(()))) => return,
+            Ok(Ok(Err(error))) => error.to_string(),
+            _ => format!("{} does not answer", self.address()),
+        };
+        tracing::warn!("a transaction may stay open, and hold up committed readers until the next window: {cause}");
     }
 
     fn bytes_in_flight(&self) -> usize {

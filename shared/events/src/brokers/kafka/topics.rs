@@ -1,0 +1,201 @@
+//! Finding, creating and describing topics.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
+use std::time::{Duration, Instant};
+
+use rdkafka::ClientContext;
+use rdkafka::admin::{
+    AdminClient, AdminOptions, NewTopic, OwnedResourceSpecifier, ResourceSpecifier, TopicReplication,
+};
+use rdkafka::bindings::rd_kafka_oauthbearer_set_token;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::producer::Producer;
+
+use super::client::{Client, PATIENCE, Result, bad_setting};
+use super::context::{Context, Trouble};
+
+/// Kafka's own default is one replica, which a single broker takes with it.
+const SAFE_REPLICAS: i32 = 3;
+
+#[derive(Clone, Copy)]
+pub enum Replication {
+    /// By the URL.
+    Given(i32),
+    /// By us, and lowered until the cluster has enough brokers.
+    Chosen(i32),
+    BrokersDefault,
+}
+
+pub struct Cluster {
+    pub brokers: usize,
+    /// For each topic, the fewest that any of its partitions has.
+    pub replicas: HashMap<String, usize>,
+}
+
+impl Client {
+    pub(super) fn exists(&mut self, topic: &str) -> Result<bool> {
+        if self.topics.contains_key(topic) {
+            return Ok(true);
+        }
+        let doing = format!("looking for topic {topic}");
+        let metadata = self.persevere(&doing, |wait| self.producer.client().fetch_metadata(Some(topic), wait))?;
+        match metadata.topics().first().and_then(|found| found.error()).map(Code::from) {
+            None => Ok(self.topics.insert(topic.to_owned(), None).is_none()),
+            Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(false),
+            Some(code) => Err(self.context.explain(&doing, Trouble { code: Some(code), cause: code.to_string() })),
+        }
+    }
+
+    fn admin(&mut self) -> Result<&AdminClient<Context>> {
+        let admin = match self.admin.take() {
+            Some(admin) => admin,
+            None => self.url.config(&[], false).create_with_context(self.context.clone()).map_err(bad_setting)?,
+        };
+        if self.url.uses_iam {
+            self.give_token(&admin)?;
+        }
+        Ok(self.admin.insert(admin))
+    }
+
+    /// The library's admin client never polls for its token, and has no safe way to be given one.
+    #[allow(unsafe_code)]
+    fn give_token(&self, admin: &AdminClient<Context>) -> Result<()> {
+        let refused =
+            |cause: String| self.context.explain("logging in", Trouble { code: Some(Code::Authentication), cause });
+        let token = self.context.generate_oauth_token(None).map_err(|error| refused(error.to_string()))?;
+        let value = CString::new(token.token).map_err(|error| refused(error.to_string()))?;
+        let (client, mut reason) = (admin.inner().native_ptr(), [0; 256]);
+        // SAFETY: the client and both strings outlive the call, which copies them; `reason` is as long as it is told.
+        let code = unsafe {
+            let (name, extensions) = (c"tidegate".as_ptr(), std::ptr::null_mut());
+            rd_kafka_oauthbearer_set_token(
+                client,
+                value.as_ptr(),
+                token.lifetime_ms,
+                name,
+                extensions,
+                0,
+                reason.as_mut_ptr(),
+                reason.len(),
+            )
+        };
+        if Code::from(code) == Code::NoError { Ok(()) } else { Err(refused(Code::from(code).to_string())) }
+    }
+
+    pub fn create_if_missing(&mut self, topic: &str, is_position: bool) -> Result<()> {
+        if self.exists(topic)? {
+            return Ok(());
+        }
+        let doing = format!("creating topic {topic}");
+        let mut replication = self.replication(topic)?;
+        while let Some(code) = self.create(topic, is_position, replication, &doing)? {
+            replication = match (replication, code) {
+                (Replication::Chosen(SAFE_REPLICAS), Code::InvalidReplicationFactor) => Replication::Chosen(2),
+                // A hosted cluster may refuse any choice but its own.
+                (
+                    Replication::Chosen(_),
+                    Code::InvalidReplicationFactor | Code::PolicyViolation | Code::InvalidConfig | Code::InvalidRequest,
+                ) => Replication::BrokersDefault,
+                _ => return Err(self.context.explain(&doing, Trouble { code: Some(code), cause: code.to_string() })),
+            };
+        }
+        self.replication = Some(replication);
+        tracing::info!("created topic {topic}");
+        // The producer would otherwise go on for a while believing that it is missing.
+        let started = Instant::now();
+        while !self.exists(topic).unwrap_or(false) && started.elapsed() < PATIENCE {
+            self.context.check(&doing)?;
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    fn replication(&mut self, topic: &str) -> Result<Replication> {
+        if let Some(known) = self.replication.or(self.url.creation.replicas.map(Replication::Given)) {
+            return Ok(known);
+        }
+        let metadata =
+            self.persevere("listing the brokers", |wait| self.producer.client().fetch_metadata(Some(topic), wait))?;
+        let Some(broker) = metadata.brokers().first() else { return Ok(Replication::Chosen(SAFE_REPLICAS)) };
+        let broker = ResourceSpecifier::Broker(broker.id());
+        let is_default_safe = self.setting(&broker, "default.replication.factor")?.is_some_and(|replicas| replicas > 1);
+        Ok(if is_default_safe { Replication::BrokersDefault } else { Replication::Chosen(SAFE_REPLICAS) })
+    }
+
+    /// Returns the broker's reason if it refuses.
+    fn create(
+        &mut self,
+        topic: &str,
+        is_position: bool,
+        replication: Replication,
+        doing: &str,
+    ) -> Result<Option<Code>> {
+        let replicas = match replication {
+            Replication::Given(replicas) | Replication::Chosen(replicas) => replicas,
+            Replication::BrokersDefault => -1,
+        };
+        let partitions = if is_position { 1 } else { self.url.partitions.unwrap_or(-1) };
+        let retention = self.url.creation.retention;
+        let retention =
+            retention.map(|time| if time.is_zero() { "-1".to_owned() } else { time.as_millis().to_string() });
+        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas));
+        if is_position {
+            new = new.set("cleanup.policy", "compact");
+        } else if let Some(time) = &retention {
+            new = new.set("retention.ms", time);
+        }
+        if matches!(replication, Replication::Chosen(SAFE_REPLICAS)) {
+            new = new.set("min.insync.replicas", "2");
+        }
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE / 2));
+        let context = self.context.clone();
+        let created = context.wait_for(self.admin()?.create_topics([&new], &options));
+        let refusal = created.map_err(|error| self.context.failed(doing, &error))?.pop().and_then(|it| it.err());
+        Ok(refusal.map(|(_, code)| code).filter(|&code| code != Code::TopicAlreadyExists))
+    }
+
+    /// `None` if we may not see it.
+    fn setting(&mut self, of: &ResourceSpecifier<'_>, name: &str) -> Result<Option<usize>> {
+        let context = self.context.clone();
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+        let described = context.wait_for(self.admin()?.describe_configs([of], &options));
+        Ok(described.ok().and_then(|mut all| all.pop()?.ok()?.get(name)?.value.as_ref()?.parse().ok()))
+    }
+
+    /// The topic's `max.message.bytes`, or Kafka's default if we may not see it.
+    pub fn message_limit(&mut self, topic: &str) -> Result<usize> {
+        self.create_if_missing(topic, false)?;
+        if let Some(Some(limit)) = self.topics.get(topic) {
+            return Ok(*limit);
+        }
+        let limit = self.setting(&ResourceSpecifier::Topic(topic), "max.message.bytes")?.unwrap_or(1_000_000);
+        self.topics.insert(topic.to_owned(), Some(limit));
+        Ok(limit)
+    }
+
+    pub fn cluster(&self) -> Result<Cluster> {
+        let metadata =
+            self.persevere("listing the topics", |wait| self.producer.client().fetch_metadata(None, wait))?;
+        let replicas = metadata.topics().iter().filter_map(|topic| {
+            Some((topic.name().to_owned(), topic.partitions().iter().map(|part| part.replicas().len()).min()?))
+        });
+        Ok(Cluster { brokers: metadata.brokers().len(), replicas: replicas.collect() })
+    }
+
+    /// Leaves out the topics whose settings we may not see.
+    pub fn topic_settings(&mut self, topics: &[String]) -> Result<BTreeMap<String, HashMap<String, String>>> {
+        if topics.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let context = self.context.clone();
+        let options = AdminOptions::new().request_timeout(Some(PATIENCE));
+        let topics: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let described = context.wait_for(self.admin()?.describe_configs(&topics, &options)).unwrap_or_default();
+        let settings = described.into_iter().flatten().filter_map(|resource| {
+            let OwnedResourceSpecifier::Topic(topic) = resource.specifier else { return None };
+            Some((topic, resource.entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect()))
+        });
+        Ok(settings.collect())
+    }
+}
