@@ -13,6 +13,7 @@ from harness.database import Database
 from harness.values import RANDOM_TABLE, SETUP, TYPES, insert_random_rows
 
 INT32, INT64 = 2**31, 2**63
+UNAVAILABLE = "__debezium_unavailable_value"
 
 
 def after(records, index):
@@ -67,10 +68,17 @@ def name_the_messages(records):
     corpus.payload(records[-1]["value"])["data_collections"][1]["data_collection"] = "message"
 
 
+def with_wide_sparse_vectors(records):
+    wide = {"dimensions": 250002, "vector": [[1, 1.0], [250002, 2.0]]}
+    after(records, 0).update(s=wide, free={"dimensions": 40000, "vector": [[40000, 1.0]]})
+    value = records[0]["value"]
+    value["schema"] = json.loads(json.dumps(value["schema"]).replace('"int16"', '"int32"'))
+
+
 # For each case with a quirk: how Debezium's records must be corrected to be ours.
 CORRECTIONS = {
-    "binary_base64": set_after({3: {"b": "__debezium_unavailable_value"}}),
-    "binary_url_safe": set_after({3: {"b": "__debezium_unavailable_value"}}),
+    "binary_base64": set_after({3: {"b": UNAVAILABLE}}),
+    "binary_url_safe": set_after({3: {"b": UNAVAILABLE}}),
     "column_defaults": nulls_stay_null,
     "decimal_double": set_after({1: {"list": ["NaN", 0.1]}}),
     "decimal_string_schema": set_after({1: {"list": ["NAN", "0.10"]}}),
@@ -78,6 +86,8 @@ CORRECTIONS = {
     "schemas_other_topics": name_the_messages,
     "snapshot_boundaries": one_conversion_for_snapshot_and_stream,
     "snapshot_partitioned": each_partition_once,
+    "sparse_wide": with_wide_sparse_vectors,
+    "toast": set_after({0: {"r": [UNAVAILABLE], "g": UNAVAILABLE, "v": UNAVAILABLE}}),
     "type_arrays_2d": set_after({0: {"i": [[1, 2], [3, 4]], "tx": [["a", "b"], ["c", None]]}}),
     "type_arrays_rich": set_after({0: {"tm": [45296789123], "ttz": ["10:34:56.5Z"]}, 2: {"e": [None]}}),
     "type_arrays_unusual": with_every_column(
@@ -96,6 +106,7 @@ CORRECTIONS = {
         | {"bx": "(1,1),(0,0)", "ln": "{1,2,3}", "ci": "<(0,0),1>", "lsn": "0/16B3748", "jp": '$."a"', "keep": "kept"}
     ),
     "type_text": set_after({n: {"nm": name} for n, name in enumerate(["", "a_name", "ñ", "NULL", "{}"])}),
+    "vector_arrays": set_after({0: {"vs": [[1.0, 2.0], None], "ss": [{"dimensions": 2, "vector": [[1, 1.0]]}]}}),
 }
 # Cases whose SQL an older server cannot run.
 NEEDS_VERSION = {"logical_message": 17, "type_interval_infinity": 17, "type_numeric_odd_scale": 15}
@@ -120,6 +131,13 @@ def app(postgres):
 
 
 @pytest.fixture
+def extended_app(extended_postgres):
+    database = Database(extended_postgres, "app")
+    yield database
+    database.drop()
+
+
+@pytest.fixture
 def printer(pipe):
     return pipe.but(target="stdout", id="tg")
 
@@ -128,8 +146,16 @@ def printer(pipe):
     "name", [n for n in corpus.cases("postgres") if NEEDS_VERSION.get(n, 0) <= int(os.environ["LOCAL_POSTGRES"])]
 )
 def test_a_backlog_gives_debeziums_records(app, tidegate, name):
-    case = corpus.CORPUS / "postgres" / name
-    pipeline = tidegate.but(source=app.url(), **corpus.options(case))
+    assert_gives_debeziums_records(app, tidegate, corpus.CORPUS / "postgres" / name)
+
+
+@pytest.mark.parametrize("name", corpus.cases("extensions"))
+def test_postgis_and_pgvector_give_debeziums_records(extended_app, tidegate, name):
+    assert_gives_debeziums_records(extended_app, tidegate.but(tables="t"), corpus.CORPUS / "extensions" / name)
+
+
+def assert_gives_debeziums_records(app, tidegate, case):
+    name, pipeline = case.name, tidegate.but(source=app.url(), **corpus.options(case))
     via_root = "publish.via.partition.root=true" in pipeline.options["set"]
     app(
         *statements(case / "setup.sql"),

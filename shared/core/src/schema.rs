@@ -73,6 +73,15 @@ pub enum ColumnType {
     Interval,
     Point,
     Hstore,
+    /// PostGIS's two.
+    Geometry,
+    Geography,
+    /// An array of either, in which a colon separates the elements.
+    Shapes(Box<ColumnType>),
+    /// pgvector's three.
+    Vector,
+    HalfVector,
+    SparseVector,
     Array(Box<ColumnType>),
     /// Raw BSON, not text: a whole document, or one that holds just an `_id`.
     BsonDocument,

@@ -1,13 +1,12 @@
 //! How a column's values are written. Each column gets its converter once, from its type and the properties.
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
-use md5::Digest;
 use tidegate_core::ColumnType;
 use tidegate_core::value::{self, ArrayText, Token};
 
 use super::times::Unit;
-use super::{hstore, numbers, times};
-use crate::json::{JsonBuffer, build, quoted};
+use super::{hstore, numbers, pgvector, postgis, times};
+use crate::json::{JsonBuffer, quoted};
 use crate::properties::{BinaryMode, DecimalMode, Properties, TimeMode};
 
 pub enum Converter {
@@ -30,6 +29,10 @@ pub enum Converter {
     Interval { as_text: bool },
     Point,
     Hstore { as_map: bool },
+    Shape,
+    Shapes,
+    Vector(Box<Converter>),
+    SparseVector,
     Array(Box<Converter>),
 }
 
@@ -63,6 +66,11 @@ impl Converter {
             ColumnType::Interval => Self::Interval { as_text: properties.intervals_as_text },
             ColumnType::Point => Self::Point,
             ColumnType::Hstore => Self::Hstore { as_map: properties.hstore_as_map },
+            ColumnType::Geometry | ColumnType::Geography => Self::Shape,
+            ColumnType::Shapes(_) => Self::Shapes,
+            ColumnType::Vector => Self::Vector(Box::new(Self::Double)),
+            ColumnType::HalfVector => Self::Vector(Box::new(Self::Float)),
+            ColumnType::SparseVector => Self::SparseVector,
             ColumnType::Array(element) => Self::Array(Box::new(Self::new(element, properties))),
             _ => Self::Text,
         }
@@ -101,6 +109,10 @@ impl Converter {
                 hstore::object(&mut object, text)?;
                 out.string(std::str::from_utf8(&object).ok()?);
             }
+            Self::Shape => postgis::shape(out, text)?,
+            Self::Shapes => Self::Shape.write_array(out, &postgis::with_commas(text))?,
+            Self::Vector(number) => pgvector::dense(out, text, |out, text| number.write(out, text))?,
+            Self::SparseVector => pgvector::sparse(out, text)?,
             Self::Array(element) => element.write_array(out, text)?,
         }
         Some(())
@@ -123,6 +135,13 @@ impl Converter {
         Some(())
     }
 
+    pub fn has_sparse_vectors(&self) -> bool {
+        match self {
+            Self::Array(element) => element.has_sparse_vectors(),
+            _ => matches!(self, Self::SparseVector),
+        }
+    }
+
     pub fn render(&self, text: &str) -> Option<String> {
         let mut out = Vec::new();
         self.write(&mut out, text.as_bytes())?;
@@ -132,7 +151,10 @@ impl Converter {
     /// What stands for a NOT NULL column that an old row does not have.
     pub fn zero(&self) -> String {
         let text = match self {
-            Self::Array(_) => "{}",
+            Self::Array(_) | Self::Shapes => "{}",
+            Self::Shape => postgis::EMPTY_COLLECTION,
+            Self::Vector(_) => "[]",
+            Self::SparseVector => "{}/0",
             Self::Bool => "f",
             Self::Text | Self::Uuid | Self::Bits | Self::Hstore { .. } => "",
             Self::Bytes(_) => "\\x",
@@ -145,26 +167,6 @@ impl Converter {
             _ => "0",
         };
         self.render(text).unwrap_or_default()
-    }
-
-    /// What stands for a TOASTed value that was not sent.
-    pub fn placeholder(&self, placeholder: &[u8]) -> String {
-        let text = quoted(&String::from_utf8_lossy(placeholder));
-        match self {
-            Self::Bytes(BinaryMode::Bytes) | Self::Bits => build(|out| binary(out, placeholder, BinaryMode::Bytes)),
-            Self::Hstore { as_map: true } => format!("{{{text}:{text}}}"),
-            Self::Hstore { as_map: false } => quoted(&format!("{{{text}:{text}}}")),
-            Self::Array(element) => match **element {
-                Self::Integer => {
-                    format!("{:?}", placeholder.iter().map(|&byte| byte as i8).collect::<Vec<_>>()).replace(' ', "")
-                }
-                Self::Uuid => {
-                    format!("[\"{}\"]", uuid::Builder::from_md5_bytes(md5::Md5::digest(placeholder).into()).into_uuid())
-                }
-                _ => format!("[{}]", element.placeholder(placeholder)),
-            },
-            _ => text,
-        }
     }
 }
 

@@ -10,6 +10,8 @@ pub fn default_of(column: &Column, converter: &Converter) -> Option<String> {
     let is_call = expression.ends_with(')') && !expression.starts_with('\'') || expression.starts_with("CURRENT_");
     match (&column.kind, literal(expression)) {
         (ColumnType::Array(_) | ColumnType::Bytes | ColumnType::Point | ColumnType::Hstore, _) => None,
+        (ColumnType::Geometry | ColumnType::Geography | ColumnType::Shapes(_), _) => None,
+        (ColumnType::Vector | ColumnType::HalfVector | ColumnType::SparseVector, _) => None,
         (_, Some(text)) => converter.render(&text),
         (_, None) if !is_call => None,
         (ColumnType::Uuid, None) => converter.render("00000000-0000-0000-0000-000000000000"),

@@ -7,7 +7,8 @@ use super::converter::Converter;
 use crate::properties::Properties;
 
 const TYPES: &str = r#"["bool", "int64", "float32", "float64", "numeric", "money", "text", "bytes", "uuid", "date",
-    "time_tz", "interval", "point", "hstore", {"bits": {"length": 1}}, {"bits": {"length": null}},
+    "time_tz", "interval", "point", "hstore", "geometry", {"shapes": "geography"}, "vector", "half_vector",
+    "sparse_vector", {"bits": {"length": 1}}, {"bits": {"length": null}},
     {"time": {"precision": 3}}, {"timestamp": {"precision": 6}}, {"timestamp_tz": {"precision": 255}},
     {"decimal": {"precision": 10, "scale": 2}}, {"decimal": {"precision": 1000, "scale": 1000}},
     {"decimal": {"precision": 5, "scale": -1000}}]"#;

@@ -1,6 +1,6 @@
 //! Kafka Connect's schemas, as its JSON converter writes them beside each payload.
 
-use tidegate_core::ColumnType;
+use tidegate_core::{Column, ColumnType};
 
 use super::converter::Converter;
 use super::times::Unit;
@@ -31,6 +31,11 @@ impl Schema {
 
     pub fn array(items: &Schema) -> Self {
         Self { shape: format!("\"type\":\"array\",\"items\":{}", items.render(None)), ..Self::default() }
+    }
+
+    fn map(keys: &Schema, values: &Schema) -> Self {
+        let shape = format!("\"type\":\"map\",\"keys\":{},\"values\":{}", keys.render(None), values.render(None));
+        Self { shape, ..Self::default() }
     }
 
     pub fn optional(self, optional: bool) -> Self {
@@ -105,12 +110,37 @@ pub fn json_text() -> Schema {
     logical("string", "data.Json")
 }
 
-/// `connect_times` is for `time.precision.mode=connect`.
-pub fn of_column(kind: &ColumnType, type_name: &str, converter: &Converter, connect_times: bool) -> Schema {
+/// What a column's schema depends on, beside its type.
+#[derive(Clone, Copy)]
+pub struct Style {
+    /// `time.precision.mode=connect`
+    pub connect_times: bool,
+    /// The type of a sparse vector's indexes.
+    pub sparse_index: &'static str,
+}
+
+pub fn of_column(column: &Column, converter: &Converter, style: Style) -> Schema {
+    // Debezium's geometry is optional even in a NOT NULL column.
+    let is_optional = column.nullable || column.kind == ColumnType::Geometry;
+    of_type(&column.kind, &column.type_name, converter, style).optional(is_optional)
+}
+
+fn of_type(kind: &ColumnType, type_name: &str, converter: &Converter, style: Style) -> Schema {
+    let connect_times = style.connect_times;
     match (converter, kind) {
-        (Converter::Array(converter), ColumnType::Array(element)) => Schema::array(
-            &of_column(element, type_name.trim_end_matches("[]"), converter, connect_times).optional(true),
-        ),
+        (Converter::Array(converter), ColumnType::Array(element)) => {
+            Schema::array(&of_type(element, type_name.trim_end_matches("[]"), converter, style).optional(true))
+        }
+        (_, ColumnType::Shapes(element)) => Schema::array(&shape(element).optional(true)),
+        (Converter::Shape, _) => shape(kind),
+        (_, ColumnType::Vector) => Schema::array(&required("double")).named("io.debezium.data.DoubleVector", 1),
+        (_, ColumnType::HalfVector) => Schema::array(&required("float")).named("io.debezium.data.FloatVector", 1),
+        (Converter::SparseVector, _) => {
+            let index = required(style.sparse_index);
+            let entries = Schema::map(&index, &required("double"));
+            let parts = Schema::structure([("dimensions", index), ("vector", entries)]);
+            Schema { doc: Some("Sparse double vector"), ..parts.named("io.debezium.data.SparseDoubleVector", 1) }
+        }
         (Converter::Bool | Converter::OneBit, _) => Schema::of("boolean"),
         (Converter::Integer, ColumnType::Int16) => Schema::of("int16"),
         (Converter::Integer, ColumnType::Int32) => Schema::of("int32"),
@@ -160,10 +190,7 @@ pub fn of_column(kind: &ColumnType, type_name: &str, converter: &Converter, conn
                 ..Schema::structure(parts).named("io.debezium.data.geometry.Point", 1)
             }
         }
-        (Converter::Hstore { as_map: true }, _) => {
-            let (keys, values) = (required("string").render(None), optional("string").render(None));
-            Schema { shape: format!("\"type\":\"map\",\"keys\":{keys},\"values\":{values}"), ..Schema::default() }
-        }
+        (Converter::Hstore { as_map: true }, _) => Schema::map(&required("string"), &optional("string")),
         (_, ColumnType::Json | ColumnType::Hstore) => json_text(),
         (_, ColumnType::Uuid) => logical("string", "data.Uuid"),
         (_, ColumnType::Xml) => logical("string", "data.Xml"),
@@ -173,6 +200,12 @@ pub fn of_column(kind: &ColumnType, type_name: &str, converter: &Converter, conn
         _ if type_name == "tsvector" => logical("string", "data.Tsvector"),
         _ => Schema::of("string"),
     }
+}
+
+fn shape(kind: &ColumnType) -> Schema {
+    let name = if *kind == ColumnType::Geography { "Geography" } else { "Geometry" };
+    let parts = Schema::structure([("wkb", required("bytes")), ("srid", optional("int32"))]);
+    Schema { doc: Some(name), ..parts.named(&format!("io.debezium.data.geometry.{name}"), 1) }
 }
 
 fn in_unit(unit: Unit, name: &str) -> Schema {

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use tidegate_core::value::BadValue;
-use tidegate_core::{Cell, Result, Row, TableSchema};
+use tidegate_core::{Cell, Column, Result, Row, TableSchema};
 
-use super::Names;
 use super::converter::Converter;
 use super::defaults::default_of;
-use super::schemas::{self, Schema, Wrapper, optional, required};
+use super::placeholders::Placeholder;
+use super::schemas::{self, Schema, Style, Wrapper, optional, required};
 use super::source_block::{Origin, SourceBlock, finer_times};
 use super::transactions::Order;
+use super::{Names, pgvector};
 use crate::error::EventError;
 use crate::json::{JsonBuffer, quoted};
 use crate::properties::{AddedField, Flat, FlatDeletes, Properties, TimeMode};
@@ -22,6 +23,8 @@ pub struct TableFormat {
     pub key_wrapper: Wrapper,
     pub header_wrapper: Wrapper,
     value_wrapper: Wrapper,
+    /// For an event with a sparse vector whose indexes Connect would cut to the 16 bits of Debezium's schema.
+    wide_wrapper: Option<Wrapper>,
     source: SourceBlock,
     flat: Option<FlatFormat>,
 }
@@ -53,32 +56,43 @@ pub struct Envelope<'a> {
 
 impl TableFormat {
     pub fn new(schema: Arc<TableSchema>, topic: &str, names: &Names, properties: &Properties) -> Result<Self> {
-        let (mut columns, mut fields) = (Vec::new(), Vec::new());
-        for column in &schema.columns {
+        let placeholder = Placeholder { bytes: &properties.placeholder, has_schema: properties.value_schemas };
+        let format = |column: &Column| {
             let converter = Converter::new(&column.kind, properties);
-            let default = default_of(column, &converter);
-            let field =
-                schemas::of_column(&column.kind, &column.type_name, &converter, properties.times == TimeMode::Connect);
-            fields.push((column.name.as_str(), field.optional(column.nullable).default_json(default.clone())));
-            let is_filled = !column.nullable && !schema.has_whole_old_rows;
-            let absent = if is_filled { default.unwrap_or_else(|| converter.zero()) } else { "null".to_owned() };
-            let unchanged = converter.placeholder(&properties.placeholder);
-            columns.push(ColumnFormat { label: format!("{}:", quoted(&column.name)), converter, absent, unchanged });
-        }
+            let absent = match column.nullable || schema.has_whole_old_rows {
+                true => "null".to_owned(),
+                false => default_of(column, &converter).unwrap_or_else(|| converter.zero()),
+            };
+            let unchanged = placeholder.for_column(&converter);
+            ColumnFormat { label: format!("{}:", quoted(&column.name)), converter, absent, unchanged }
+        };
+        let columns: Vec<_> = schema.columns.iter().map(format).collect();
+        let fields_with = |sparse_index| -> Vec<_> {
+            let style = Style { connect_times: properties.times == TimeMode::Connect, sparse_index };
+            let described = schema.columns.iter().zip(&columns).map(|(column, ColumnFormat { converter, .. })| {
+                let field = schemas::of_column(column, converter, style);
+                (column.name.as_str(), field.default_json(default_of(column, converter)))
+            });
+            described.collect()
+        };
+        let fields = fields_with("int16");
         let key = key_of(&schema, properties)?;
         let key_schema =
             || Schema::structure(key.iter().map(|&index| fields[index].clone())).named(&format!("{topic}.Key"), None);
-        let value_schema = || match &properties.flat {
-            Some(flat) => flat_schema(&fields, flat).named(&format!("{topic}.Value"), None),
+        let value_schema = |fields: &[(&str, Schema)]| match &properties.flat {
+            Some(flat) => flat_schema(fields, flat).named(&format!("{topic}.Value"), None),
             None => envelope_schema(
-                Schema::structure(fields.clone()).optional(true).named(&format!("{topic}.Value"), None),
+                Schema::structure(fields.iter().cloned()).optional(true).named(&format!("{topic}.Value"), None),
                 topic,
             ),
         };
+        let may_be_wide =
+            properties.value_schemas && columns.iter().any(|column| column.converter.has_sparse_vectors());
         Ok(Self {
             key_wrapper: Wrapper::new(properties.key_schemas, key_schema),
             header_wrapper: Wrapper::new(properties.header_schemas, key_schema),
-            value_wrapper: Wrapper::new(properties.value_schemas, value_schema),
+            value_wrapper: Wrapper::new(properties.value_schemas, || value_schema(&fields)),
+            wide_wrapper: may_be_wide.then(|| Wrapper::new(true, || value_schema(&fields_with("int32")))),
             source: SourceBlock::new(&names.prefix, &names.database, &schema.name.schema, &schema.name.name),
             flat: properties.flat.as_ref().map(|flat| FlatFormat::new(flat, names, &schema)),
             schema: schema.clone(),
@@ -108,13 +122,23 @@ impl TableFormat {
     }
 
     pub fn write_value(&self, out: &mut Vec<u8>, event: &Envelope<'_>) -> Result<()> {
-        self.value_wrapper.around(out, |out| match (&self.flat, event.after.or(event.before)) {
-            (Some(flat), Some(row)) => {
-                self.write_fields(out, row, row.cells().enumerate(), event.after.is_none())?;
-                flat.write_additions(out, event);
-                Ok(())
+        let is_wide = |row: &Row| {
+            let mut cells = row.cells().zip(&self.columns);
+            cells.any(|(cell, column)| {
+                column.converter.has_sparse_vectors() && cell.value().is_some_and(pgvector::is_wide)
+            })
+        };
+        let wide_wrapper =
+            self.wide_wrapper.as_ref().filter(|_| event.before.into_iter().chain(event.after).any(is_wide));
+        wide_wrapper.unwrap_or(&self.value_wrapper).around(out, |out| {
+            match (&self.flat, event.after.or(event.before)) {
+                (Some(flat), Some(row)) => {
+                    self.write_fields(out, row, row.cells().enumerate(), event.after.is_none())?;
+                    flat.write_additions(out, event);
+                    Ok(())
+                }
+                _ => self.write_envelope(out, event),
             }
-            _ => self.write_envelope(out, event),
         })
     }
 

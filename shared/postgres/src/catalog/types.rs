@@ -12,7 +12,9 @@ use crate::error::PostgresResult;
 /// Types that are not built in. Every table brings a row type and its array, so only needed ones are read.
 const QUERY: &str = "
     SELECT t.oid::int8, t.typname AS name, t.typbasetype::int8 AS base, t.typtypmod AS modifier,
-           CASE WHEN t.typinput = 'array_in'::regproc AND e.typdelim = ',' THEN t.typelem::int8 END AS element,
+           (SELECT proname FROM pg_proc WHERE oid = t.typinput) AS parser,
+           CASE WHEN t.typinput = 'array_in'::regproc THEN t.typelem::int8 END AS element,
+           e.typdelim IS NOT DISTINCT FROM ',' AS has_commas,
            CASE WHEN t.typtype = 'e' THEN
              ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END AS labels
     FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem
@@ -25,7 +27,11 @@ struct Custom {
     /// Of a domain; otherwise 0.
     base: u32,
     modifier: i32,
+    /// The function that reads its text. Anyone may name a type `vector`, so this is what tells an extension's.
+    parser: String,
     element: Option<u32>,
+    /// Between its elements.
+    has_commas: bool,
     labels: Option<Vec<String>>,
 }
 
@@ -47,14 +53,16 @@ impl Types {
         match (Type::from_oid(oid), self.0.get(&oid)) {
             (Some(known), _) => built_in(&known, modifier),
             (_, Some(domain)) if domain.base != 0 => self.resolve(domain.base, domain.modifier),
-            (_, Some(Custom { element: Some(element), .. })) => match self.resolve(*element, modifier) {
+            (_, Some(Custom { element: Some(element), has_commas, .. })) => match self.resolve(*element, modifier) {
+                shape @ (ColumnType::Geometry | ColumnType::Geography) => ColumnType::Shapes(Box::new(shape)),
+                _ if !has_commas => ColumnType::Text,
                 // An array of a domain over an array nests as quoted text.
                 ColumnType::Array(_) => ColumnType::Array(Box::new(ColumnType::Text)),
                 element => ColumnType::Array(Box::new(element)),
             },
             (_, Some(Custom { labels: Some(labels), .. })) => ColumnType::Enum(labels.clone()),
-            (_, Some(custom)) if custom.name == "hstore" => ColumnType::Hstore,
-            _ => ColumnType::Text,
+            (_, Some(custom)) => of_extension(&custom.parser),
+            (None, None) => ColumnType::Text,
         }
     }
 
@@ -62,6 +70,18 @@ impl Types {
     pub fn name(&self, oid: u32) -> String {
         let built_in = Type::from_oid(oid).map(|known| known.name().to_owned());
         built_in.or_else(|| Some(self.0.get(&oid)?.name.clone())).unwrap_or_else(|| "unknown".to_owned())
+    }
+}
+
+fn of_extension(parser: &str) -> ColumnType {
+    match parser {
+        "hstore_in" => ColumnType::Hstore,
+        "geometry_in" => ColumnType::Geometry,
+        "geography_in" => ColumnType::Geography,
+        "vector_in" => ColumnType::Vector,
+        "halfvec_in" => ColumnType::HalfVector,
+        "sparsevec_in" => ColumnType::SparseVector,
+        _ => ColumnType::Text,
     }
 }
 
