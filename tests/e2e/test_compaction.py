@@ -255,7 +255,7 @@ def test_what_is_replaced_stays_for_its_retention_and_the_change_log_for_its_own
 
     pipe.run("compact", keep_replaced="0s", keep_changes="forever")
     assert len(lake.delta_files()) == 3 and len(iceberg_table(lake).snapshots()) == 1
-    assert set(lake.root.glob("*/base/*")) == set(lake.base_files()) and len(list(lake.root.glob("*/metadata/*"))) == 3
+    assert set(lake.root.glob("*/base/*")) == set(lake.base_files()) and len(list(lake.root.glob("*/metadata/*"))) == 5
 
     db("INSERT INTO t VALUES (9)")
     pipe.drain()

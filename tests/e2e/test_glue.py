@@ -42,7 +42,7 @@ def test_glue_names_the_files_columns_with_their_types(db, cloud, s3_lake, glue,
     assert columns(found["t__changes"]) == in_file
     assert found["t__changes"]["StorageDescriptor"]["Location"] == f"s3://{name}/cdc/app/public.t/deltas/"
     as_values = [(column, "string" if column in ("tm", "u") else kind) for column, kind in in_file[:11]]
-    assert columns(found["t"]) == as_values and columns(found["t__base"]) == [*as_values, ("__exact", "string")]
+    assert columns(found["t"]) == columns(found["t__base"]) == [*as_values, ("__exact", "string")]
 
 
 def test_a_name_in_the_change_log_keeps_a_type_that_reads_all_its_files(db, cloud, s3_lake, glue, name):

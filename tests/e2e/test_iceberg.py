@@ -104,14 +104,13 @@ def test_a_dropped_table_leaves_glue_but_for_its_change_log(db, cloud, glue, nam
 def test_damaged_iceberg_files_are_named_and_made_again(db, pipe, lake):
     db("INSERT INTO t VALUES (1, 'a')")
     pipe.drain()
-    damaged = [*lake.root.glob("*/metadata/*-m0.avro"), *lake.root.glob("*/metadata/*.json")]
-    for path in damaged:
+    metadata = lake.root / lake.entry()["iceberg_metadata"]
+    for path in metadata.parent.iterdir():
         path.write_bytes(path.read_bytes()[:-30])
     db("INSERT INTO t VALUES (2, 'b')")
     pipe.drain()
-    warnings = pipe.attempt("compact").stderr
-    assert all(f"{path} is missing or damaged" in warnings for path in damaged)
-    assert from_iceberg(lake) == from_source(db)
+    assert f"{metadata} is missing or damaged" in pipe.attempt("compact").stderr
+    assert from_iceberg(lake) == from_source(db) and (metadata.parent / "version-hint.text").read_text() == "2"
 
 
 def test_a_lake_that_was_moved_gets_its_new_paths_from_a_compaction(db, pipe, lake, tmp_path):

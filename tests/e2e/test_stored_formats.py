@@ -93,7 +93,9 @@ def check_lake(pipeline, stores, source):
             in_glue = [table["Parameters"].get("metadata_location") for table in stores.read_glue()]
             assert (location := f"s3://{stores.name}/{path}") in in_glue
             settings = stores.aws.iceberg_settings()
-        return StaticTable.from_metadata(location, settings).scan().to_arrow().to_pylist()
+        by_folder = StaticTable.from_metadata(location.rpartition("/metadata/")[0], settings)
+        assert by_folder.metadata == StaticTable.from_metadata(location, settings).metadata
+        return by_folder.scan().to_arrow().to_pylist()
 
     def check(read):
         for table in lake.manifest()["tables"]:

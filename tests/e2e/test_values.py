@@ -12,22 +12,7 @@ import pytest
 
 from harness.database import Database
 from harness.lake import query
-from harness.values import RANDOM_TABLE, SETUP, TYPES, insert_random_rows
-
-# How Postgres itself states a value in the terms in which Parquet stores it.
-MICROS = "(({0})::date - DATE '1970-01-01')::numeric * 86400000000 + extract(epoch FROM ({0})::time) * 1000000"
-ORACLES = {
-    "date": "CASE WHEN isfinite({0}) THEN {0} - DATE '1970-01-01' WHEN {0} > 'epoch' THEN 2147483647 "
-    "WHEN {0} < 'epoch' THEN -2147483647 END",
-    "time": "(extract(epoch FROM {0}) * 1000000)::int8",
-    "timestamp": f"CASE WHEN isfinite({{0}}) THEN {MICROS} WHEN {{0}} > 'epoch' THEN 2 ^ 63::numeric - 1 "
-    "WHEN {0} < 'epoch' THEN 1 - 2 ^ 63::numeric END",
-    "uuid": "uuid_send({0})",
-    "float": "{0}::float8",
-    "text": "CASE WHEN num_nulls({0}) = 0 THEN format('%s', {0}) END",
-    "domain": "{0}::numeric",
-    "same": "{0}",
-}
+from harness.values import RANDOM_TABLE, SETUP, TYPES, as_stored, insert_random_rows
 
 
 def physical(kind):
@@ -71,14 +56,11 @@ def test_random_values_of_every_type_survive_snapshot_and_stream(empty_db, pipe,
     pipe.drain()
 
     for number, kind in enumerate(TYPES):
-        oracle = ORACLES[kind.stored_as]
-        elements = f"ARRAY(SELECT {oracle.format(f'a{number}[i]')} FROM generate_subscripts(a{number}, 1) i ORDER BY i)"
-        array = f"CASE WHEN a{number} IS NOT NULL THEN {elements} END"
-        rows = db(f"SELECT {oracle.format(f'c{number}')}, {array} FROM t ORDER BY id")
-        for column, expected in zip([f"c{number}", f"a{number}"], zip(*rows, strict=True), strict=True):
-            assert stored(lake.base_files(), column) == comparable(list(expected)), f"{kind.sql} in the base"
-            assert stored(lake.delta_files(), column)[120:] == comparable(list(expected)), f"{kind.sql} in deltas"
-    assert set(stored(lake.base_files(), "__exact")) == {None}
+        for column, expected in as_stored(db, number).items():
+            assert stored(lake.base_files(), column) == comparable(expected), f"{kind.sql} in the base"
+            assert stored(lake.delta_files(), column)[120:] == comparable(expected), f"{kind.sql} in deltas"
+    in_exact = {column for exact in stored(lake.base_files(), "__exact") for column in json.loads(exact or "{}")}
+    assert {TYPES[int(column[1:])].stored_as for column in in_exact} == {"time"}
 
 
 def test_columns_have_real_types_and_field_ids(empty_db, pipe, lake):
@@ -146,7 +128,7 @@ def test_far_and_infinite_times_are_exact(empty_db, pipe, lake):
     ]
     select = "ts::timestamp::text, tm::text, d::text, __exact"
     assert by_snapshot_and_stream(empty_db, pipe, lake, "ts timestamptz, tm time, d date", rows, select) == [
-        ("0044-03-15 (BC) 12:00:00", "24:00:00", "infinity", None),
+        ("0044-03-15 (BC) 12:00:00", None, "infinity", '{"tm":"24:00:00"}'),
         ("12000-01-01 00:00:00", None, "-infinity", None),
         ("infinity", None, None, None),
         (None, None, None, '{"ts":"294276-12-31 23:59:59+00"}'),

@@ -1,6 +1,7 @@
 """The Glue view, the Iceberg table and the printed queries give the source's rows on Trino and on Spark."""
 
 import datetime
+import json
 import uuid
 
 import pytest
@@ -49,6 +50,24 @@ STEPS = [
 ]
 
 
+MISFIT_STEPS = [
+    """CREATE TABLE misfits (at time, until timestamp, grid float8[], "Größe" numeric(4,1), n int);
+       ALTER TABLE misfits ADD PRIMARY KEY (at, until), ALTER grid SET STORAGE EXTERNAL;
+       INSERT INTO misfits VALUES ('24:00', '294276-01-01', '{{1}}', 'NaN', 1), ('00:00', '2000-01-01', '{1}', 1, 2),
+                                  ('24:00', '294276-01-02', array_fill(1, '{20,20}'), 1, 3)""",
+    """UPDATE misfits SET "Größe" = 'NaN' WHERE n = 3; UPDATE misfits SET grid = '{1}' WHERE n = 1""",
+]
+
+
+def assert_has_exact_values(rows, db, holds_end_of_day):
+    texts = f"""'at', CASE WHEN at = '24:00' AND NOT {holds_end_of_day} THEN at::text END,
+                'until', CASE WHEN until > '9999-01-01' THEN until::text END,
+                'grid', CASE WHEN array_ndims(grid) > 1 THEN grid::text END,
+                'Größe', CASE WHEN "Größe" = 'NaN' THEN 'NaN' END"""
+    expected = db(f"SELECT n, json_strip_nulls(json_build_object({texts})) FROM misfits ORDER BY n")
+    assert [(row[-2], json.loads(row[-1] or "{}")) for row in sorted(rows, key=lambda row: row[-2])] == expected
+
+
 def comparable(value):
     """In the terms that every engine has: times in UTC, to the millisecond that Athena keeps."""
     match value:
@@ -67,6 +86,9 @@ def comparable(value):
 
 
 def assert_same(rows, db, table):
+    """Each of the tables has a column that could need `__exact`, and no value that does."""
+    assert {row[-1] for row in rows} == {None}
+    rows = [row[:-1] for row in rows]
     assert sorted(comparable(rows), key=repr) == sorted(comparable(from_source(db, table)[1]), key=repr), table
 
 
@@ -87,8 +109,20 @@ def test_trino(db, cloud, trino, name):
     cloud.run("compact", keep_replaced="0s", keep_changes="0s")
     for table in TABLES:
         assert_same(trino.query(f"SELECT * FROM {name}.{table}"), db, table)
-        assert_same([row[:-1] for row in trino.query(f"SELECT * FROM {name}.{table}__base")], db, table)
+        assert_same(trino.query(f"SELECT * FROM {name}.{table}__base"), db, table)
     assert trino.query(f"SELECT id FROM {name}.t__base WHERE n = 12.5 AND id > 1") == [(3,)]
+    for statement in MISFIT_STEPS:
+        db(statement)
+        cloud.drain()
+        for query in [f"SELECT * FROM {name}.misfits", cloud.run("sql", "misfits", dialect="trino")["sql"]]:
+            assert_has_exact_values(trino.query(query), db, holds_end_of_day=False)
+
+
+def from_spark(spark, pipe, table):
+    *views, select = pipe.run("sql", table, dialect="spark")["sql"].split(";\n")
+    for view in views:
+        spark.sql(view)
+    return spark.sql(select).collect()
 
 
 def test_spark(db, pipe, monkeypatch):
@@ -102,13 +136,16 @@ def test_spark(db, pipe, monkeypatch):
             db(statement)
             pipe.drain()
             for table in TABLES:
-                *views, select = pipe.run("sql", table, dialect="spark")["sql"].split(";\n")
-                for view in views:
-                    spark.sql(view)
-                rows = spark.sql(select).collect()
+                rows = from_spark(spark, pipe, table)
                 if table != "odd":
                     assert_same(rows, db, table)
                 else:
                     assert sorted((uuid.UUID(bytes=bytes(row.id)), row.tm) for row in rows) == sorted(
                         db("SELECT id, (extract(epoch FROM tm) * 1e6)::int8 FROM odd")
                     )
+        for statement in MISFIT_STEPS:
+            db(statement)
+            pipe.drain()
+            rows = from_spark(spark, pipe, "misfits")
+            assert_has_exact_values(rows, db, holds_end_of_day=True)
+            assert sorted(row.at for row in rows) == [0, 86_400_000_000, 86_400_000_000]

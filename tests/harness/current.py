@@ -14,12 +14,21 @@ def from_source(db, table="t"):
     return table_of((column.name for column in cursor.description), cursor.fetchall())
 
 
-def from_view(pipe, table="t"):
+def run_view(pipe, table, select="*"):
     """`tidegate sql`, run by DuckDB."""
     with duckdb.connect(config={"threads": 1}) as connection:
         connection.execute("SET TimeZone = 'UTC'")
-        cursor = connection.execute(pipe.run("sql", table)["sql"])
-        return table_of((column[0] for column in cursor.description), cursor.fetchall())
+        cursor = connection.execute(f"SELECT {select} FROM ({pipe.run('sql', table)['sql']})")
+        return [column[0] for column in cursor.description], cursor.fetchall()
+
+
+def view_rows(pipe, table="t", select="*"):
+    names, rows = run_view(pipe, table, select)
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def from_view(pipe, table="t"):
+    return table_of(*run_view(pipe, table, "COLUMNS(lambda name: name <> '__exact')"))
 
 
 def from_arrow(rows):

@@ -148,3 +148,30 @@ def insert_random_rows(db, r, count):
     with db.connection.cursor().copy("COPY t FROM STDIN") as copy:
         for row in range(count):
             copy.write_row([row, *(make(kind) for kind in TYPES for make in (value, array))])
+
+
+# How Postgres itself states a value in the terms in which Parquet stores it.
+MICROS = "(({0})::date - DATE '1970-01-01')::numeric * 86400000000 + extract(epoch FROM ({0})::time) * 1000000"
+ORACLES = {
+    "date": "CASE WHEN isfinite({0}) THEN {0} - DATE '1970-01-01' WHEN {0} > 'epoch' THEN 2147483647 "
+    "WHEN {0} < 'epoch' THEN -2147483647 END",
+    "time": "(extract(epoch FROM nullif({0}, '24:00')) * 1000000)::int8",
+    "timestamp": f"CASE WHEN isfinite({{0}}) THEN {MICROS} WHEN {{0}} > 'epoch' THEN 2 ^ 63::numeric - 1 "
+    "WHEN {0} < 'epoch' THEN 1 - 2 ^ 63::numeric END",
+    "uuid": "uuid_send({0})",
+    "float": "{0}::float8",
+    "text": "CASE WHEN num_nulls({0}) = 0 THEN format('%s', {0}) END",
+    "domain": "{0}::numeric",
+    "same": "{0}",
+}
+
+
+def as_stored(db, number):
+    """What a lake must hold in RANDOM_TABLE's two columns of one type, in the order of `id`."""
+    kind, scalar, array = TYPES[number], f"c{number}", f"a{number}"
+    oracle = ORACLES[kind.stored_as]
+    elements = f"ARRAY(SELECT {oracle.format(f'{array}[i]')} FROM generate_subscripts({array}, 1) i ORDER BY i)"
+    fits = f"array_position({array}, '24:00') IS NULL" if kind.stored_as == "time" else "true"
+    whole = f"CASE WHEN {array} IS NOT NULL AND {fits} THEN {elements} END"
+    rows = db(f"SELECT {oracle.format(scalar)}, {whole} FROM t ORDER BY id")
+    return {scalar: [row[0] for row in rows], array: [row[1] for row in rows]}

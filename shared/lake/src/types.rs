@@ -90,6 +90,11 @@ impl LakeType {
         }
     }
 
+    /// Whether the source's type has values that it cannot hold, which go to `__exact`.
+    pub fn has_misfits(&self) -> bool {
+        matches!(self, Self::Decimal { .. } | Self::Time | Self::Timestamp | Self::TimestampTz | Self::List(_))
+    }
+
     /// Itself, unless it is a list.
     pub fn element(&self) -> &Self {
         if let Self::List(element) = self { element } else { self }

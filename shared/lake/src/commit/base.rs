@@ -46,6 +46,9 @@ pub fn shape_id(columns: &[FileColumn]) -> String {
 pub struct Iceberg {
     pub root: String,
     pub metadata: String,
+    /// The copy of `metadata` that the version hint names. Version 0.1 wrote none, and no NaN counts either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hinted_metadata: Option<String>,
     pub manifest_list: String,
     pub manifest: String,
     pub snapshot_id: i64,
@@ -67,6 +70,9 @@ pub struct LoadRange {
     pub until: Option<Vec<String>>,
     pub is_done: bool,
     pub files: Vec<BaseFile>,
+    /// How many values its workers have put in `__exact`. The window that finishes the load reports them.
+    #[serde(default)]
+    pub exact_values: u64,
 }
 
 impl Load {
@@ -85,6 +91,10 @@ impl Load {
 
     pub fn rows(&self) -> u64 {
         self.files().map(|file| file.rows).sum()
+    }
+
+    pub fn exact_values(&self) -> u64 {
+        self.ranges.iter().map(|range| range.exact_values).fold(0, u64::saturating_add)
     }
 
     /// What all its rows will weigh, going by the ranges that are done.

@@ -43,6 +43,6 @@ fn objects(key: &str, table: &Table, root: &str) -> Vec<CatalogTable> {
         objects.push(object(BASE, CatalogObject::Iceberg { location, metadata }, &columns, LakeType::hive_of_value));
     }
     let (sql, types) = sql::view(table);
-    objects.push(object("", CatalogObject::View { sql, types }, &columns.in_files(), LakeType::hive_of_value));
+    objects.push(object("", CatalogObject::View { sql, types }, &sql::view_columns(&columns), LakeType::hive_of_value));
     objects
 }

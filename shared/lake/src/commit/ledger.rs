@@ -16,7 +16,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::stored::{Stored, unique_id};
 use tidegate_core::{Blob, BlobStore, Condition, Put, Result};
 
-use super::{Base, FOLDED_FOLDER, Move, Note, REPLACED_FOLDER, Record, Stager, Table, manifest, time_in_name};
+use super::{
+    Base, FOLDED_FOLDER, Move, Note, REPLACED_FOLDER, Record, Stager, Table, manifest, time_in_name, version_hint,
+};
 use crate::error::LakeError;
 use crate::pg_cdc;
 
@@ -41,7 +43,7 @@ impl Edit {
         let paths = |base: &Base| {
             let iceberg = [&base.iceberg.metadata, &base.iceberg.manifest_list, &base.iceberg.manifest];
             let files = base.files.iter().chain(&base.deleted).map(|file| &file.path);
-            files.chain(iceberg).cloned().collect::<Vec<_>>()
+            files.chain(iceberg).chain(&base.iceberg.hinted_metadata).cloned().collect::<Vec<_>>()
         };
         let kept: HashSet<_> = paths(&base).into_iter().collect();
         let mut old = table.base.iter().flat_map(paths).collect::<Vec<_>>();
@@ -215,6 +217,7 @@ impl Ledger {
             self.note_manifest(current)?;
             return if self.manifest_revision >= self.record.revision { Ok(()) } else { Err(error) };
         }
+        self.raise_version_hints().await?;
         pg_cdc::publish_tables(&*self.store, &self.record).await?;
         let rendered = bytes::Bytes::from(manifest::render(&self.record));
         let mut attempts = 0..5;
@@ -250,6 +253,13 @@ impl Ledger {
             stream::iter(moves).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
         }
         Ok(())
+    }
+
+    async fn raise_version_hints(&self) -> Result<()> {
+        let versions = self.record.moves.iter().filter_map(|file| version_hint::version_at(&file.path));
+        let writes: Vec<_> =
+            versions.map(|(folder, version)| version_hint::raise(&*self.store, folder, version)).collect();
+        stream::iter(writes).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
     }
 
     fn decode(&self, blob: &Blob) -> Result<Record> {

@@ -8,6 +8,7 @@ pub mod manifest;
 mod record;
 mod retired;
 mod stager;
+pub mod version_hint;
 
 pub use self::base::{Base, BaseFile, Compaction, Iceberg, Load, LoadRange, Outcome, Step, shape_id};
 pub use self::deltas::{DeltaFile, all_deltas, present_deltas};

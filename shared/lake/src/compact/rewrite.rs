@@ -9,7 +9,7 @@ use super::changes::{Fate, Pick, key_places};
 use super::round::Round;
 use crate::commit::{BaseFile, Stager};
 use crate::error::LakeError;
-use crate::files::{Conform, FileColumn, Keys, Packer, StoredFile, arrow_schema, compute, file_weight_for};
+use crate::files::{Conform, FileColumn, Keys, Packer, StoredFile, arrow_schema, compute, end_of_day, file_weight_for};
 
 const APPENDED_AT_ONCE_BYTES: u64 = 2 << 20;
 
@@ -53,7 +53,7 @@ impl Rewriter {
         for &index in files {
             let file = &round.table.base_files()[index];
             let (stored, hits) = self.search(file).await?;
-            if !hits.is_empty() || round.is_misshapen(file) {
+            if !hits.is_empty() || self.is_outdated(file, &stored) {
                 // A file that has grown a little must not leave a sliver.
                 self.rewrite(file, stored, hits, 2 * file.weight).await?;
                 self.merge(|merger| merger.live.close()).await?;
@@ -73,7 +73,7 @@ impl Rewriter {
         let has_new_rows = self.merge(|merger| Ok(merger.unfound().any(|fate| fate.leaves > 0))).await?;
         let is_untouched = match &searched[..] {
             [] => !is_all,
-            [(file, (_, hits))] => hits.is_empty() && !round.is_misshapen(file) && (file.rows > 0 || is_all),
+            [(file, (stored, hits))] => hits.is_empty() && !self.is_outdated(file, stored) && (file.rows > 0 || is_all),
             _ => false,
         };
         let rewrites = has_new_rows || !is_untouched;
@@ -115,6 +115,11 @@ impl Rewriter {
     pub async fn close(mut self) -> Result<(Vec<BaseFile>, Vec<u32>, Stager)> {
         let found = self.merge(|merger| merger.deleted.close().map(|()| std::mem::take(&mut merger.found))).await?;
         Ok((self.deleted, found, self.stager))
+    }
+
+    /// Whether it must be rewritten though no change touches it.
+    fn is_outdated(&self, file: &BaseFile, stored: &StoredFile) -> bool {
+        self.round.is_misshapen(file) || end_of_day::is_in_file(&stored.footer)
     }
 
     async fn search(&mut self, file: &BaseFile) -> Result<(StoredFile, Vec<Hit>)> {

@@ -21,6 +21,7 @@ use crate::commit::{Base, BaseFile, Compaction, Ledger, Mark, Move, Outcome, Sta
 use crate::error::LakeError;
 use crate::files::FileColumn;
 use crate::iceberg::{self, NextBase};
+use crate::types::LakeType;
 
 const STEP_WEIGHT: u64 = 64 << 20;
 /// Files lighter than this are merged, up to `STEP_WEIGHT / 2` of them at a time.
@@ -86,7 +87,7 @@ impl Round {
             if file.weight < SMALL_WEIGHT && tail_weight < STEP_WEIGHT / 2 {
                 tail_weight += file.weight;
                 tail.push(index);
-            } else if self.may_be_changed(file) || self.is_misshapen(file) {
+            } else if self.may_be_changed(file) || self.is_misshapen(file) || self.may_hold_end_of_day() {
                 if step_weight >= STEP_WEIGHT {
                     steps.push(Step { files: Vec::new(), outcome: None });
                     step_weight = 0;
@@ -113,6 +114,12 @@ impl Round {
         let mut lacks = self.plan.columns.all.iter().filter(|column| has.iter().all(|other| other.id != column.id));
         has.iter().any(|column| !self.shape.contains(column))
             || lacks.any(|column| column.initial.is_some() || self.is_small_table)
+    }
+
+    /// Whether the base is version 0.1's and has times. Only a file's footer tells for sure.
+    fn may_hold_end_of_day(&self) -> bool {
+        self.table.base.as_ref().is_some_and(|base| base.iceberg.hinted_metadata.is_none())
+            && self.shape.iter().any(|column| *column.kind.element() == LakeType::Time)
     }
 
     pub fn stager(&self) -> Stager {

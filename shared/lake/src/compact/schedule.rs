@@ -4,7 +4,7 @@ use chrono::{TimeDelta, Utc};
 use tidegate_core::{Result, SkippedTable, Standing};
 
 use super::CompactSettings;
-use crate::commit::{Ledger, Mark, Table};
+use crate::commit::{Base, Ledger, Mark, Table};
 
 /// What opening one more delta costs each query, as bytes of the base.
 const FILE_WEIGHT: u64 = 1 << 20;
@@ -50,8 +50,11 @@ fn awaits_load(table: &Table) -> bool {
 
 /// Whether its Iceberg table is wrong in more than its age, or a round is under way.
 fn is_outdated(table: &Table, root: &str) -> bool {
-    let is_current =
-        |base: &crate::commit::Base| base.iceberg.root == root && base.columns == table.log.layout.columns.in_files();
+    let is_current = |base: &Base| {
+        base.iceberg.root == root
+            && base.iceberg.hinted_metadata.is_some()
+            && base.columns == table.log.layout.columns.in_files()
+    };
     table.compaction.is_some() || !table.base.as_ref().is_some_and(is_current)
 }
 

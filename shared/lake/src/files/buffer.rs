@@ -38,6 +38,8 @@ pub struct RowBuffer {
     changes: Option<ChangeColumns>,
     pub rows: usize,
     pub bytes: usize,
+    /// How many values have gone to `__exact`.
+    pub exact_values: u64,
 }
 
 struct ChangeColumns {
@@ -58,7 +60,16 @@ impl RowBuffer {
             .zip(&schema.columns)
             .map(|(field, source)| ColumnBuilder::for_source(&source.kind, field.data_type()))
             .collect();
-        Self { schema, fields, builders, exact: StringBuilder::with_capacity(0, 0), changes: None, rows: 0, bytes: 0 }
+        Self {
+            schema,
+            fields,
+            builders,
+            exact: StringBuilder::with_capacity(0, 0),
+            changes: None,
+            rows: 0,
+            bytes: 0,
+            exact_values: 0,
+        }
     }
 
     pub fn for_delta(schema: Arc<TableSchema>, columns: &[FileColumn]) -> Self {
@@ -94,6 +105,7 @@ impl RowBuffer {
                     Ok(()) => continue,
                     Err(Misfit::Malformed) => return Err(BadValue::new(&self.schema, row, index).into()),
                     Err(Misfit::Special) => {
+                        self.exact_values += 1;
                         exact.get_or_insert_default().insert(name().clone(), String::from_utf8_lossy(text).into());
                     }
                 },

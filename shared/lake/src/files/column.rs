@@ -13,7 +13,7 @@ use arrow_array::{ArrayRef, ArrowPrimitiveType, ListArray};
 use arrow_buffer::{NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, FieldRef};
 use tidegate_core::ColumnType;
-use tidegate_core::value::{self, ArrayText, Dialect, Extended, Number, Token};
+use tidegate_core::value::{self, ArrayText, Dialect, Extended, MICROS_PER_DAY, Number, Token};
 
 /// Why a value was not appended.
 #[derive(Debug, PartialEq, Eq)]
@@ -139,7 +139,11 @@ impl ColumnBuilder {
                 Extended::Infinity => i64::MAX,
                 Extended::NegativeInfinity => -i64::MAX,
             }),
-            Self::Time(values) => values.append_value(value::time(text).ok_or(Malformed)?),
+            // Parquet's and Iceberg's day ends before 24:00, which readers fail on or take for 00:00.
+            Self::Time(values) => match value::time(text).ok_or(Malformed)? {
+                MICROS_PER_DAY => return Err(Special),
+                micros => values.append_value(micros),
+            },
             Self::Uuid(values) => values.append_value(value::uuid(text).ok_or(Malformed)?).map_err(|_| Malformed)?,
             Self::Binary { values, scratch } => {
                 scratch.clear();

@@ -10,7 +10,7 @@ use arrow_schema::{ArrowError, DataType, SchemaRef};
 use arrow_select::take::take;
 
 use super::column::ColumnBuilder;
-use super::{FileColumn, arrow_schema};
+use super::{FileColumn, arrow_schema, end_of_day};
 use crate::layout::LakeColumn;
 use crate::types::LakeType;
 
@@ -25,8 +25,7 @@ pub fn can_be_filled(kind: &LakeType, text: &str) -> bool {
         matches!(kind.element(), LakeType::Date | LakeType::Time | LakeType::Timestamp | LakeType::TimestampTz);
     let has_long_year =
         || text.split(|c: char| !c.is_ascii_digit() && c != '.').any(|part| part.len() > 4 && !part.contains('.'));
-    let is_exotic =
-        is_time && (["infinity", "BC", "24:00:00"].iter().any(|word| text.contains(word)) || has_long_year());
+    let is_exotic = is_time && (["infinity", "BC"].iter().any(|word| text.contains(word)) || has_long_year());
     !is_exotic && single(kind.field("", 0).data_type(), text).is_some()
 }
 
@@ -87,6 +86,13 @@ impl Conform {
         let exact = columns[self.exact].as_string::<i32>();
         if exact.null_count() < exact.len() {
             columns[self.exact] = Arc::new(exact.iter().map(|json| self.rename(json?)).collect::<StringArray>());
+        }
+        for place in 0..self.exact {
+            let (name, exact) = (self.schema.field(place).name(), columns[self.exact].as_string());
+            if let Some([column, exact]) = end_of_day::move_to_exact(name, &columns[place], exact)? {
+                columns[place] = column;
+                columns[self.exact] = exact;
+            }
         }
         RecordBatch::try_new(self.schema.clone(), columns)
     }

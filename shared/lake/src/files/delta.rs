@@ -4,6 +4,7 @@
 //! would fragment memory to several times what they hold.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tidegate_core::{Cell, Change, Result, Row, TableSchema};
@@ -59,15 +60,18 @@ impl Delta {
         (self.rows, self.last_seq) = (self.rows + 1, seq);
     }
 
-    /// Frees each page as it goes.
-    pub fn encode(self, epoch: u64) -> Result<Bytes> {
+    /// Frees each page as it goes, and adds the values that go to `__exact` to `exact_values`.
+    pub fn encode(self, epoch: u64, exact_values: &AtomicU64) -> Result<Bytes> {
         let empty_buffer = || RowBuffer::for_delta(self.schema.clone(), &self.columns);
         let mut buffer = empty_buffer();
         let mut writer = writer_for(buffer.fields.clone(), self.rows as usize)?;
+        let mut write = |full: RowBuffer| -> Result<()> {
+            exact_values.fetch_add(full.exact_values, Ordering::Relaxed);
+            Ok(writer.write(&full.finish(epoch)?).map_err(LakeError::encoding)?)
+        };
         for mut page in self.full_pages.into_iter().chain([self.page.freeze()]) {
             if buffer.bytes >= BATCH_BYTES {
-                let batch = std::mem::replace(&mut buffer, empty_buffer()).finish(epoch)?;
-                writer.write(&batch).map_err(LakeError::encoding)?;
+                write(std::mem::replace(&mut buffer, empty_buffer()))?;
             }
             while page.has_remaining() {
                 let (operation, [seq, time, position, index]) =
@@ -77,7 +81,7 @@ impl Delta {
                 buffer.push_change(&row, ChangeStamp { operation, seq, time, position, index })?;
             }
         }
-        writer.write(&buffer.finish(epoch)?).map_err(LakeError::encoding)?;
+        write(buffer)?;
         Ok(writer.into_inner().map_err(LakeError::encoding)?.into())
     }
 }

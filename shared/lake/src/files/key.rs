@@ -13,7 +13,7 @@ use arrow_array::{Array, ArrowPrimitiveType, RecordBatch};
 use arrow_schema::DataType;
 use chrono::{DateTime, NaiveDate, NaiveTime};
 use serde::{Deserialize, Serialize};
-use tidegate_core::value::{self, to_hex};
+use tidegate_core::value::{self, ArrayText, Token, to_hex};
 
 use super::exact_values;
 use crate::types::LakeType;
@@ -35,19 +35,27 @@ impl Keys {
     pub fn of(batch: &RecordBatch, columns: &[usize], exact: usize) -> Self {
         let (schema, exact) = (batch.schema(), batch.column(exact).as_string::<i32>());
         let arrays: Vec<_> = columns.iter().map(|&index| (schema.field(index).name(), batch.column(index))).collect();
-        let writers: Vec<_> =
-            arrays.iter().map(|(name, array)| (*name, array.nulls(), writer(array.as_ref()))).collect();
+        let writers: Vec<_> = arrays
+            .iter()
+            .map(|(name, array)| (*name, array.data_type(), array.nulls(), writer(array.as_ref())))
+            .collect();
         let mut keys =
             Self { bytes: Vec::with_capacity(batch.num_rows() * 9), ends: Vec::with_capacity(batch.num_rows()) };
         for row in 0..batch.num_rows() {
-            for (name, nulls, write) in &writers {
+            for (name, kind, nulls, write) in &writers {
                 if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
                     keys.bytes.push(PRESENT);
                     write(row, &mut keys.bytes);
                 } else {
-                    keys.bytes.push(NULL);
                     let text = exact.is_valid(row).then(|| exact_values(exact.value(row)).remove(*name)).flatten();
-                    write_bytes(text.unwrap_or_default().as_bytes(), &mut keys.bytes);
+                    let text = text.unwrap_or_default();
+                    match key_of_times(kind, text.as_bytes()) {
+                        Some(key) => keys.bytes.extend(key),
+                        None => {
+                            keys.bytes.push(NULL);
+                            write_bytes(text.as_bytes(), &mut keys.bytes);
+                        }
+                    }
                 }
             }
             keys.ends.push(keys.bytes.len());
@@ -133,6 +141,25 @@ fn writer(array: &dyn Array) -> Writer<'_> {
             let values = array.as_string::<i32>();
             Box::new(|row, out| write_bytes(values.value(row).as_bytes(), out))
         }
+    }
+}
+
+/// Version 0.1 stored 24:00 in its column. A row has the same key whether it is there or in `__exact`.
+fn key_of_times(kind: &DataType, text: &[u8]) -> Option<Vec<u8>> {
+    let time = |text: &[u8]| Some([&[PRESENT][..], &(value::time(text)? as u64 ^ SIGN).to_be_bytes()].concat());
+    match kind {
+        DataType::Time64(_) => time(text),
+        DataType::List(element) if matches!(element.data_type(), DataType::Time64(_)) => {
+            let parts = ArrayText::new(text).filter(ArrayText::is_plain_list)?.map(|token| match token {
+                Token::Open => Some(vec![PRESENT]),
+                Token::Element(element) => time(&element),
+                Token::Null => Some(vec![NULL]),
+                Token::Close => Some(vec![END_OF_LIST]),
+                Token::Malformed => None,
+            });
+            Some(parts.collect::<Option<Vec<_>>>()?.concat())
+        }
+        _ => None,
     }
 }
 
@@ -267,9 +294,24 @@ fn display_list(key: &mut &[u8], element: &LakeType, out: &mut String) -> Option
 mod tests {
     use std::sync::Arc;
 
-    use arrow_array::{ArrayRef, BinaryArray, Float64Array, Int32Array, StringArray};
+    use arrow_array::{
+        ArrayRef, BinaryArray, Float64Array, Int32Array, ListArray, StringArray, Time64MicrosecondArray,
+    };
 
     use super::*;
+
+    #[test]
+    fn the_end_of_the_day_has_one_key_in_its_column_and_in_exact() {
+        let day = value::MICROS_PER_DAY;
+        let lists = [Some(vec![None, Some(day)]), None];
+        let columns: [(&str, ArrayRef); 3] = [
+            ("t", Arc::new(Time64MicrosecondArray::from(vec![Some(day), None]))),
+            ("a", Arc::new(ListArray::from_iter_primitive::<Time64MicrosecondType, _, _>(lists))),
+            ("__exact", Arc::new(StringArray::from(vec![None, Some(r#"{"t":"24:00:00","a":"{NULL,24:00:00}"}"#)]))),
+        ];
+        let keys = Keys::of(&RecordBatch::try_from_iter(columns).unwrap(), &[0, 1], 2);
+        assert_eq!(keys.get(0), keys.get(1));
+    }
 
     #[test]
     fn keys_sort_by_value_and_read_back() {

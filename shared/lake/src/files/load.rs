@@ -26,6 +26,8 @@ pub struct LoadWriter {
     table_weight: u64,
     /// What it has been given since it last staged a file.
     pub unstaged_bytes: usize,
+    /// How many values have gone to `__exact`.
+    pub exact_values: u64,
     files: Vec<BaseFile>,
 }
 
@@ -33,13 +35,24 @@ impl LoadWriter {
     pub fn new(schema: Arc<TableSchema>, columns: Vec<FileColumn>, folder: String, table_weight: u64) -> Self {
         let packer = Packer::new(schema.key.clone(), columns.len(), file_weight_for(table_weight));
         let (buffer, encoder) = (RowBuffer::for_base(schema.clone(), &columns), Some(Encoder::Idle(packer.into())));
-        Self { schema, columns, folder, buffer, encoder, table_weight, unstaged_bytes: 0, files: Vec::new() }
+        Self {
+            schema,
+            columns,
+            folder,
+            buffer,
+            encoder,
+            table_weight,
+            unstaged_bytes: 0,
+            exact_values: 0,
+            files: Vec::new(),
+        }
     }
 
     /// Returns how many bytes it made of the rows.
     pub fn convert(&mut self, rows: &[Row]) -> Result<usize> {
         let before = self.buffer.bytes;
         rows.iter().try_for_each(|row| self.buffer.push_row(row))?;
+        self.exact_values += std::mem::take(&mut self.buffer.exact_values);
         self.unstaged_bytes += self.buffer.bytes - before;
         Ok(self.buffer.bytes - before)
     }

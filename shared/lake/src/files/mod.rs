@@ -4,6 +4,7 @@ mod buffer;
 mod column;
 mod conform;
 mod delta;
+pub mod end_of_day;
 mod key;
 mod load;
 mod packer;

@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{NextBase, Snapshot};
+use super::manifest::{Snapshot, Tallies};
 use crate::files::FileColumn;
 use crate::types::LakeType;
 
@@ -56,8 +56,8 @@ impl Metadata {
         }
     }
 
-    pub fn current_snapshot(&self) -> Option<i64> {
-        self.snapshots.last().map(|snapshot| snapshot.snapshot_id)
+    pub fn current_snapshot(&self) -> Option<Snapshot> {
+        self.snapshots.last().map(|listed| Snapshot { id: listed.snapshot_id, sequence: listed.sequence_number })
     }
 
     /// Makes these the current schema, and returns it.
@@ -75,22 +75,42 @@ impl Metadata {
         schema
     }
 
-    pub fn add_snapshot(&mut self, snapshot: Snapshot, at: DateTime<Utc>, manifest_list: &str, base: &NextBase) {
-        let files = || base.files.iter().filter(|file| file.rows > 0);
+    /// `epoch` is the last delta that it has taken in.
+    pub fn add_snapshot(
+        &mut self,
+        snapshot: Snapshot,
+        at: DateTime<Utc>,
+        manifest_list: &str,
+        files: Tallies,
+        epoch: u64,
+    ) {
+        let Tallies { existing, added, deleted } = files;
+        let operation = match (added.files, deleted.files) {
+            (_, 0) => "append",
+            (0, _) => "delete",
+            _ => "overwrite",
+        };
         let summary = json!({
-            "operation": if snapshot.parent.is_some() { "overwrite" } else { "append" },
-            "total-records": files().map(|file| file.rows).sum::<u64>().to_string(),
-            "total-files-size": files().map(|file| file.bytes).sum::<u64>().to_string(),
-            "total-data-files": files().count().to_string(),
+            "operation": operation,
+            "added-data-files": added.files.to_string(),
+            "added-records": added.rows.to_string(),
+            "added-files-size": added.bytes.to_string(),
+            "deleted-data-files": deleted.files.to_string(),
+            "deleted-records": deleted.rows.to_string(),
+            "removed-files-size": deleted.bytes.to_string(),
+            "total-records": existing.rows.saturating_add(added.rows).to_string(),
+            "total-files-size": existing.bytes.saturating_add(added.bytes).to_string(),
+            "total-data-files": (existing.files + added.files).to_string(),
             "total-delete-files": "0",
             "total-position-deletes": "0",
             "total-equality-deletes": "0",
-            "tidegate.epoch": base.floor.epoch.to_string(),
+            "tidegate.epoch": epoch.to_string(),
         });
-        (self.last_sequence_number, self.last_updated_ms) = (snapshot.sequence, at.timestamp_millis());
+        self.last_sequence_number = snapshot.sequence;
+        self.last_updated_ms = at.timestamp_millis();
         self.snapshots.push(Listed {
             snapshot_id: snapshot.id,
-            parent_snapshot_id: snapshot.parent,
+            parent_snapshot_id: self.current_snapshot().map(|parent| parent.id),
             sequence_number: snapshot.sequence,
             timestamp_ms: at.timestamp_millis(),
             manifest_list: manifest_list.to_owned(),
@@ -123,6 +143,7 @@ impl Metadata {
             #[serde(flatten)]
             own: &'a Metadata,
         }
+        let current = self.current_snapshot().map(|snapshot| snapshot.id);
         let fixed = json!({
             "format-version": 2,
             "default-spec-id": 0,
@@ -132,8 +153,8 @@ impl Metadata {
             "sort-orders": [{ "order-id": 0, "fields": [] }],
             // Dropping the table in an engine must not delete the lake's files.
             "properties": { "gc.enabled": "false" },
-            "current-snapshot-id": self.current_snapshot(),
-            "refs": { "main": { "snapshot-id": self.current_snapshot(), "type": "branch" } },
+            "current-snapshot-id": current,
+            "refs": { "main": { "snapshot-id": current, "type": "branch" } },
             "snapshot-log": log.collect::<Vec<_>>(),
             "metadata-log": [],
         });

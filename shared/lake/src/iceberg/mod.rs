@@ -1,13 +1,15 @@
 //! An Iceberg v2 table over a base. Its files are staged and committed with the base that they describe, so the two
 //! cannot differ. They are derived from the record and from Parquet footers, and are made anew if they are damaged.
 
+mod avro;
 mod manifest;
 mod metadata;
 mod statistics;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::stored::unique_id;
@@ -16,7 +18,7 @@ use tidegate_core::{BlobStore, Result};
 use self::manifest::{Manifest, Snapshot};
 use self::metadata::Metadata;
 use self::statistics::Statistics;
-use crate::commit::{Base, BaseFile, Iceberg, Mark, Move, Stager, Table};
+use crate::commit::{Base, BaseFile, Iceberg, Mark, Move, Stager, Table, version_hint};
 use crate::files::{FileColumn, StoredFile};
 
 const FOOTERS_AT_ONCE: usize = 32;
@@ -45,43 +47,28 @@ pub async fn snapshot(
     let mut metadata =
         read_metadata(&**store, previous).await?.unwrap_or_else(|| Metadata::new(format!("{root}/{}", table.folder)));
     let schema = metadata.use_columns(&next.columns);
-    let snapshot = Snapshot { id: fastrand::i64(1..), parent: metadata.current_snapshot(), sequence: version as i64 };
-
-    let live = next.files.iter().filter(|file| file.rows > 0);
-    let mut unlisted: HashMap<_, _> = live.map(|file| (format!("{root}/{}", file.path), file)).collect();
-    let mut manifest = Manifest::new(&schema, snapshot)?;
-    if let Some(path) = previous.map(|base| &base.iceberg.manifest) {
-        let bytes = store.get(path).await?.map(|blob| blob.bytes);
-        if !bytes.is_some_and(|bytes| manifest.keep_from(&bytes, |url| unlisted.remove(url).is_some())) {
-            tracing::warn!("{root}/{path} is missing or damaged, so it is being made again");
-        }
-    }
-    let staged: HashMap<_, _> = staged.iter().map(|file| (&file.path, &file.staged)).collect();
-    let added = next.files.iter().filter_map(|file| unlisted.remove_entry(&format!("{root}/{}", file.path)));
-    let footers: Vec<_> =
-        added.map(|(url, file)| describe(store, url, file, staged.get(&file.path).copied())).collect();
-    let mut footers = stream::iter(footers).buffered(FOOTERS_AT_ONCE);
-    while let Some((url, file, statistics)) = footers.try_next().await? {
-        manifest.add(&url, file, statistics)?;
-    }
-    drop(footers);
+    let snapshot = Snapshot { id: fastrand::i64(1..), sequence: version as i64 };
+    let parent = metadata.current_snapshot();
+    let mut manifest = Manifest::new(&schema, snapshot, parent)?;
+    list_files(store, &mut manifest, previous.filter(|_| parent.is_some()), &next.files, staged).await?;
 
     let (folder, id) = (format!("{}/metadata", table.folder), unique_id());
     let (manifest_path, list_path) =
         (format!("{folder}/{id}-m0.avro"), format!("{folder}/snap-{}-{id}.avro", snapshot.id));
+    metadata.add_snapshot(snapshot, made_at, &format!("{root}/{list_path}"), manifest.tallies, next.floor.epoch);
     let (manifest, list) = manifest.finish(&format!("{root}/{manifest_path}"))?;
-    metadata.add_snapshot(snapshot, made_at, &format!("{root}/{list_path}"), &next);
     let iceberg = Iceberg {
         root,
         metadata: metadata_path(table, version),
+        hinted_metadata: Some(version_hint::metadata_path(&table.folder, version)),
         manifest_list: list_path.clone(),
         manifest: manifest_path.clone(),
         snapshot_id: snapshot.id,
         oldest_replaced_at: metadata.oldest_replaced_at(),
     };
-    for (path, bytes) in [(manifest_path, manifest), (list_path, list), (iceberg.metadata.clone(), metadata.encode())] {
-        stager.stage_bytes(path, bytes.into()).await?;
-    }
+    stager.stage_bytes(manifest_path, manifest.into()).await?;
+    stager.stage_bytes(list_path, list.into()).await?;
+    stage_metadata(&metadata, &iceberg, stager).await?;
     let NextBase { floor, columns, files, deleted } = next;
     Ok(Base { version, made_at, floor, columns, files, deleted, iceberg })
 }
@@ -99,10 +86,67 @@ pub async fn expire(
         return snapshot(store, table, NextBase { floor, columns, files, deleted }, &[], stager).await;
     };
     metadata.expire(cutoff);
-    let path = metadata_path(table, base.version + 1);
-    stager.stage_bytes(path.clone(), metadata.encode().into()).await?;
-    let iceberg = Iceberg { metadata: path, oldest_replaced_at: metadata.oldest_replaced_at(), ..base.iceberg };
-    Ok(Base { version: base.version + 1, iceberg, ..base })
+    let version = base.version + 1;
+    let iceberg = Iceberg {
+        metadata: metadata_path(table, version),
+        hinted_metadata: base.iceberg.hinted_metadata.map(|_| version_hint::metadata_path(&table.folder, version)),
+        oldest_replaced_at: metadata.oldest_replaced_at(),
+        ..base.iceberg
+    };
+    stage_metadata(&metadata, &iceberg, stager).await?;
+    Ok(Base { version, iceberg, ..base })
+}
+
+/// Gives `manifest` an entry for each of `files`, and for each of the parent's that is not among them.
+async fn list_files(
+    store: &Arc<dyn BlobStore>,
+    manifest: &mut Manifest,
+    parent: Option<&Base>,
+    files: &[BaseFile],
+    staged: &[Move],
+) -> Result<()> {
+    let root = store.address();
+    let earlier = by_url(&root, parent.map_or(&[], |base| &base.files));
+    let live = by_url(&root, files);
+    let mut unlisted: HashSet<_> = live.iter().map(|(url, _)| url.as_str()).collect();
+    let removed: Vec<_> = earlier.iter().filter(|(url, _)| !unlisted.contains(url.as_str())).collect();
+    if let Some(path) = parent.map(|base| &base.iceberg.manifest) {
+        let blob = store.get(path).await?;
+        if blob.and_then(|blob| manifest.copy_from(&blob.bytes, |url| unlisted.remove(url))).is_none() {
+            tracing::warn!("{root}/{path} is missing or damaged, so it is being made again");
+        }
+    }
+    removed.into_iter().try_for_each(|(url, file)| manifest.remove(url, file))?;
+
+    let staged: HashMap<_, _> = staged.iter().map(|file| (&file.path, &file.staged)).collect();
+    let earlier: HashSet<_> = earlier.iter().map(|(url, _)| url).collect();
+    let unlisted = live.iter().filter(|(url, _)| unlisted.contains(url.as_str()));
+    let footers: Vec<_> =
+        unlisted.map(|(url, file)| describe(store, url.clone(), file, staged.get(&file.path).copied())).collect();
+    let mut footers = stream::iter(footers).buffered(FOOTERS_AT_ONCE);
+    while let Some((url, file, statistics)) = footers.try_next().await? {
+        if earlier.contains(&url) {
+            manifest.keep(&url, file, statistics)?
+        } else {
+            manifest.add(&url, file, statistics)?
+        }
+    }
+    Ok(())
+}
+
+/// Iceberg is not told of an empty file.
+fn by_url<'a>(root: &str, files: &'a [BaseFile]) -> Vec<(String, &'a BaseFile)> {
+    files.iter().filter(|file| file.rows > 0).map(|file| (format!("{root}/{}", file.path), file)).collect()
+}
+
+/// Catalogs and readers of a folder expect different names, so it is written under both.
+async fn stage_metadata(metadata: &Metadata, iceberg: &Iceberg, stager: &mut Stager) -> Result<()> {
+    let bytes = Bytes::from(metadata.encode());
+    stager.stage_bytes(iceberg.metadata.clone(), bytes.clone()).await?;
+    if let Some(path) = &iceberg.hinted_metadata {
+        stager.stage_bytes(path.clone(), bytes).await?;
+    }
+    Ok(())
 }
 
 async fn describe<'a>(

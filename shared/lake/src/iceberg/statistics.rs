@@ -1,7 +1,7 @@
 //! A data file's statistics by field id, from its Parquet footer, with bounds in Iceberg's binary form.
 
-use parquet::basic::ConvertedType;
-use parquet::file::metadata::ParquetMetaData;
+use parquet::basic::{ConvertedType, Type};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::statistics::Statistics as Chunk;
 
 #[derive(Default)]
@@ -9,6 +9,7 @@ pub struct Statistics {
     pub sizes: Vec<(i32, i64)>,
     pub values: Vec<(i32, i64)>,
     pub nulls: Vec<(i32, i64)>,
+    pub nans: Vec<(i32, i64)>,
     pub lower: Vec<(i32, Vec<u8>)>,
     pub upper: Vec<(i32, Vec<u8>)>,
 }
@@ -39,16 +40,20 @@ impl Statistics {
                 continue;
             }
             found.values.push((id, chunks().map(|chunk| chunk.num_values()).sum()));
-            let nulls = |chunk: &parquet::file::metadata::ColumnChunkMetaData| {
-                Some(chunk.statistics()?.null_count_opt()? as i64)
-            };
             found.nulls.extend(chunks().map(nulls).sum::<Option<i64>>().map(|count| (id, count)));
+            if matches!(column.physical_type(), Type::FLOAT | Type::DOUBLE) {
+                found.nans.extend(chunks().map(nans).sum::<Option<i64>>().map(|count| (id, count)));
+            }
 
             let is_decimal = column.converted_type() == ConvertedType::DECIMAL;
-            let with_values = chunks().filter(|chunk| nulls(chunk) != Some(chunk.num_values()));
+            let with_values =
+                chunks().filter(|chunk| nulls(chunk).unwrap_or(0) + nans(chunk).unwrap_or(0) < chunk.num_values());
             let all = with_values.map(|chunk| bounds(chunk.statistics()?, is_decimal)).collect::<Option<Vec<_>>>();
             let widest = all.into_iter().flatten().reduce(|(low, high), (other_low, other_high)| {
-                (if other_low < low { other_low } else { low }, if other_high > high { other_high } else { high })
+                (
+                    if other_low.precedes(&low) { other_low } else { low },
+                    if high.precedes(&other_high) { other_high } else { high },
+                )
             });
             if let Some((low, high)) = widest {
                 found.lower.push((id, low.encode()));
@@ -57,6 +62,15 @@ impl Statistics {
         }
         found
     }
+}
+
+fn nulls(chunk: &ColumnChunkMetaData) -> Option<i64> {
+    Some(chunk.statistics()?.null_count_opt()? as i64)
+}
+
+fn nans(chunk: &ColumnChunkMetaData) -> Option<i64> {
+    let is_all_null = nulls(chunk) == Some(chunk.num_values());
+    if is_all_null { Some(0) } else { Some(chunk.statistics()?.nan_count_opt()? as i64) }
 }
 
 fn bounds(chunk: &Chunk, is_decimal: bool) -> Option<(Bound, Bound)> {
@@ -87,6 +101,15 @@ fn bounds(chunk: &Chunk, is_decimal: bool) -> Option<(Bound, Bound)> {
 }
 
 impl Bound {
+    /// To Iceberg, -0 is less than 0.
+    fn precedes(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Float(value), Self::Float(other)) => value.total_cmp(other).is_lt(),
+            (Self::Double(value), Self::Double(other)) => value.total_cmp(other).is_lt(),
+            _ => self < other,
+        }
+    }
+
     fn encode(self) -> Vec<u8> {
         match self {
             Self::Int(value) => value.to_le_bytes().into(),

@@ -6,6 +6,9 @@ use tidegate_core::value::{self, ArrayText, Token};
 use crate::files::FileColumn;
 use crate::types::LakeType;
 
+/// Trino's array constructor takes at most 254 items.
+const LONGEST_ARRAY: usize = 250;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     DuckDb,
@@ -47,6 +50,41 @@ impl Dialect {
     pub(super) fn is_unchanged(self, column: &str) -> String {
         let contains = if self == Self::Trino { "contains" } else { "array_contains" };
         format!("{contains}({}, {})", self.identifier("__unchanged"), self.text(column))
+    }
+
+    /// The text that a row's `__exact` has for a column, whose name holds nothing that a JSON path would escape.
+    pub(super) fn exact_text(self, column: &str) -> String {
+        let (function, path) = match self {
+            Self::DuckDb => ("json_extract_string", format!("$.\"{column}\"")),
+            Self::Trino => ("json_extract_scalar", format!("$[\"{column}\"]")),
+            Self::Spark => ("get_json_object", format!("$['{column}']")),
+        };
+        format!("{function}({}, {})", self.identifier(&FileColumn::exact().name), self.text(&path))
+    }
+
+    /// The JSON text of an object of those `members` that are not NULL, or NULL if all are.
+    pub(super) fn json_object(self, members: &[(&str, String)]) -> String {
+        let names: Vec<_> = members.iter().map(|(name, _)| self.text(name)).collect();
+        let values: Vec<_> = members.iter().map(|(_, value)| value.clone()).collect();
+        let array = |items: &[String]| match self {
+            Self::Spark => format!("array({})", items.join(", ")),
+            _ => {
+                let pieces = items.chunks(LONGEST_ARRAY).map(|piece| format!("ARRAY[{}]", piece.join(", ")));
+                pieces.collect::<Vec<_>>().join(" || ")
+            }
+        };
+        let arrays = format!("{}, {}", array(&names), array(&values));
+        let object = match self {
+            Self::DuckDb => format!("CAST(json_merge_patch('{{}}', to_json(map({arrays}))) AS varchar)"),
+            Self::Trino => format!("json_format(CAST(map_filter(map({arrays}), (k, v) -> v IS NOT NULL) AS json))"),
+            Self::Spark => format!("to_json(map_filter(map_from_arrays({arrays}), (k, v) -> v IS NOT NULL))"),
+        };
+        format!("CASE WHEN coalesce({}, NULL) IS NOT NULL THEN {object} END", values.join(", "))
+    }
+
+    /// 24:00, if the engine's times can hold it.
+    pub(super) fn end_of_day(self) -> Option<String> {
+        (self != Self::Trino).then(|| self.constant(&LakeType::Time, Some("24:00:00")))
     }
 
     /// What to select from, and a statement that must come first, if any. `paths` are in one folder.

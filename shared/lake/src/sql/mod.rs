@@ -11,7 +11,7 @@ use tidegate_core::{BlobStore, Result, Standing};
 pub use self::dialect::Dialect;
 use self::dialect::Stored;
 use self::query::{Part, Query};
-use crate::commit::{Ledger, Table, all_deltas, catalog};
+use crate::commit::{Base, Ledger, Table, all_deltas, catalog};
 use crate::error::LakeError;
 use crate::files::FileColumn;
 use crate::layout::Columns;
@@ -48,13 +48,19 @@ pub async fn current_rows_sql(
     Ok(preludes + &Query { dialect, columns: &columns, base, deltas }.render(|_, value| value))
 }
 
+/// The table's own, then `__exact` if any of them can need it.
+pub fn view_columns(columns: &Columns) -> Vec<FileColumn> {
+    let has_misfits = columns.all.iter().any(|column| column.kind.has_misfits());
+    columns.in_files().into_iter().chain(has_misfits.then(FileColumn::exact)).collect()
+}
+
 /// The Athena view's text, and its columns' types.
 pub fn view(table: &Table) -> (String, Vec<String>) {
     let columns = table.log.shown().columns;
     let (base, deltas) = parts_in_catalog(table, &columns, None);
     let cast = |kind: &LakeType, value| format!("CAST({value} AS {})", dialect::view_type(kind));
     let sql = Query { dialect: Dialect::Trino, columns: &columns, base, deltas }.render(cast);
-    (sql, columns.all.iter().map(|column| dialect::view_type(&column.kind)).collect())
+    (sql, view_columns(&columns).iter().map(|column| dialect::view_type(&column.kind)).collect())
 }
 
 /// Athena reads a Parquet table's timestamps to the millisecond, and so would take two rows for one.
@@ -74,6 +80,7 @@ fn parts_in_catalog(table: &Table, columns: &Columns, database: Option<&str>) ->
         from: format!("{} FOR VERSION AS OF {}", object(catalog::BASE), base.iceberg.snapshot_id),
         prelude: None,
         columns: base.columns.clone(),
+        aliases: aliases_in_base(table, base),
         stored: Stored::Iceberg,
     });
     let (suffix, stored) =
@@ -90,15 +97,28 @@ fn parts_in_catalog(table: &Table, columns: &Columns, database: Option<&str>) ->
     let deltas = runs.into_iter().map(|(last, columns)| {
         let first = std::mem::replace(&mut next, last.saturating_add(1));
         let filter = if last == u64::MAX { format!(">= {first}") } else { format!("BETWEEN {first} AND {last}") };
-        Part { from: format!("{} WHERE \"__epoch\" {filter}", object(suffix)), prelude: None, columns, stored }
+        Part {
+            from: format!("{} WHERE \"__epoch\" {filter}", object(suffix)),
+            prelude: None,
+            columns,
+            aliases: Vec::new(),
+            stored,
+        }
     });
     (base.collect(), deltas.collect())
 }
 
+/// A column that is renamed during a load has its old name in the load's earlier files.
+fn aliases_in_base(table: &Table, base: &Base) -> Vec<FileColumn> {
+    let shapes: BTreeMap<_, _> = base.files.iter().map(|file| (&file.shape, table.columns_of(file))).collect();
+    let is_alias = |column: &&FileColumn| base.columns.iter().all(|own| own.name != column.name);
+    shapes.into_values().flatten().filter(is_alias).cloned().collect()
+}
+
 async fn parts_in_files(store: &dyn BlobStore, table: &Table, dialect: Dialect) -> Result<(Vec<Part>, Vec<Part>)> {
     let part = |columns: &[FileColumn], own: &[FileColumn], paths: Vec<&str>| {
-        let (from, prelude) = dialect.files(&store.address(), &paths, &[columns, own].concat());
-        Part { from, prelude, columns: columns.to_vec(), stored: Stored::Parquet }
+        let (from, prelude) = dialect.files(&store.address(), &paths, &[columns, &[FileColumn::exact()], own].concat());
+        Part { from, prelude, columns: columns.to_vec(), aliases: Vec::new(), stored: Stored::Parquet }
     };
     let mut shapes = BTreeMap::<_, Vec<_>>::new();
     table.base_files().iter().for_each(|file| shapes.entry(&file.shape).or_default().push(file));

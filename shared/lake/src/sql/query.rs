@@ -12,6 +12,8 @@ pub struct Part {
     /// A statement that must come before the query.
     pub prelude: Option<String>,
     pub columns: Vec<FileColumn>,
+    /// Other names that its files have for those columns, and so use in `__exact`.
+    pub aliases: Vec<FileColumn>,
     pub stored: Stored,
 }
 
@@ -25,15 +27,21 @@ pub struct Query<'a> {
 impl Query<'_> {
     /// `present` gives a column's value its final type.
     pub fn render(&self, present: impl Fn(&LakeType, String) -> String) -> String {
-        let select = |value: &dyn Fn(&LakeColumn) -> String| {
-            let columns = self
-                .columns
-                .all
-                .iter()
-                .map(|column| format!("{} AS {}", present(&column.kind, value(column)), self.name(column)));
-            format!("SELECT\n  {}", list(columns, ",\n  "))
+        // `value` is given a column, and the name of either its value or its exact text.
+        let select = |value: &dyn Fn(&LakeColumn, String) -> String| {
+            let columns = self.columns.all.iter();
+            let typed = columns.clone().map(|column| {
+                format!("{} AS {}", present(&column.kind, value(column, self.name(column))), self.name(column))
+            });
+            let texts: Vec<_> =
+                columns.filter_map(|column| Some((column.name.as_str(), value(column, self.exact(column)?)))).collect();
+            let exact = (!texts.is_empty()).then(|| {
+                let object = present(&LakeType::Text, self.dialect.json_object(&texts));
+                format!("{object} AS {}", self.dialect.identifier(&FileColumn::exact().name))
+            });
+            format!("SELECT\n  {}", list(typed.chain(exact), ",\n  "))
         };
-        let plainly = select(&|column| self.name(column));
+        let plainly = select(&|_, name| name);
         let base = format!("base AS (\n  {}\n)", self.union(&self.base, |_| String::new()));
         if self.deltas.is_empty() {
             return format!("WITH {base}\n{plainly}\nFROM base");
@@ -55,7 +63,7 @@ impl Query<'_> {
             "(SELECT * FROM new_rows UNION ALL SELECT *, 'I', 0{} FROM old_rows) history",
             list(self.values().map(|_| ", true"), "")
         );
-        let key = list(self.key().map(|column| self.name(column)), ", ");
+        let key = list(self.key().flat_map(|column| self.names(column)), ", ");
         if self.columns.key.is_empty() {
             // Equal rows cannot be told apart, so each is there as often as it was inserted and not deleted.
             let (place, copies) = (self.dialect.identifier("its place"), self.dialect.identifier("its copies"));
@@ -67,8 +75,9 @@ impl Query<'_> {
         }
         let last = self.dialect.last_by();
         let values = self.values().map(|column| {
-            let (name, sent) = (self.name(column), self.sent(column));
-            format!(",\n    {last}({name}, {seq}) FILTER (WHERE {sent}) AS {name}, bool_or({sent}) AS {sent}")
+            let sent = self.sent(column);
+            let lasts = self.names(column).map(|name| format!("{last}({name}, {seq}) FILTER (WHERE {sent}) AS {name}"));
+            format!(",\n    {}, bool_or({sent}) AS {sent}", list(lasts, ", "))
         });
         let latest =
             format!("latest AS (\n  SELECT {key}, {last}({operation}, {seq}) AS {operation}{}", list(values, ""));
@@ -80,13 +89,11 @@ impl Query<'_> {
                 "{head}, {latest}\n  FROM {history} GROUP BY {key}\n)\n{plainly}\nFROM latest WHERE {operation} <> 'D'"
             );
         }
-        let merged = select(&|column| match (self.name(column), self.columns.key.contains(&column.id)) {
-            (name, true) => format!("coalesce(latest.{name}, old_rows.{name})"),
-            (name, false) => {
-                format!("CASE WHEN latest.{} THEN latest.{name} ELSE old_rows.{name} END", self.sent(column))
-            }
+        let merged = select(&|column, name| match self.columns.key.contains(&column.id) {
+            true => format!("coalesce(latest.{name}, old_rows.{name})"),
+            false => format!("CASE WHEN latest.{} THEN latest.{name} ELSE old_rows.{name} END", self.sent(column)),
         });
-        let is_same = list(self.key().map(|column| format!("old_rows.{0} = latest.{0}", self.name(column))), " AND ");
+        let is_same = list(self.key().map(|column| self.is_same_key(column)), " AND ");
         format!(
             "{head}, {latest}\n  FROM new_rows GROUP BY {key}\n)\n{merged}\nFROM old_rows FULL JOIN latest ON {is_same}\n\
              WHERE latest.{operation} IS DISTINCT FROM 'D'"
@@ -96,16 +103,13 @@ impl Query<'_> {
     /// The parts' rows in the table's columns, followed by what `more` adds.
     fn union(&self, parts: &[Part], more: impl Fn(&Part) -> String) -> String {
         let select = |part: Option<&Part>| {
-            let value = |column: &LakeColumn| match part.and_then(|part| Some((part, in_part(part, column)?))) {
-                Some((part, found)) => self.dialect.read(found, part.stored, &column.kind),
-                None => self.dialect.constant(&column.kind, column.initial.as_deref()),
-            };
-            let named = |column| {
-                Some(value(column)).map(|value| {
-                    if value == self.name(column) { value } else { format!("{value} AS {}", self.name(column)) }
-                })
-            };
-            list(self.columns.all.iter().filter_map(named), ", ")
+            let named =
+                |(value, name): (String, String)| if value == name { value } else { format!("{value} AS {name}") };
+            let columns = self.columns.all.iter();
+            list(
+                columns.flat_map(|column| self.read(part, column).into_iter().zip(self.names(column))).map(named),
+                ", ",
+            )
         };
         match parts {
             [] => format!("SELECT {} WHERE false", select(None)),
@@ -114,6 +118,36 @@ impl Query<'_> {
                 "\n  UNION ALL\n  ",
             ),
         }
+    }
+
+    /// A column's value in a part, and its exact text.
+    fn read(&self, part: Option<&Part>, column: &LakeColumn) -> [String; 2] {
+        let Some((part, found)) = part.and_then(|part| Some((part, in_part(part, column)?))) else {
+            let initial = self.dialect.constant(&column.kind, column.initial.as_deref());
+            return [initial, self.dialect.constant(&LakeType::Text, None)];
+        };
+        let value = self.dialect.read(found, part.stored, &column.kind);
+        let aliases = part.aliases.iter().filter(|alias| alias.id == column.id);
+        let text = aliases.fold(self.dialect.exact_text(&found.name), |text, alias| {
+            format!("coalesce({text}, {})", self.dialect.exact_text(&alias.name))
+        });
+        match self.dialect.end_of_day().filter(|_| column.kind == LakeType::Time) {
+            Some(end_of_day) => [
+                format!("CASE WHEN {text} IS NULL THEN {value} ELSE {end_of_day} END"),
+                self.dialect.constant(&LakeType::Text, None),
+            ],
+            None => [value, text],
+        }
+    }
+
+    /// As equalities alone, so that every engine joins by hash.
+    fn is_same_key(&self, column: &LakeColumn) -> String {
+        let name = self.name(column);
+        let Some(exact) = self.exact(column) else { return format!("old_rows.{name} = latest.{name}") };
+        let any_value = if column.kind == LakeType::Time { "00:00:00" } else { "2000-01-01 00:00:00" };
+        let equal =
+            |name: &str, null: &str| format!("coalesce(old_rows.{name}, {null}) = coalesce(latest.{name}, {null})");
+        format!("{} AND {}", equal(&name, &self.dialect.constant(&column.kind, Some(any_value))), equal(&exact, "''"))
     }
 
     fn is_sent(&self, part: &Part, column: &LakeColumn, operation: &str) -> String {
@@ -133,6 +167,15 @@ impl Query<'_> {
 
     fn name(&self, column: &LakeColumn) -> String {
         self.dialect.identifier(&column.name)
+    }
+
+    /// Within the query, a column's text from `__exact` is a column of its own, and is replayed with it.
+    fn exact(&self, column: &LakeColumn) -> Option<String> {
+        column.kind.has_misfits().then(|| self.dialect.identifier(&format!("{} exact", column.name)))
+    }
+
+    fn names(&self, column: &LakeColumn) -> impl Iterator<Item = String> + use<> {
+        [self.name(column)].into_iter().chain(self.exact(column))
     }
 
     /// No column's name has a space.

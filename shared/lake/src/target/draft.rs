@@ -1,6 +1,8 @@
 //! What a window has done since its last commit, kept apart from the record so that it can be laid over a later one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::{Present, Result, Standing, TableName};
@@ -15,6 +17,8 @@ const TABLES_AT_ONCE: usize = 16;
 
 pub struct Draft {
     pub log: Log,
+    /// How many values its files have in `__exact`. The encoders' threads add to it.
+    pub exact_values: Arc<AtomicU64>,
     tables: BTreeMap<String, Drafted>,
     /// The folders and catalog names in use, once a new table has needed them.
     taken: Option<(Taken, Taken)>,
@@ -41,7 +45,13 @@ pub struct Drafted {
 
 impl Draft {
     pub fn new(record: &Record) -> Self {
-        Self { log: record.log.clone(), tables: BTreeMap::new(), taken: None, snapshots: BTreeMap::new() }
+        Self {
+            log: record.log.clone(),
+            exact_values: Arc::default(),
+            tables: BTreeMap::new(),
+            taken: None,
+            snapshots: BTreeMap::new(),
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<&Table> {

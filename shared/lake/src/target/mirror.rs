@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 use tidegate_core::{Mirror, Present, RangeTarget, Result, Standing, TableName};
 
 use super::{Lake, Ranges};
-use crate::commit::TableLog;
+use crate::commit::{Load, TableLog};
 use crate::error::LakeError;
 
 impl Lake {
@@ -82,11 +83,18 @@ impl Mirror for Lake {
         if self.ledger.record.log.commit_id != last_commit {
             return Err(LakeError::Moved(self.store.address()).into());
         }
+        let load = self.ledger.record.tables.get(&table.to_string()).and_then(|table| table.loading.as_ref());
+        let exact_values = load.map_or(0, Load::exact_values);
+        self.draft().exact_values.fetch_add(exact_values, Ordering::Relaxed);
         self.drafted(table).finish_load();
         Ok(())
     }
 
     fn ranges(&self) -> Arc<dyn RangeTarget> {
         Arc::new(Ranges::new(self.store.clone()))
+    }
+
+    fn take_exact_count(&mut self) -> u64 {
+        std::mem::take(&mut self.exact_values)
     }
 }

@@ -7,6 +7,7 @@ mod ranges;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -45,6 +46,8 @@ pub struct Lake {
     base: Option<LoadWriter>,
     stager: Stager,
     pace: Pace,
+    /// Values that have been committed to `__exact`, and not yet reported.
+    exact_values: u64,
     pg_cdc: Option<Description>,
     has_deadline: bool,
     describer: Option<Describer>,
@@ -73,6 +76,7 @@ impl Lake {
             base: None,
             stager,
             pace: Pace::default(),
+            exact_values: 0,
             pg_cdc: None,
             has_deadline: true,
             describer: None,
@@ -84,6 +88,10 @@ impl Lake {
     /// Starts the lake in pg-cdc's format, taking over what that tool may have left there.
     pub fn for_pg_cdc(self, description: Description, has_deadline: bool) -> Self {
         Self { pg_cdc: Some(description), has_deadline, ..self }
+    }
+
+    fn draft(&mut self) -> &mut Draft {
+        self.draft.get_or_insert_with(|| Draft::new(&self.ledger.record))
     }
 
     fn drafted(&mut self, name: &TableName) -> &mut Drafted {
@@ -157,13 +165,16 @@ impl Lake {
             log.runs.drain(..folded);
         }
         let path = table.delta_path(epoch);
-        self.draft.iter_mut().for_each(|draft| draft.log.last_epoch = draft.log.last_epoch.max(epoch));
-        self.stager.stage(buffer.bytes, path, move || buffer.encode(epoch)).await
+        let draft = self.draft();
+        draft.log.last_epoch = draft.log.last_epoch.max(epoch);
+        let exact_values = draft.exact_values.clone();
+        self.stager.stage(buffer.bytes, path, move || buffer.encode(epoch, &exact_values)).await
     }
 
     async fn stage_base(&mut self, even_if_empty: bool) -> Result<()> {
         let Some(writer) = self.base.take() else { return Ok(()) };
         let (name, columns) = (writer.schema.name.clone(), writer.columns.clone());
+        self.draft().exact_values.fetch_add(writer.exact_values, Ordering::Relaxed);
         let files = writer.finish(&mut self.stager, even_if_empty).await?;
         let drafted = self.drafted(&name);
         drafted.table.add_shape(&columns);
@@ -317,6 +328,7 @@ impl Target for Lake {
         }
         self.stager.cutoff = self.ledger.record.staging_cutoff;
         if self.ledger.record.log.commit_id.starts_with(&draft.log.commit_id) {
+            self.exact_values = self.exact_values.saturating_add(draft.exact_values.load(Ordering::Relaxed));
             pg_cdc::export_after_commit(&mut self.ledger, self.has_deadline).await
         } else {
             Err(LakeError::Moved(self.address()).into())

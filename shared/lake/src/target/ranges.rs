@@ -92,6 +92,7 @@ impl RangeWriter for Writer {
     async fn commit(self: Box<Self>, reached: Option<Vec<String>>) -> Result<bool> {
         let Self { ranges, id, after, rows, mut stager } = *self;
         let columns = rows.columns.clone();
+        let exact_values = rows.exact_values;
         let files = rows.finish(&mut stager, id.range == 0 && after.is_none()).await?;
         let moves = stager.finish().await?;
         let mut ledger = ranges.latest().await?;
@@ -100,6 +101,7 @@ impl RangeWriter for Writer {
                 return false;
             };
             range.files.extend(files.iter().cloned());
+            range.exact_values = range.exact_values.saturating_add(exact_values);
             (range.after, range.is_done) = (reached.clone(), reached.is_none());
             range.until.take_if(|_| reached.is_none());
             edit.record.tables.entry(id.table.to_string()).and_modify(|table| table.add_shape(&columns));
