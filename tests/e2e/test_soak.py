@@ -2,20 +2,31 @@
 
 import math
 import shutil
+from collections import Counter
 
-import confluent_kafka
 import pyarrow
 import pyarrow.parquet
 import pytest
 
-from soak.__main__ import main
+from harness.migrations import KINDS
+from soak.__main__ import keys_of, soak
 from soak.audit import Failure
-from soak.rounds import Round, Servers
+from soak.events import table_of
+from soak.plan import AWS_FAULTS, FAULTS, PAIRS, Plan, deck
+from soak.pool import Servers
+from soak.rounds import Round
 
 
 @pytest.mark.timeout(900)
-def test_every_pair_keeps_its_guarantees_under_faults():
-    assert main(["--faults", "40", "--seed", "1", "--minutes", "10"]) == 0
+def test_every_pair_keeps_its_guarantees_under_every_kind_of_fault_and_ddl():
+    outcome = soak(["--faults", "40", "--seed", "1", "--minutes", "10"])
+    assert outcome.has_passed, outcome.failures
+    struck, migrated = ({kind for _, kind in keys_of(group, outcome.counts)} for group in ("fault", "ddl"))
+    assert struck >= {kind for pair in PAIRS for kind in deck(pair, FAULTS)} - set(AWS_FAULTS)
+    assert struck & set(AWS_FAULTS)
+    assert migrated >= {*KINDS, "set_unlogged, FOR ALL TABLES", "set_logged", "key_restored"}
+    total = sum(outcome.counts.values(), Counter())
+    assert total["compared"] > 3 * (total["skipped in a break"] + total["skipped otherwise"])
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +35,13 @@ def servers(scratch):
         yield kept
 
 
+def quiet_round(servers, pair, ddl_kinds=()):
+    return Round(servers, Plan(1, pair, faults=[]), 1, ddl_kinds)
+
+
 def audited(played):
-    played.run(0, math.inf)
-    assert played.audit()["changes"] > 50
+    played.run(math.inf)
+    assert played.settle_and_audit()["changes"] > 50
     return played
 
 
@@ -40,7 +55,7 @@ def with_column(rows, name, values):
 
 
 def test_the_audit_finds_what_is_wrong_in_a_lake(servers):
-    with Round(servers, "postgres-folder", 1) as played:
+    with quiet_round(servers, "postgres-folder") as played:
         lake = audited(played).target.lake
         files = lake.delta_files()
         rows = pyarrow.concat_tables(pyarrow.parquet.ParquetFile(file).read() for file in files)
@@ -62,26 +77,41 @@ def test_the_audit_finds_what_is_wrong_in_a_lake(servers):
         assert_finds(played, "differ in the view")
 
 
-def test_the_audit_finds_a_message_that_nats_has_lost(servers):
-    with Round(servers, "postgres-nats", 1) as played:
-        reader = audited(played).target.reader
-        last = max(number for number, record in enumerate(reader.records(), 1) if record.value["op"] != "r")
-        reader.call(lambda jetstream: jetstream.delete_msg(reader.prefix, last))
-        assert_finds(played, "lost changes")
+def test_the_audit_finds_a_migrated_table_that_differs_in_a_lake(servers):
+    with quiet_round(servers, "postgres-folder", ["column_added"]) as played:
+        base = audited(played).target.lake.base_files("public.keyed")[0]
+        pyarrow.parquet.write_table(pyarrow.parquet.ParquetFile(base).read()[1:], base)
+        with pytest.raises(Failure, match="rows of keyed .* some differ"):
+            played.migrator.audit()
 
 
-def test_the_audit_finds_an_event_that_kafka_has_twice(servers):
-    with Round(servers, "postgres-kafka", 1) as played:
+def test_the_audit_finds_what_is_wrong_in_a_stream(servers, monkeypatch):
+    with quiet_round(servers, "postgres-nats", ["column_added"]) as played:
         reader = audited(played).target.reader
-        event = next(message for message in list(reader.each_message()) if b'"op":"u"' in (message.value() or b""))
-        producer = confluent_kafka.Producer({"bootstrap.servers": reader.address})
-        producer.produce(event.topic(), event.value(), event.key())
-        producer.flush()
-        assert_finds(played, "twice")
+        records = reader.records()
+        for tables in [("t", "u"), ("keyed", "named", "parted_low")]:
+            updates = [at for at, it in enumerate(records) if it.value["op"] == "u" and table_of(it) in tables]
+            at, update = updates[0], records[updates[0]]
+            others = records[:at] + records[at + 1 :]
+            altered = update._replace(value=update.value | {"after": update.value["after"] | {"big": "other"}})
+            for complaint, tampered in [
+                ("lost changes", others),
+                ("twice", [*records, update]),
+                ("out of order", [*others, update]),
+                ("altered values", [*others[:at], altered, *others[at:]]),
+            ]:
+                monkeypatch.setattr(reader, "records", tampered.copy)
+                assert_finds(played, complaint)
+        monkeypatch.setattr(reader, "records", [it for it in records if not is_loaded(it, "keyed")].copy)
+        assert_finds(played, "differ in a replay after burst 1")
+
+
+def is_loaded(record, table):
+    return record.value["op"] == "r" and table_of(record) == table
 
 
 def test_an_error_that_needs_a_person_fails_a_round_whatever_was_struck(servers):
-    with Round(servers, "postgres-stdout", 1) as played:
+    with quiet_round(servers, "postgres-stdout") as played:
         audited(played).source.db("DROP PUBLICATION p")
         played.scheduler.troubled_until["source"] = math.inf
         with pytest.raises(Failure, match="no fault explains: publication .* was dropped"):

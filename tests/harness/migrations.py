@@ -1,113 +1,257 @@
-"""Seeded writes and DDL on tables of each kind: keyed, keyed by text, keyless, and partitioned."""
+"""Seeded DDL, of every kind in turn. Each migration is one transaction."""
 
 import random
+from collections import Counter
 
-STORED_APART = "ALTER TABLE {0} ALTER big SET STORAGE EXTERNAL"
-TABLES = {
-    "keyed": "CREATE TABLE {0} (id int PRIMARY KEY, big text, a int);" + STORED_APART,
-    "named": "CREATE TABLE {0} (id text COLLATE linguistic, k int DEFAULT 0, big text, PRIMARY KEY (id, k));"
-    + STORED_APART,
-    "bag": "CREATE TABLE {0} (id int, big text, a int); ALTER TABLE {0} REPLICA IDENTITY FULL",
-    "parted": "CREATE TABLE {0} (id int PRIMARY KEY, big text, a int) PARTITION BY RANGE (id);"
-    "CREATE TABLE {0}_low PARTITION OF {0} FOR VALUES FROM (MINVALUE) TO (1000)",
-}
-# Each type, and a value of it made from the integer `n`.
-VALUES = {
-    "integer": "n",
-    "bigint": "n * 5000000000",
-    "text": "'it''s ' || n",
-    "numeric(8,2)": "n / 4.0",
-    "numeric(12,2)": "n / 4.0",
-    "boolean": "n % 2 = 0",
-    "date": "DATE '2026-01-01' + n",
-    "text[]": "ARRAY['a,b', NULL, n::text]",
-}
-NAMES = ["a", "b", "c", "d"]
+from harness.migrated_tables import CREATE, HIGH, HIGH_KEYS, KEYS, TOASTED, VALUES, MigratedTables, key_sql, kind_of
+
+COLUMNS = ["a", "b", "c", "d"]
+HIGH_BOUNDS = f"FOR VALUES FROM ({HIGH_KEYS.start}) TO ({HIGH_KEYS.stop})"
+# Each is a method, which gives its SQL for a table, or None where it does not apply.
+KINDS = """
+    column_added column_added_with_a_default column_dropped column_renamed type_changed_in_place type_changed_by_rewrite
+    composite_altered enum_altered identity_changed key_dropped key_dropped_and_restored_at_once set_unlogged
+    partition_created partition_attached partition_detached partition_dropped partition_unlogged partition_truncated
+    table_renamed table_renamed_back table_truncated table_created_again table_vacuumed toasted_row_moved
+""".split()  # noqa: SIM905
+# They remove rows, and no event says so.
+NOT_FOR_EVENTS = {"partition_truncated", "table_truncated", "table_created_again"}
+# Each starts a break: a time in which the log lacks a table's changes, or their key.
+BREAKS = {"key_dropped", "key_dropped_and_restored_at_once", "set_unlogged", "partition_unlogged"}
 
 
 class Migrations:
-    def __init__(self, db, seed):
-        self.db, self.random, self.serial = db, random.Random(seed), 0
-        # Each table's name, and its kind.
-        self.tables = {kind: kind for kind in TABLES}
-        db.create_collation()
-        db(*(create.format(kind) for kind, create in TABLES.items()))
-        self.log = []
+    """With `for_events`, every table has a key to be replayed by, and no row comes or goes by DDL."""
 
-    def run(self, *statements):
-        self.log += statements
-        self.db(*statements)
-
-    def columns(self, table):
-        """Those that DDL may touch, with their types."""
-        found = self.db(
-            f"SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = '{table}'::regclass"
-        )
-        return {name: kind for name, kind in found if name in NAMES}
-
-    def value(self, kind):
-        number = self.random.randrange(4)
-        return f"(SELECT {VALUES[kind]} FROM (VALUES ({number})) v(n))" if number else "NULL"
-
-    def key(self, table):
-        number = self.random.randrange(25)
-        return f"'{'aÉz'[number % 3]}{number}'" if self.tables[table] == "named" else str(number)
+    def __init__(self, db, seed, kinds=KINDS, for_events=False):
+        self.db, self.random, self.for_events = db, random.Random(seed), for_events
+        self.tables = MigratedTables(db, self.random, [kind for kind in CREATE if not (for_events and kind == "bag")])
+        self.kinds = [kind for kind in kinds if not (for_events and kind in NOT_FOR_EVENTS)]
+        self.deck, self.done, self.last_altered = [], Counter(), None
+        # The kinds of table that have had a break since this was last emptied.
+        self.broken = set()
 
     def write(self):
-        table = self.random.choice(list(self.tables))
-        columns, key, other = self.columns(table), self.key(table), self.key(table)
-        values = {name: self.value(kind) for name, kind in columns.items() if self.random.random() < 0.7}
-        if self.random.random() < 0.4:
-            values["big"] = f"repeat('{self.random.randrange(3)}', {self.random.choice([5, 4000])})"
-        changed = ", ".join(f"{name} = {value}" for name, value in values.items()) or "id = id"
-        insert = f"INSERT INTO {table} ({', '.join(['id', *values])}) VALUES ({', '.join([key, *values.values()])})"
-        statements = [
-            *[f"{insert} ON CONFLICT DO NOTHING"] * 8,
-            *[f"UPDATE {table} SET {changed} WHERE id >= {key}"] * 4,
-            *[f"DELETE FROM {table} WHERE ctid = (SELECT min(ctid) FROM {table} WHERE id = {key}) AND id = {key}"] * 3,
-            *[f"UPDATE {table} SET id = {other} WHERE id = {key} AND NOT EXISTS (FROM {table} WHERE id = {other})"] * 3,
-        ]
-        statement = self.random.choice(statements).replace("(FROM", "(SELECT FROM")
-        self.run(f"TRUNCATE {table}" if self.random.random() < 0.01 else statement)
+        """Mostly to the table that was last altered."""
+        names = self.tables.roots() if self.for_events else self.tables.names()
+        altered = [name for name in names if kind_of(name) == self.last_altered]
+        self.tables.write(self.random.choice(altered if altered and self.random.random() < 0.7 else names))
 
     def migrate(self):
-        table = self.random.choice(list(self.tables))
-        columns, kind = self.columns(table), self.random.choice(list(VALUES))
-        free, alter = [name for name in NAMES if name not in columns], f"ALTER TABLE {table}"
-        choices = [self.rename_table, self.create_again]
-        if free:
-            add, constant = f"{alter} ADD {self.random.choice(free)} {kind}", VALUES[kind].replace("n ", "3 ")
-            constant = {"integer": "3", "text": "'it''s'", "date": "'2026-02-03'", "text[]": "'{x,NULL}'"}.get(
-                kind, constant
-            )
-            volatile = f"{alter} ADD {free[0]} integer DEFAULT (random() * 9)::int"
-            choices += [add, add, f"{add} DEFAULT {constant}", f"{add} DEFAULT {constant}", volatile]
-        if columns:
-            column = self.random.choice(list(columns))
-            retype = f"{alter} ALTER {column} DROP DEFAULT, ALTER {column} TYPE"
-            choices += [f"{alter} DROP {column}"] * 2 + [f"{alter} RENAME {column} TO {name}" for name in free]
-            choices += [f"{retype} integer USING length({column}::text)", f"{retype} text"]
-            choices += [f"{retype} numeric(12,2)"] * 3 * (columns[column] == "numeric(8,2)")
-        if self.tables[table] == "parted":
-            choices += [self.attach_or_detach] * 4
-        choice = self.random.choice([*choices, f"VACUUM FULL {table}"])
-        self.run(choice) if isinstance(choice, str) else choice(table)
+        """Runs the first kind in the deck that applies to any table."""
+        if not any(self.try_kind(kind) for kind in list(self.deck)):
+            self.deck += self.random.sample(self.kinds, len(self.kinds))
+            any(self.try_kind(kind) for kind in list(self.deck))
 
-    def rename_table(self, table):
-        kind = self.tables.pop(table)
-        name = f"{kind}_renamed" if table == kind else kind
-        self.tables[name] = kind
-        self.run(f"ALTER TABLE {table} RENAME TO {name}")
+    def try_kind(self, kind):
+        roots = self.tables.roots()
+        for table in self.random.sample(roots, len(roots)):
+            if transaction := getattr(self, kind)(table):
+                self.apply(kind, table, transaction)
+                self.deck.remove(kind)
+                return True
+        return False
 
-    def create_again(self, table):
-        self.serial += 1
-        self.run(f"DROP TABLE {table}", TABLES[self.tables[table]].format(table).replace("_low", f"_low{self.serial}"))
+    def apply(self, kind, table, transaction):
+        self.last_altered = kind_of(table)
+        if kind in BREAKS:
+            self.broken.add(kind_of(table))
+        self.tables.run(transaction)
+        self.done[kind] += 1
 
-    def attach_or_detach(self, table):
-        if self.db.value("SELECT to_regclass('high')"):
-            self.run(f"ALTER TABLE {table} DETACH PARTITION high; DROP TABLE high")
-        else:
-            self.run(
-                f"CREATE TABLE high (LIKE {table}); INSERT INTO high (id) VALUES (1000), (1001);"
-                f"ALTER TABLE {table} ATTACH PARTITION high FOR VALUES FROM (1000) TO (MAXVALUE)"
-            )
+    def in_a_break(self):
+        return self.tables.unlogged() + self.tables.without_their_key()
+
+    def end_breaks(self):
+        for table in self.tables.unlogged():
+            self.apply("set_logged", table, f"ALTER TABLE {table} SET LOGGED")
+        for table in self.tables.without_their_key():
+            self.apply("key_restored", table, self.key_restored(table))
+
+    def pick(self, choices):
+        choices = list(choices)
+        return self.random.choice(choices) if choices else None
+
+    def free_column(self, table):
+        taken = self.tables.columns(table)
+        return self.pick(name for name in COLUMNS if name not in taken)
+
+    def any_column(self, table):
+        return self.pick(name for name in self.tables.columns(table) if name in COLUMNS)
+
+    def column_added(self, table):
+        column = self.free_column(table)
+        return column and f"ALTER TABLE {table} ADD {column} {self.pick(VALUES)}"
+
+    def column_added_with_a_default(self, table):
+        column, column_type = self.free_column(table), self.pick(VALUES)
+        constant = f"{column_type} DEFAULT ({VALUES[column_type].format(3)})"
+        definition = self.pick([constant, constant, "integer DEFAULT (random() * 9)::int"])
+        return column and f"ALTER TABLE {table} ADD {column} {definition}"
+
+    def column_dropped(self, table):
+        column = self.any_column(table)
+        return column and f"ALTER TABLE {table} DROP {column}"
+
+    def column_renamed(self, table):
+        column, name = self.any_column(table), self.free_column(table)
+        return column and name and f"ALTER TABLE {table} RENAME {column} TO {name}"
+
+    def type_changed_in_place(self, table):
+        narrow = self.pick(name for name, was in self.tables.columns(table).items() if was == "numeric(8,2)")
+        return f"ALTER TABLE {table} ALTER {narrow} TYPE numeric(12,2)" if narrow else self.big_retyped(table)
+
+    def big_retyped(self, table):
+        """Only a first limit on its length needs a rewrite."""
+        limit = self.db.value(
+            f"SELECT atttypmod FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attname = 'big'"
+        )
+        new_type = self.pick([f"varchar({limit + 1000})", f"varchar({limit + 1000})", "text"])
+        if limit < 0:
+            new_type = self.pick(["varchar", "text", "varchar(5000)"])
+        return f"ALTER TABLE {table} ALTER big TYPE {new_type}; ALTER TABLE {table} ALTER big SET STORAGE EXTERNAL"
+
+    def type_changed_by_rewrite(self, table):
+        column = self.any_column(table)
+        retype = f"ALTER {column} DROP DEFAULT, ALTER {column} TYPE"
+        choices = [f"{retype} integer USING length({column}::text)", f"{retype} text USING {column}::text || '!'"]
+        choices = choices if column else []
+        if kind_of(table) in ("keyed", "bag"):
+            choices.append(f"ALTER id TYPE {self.pick(['int', 'bigint'])} USING id + 0")
+        return choices and f"ALTER TABLE {table} {self.pick(choices)}"
+
+    def composite_altered(self, table):
+        name = self.pick("yz")
+        if kind_of(table) != "keyed":
+            return None
+        is_there = self.db(f"SELECT FROM pg_attribute WHERE attrelid = 'point3'::regclass AND attname = '{name}'")
+        return f"ALTER TYPE point3 DROP ATTRIBUTE {name}" if is_there else f"ALTER TYPE point3 ADD ATTRIBUTE {name} int"
+
+    def enum_altered(self, table):
+        if kind_of(table) != "named":
+            return None
+        labels = self.db.value("SELECT enum_range(NULL::mood)::text[]")
+        new = f"mood{len(self.tables.log)}"
+        # No write uses an added label: to add, use and rename one between two windows leaves no trace.
+        rename = f"RENAME VALUE '{self.pick(labels)}' TO '{new}'"
+        return "ALTER TYPE mood " + self.pick([rename, rename, f"ADD VALUE '{new}'"])
+
+    def identity_changed(self, table):
+        kind = kind_of(table)
+        if kind == "bag" or table in self.tables.without_their_key():
+            return None
+        if kind == "parted":
+            part = self.pick([table, "parted_low"])
+            return f"ALTER TABLE {part} REPLICA IDENTITY {self.pick(['FULL', 'DEFAULT'])}"
+        columns = self.key_columns(table) if self.for_events else self.pick([self.key_columns(table), "id, v"])
+        index = f"CREATE UNIQUE INDEX {kind}_identity ON {table} ({columns});"
+        create, identity = self.pick([("", "FULL"), ("", "DEFAULT"), (index, f"USING INDEX {kind}_identity")])
+        return f"DROP INDEX IF EXISTS {kind}_identity; {create} ALTER TABLE {table} REPLICA IDENTITY {identity}"
+
+    def key_columns(self, table):
+        return "id, k" if kind_of(table) == "named" else "id"
+
+    def key_dropped(self, table):
+        """Then every row takes its neighbour's key, which the key would have refused."""
+        if kind_of(table) not in ("keyed", "named") or table in self.tables.without_their_key():
+            return None
+        key = self.db.value(f"SELECT conname FROM pg_constraint WHERE conrelid = '{table}'::regclass AND contype = 'p'")
+        number = "substr(id, 2)::int" if kind_of(table) == "named" else "id"
+        return (
+            f"ALTER TABLE {table} REPLICA IDENTITY FULL; DROP INDEX IF EXISTS {kind_of(table)}_identity;"
+            f"ALTER TABLE {table} DROP CONSTRAINT {key};"
+            f"UPDATE {table} SET v = DEFAULT, id = {key_sql(table, f'({number} + 1) % {len(KEYS)}')}"
+        )
+
+    def key_restored(self, table):
+        return (
+            f"DELETE FROM {table} a WHERE EXISTS (SELECT FROM {table} b WHERE b.id = a.id AND b.v > a.v);"
+            f"ALTER TABLE {table} ADD PRIMARY KEY ({self.key_columns(table)}),"
+            f" REPLICA IDENTITY {self.pick(['FULL', 'DEFAULT'])}"
+        )
+
+    def key_dropped_and_restored_at_once(self, table):
+        dropped = self.key_dropped(table)
+        return dropped and f"{dropped}; {self.key_restored(table)}"
+
+    def set_unlogged(self, table):
+        return None if kind_of(table) == "parted" else self.unlogging(table)
+
+    def partition_unlogged(self, table):
+        return self.unlogging(self.pick(self.tables.names("relispartition"))) if kind_of(table) == "parted" else None
+
+    def unlogging(self, table):
+        """Postgres refuses it for a table that a publication names."""
+        if table in self.tables.unlogged():
+            return None
+        naming = f"pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE prrelid = '{table}'::regclass"
+        return (
+            f"LOCK {table}; DO $$ DECLARE name text; BEGIN FOR name IN SELECT pubname FROM {naming} LOOP"
+            f" EXECUTE format('ALTER PUBLICATION %I DROP TABLE {table}', name); END LOOP; END $$;"
+            f"ALTER TABLE {table} SET UNLOGGED"
+        )
+
+    def partition_created(self, table):
+        if kind_of(table) == "parted" and not self.tables.is_high_attached():
+            return f"DROP TABLE IF EXISTS {HIGH}; CREATE TABLE {HIGH} PARTITION OF {table} {HIGH_BOUNDS}"
+
+    def partition_attached(self, table):
+        """The one that was detached if it still fits, or else a new one."""
+        if kind_of(table) != "parted" or self.tables.is_high_attached():
+            return None
+        attach = f"ALTER TABLE {table} ATTACH PARTITION {HIGH} {HIGH_BOUNDS}"
+        if HIGH in self.tables.names() and self.shape(HIGH) == self.shape(table):
+            return attach
+        create = f"DROP TABLE IF EXISTS {HIGH}; CREATE TABLE {HIGH} (LIKE {table} INCLUDING ALL);"
+        fill = f"INSERT INTO {HIGH} (id, big) VALUES ({HIGH_KEYS[0]}, {TOASTED}), ({HIGH_KEYS[1]}, NULL);"
+        return create + ("" if self.for_events else self.pick([fill, fill, ""])) + attach
+
+    def shape(self, table):
+        return self.db(
+            f"SELECT attname, atttypid, atttypmod FROM pg_attribute WHERE attrelid = '{table}'::regclass"
+            " AND NOT attisdropped ORDER BY attname"
+        )
+
+    def removal(self, table, statement):
+        if kind_of(table) == "parted" and self.tables.is_high_attached():
+            return f"DELETE FROM {HIGH}; {statement}" if self.for_events else statement
+
+    def partition_detached(self, table):
+        return self.removal(table, f"ALTER TABLE {table} DETACH PARTITION {HIGH}")
+
+    def partition_dropped(self, table):
+        return self.removal(table, f"DROP TABLE {HIGH}")
+
+    def partition_truncated(self, table):
+        return f"TRUNCATE {self.pick(self.tables.names('relispartition'))}" if kind_of(table) == "parted" else None
+
+    def table_renamed(self, table):
+        return f"ALTER TABLE {table} RENAME TO {table}_renamed" if table == kind_of(table) else None
+
+    def table_renamed_back(self, table):
+        return f"ALTER TABLE {table} RENAME TO {kind_of(table)}" if table != kind_of(table) else None
+
+    def table_truncated(self, table):
+        return f"TRUNCATE {table}; {self.refill(table)}"
+
+    def refill(self, table):
+        return f"INSERT INTO {table} (id, big) SELECT {key_sql(table, 'n')}, {TOASTED} FROM generate_series(1, 17, 3) n"
+
+    def table_created_again(self, table):
+        return f"DROP TABLE {table}; {self.tables.creation(table)}; {self.refill(table)}"
+
+    def table_vacuumed(self, table):
+        return f"VACUUM FULL {table}"
+
+    def toasted_row_moved(self, table):
+        """The log lacks its TOASTed value, and what follows makes that hard to look up."""
+        if kind_of(table) == "bag":
+            return None
+        old, new = (key_sql(table, number) for number in self.random.sample(self.tables.numbers(table), 2))
+        insert = f"INSERT INTO {table} (id, big) VALUES ({{}}, {TOASTED})"
+        replace = f"DELETE FROM {table} WHERE id = {new}; {insert.format(new)}"
+        return (
+            f"DELETE FROM {table} WHERE id IN ({old}, {new}); {insert.format(old)};"
+            f"UPDATE {table} SET id = {new}, v = DEFAULT WHERE id = {old};"
+            + self.pick([replace, self.big_retyped(table), self.big_retyped(table)])
+        )

@@ -2,6 +2,8 @@
 
 from collections import Counter, namedtuple
 
+from harness.migrated_tables import kind_of
+
 UNCHANGED = "(not sent)"
 
 # `change.op` is R for a loaded row. `old_id` is set for the second half of a change of key.
@@ -82,3 +84,8 @@ def replay(events):
         before = rows.get((table, key)) if old_id is None else deleted.get((table, old_id))
         rows[table, key] = (v, before[1] if big == UNCHANGED and before else big)
     return rows
+
+
+def skipped_kinds(report):
+    """The kinds of migrated table that it names."""
+    return {kind_of(skipped["table"].removeprefix("public.")) for skipped in report["skipped_tables"]}

@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 import json
-import math
+import signal
 import threading
 import time
 from functools import partial
 
-from harness.cutter import KafkaCutter
 from soak.scheduler import LEASE_SECONDS, Job
+from soak.standby import Standby
+from soak.writer import TABLES, USUAL_ASYNCHRONOUS_SHARE
 
 # How long a fault waits for something to strike.
 PATIENCE_SECONDS = 5
@@ -29,44 +30,44 @@ def hang_up(service):
     raise ConnectionError
 
 
-# (kind, before or after the request's effect, the answer for a service)
-AWS_FAULTS = [
-    ("throttled", "before", lambda service: aws_error(service, *THROTTLED[service])),
-    ("5xx", "before", lambda service: aws_error(service, 500, "InternalError")),
-    ("5xx after the write", "after", lambda service: aws_error(service, 500, "InternalError")),
-    ("cut after the write", "after", hang_up),
-]
+# Whether each comes before or after the request's effect, and its answer for a service.
+AWS_FAILURES = {
+    "throttled": ("before", lambda service: aws_error(service, *THROTTLED[service])),
+    "5xx": ("before", lambda service: aws_error(service, 500, "InternalError")),
+    "5xx_after_the_write": ("after", lambda service: aws_error(service, 500, "InternalError")),
+    "cut_after_the_write": ("after", hang_up),
+}
 
 
 class Faults:
-    def __init__(self, scheduler, source, target, chance):
-        self.scheduler, self.source, self.target, self.chance = scheduler, source, target, chance
+    def __init__(self, played, chance):
+        self.played, self.chance = played, chance
+        self.scheduler, self.source, self.target = played.scheduler, played.source, played.target
 
-    def deck(self):
-        """(kind, fault) for all that apply to this pair, the commoner ones several times, shuffled."""
-        target = self.target
-        deck = 3 * [("kill", partial(self.kill, "window")), ("freeze", partial(self.freeze, "window"))]
-        deck += 2 * [("cut source", partial(self.cut, "source", self.source.cutter))]
-        deck += [("restart source", partial(self.restart, "source", self.source))]
-        if target.is_lake:
-            deck += [("kill compaction", partial(self.kill, "compaction"))]
-            deck += [("freeze compaction", partial(self.freeze, "compaction"))]
-        if target.cutter:
-            deck += 3 * [("cut broker", partial(self.cut, "broker", target.cutter))]
-            is_kafka = isinstance(target.cutter, KafkaCutter)
-            deck += [("restart broker", self.restart_kafka if is_kafka else partial(self.restart, "broker", target))]
-        if target.proxy:
-            for service, (kind, moment, answer) in itertools.product(THROTTLED, AWS_FAULTS):
-                deck.append((f"{service} {kind}", partial(self.fail_requests, service, moment, answer)))
-            deck += [("request held past the lease", self.hold_request)]
-        self.chance.shuffle(deck)
-        return deck
-
-    @contextlib.contextmanager
-    def trouble(self, subject):
-        self.scheduler.troubled_until[subject] = math.inf
-        yield
-        self.scheduler.troubled_until[subject] = time.monotonic()
+    def inject(self, kind):
+        source, target = self.source, self.target
+        service, _, failure = kind.partition("_")
+        if failure in AWS_FAILURES:
+            return self.fail_requests(service, *AWS_FAILURES[failure])
+        return {
+            "window_killed": partial(self.kill, "window"),
+            "window_frozen": partial(self.freeze, "window"),
+            "compaction_killed": partial(self.kill, "compaction"),
+            "compaction_frozen": partial(self.freeze, "compaction"),
+            "source_cut": partial(self.cut, "source", source.cutter),
+            "source_restarted": partial(self.restart_source, source.shutdown),
+            "source_killed": partial(self.restart_source, signal.SIGKILL),
+            "postgres_stopped_at_once": partial(self.restart_source, signal.SIGQUIT),
+            "postgres_lost_commits": self.lose_commits,
+            "standby_promoted": self.promote,
+            "broker_cut": partial(self.cut, "broker", target.cutter),
+            "kafka_broker_killed": partial(self.restart_kafka, signal.SIGKILL),
+            "kafka_broker_restarted": partial(self.restart_kafka, signal.SIGTERM),
+            "nats_follower_restarted": lambda: self.restart_nats(target.one_follower, signal.SIGTERM),
+            "nats_leader_killed": lambda: self.restart_nats(target.the_leader, signal.SIGKILL),
+            "nats_rolling_restart": lambda: self.restart_nats(target.every_member, signal.SIGTERM),
+            "request_held_past_the_lease": self.hold_request,
+        }[kind]()
 
     def strike(self, role, action):
         """Returns the job that `action` struck, if any. Windows mostly wait, so most strikes are aimed at a write."""
@@ -114,39 +115,66 @@ class Faults:
         """It wakes while its successor is at work."""
         if not (job := self.strike(role, Job.freeze)):
             return False
-        with self.trouble("frozen"):
+        with self.scheduler.trouble("frozen"):
             self.scheduler.wait(LEASE_SECONDS + self.chance.uniform(0.3, 1.5))
             job.wake()
         return True
 
-    def restart(self, subject, server):
-        if not self.scheduler.wait(PATIENCE_SECONDS, lambda: server.cutter.links):
+    def is_in_use(self, server):
+        return self.scheduler.wait(PATIENCE_SECONDS, lambda: server.cutter.links)
+
+    def restart_source(self, how):
+        if not self.is_in_use(self.source):
             return False
-        with self.trouble(subject), server.stopped(is_crash=self.chance.random() < 0.6):
+        with self.scheduler.trouble("source"), self.source.stopped(how):
             self.scheduler.wait(self.chance.uniform(0, 0.6))
         return True
 
-    def restart_kafka(self):
-        """Keeps clear of the stand-in's own faults, none of which Kafka has.
+    def lose_commits(self):
+        """A crash that undoes commits which a load could already see."""
+        writer = self.played.writer
+        lost, writer.asynchronous_share = writer.lost_commits, 1
+        self.scheduler.wait(self.chance.uniform(0.3, 0.8))
+        has_crashed = self.restart_source(signal.SIGKILL)
+        writer.asynchronous_share = USUAL_ASYNCHRONOUS_SHARE
+        return has_crashed and self.scheduler.wait(2, lambda: writer.lost_commits > lost)
 
-        It saves its state only when it is shut down. It never ends a transaction that was open then. And it forgets
-        transactional ids, so nothing could fence a window that has lived through its restart.
-        """
-        cutter, scheduler = self.target.cutter, self.scheduler
-
-        def is_between_transactions():
-            cutter.beginning.acquire()
-            if cutter.links and not cutter.in_transaction and len(scheduler.jobs) == 1:
-                return True
-            cutter.beginning.release()
-
-        if not scheduler.wait(PATIENCE_SECONDS, is_between_transactions):
+    def promote(self):
+        """The primary is killed once the standby has every commit, as if that were a synchronous one."""
+        played, scheduler = self.played, self.scheduler
+        if not scheduler.wait(PATIENCE_SECONDS, played.is_set_up):
             return False
-        with self.trouble("broker"), self.target.stopped(is_crash=False):
-            cutter.beginning.release()
-            scheduler.wait(self.chance.uniform(0, 0.6))
-        survivors = list(scheduler.jobs)
-        scheduler.wait(math.inf, lambda: not any(job.is_alive() for job in survivors))
+        standby = scheduler.meanwhile(Standby, self.source, played.servers)
+        scheduler.meanwhile(standby.sync_slot)
+        has_struck = self.is_in_use(self.source)
+        with self.scheduler.trouble("source"):
+            scheduler.meanwhile(standby.take_over, [played.writer.writing, played.migrator.writing])
+        # A load that the log had not caught up with is made again.
+        scheduler.loads.update(TABLES)
+        return has_struck
+
+    def restart_kafka(self, how):
+        """The round goes on while the broker comes back."""
+        brokers, number = self.target.brokers, self.chance.randrange(3)
+
+        def strikes():
+            return self.target.cutter.fronts[number].links and brokers.restart(number, how)
+
+        return self.scheduler.wait(2 * PATIENCE_SECONDS, strikes)
+
+    def restart_nats(self, choose, how):
+        """Some pauses outlast the stream's duplicate window, so that a server forgets the last message's id."""
+        if not self.scheduler.wait(PATIENCE_SECONDS, self.played.is_set_up):
+            return False
+        members = self.scheduler.meanwhile(choose)
+        if not self.is_in_use(self.target):
+            return False
+        with self.scheduler.trouble("broker"):
+            for member in members:
+                self.scheduler.meanwhile(member.stop, how)
+                self.scheduler.wait(self.chance.uniform(0, 2))
+                self.scheduler.meanwhile(member.start)
+            self.scheduler.meanwhile(self.target.the_leader)
         return True
 
     def cut(self, subject, cutter):
@@ -162,7 +190,7 @@ class Faults:
             struck.set()
             return True
 
-        with self.trouble(subject):
+        with self.scheduler.trouble(subject):
             cutter.cuts = cuts
             self.scheduler.wait(PATIENCE_SECONDS, struck.is_set)
             cutter.behave()
@@ -179,7 +207,7 @@ class Faults:
                 struck.append(request)
                 return answer(service)
 
-        with self.trouble(service):
+        with self.scheduler.trouble(service):
             setattr(proxy, moment, hook)
             if self.scheduler.wait(PATIENCE_SECONDS, lambda: struck):
                 self.scheduler.wait(2, lambda: len(struck) >= failed)

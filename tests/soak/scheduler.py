@@ -1,5 +1,6 @@
 """Keeps windows, reloads and compactions running, and judges how each one ends."""
 
+import contextlib
 import json
 import math
 import os
@@ -7,6 +8,7 @@ import re
 import signal
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from soak.audit import Failure, expect
@@ -15,6 +17,8 @@ from soak.writer import ROWS, TABLES
 LEASE_SECONDS, KEEP_REPLACED_SECONDS = 1, 5
 # A process that lives this long has hung, since no window is given more than a third of it.
 LONGEST_LIFE_SECONDS = 120
+# When the DDL has waited this long for a window to catch up, the faults let one do so.
+LONGEST_REST_SECONDS = 5
 
 OUT_OF_TIME = "the window ran out of time|the window made no progress"
 LEASE_HELD = "a window of pipeline .* is running"
@@ -25,6 +29,7 @@ EXPLAINED = {
     "s3": r"s3://.*Nothing is lost; the next",
     "dynamodb": r"dynamodb://.*Nothing is lost; the next",
     "glue": r"glue://.*Nothing is lost; the next",
+    "ddl": r"public\.(keyed|named|bag|parted).*Nothing is lost; the next window resumes",
     "frozen": r"A stopped .*process holds|a later window has taken over",
 }
 
@@ -75,6 +80,20 @@ class Scheduler:
         # The most loads that each table can have had.
         self.loads = Counter(TABLES)
         self.is_set_up = self.is_caught_up = self.is_settling = self.was_resync_refused = False
+        # Once the faults are over, windows are brief.
+        self.is_hurried = False
+        # Since when the DDL has waited for a window to catch up.
+        self.awaited_since = math.inf
+        # When the last window that caught up had started, and its report.
+        self.last_catch_up = (-math.inf, None)
+        # From reports, and from the logs of windows that did not live to make one.
+        self.warnings = []
+
+    @contextlib.contextmanager
+    def trouble(self, subject):
+        self.troubled_until[subject] = math.inf
+        yield
+        self.troubled_until[subject] = time.monotonic()
 
     def running(self, role):
         jobs = (job for job in self.jobs if (job.command == "compact") == (role == "compaction"))
@@ -87,6 +106,13 @@ class Scheduler:
             self.tick()
             time.sleep(0.02)
         return outcome
+
+    def meanwhile(self, action, *arguments):
+        """Keeps the windows coming until `action` returns."""
+        with ThreadPoolExecutor(1) as pool:
+            outcome = pool.submit(action, *arguments)
+            self.wait(math.inf, outcome.done)
+        return outcome.result()
 
     def tick(self):
         now = time.monotonic()
@@ -109,6 +135,9 @@ class Scheduler:
             if len(self.running("compaction")) < 2:
                 self.start("compact", workers=self.chance.choice([1, 2]))
 
+    def is_overdue(self):
+        return time.monotonic() > self.awaited_since + LONGEST_REST_SECONDS
+
     def start_window(self):
         chance = self.chance
         options = {
@@ -118,7 +147,10 @@ class Scheduler:
             "workers": chance.choice([1, 3]),
         }
         kind = chance.choices(["drain", "short", "run", "resync"], [4, 1, 2, self.is_set_up])[0]
-        if kind == "resync" or self.was_resync_refused:
+        is_awaited = chance.random() < 0.5 and self.awaited_since < math.inf
+        if self.is_hurried or is_awaited or self.is_overdue():
+            self.start("drain", window="40s")
+        elif kind == "resync" or self.was_resync_refused:
             self.loads[table := chance.choice(TABLES)] += 1
             self.start("resync", table, yes=True, **options)
         elif kind == "run":
@@ -153,6 +185,9 @@ class Scheduler:
             self.tally["errors"] += 1
         elif code != -job.ended_by:
             raise Failure(f"{job.command} {job.number} ended with {code}, which no fault explains: {error}")
+        self.warnings += report.get("warnings", []) if report else re.findall(r".*\bWARN\b.*", log)
+        if job.command != "compact" and report.get("status") == "caught_up":
+            self.last_catch_up = (job.started, report)
         if job.command != "compact":
             self.is_caught_up, self.was_resync_refused = report.get("status") == "caught_up", is_refused
             self.next_start["window"] = time.monotonic() + (0 if self.is_caught_up else LEASE_SECONDS / 3)
@@ -162,20 +197,24 @@ class Scheduler:
         return json.loads(log.splitlines()[-1] if is_last_in_log else self.file(job.number, "out").read_text())
 
     def is_explained(self, job, error):
-        troubles = [trouble for trouble, until in self.troubled_until.items() if until >= job.started]
+        ends = [*self.troubled_until.items(), ("broker", self.target.troubled_until())]
+        troubles = [trouble for trouble, until in ends if until >= job.started]
         allowed = [EXPLAINED[trouble] for trouble in troubles]
-        if troubles or job.has_short_window:
+        if set(troubles) - {"ddl"} or job.has_short_window:
             allowed.append(OUT_OF_TIME)
         if time.monotonic() - job.started > KEEP_REPLACED_SECONDS:
             allowed.append("were staged before its last clean-up")
         return any(re.search(pattern, error) for pattern in allowed)
 
     def settle(self):
-        """Lets every process end, and then runs plain windows until one is caught up."""
+        """Lets every process end, and then runs plain windows until one is caught up and has found nothing to do.
+
+        That window has also waited for Kafka to finish its predecessor's commit.
+        """
         self.is_settling, deadline = True, time.monotonic() + LONGEST_LIFE_SECONDS
         self.wait(math.inf, lambda: not self.jobs)
         self.is_caught_up = False
-        while not self.is_caught_up:
+        while not self.is_caught_up or self.last_catch_up[1]["changes"] + self.last_catch_up[1]["snapshot_rows"]:
             expect(time.monotonic() < deadline, "no window catches up, although the faults have ended")
             self.wait(self.next_start["window"] - time.monotonic())
             self.start("drain", window="40s")
