@@ -1,5 +1,6 @@
 """A throw-away certificate authority."""
 
+import subprocess
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -7,10 +8,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from servers import HOME
+
 
 class Authority:
     def __init__(self, path):
         self.key, self.name = ec.generate_private_key(ec.SECP256R1()), path.stem
+        self.path = path
         path.write_bytes(self.sign(self.key, self.name, x509.BasicConstraints(ca=True, path_length=None)))
 
     def sign(self, key, name, extension):
@@ -31,3 +35,16 @@ class Authority:
         paths[1].write_bytes(key.private_bytes(*form))
         paths[1].chmod(0o600)
         return paths
+
+
+def openssl(folder, arguments):
+    subprocess.run([HOME / "python/bin/openssl", *arguments.split()], cwd=folder, check=True, capture_output=True)
+
+
+def version_1(authority, stem, name):
+    """Writes STEM.crt and STEM.key, as `openssl x509 -req` made them before OpenSSL 3.2."""
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    stem.with_suffix(".issuer").write_bytes(authority.path.read_bytes() + authority.key.private_bytes(*form))
+    files = f"-CA {stem.name}.issuer -keyout {stem.name}.key -out {stem.name}.crt"
+    openssl(stem.parent, f"req -x509v1 -config /dev/null -newkey rsa:2048 -nodes -subj /CN={name} {files}")
+    assert x509.load_pem_x509_certificate(stem.with_suffix(".crt").read_bytes()).version == x509.Version.v1

@@ -1,9 +1,11 @@
 //! A socket to the server, with TLS negotiated and nothing else said yet.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::future::{Ready, ready};
 use std::io;
 use std::pin::Pin;
+use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -17,6 +19,8 @@ use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 use super::tls;
 use super::url::{Host, PostgresUrl, SslMode};
 use crate::error::{PostgresError, PostgresResult};
+
+const INSIST: &str = "sslmode=require forbids that, and sslmode=disable accepts it";
 
 trait Io: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Io for T {}
@@ -40,19 +44,32 @@ impl Socket {
         }
         let mut tcp = connect_tcp(host).await.map_err(unreachable)?;
         if !try_tls {
+            // `prefer` comes here only when its attempt with TLS has failed.
+            if url.ssl_mode == SslMode::Prefer {
+                warn_once(format!(
+                    "connecting to {host} without encryption, because the attempt with TLS failed. {INSIST}"
+                ));
+            }
             return Ok(Self::plain(tcp));
         }
         match request_tls(&mut tcp).await.map_err(unreachable)? {
             b'S' => {}
-            b'N' if url.ssl_mode < SslMode::Require => return Ok(Self::plain(tcp)),
+            b'N' if url.ssl_mode < SslMode::Require => {
+                let message = format!("the connection to {host} is not encrypted, because the server offers no TLS");
+                match tcp.peer_addr().is_ok_and(|peer| peer.ip().is_loopback()) {
+                    true => tracing::debug!("{message}"),
+                    false => warn_once(format!("{message}. {INSIST}")),
+                }
+                return Ok(Self::plain(tcp));
+            }
             b'N' => return Err(tls_failed("the server does not offer TLS".into())),
             _ => return Err(unreachable(io::Error::other("what answers there is not Postgres"))),
         }
-        let name = host.name.clone().try_into().map_err(|_| tls_failed("the host is not a valid name".into()))?;
-        let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(tls::client_config(url).await?));
-        let stream = connector.connect(name, tcp).await.map_err(|cause| tls_failed(cause.to_string()))?;
-        let certificate_hash =
-            stream.get_ref().1.peer_certificates().and_then(|chain| tls::end_point_hash(chain.first()?));
+        let (stream, certificate_hash) = tls::handshake(url, host, tcp).await.inspect_err(|error| {
+            if url.ssl_mode == SslMode::Prefer && matches!(error, PostgresError::Tls { .. }) {
+                warn_once(error.to_string());
+            }
+        })?;
         Ok(Self { io: Box::new(stream), is_encrypted: true, certificate_hash })
     }
 
@@ -62,6 +79,14 @@ impl Socket {
 
     pub fn is_encrypted(&self) -> bool {
         self.is_encrypted
+    }
+}
+
+/// A window opens several connections, and `run` many windows.
+fn warn_once(message: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone()) {
+        tracing::warn!("{message}");
     }
 }
 
