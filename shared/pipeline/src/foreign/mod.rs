@@ -8,13 +8,14 @@ pub(crate) mod pg_cdc;
 use std::time::Duration;
 
 use axum::Router;
-use tidegate_core::Report;
+use tidegate_core::{Report, window};
 use tokio::net::TcpListener;
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Format;
+use crate::config::{Config, Format};
 use crate::error::ConfigError;
-use crate::{Error, Pipeline};
+use crate::{Error, Pipeline, monitor, wiring};
 
 const LAST_ANSWERS: Duration = Duration::from_secs(1);
 
@@ -25,6 +26,31 @@ pub async fn run_with_foreign_routes(pipeline: &Pipeline) -> Option<Result<Repor
         #[cfg(all(feature = "mongo", feature = "nats"))]
         Format::NatsConnector(_) => Some(Box::pin(nats_connector::run(pipeline)).await),
         _ => None,
+    }
+}
+
+/// Tells a health route whether a change that is made now will be delivered.
+struct Watch {
+    pipelines: Vec<Config>,
+    has_begun: OnceCell<()>,
+}
+
+impl Watch {
+    fn of(pipeline: &Pipeline) -> Self {
+        Self { pipelines: pipeline.parts().into_iter().map(|part| part.config).collect(), has_begun: OnceCell::new() }
+    }
+
+    /// Once true it stays so, because `run` ends if a position is lost.
+    async fn has_begun(&self) -> bool {
+        let check = || async {
+            for config in &self.pipelines {
+                let store = wiring::checkpoints(config).await.map_err(drop)?;
+                // There is no checkpoint until set-up has begun.
+                window::read_without_tables(&*store, &config.id).await.ok().filter(monitor::is_set_up).ok_or(())?;
+            }
+            Ok::<_, ()>(())
+        };
+        self.has_begun.get_or_try_init(check).await.is_ok()
     }
 }
 

@@ -29,6 +29,11 @@ impl Health {
         matches!(self.state, "failing" | "stopped")
     }
 
+    /// Whether `/healthz` answers 200. Whoever waits for that before they write must not lose the write.
+    pub(crate) fn is_ready(&self, saved: &Saved) -> bool {
+        !self.is_down() && (is_set_up(saved) || saved.requests.paused)
+    }
+
     pub(crate) fn of(saved: &Saved, now: DateTime<Utc>) -> Self {
         let (checkpoint, activity) = (&saved.checkpoint, &saved.checkpoint.activity);
         let is_leased = saved.leased_until.is_some_and(|until| until > now);
@@ -48,6 +53,9 @@ impl Health {
             let remedy = if is_leased { "one holds the lease, and may hang" } else { "check the schedule, or `run`" };
             let silence = span_of(silence.as_seconds_f64());
             return Self::new("stopped", format!("no window has reported for {silence}; {remedy}"));
+        }
+        if !is_set_up(saved) {
+            return Self::new("starting", "set-up has not ended, so changes are not captured yet");
         }
         let Some(lag) = activity.lag_seconds(now) else {
             return Self::new("starting", "no window has reported yet");
@@ -78,6 +86,11 @@ impl Health {
             false => Self::new("stopped", "no window is running; the log says why"),
         }
     }
+}
+
+/// Whether every change from now on will be delivered, even if this process is killed.
+pub(crate) fn is_set_up(saved: &Saved) -> bool {
+    saved.checkpoint.scanned_to.is_some() && saved.checkpoint.tables_recorded
 }
 
 fn has_open_load(saved: &Saved) -> bool {

@@ -11,6 +11,7 @@ pub(crate) mod traces;
 use tidegate_core::Report;
 
 pub(crate) use self::cloudwatch::write_metrics;
+pub(crate) use self::health::is_set_up;
 pub use self::health::{Health, span_of};
 pub use self::page::{Reply, read_only_reply};
 pub use self::traces::flush_traces;

@@ -77,8 +77,8 @@ impl Server {
             ("GET" | "HEAD", "/") => self.view().await.page(),
             ("GET" | "HEAD", "/status.json") => self.view().await.json(),
             ("GET" | "HEAD", "/healthz") => {
-                let health = self.health().await.unwrap_or_else(Health::failing);
-                Reply::text(if health.is_down() { 503 } else { 200 }, &format!("{}: {}", health.state, health.message))
+                let (code, health) = self.health().await.unwrap_or_else(|error| (503, Health::failing(error)));
+                Reply::text(code, &format!("{}: {}", health.state, health.message))
             }
             ("GET" | "HEAD", "/metrics") => match self.status().await {
                 Ok(status) => Reply::new(200, "text/plain; version=0.0.4; charset=utf-8", prometheus::render(&status)),
@@ -104,9 +104,10 @@ impl Server {
         outcome.map_err(|_| format!("{} does not answer", self.store.address()))?.map_err(|error| error.to_string())
     }
 
-    async fn health(&self) -> Result<Health, String> {
+    async fn health(&self) -> Result<(u16, Health), String> {
         let (saved, now) = (self.in_time(window::read_without_tables(&*self.store, &self.pipeline)).await?, Utc::now());
-        Ok(Health::of(&saved, now).expecting_a_window(saved.leased_until.is_some()))
+        let health = Health::of(&saved, now).expecting_a_window(saved.leased_until.is_some());
+        Ok((if health.is_ready(&saved) { 200 } else { 503 }, health))
     }
 
     async fn status(&self) -> Result<PipelineStatus, String> {

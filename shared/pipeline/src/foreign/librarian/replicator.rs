@@ -12,24 +12,21 @@ use tokio::sync::Notify;
 
 use super::stats::Stats;
 use crate::config::Config;
-use crate::foreign::serving;
+use crate::foreign::{Watch, serving};
 use crate::secrets::{SOURCE_AND_TARGET, reveal};
-use crate::{Error, Pipeline, wiring};
+use crate::{Error, Pipeline, monitor, wiring};
 
 struct Replicator {
     pipeline: Pipeline,
     /// With its secrets read.
     config: Config,
     stats: Stats,
+    watch: Watch,
     restart: Notify,
 }
 
 type Shared = State<Arc<Replicator>>;
 type Answer = Result<Json<Value>, (StatusCode, String)>;
-
-fn health() -> Router {
-    Router::new().route("/health", get(|| async {}))
-}
 
 /// `archiver start`, which does nothing else.
 pub async fn serve_health(pipeline: &Pipeline) -> Result<(), Error> {
@@ -37,7 +34,7 @@ pub async fn serve_health(pipeline: &Pipeline) -> Result<(), Error> {
         pipeline.stop.cancelled().await;
         Ok(())
     };
-    serving(pipeline, health(), until_stopped).await
+    serving(pipeline, Router::new().route("/health", get(|| async {})), until_stopped).await
 }
 
 pub async fn replicate(pipeline: &Pipeline) -> Result<Report, Error> {
@@ -46,14 +43,16 @@ pub async fn replicate(pipeline: &Pipeline) -> Result<Report, Error> {
     pipeline.plugs.witness = Some(Arc::new(move || Box::new(witness.clone())));
     pipeline.plugs.after_window = Some(Arc::new(move |outcome| listener.note_window(outcome)));
     let config = reveal(&pipeline.config, SOURCE_AND_TARGET, None).await?;
-    let replicator = Arc::new(Replicator { pipeline, config, stats, restart: Notify::new() });
+    let watch = Watch::of(&pipeline);
+    let replicator = Arc::new(Replicator { pipeline, config, stats, watch, restart: Notify::new() });
     let routes = Router::new()
+        .route("/health", get(health))
         .route("/api/v1/replicators", get(list))
         .route("/api/v1/replicators/", get(list))
         .route("/api/v1/replicators/{id}", get(show))
         .route("/api/v1/replicators/{id}/{signal}", post(obey))
         .with_state(replicator.clone());
-    serving(&replicator.pipeline, routes.merge(health()), replicator.run()).await
+    serving(&replicator.pipeline, routes, replicator.run()).await
 }
 
 impl Replicator {
@@ -87,6 +86,7 @@ impl Replicator {
         let saved = saved.await.ok();
         let is_paused = saved.as_ref().is_some_and(|saved| saved.requests.paused);
         let forced = self.pipeline.stop.is_cancelled().then_some("stopped").or(is_paused.then_some("paused"));
+        let forced = forced.or((!saved.as_ref().is_some_and(monitor::is_set_up)).then_some("connecting"));
         self.stats.describe(
             &self.config,
             forced,
@@ -101,6 +101,10 @@ impl Replicator {
         self.restart.notify_one();
         Ok(())
     }
+}
+
+async fn health(State(replicator): Shared) -> StatusCode {
+    if replicator.watch.has_begun().await { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
 async fn list(State(replicator): Shared) -> Json<Value> {

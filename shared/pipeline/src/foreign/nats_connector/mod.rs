@@ -15,6 +15,7 @@ use tidegate_events::{ConnectorStream, PublishWatcher};
 use tidegate_mongo::TokenWriter;
 
 pub use self::metrics::Metrics;
+use super::Watch;
 use crate::config::{BrokerAddress, Config, Connector, SourceAddress, TargetAddress};
 use crate::error::ConfigError;
 use crate::plugs::Plugs;
@@ -25,16 +26,21 @@ use crate::{Error, Pipeline};
 const HEALTH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn run(pipeline: &Pipeline) -> Result<Report, Error> {
-    let (metrics, mut pipeline, config) = (Arc::new(Metrics::default()), pipeline.clone(), pipeline.config.clone());
+    let (metrics, mut pipeline) = (Arc::new(Metrics::default()), pipeline.clone());
+    let config = pipeline.config.clone();
+    let watch = Arc::new(Watch::of(&pipeline));
     pipeline.plugs.connector_metrics = Some(metrics.clone());
     let show_metrics = move || async move { ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render()) };
-    let routes = Router::new().route("/healthz", get(move || health(config))).route("/metrics", get(show_metrics));
+    let routes =
+        Router::new().route("/healthz", get(move || health(config, watch))).route("/metrics", get(show_metrics));
     super::serving(&pipeline, routes, pipeline.run()).await
 }
 
-async fn health(config: Config) -> (StatusCode, Json<Value>) {
+async fn health(config: Config, watch: Arc<Watch>) -> (StatusCode, Json<Value>) {
     let config = reveal(&config, SOURCE_AND_TARGET, None).await.unwrap_or(config);
-    let mongo = async { matches!(config.source(), Ok(SourceAddress::Mongo(url)) if url.answers().await) };
+    let mongo = async {
+        watch.has_begun().await && matches!(config.source(), Ok(SourceAddress::Mongo(url)) if url.answers().await)
+    };
     let nats =
         async { matches!(config.target(), Ok(TargetAddress::Broker(BrokerAddress::Nats(url))) if url.answers().await) };
     let (mongo, nats) =
