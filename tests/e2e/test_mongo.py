@@ -308,7 +308,7 @@ def test_a_rename_over_a_collection_truncates_both_names(mongo, pipe):
     pipe = pipe.but(set="skipped.operations=none")
     events(pipe)
     mongo.app.a.rename("b", dropTarget=True)
-    assert [(v["op"], v["source"]["collection"]) for v in values(events(pipe))] == [("t", "a"), ("t", "b"), ("r", "b")]
+    assert [(v["op"], v["source"]["collection"]) for v in values(events(pipe))] == [("t", "a"), ("t", "b")]
 
 
 def test_a_collection_dropped_during_a_gap_starts_afresh_when_it_returns(mongo, pipe, lake):

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import shutil
 import signal
 
 import pymongo
 import pytest
 
 from harness.certificates import Authority
-from harness.documents import Documents, Router, in_collection, live_documents
+from harness.documents import Documents, Router, alone, in_collection, live_documents
 from servers import Mongo, wait_until
 
 
@@ -19,11 +20,6 @@ def running(scratch):
         yield lambda *options, kind=Mongo, **settings: stack.enter_context(
             kind(scratch(), *([None] if kind is Mongo else []), *options, **settings)
         )
-
-
-def alone(server):
-    server.initiate()
-    return Documents(server.connect(), f"mongodb://{server.address}")
 
 
 def test_a_window_outlasts_an_election(running, tidegate, lake):
@@ -80,6 +76,28 @@ def test_two_shards_arrive_through_a_router(running, tidegate, lake):
         mongo.app.moving.update_one({"_id": key, "region": key}, {"$set": {"region": key + 100}})
     pipe.drain()
     assert live_documents(lake, "app.moving") == in_collection(mongo.app.moving)
+
+    mongo.app.moving.replace_one({"_id": 1, "region": 101}, {"_id": 1.0, "region": 101})
+    mongo.app.moving.aggregate([{"$out": "copy"}])
+    pipe.drain()
+    assert list(lake.manifest()["tables"]) == ["app.copy", "app.moving", "app.t"]
+    for name in ["moving", "copy"]:
+        assert live_documents(lake, f"app.{name}") == in_collection(mongo.app[name])
+
+    def restart_shards(meanwhile):
+        for shard in shards:
+            shard.stop()
+            meanwhile(shard.folder / "data", shard.folder / "copy")
+            shard.start()
+        for shard in shards:
+            shard.initiate()
+
+    restart_shards(shutil.copytree)
+    mongo.app.t.insert_one({"_id": "lost", "v": "a"})
+    assert pipe.drain()["changes"] == 1
+    restart_shards(lambda data, copy: (shutil.rmtree(data), copy.rename(data)))
+    mongo.app.t.insert_one({"_id": "later", "v": "a"})
+    assert "the oplog lacks writes that were delivered" in pipe.refused()
 
 
 def test_a_standalone_server_is_told_how_to_become_a_replica_set(running, tidegate):

@@ -123,6 +123,40 @@ def test_run_creates_what_is_missing_and_serves_health_and_metrics(connector, mo
     running.wait()
 
 
+def test_healthz_is_up_only_once_every_collection_is_watched(connector, mongo, nats):
+    routes, second = Routes(), NatsReader(nats.address, f"u{nats.prefix}")
+    mongo.app.create_collection("t")
+    mongo.client["resume-tokens"].create_collection("t")
+    tidegate = connector(entry(nats), entry(second, collName="u"))
+    # Set-up must create the second collection, and waits for this lock.
+    mongo.client.admin.command("fsync", lock=True)
+    try:
+        routes.wait_until_served(tidegate.but({"SERVER_ADDR": routes.address}).spawn("run"))
+        wait_until(lambda: mongo.client.admin.command("currentOp", **{"command.create": "u"})["inprog"], "it waits")
+        status, body = routes.request("/healthz")
+        assert (status, json.loads(body)["status"]) == (503, "DOWN")
+    finally:
+        mongo.client.admin.command("fsyncUnlock")
+    wait_until(lambda: routes.request("/healthz")[0] == 200, "it is up")
+    mongo.app.t.insert_one({"_id": 1})
+    mongo.app.u.insert_one({"_id": 2})
+    wait_until(lambda: (keys(nats), keys(second)) == ([1], [2]), "both have arrived")
+
+
+def test_a_respelt_id_is_a_delete_and_an_insert_and_its_token_still_resumes(connector, mongo, nats):
+    tidegate = connector(entry(nats))
+    tidegate.drain()
+    mongo.app.t.insert_one({"_id": 4.0})
+    mongo.app.t.replace_one({}, {"_id": 4})
+    tidegate.drain()
+    tidegate.drain()
+    found = [(record.topic.split(".")[1], repr(record.value["documentKey"]["_id"])) for record in nats.records()]
+    assert found == [("insert", "4.0"), ("delete", "4.0"), ("insert", "4")]
+    mongo.app.t.insert_one({"_id": 5})
+    with mongo.app.t.watch(resume_after={"_data": mongo.client["resume-tokens"].t.find_one()["value"]}) as stream:
+        assert next(stream)["documentKey"] == {"_id": 5}
+
+
 def test_collections_of_one_name_keep_their_own_tokens_and_share_their_stream(connector, mongo, nats):
     for database in [mongo.app, mongo.client.other]:
         with database.create_collection("t").watch() as stream:

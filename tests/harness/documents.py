@@ -86,3 +86,16 @@ class Router(Server):
     def command(self):
         options = f"--bind_ip {HOST} --port {self.port} --nounixsocket --configdb config/{self.config_server.address}"
         return [str(HOME / "mongodb/bin/mongos"), *options.split()]
+
+
+def alone(server):
+    """The database of a replica set of one."""
+    server.initiate()
+    return Documents(server.connect(), f"mongodb://{server.address}")
+
+
+def printed(pipe, **options):
+    """The records of one window to stdout, and its report."""
+    done = pipe.attempt("drain", target="stdout", **options)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.split("\n") if line], json.loads(done.stderr.splitlines()[-1])

@@ -69,6 +69,8 @@ pub struct Properties {
     /// For MongoDB: whether an update has its whole document, and whether events have the one before.
     pub whole_documents: bool,
     pub pre_images: bool,
+    /// That document is never looked up.
+    pub post_images_only: bool,
     /// MongoDB's own change events in place of Debezium's. No property sets this.
     pub native_events: bool,
     pub(crate) decimals: DecimalMode,
@@ -135,11 +137,11 @@ impl Properties {
                 ("change_streams_update_full_with_pre_image", (true, true)),
             ],
         )?;
-        // Either way, a post-image is used where the collection keeps one, and a lookup where not.
-        r.choice("capture.mode.full.update.type", &[("lookup", ()), ("post_image", ())])?;
+        let post_images_only = r.choice("capture.mode.full.update.type", &[("lookup", false), ("post_image", true)])?;
         let properties = Self {
             whole_documents,
             pre_images,
+            post_images_only,
             native_events: false,
             topic_prefix: r.text("topic.prefix"),
             snapshot: match r.given.contains_key("snapshot.mode") {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bson::{Document, RawDocumentBuf, Timestamp, doc};
+use bson::{Document, RawDocument, RawDocumentBuf, Timestamp, doc};
 use mongodb::Client;
 use mongodb::options::{ClientOptions, CursorType, ReadPreference, SelectionCriteria};
 use mongodb::raw_batch_cursor::RawBatchCursor;
@@ -79,6 +79,13 @@ impl Deployment {
             .doing(doing)
     }
 
+    /// One event to a reply, so that the server reads no further than the first.
+    pub async fn tail_singly(&self, database: &str, command: Document, doing: &str) -> MongoResult<RawBatchCursor> {
+        let database = self.client.database(database);
+        let cursor = database.run_cursor_command(command).selection_criteria(self.read_preference()).batch_size(1);
+        cursor.cursor_type(CursorType::TailableAwait).max_time(AWAIT).batch().await.doing(doing)
+    }
+
     /// The time of the latest write that the server knows of.
     pub async fn now(&self) -> MongoResult<u64> {
         let hello = self.ask("admin", doc! { "hello": 1 }, "reading the cluster's time").await?;
@@ -93,15 +100,7 @@ impl Deployment {
         let id = match self.is_sharded {
             true => {
                 let reply = self.ask("config", doc! { "find": "version", "limit": 1 }, "").await.ok()?;
-                reply
-                    .get_document("cursor")
-                    .ok()?
-                    .get_array("firstBatch")
-                    .ok()?
-                    .get_document(0)
-                    .ok()?
-                    .get_object_id("clusterId")
-                    .ok()?
+                first_of(&reply).ok()??.get_object_id("clusterId").ok()?
             }
             false => {
                 let reply = self.ask("admin", doc! { "replSetGetConfig": 1 }, "").await.ok()?;
@@ -110,6 +109,11 @@ impl Deployment {
         };
         Some(id.to_hex())
     }
+}
+
+/// The first document of a reply that opens a cursor.
+pub fn first_of(reply: &RawDocument) -> MongoResult<Option<&RawDocument>> {
+    Ok(reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0).ok())
 }
 
 /// Sees every write up to `log`, and none that could be rolled back.

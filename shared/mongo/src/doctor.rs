@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use bson::doc;
 use futures_util::TryStreamExt;
-use tidegate_core::{Findings, Patterns, Position, Result, Source, SourceState};
+use tidegate_core::{Findings, Patterns, Position, Result, Selection, Source, SourceState};
 
-use crate::collections::{self, Scope};
+use crate::collections::{self, quoted};
 use crate::deployment::{Deployment, to_time};
 use crate::error::{Doing, MongoError, MongoResult};
+use crate::images;
 use crate::oplog::Oplog;
 use crate::source::{MongoOptions, MongoSource};
 use crate::url::MongoUrl;
@@ -74,16 +75,9 @@ impl MongoDoctor {
 
     /// The server finds lost history only once it reads.
     async fn open_stream(&self, start: u64) -> MongoResult<()> {
-        let mut options = doc! { "startAtOperationTime": to_time(start) };
-        if self.url.database.is_none() {
-            options.insert("allChangesForCluster", true);
-        }
-        let command = doc! {
-            "aggregate": self.url.collection.as_ref().map_or(bson::Bson::Int32(1), Into::into),
-            "pipeline": [{ "$changeStream": options }, { "$changeStreamSplitLargeEvent": {} }],
-            "cursor": { "batchSize": 0 },
-        };
-        let database = self.url.database.as_deref().unwrap_or("admin");
+        let scope = self.options.scope(&self.url);
+        let options = doc! { "startAtOperationTime": to_time(start) };
+        let (database, command) = scope.watch(options, [doc! { "$changeStreamSplitLargeEvent": {} }]);
         let mut cursor = self.deployment.cursor(database, command, true, DOING).await?;
         for _ in 0..2 {
             cursor.try_next().await.doing(DOING)?;
@@ -109,8 +103,7 @@ impl MongoDoctor {
 
     async fn check_collections(&self, findings: &mut Findings) -> MongoResult<()> {
         const CHECK: &str = "source.tables";
-        let (MongoUrl { database, collection, .. }, patterns) = (self.url.clone(), self.options.tables.texts());
-        let scope = Scope { database, collection, patterns, exclusions: self.options.exclusions.clone() };
+        let scope = self.options.scope(&self.url);
         let mut listed = match collections::list(&self.deployment, &scope).await {
             Err(MongoError::NotAuthorized(_)) => {
                 findings.block("source.privileges", "this user may not list the collections", self.grant_to_read());
@@ -125,23 +118,15 @@ impl MongoDoctor {
                 "Correct --tables; see `tidegate discover`",
             );
         }
-        let is_selected = scope.matcher();
-        listed.retain(|collection| is_selected(&collection.name));
+        let MongoOptions { tables, exclusions, .. } = self.options.clone();
+        let selection = Selection { tables, exclusions, ..Selection::default() };
+        listed.retain(|collection| selection.includes(&collection.name));
         for collection in &listed {
             let name = &collection.name;
             if let Some(obstacle) = collection.obstacle {
                 findings.warn(CHECK, format!("{name} is left out: {obstacle}"), "Leave it out of --tables");
-            } else if self.options.wants_pre_images && !self.options.delivers_events && !collection.has_images {
-                let fix = format!(
-                    "db.getSiblingDB({}).runCommand({{collMod: {}, changeStreamPreAndPostImages: {{enabled: true}}}})",
-                    quoted(&name.schema),
-                    quoted(&name.name)
-                );
-                findings.warn(
-                    "source.images",
-                    format!("{name} keeps no pre-images, so its events have no `before`"),
-                    fix,
-                );
+            } else if let Some(lack) = images::lack(&self.options, collection) {
+                findings.warn("source.images", lack, images::command_to_keep(name));
             }
         }
         match listed.iter().filter(|collection| collection.obstacle.is_none()).count() {
@@ -168,8 +153,4 @@ impl MongoDoctor {
         }
         Ok(())
     }
-}
-
-fn quoted(name: &str) -> String {
-    serde_json::json!(name).to_string()
 }

@@ -1,7 +1,7 @@
 //! Everything that can go wrong with MongoDB, and what it means.
 
 use mongodb::error::ErrorKind as Driver;
-use tidegate_core::{ErrorKind, Fault};
+use tidegate_core::{ErrorKind, Fault, TableName};
 
 #[derive(Debug, thiserror::Error)]
 pub enum MongoError {
@@ -43,6 +43,21 @@ pub enum MongoError {
          `tidegate resync` to load the collections afresh"
     )]
     CheckpointBeyondLog,
+
+    #[error(
+        "the oplog lacks writes that were delivered: the deployment was restored from a backup or a copy, or rolled back \
+         by force, so the target differs from it. Run `tidegate resync` to load the collections afresh"
+    )]
+    HistoryRewritten,
+
+    #[error(
+        "MongoDB did not show the last delivered event in time. Nothing is lost if it is only slow. If it was restored \
+         from a backup, run `tidegate resync` to load the collections afresh"
+    )]
+    HistoryUnconfirmed,
+
+    #[error("{0} was renamed or dropped as its load began. Nothing is lost; the next window goes on")]
+    Replaced(TableName),
 
     #[error(
         "the checkpoint belongs to another source: it was made with {recorded}, and this is {given}. Correct --source, \
@@ -89,13 +104,16 @@ impl Fault for MongoError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::BadUrl(_) => ErrorKind::Config,
-            Self::Unavailable { .. } => ErrorKind::Transient,
+            Self::Unavailable { .. } | Self::HistoryUnconfirmed | Self::Replaced(_) => ErrorKind::Transient,
             _ => ErrorKind::Stop,
         }
     }
 
     fn is_gap(&self) -> bool {
-        matches!(self, Self::HistoryLost | Self::CheckpointBeyondLog | Self::OtherSource { .. })
+        matches!(
+            self,
+            Self::HistoryLost | Self::HistoryRewritten | Self::CheckpointBeyondLog | Self::OtherSource { .. }
+        )
     }
 
     fn is_refused_login(&self) -> bool {

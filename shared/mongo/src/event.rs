@@ -7,6 +7,8 @@ use tidegate_core::{Position, TableName};
 use crate::deployment::to_log;
 use crate::error::{MongoError, MongoResult};
 
+pub const END_OF_TOKEN: &str = "04";
+
 #[derive(Default)]
 pub struct Event<'a> {
     pub token: &'a str,
@@ -18,6 +20,7 @@ pub struct Event<'a> {
     pub renamed_to: Option<TableName>,
     pub key: Option<&'a RawDocument>,
     pub document: Option<&'a RawDocument>,
+    pub updated_fields: Option<&'a RawDocument>,
     /// The session and number of its transaction.
     pub transaction: Option<(&'a RawDocument, i64)>,
 }
@@ -40,6 +43,9 @@ impl<'a> Event<'a> {
                 }
                 ("documentKey", RawBsonRef::Document(key)) => event.key = Some(key),
                 ("fullDocument", RawBsonRef::Document(document)) => event.document = Some(document),
+                ("updateDescription", RawBsonRef::Document(update)) => {
+                    event.updated_fields = update.get_document("updatedFields").ok()
+                }
                 ("lsid", RawBsonRef::Document(id)) => session = Some(id),
                 ("txnNumber", RawBsonRef::Int64(count)) => number = Some(count),
                 _ => {}
@@ -58,6 +64,12 @@ impl<'a> Event<'a> {
 pub fn time_of_token(token: &str) -> MongoResult<u64> {
     let time = token.strip_prefix("82").and_then(|rest| u64::from_str_radix(rest.get(..16)?, 16).ok());
     time.ok_or(MongoError::Protocol("a resume token of an unknown form"))
+}
+
+/// The id of the event's collection, as a listing has it. Its UUID follows `false` (0x6E) and the tag of 16 such bytes.
+pub fn collection_in_token(token: &str) -> Option<u32> {
+    let (_, uuid) = token.get(18..)?.split_once("6E5A1004")?;
+    u32::from_str_radix(uuid.get(..8)?, 16).ok()
 }
 
 /// Where reading goes on for one who has had the event with this token.
@@ -101,7 +113,7 @@ impl Fragments {
             // have whole: the first fragment's, without the number 0 (0x29) before its end mark (0x04).
             let token = fragment.get_document("_id")?.get_str("_data")?.strip_suffix("2904");
             let token = token.ok_or(MongoError::Protocol("a fragment's token of an unknown form"))?;
-            self.0 = Some(bson::rawdoc! { "_id": { "_data": format!("{token}04") } });
+            self.0 = Some(bson::rawdoc! { "_id": { "_data": format!("{token}{END_OF_TOKEN}") } });
         }
         let whole = self.0.as_mut().ok_or(MongoError::Protocol("a fragment out of order"))?;
         for member in fragment {

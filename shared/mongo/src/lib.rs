@@ -1,7 +1,9 @@
 //! The MongoDB source: a change stream, read as raw BSON.
 
+mod arrivals;
 mod collections;
 mod commands;
+mod continuity;
 mod deployment;
 mod doctor;
 mod error;
@@ -9,9 +11,11 @@ mod event;
 mod fields;
 #[cfg(test)]
 mod fuzz;
+mod images;
 mod oplog;
 mod reader;
 mod sampler;
+mod search;
 mod source;
 mod stream;
 mod token_collection;
@@ -21,6 +25,7 @@ pub use commands::{CommandStage, CommandWatcher};
 pub use doctor::MongoDoctor;
 pub use event::token_in;
 pub use fields::DeclaredField;
+pub use images::UpdateDocument;
 pub use source::{MongoOptions, MongoSource, Start};
 pub use token_collection::{TokenCollection, TokenWriter};
 pub use url::MongoUrl;

@@ -11,9 +11,11 @@ use futures_util::TryStreamExt;
 use mongodb::raw_batch_cursor::RawBatchCursor;
 use tidegate_core::{Cell, KeyRange, Position, Result, Row, Rows, TableReader, TableSchema};
 
+use crate::collections;
 use crate::deployment::{Deployment, seeing};
 use crate::error::{Doing, MongoError, MongoResult};
 use crate::fields::RowMaker;
+use crate::source::MongoOptions;
 
 const CHUNK_BYTES: usize = 512 << 10;
 
@@ -21,6 +23,8 @@ pub struct Reader {
     deployment: Deployment,
     /// No earlier than anything that the stream has delivered.
     sees: u64,
+    /// The target gets no other load after a rename, so this one must read the very collection that was listed.
+    checks_identity: bool,
     rows: RowMaker,
     scan: Option<Scan>,
 }
@@ -37,8 +41,8 @@ struct Scan {
 }
 
 impl Reader {
-    pub fn new(deployment: Deployment, sees: u64) -> Self {
-        Self { deployment, sees, rows: RowMaker::default(), scan: None }
+    pub fn new(deployment: Deployment, sees: u64, options: &MongoOptions) -> Self {
+        Self { deployment, sees, checks_identity: !options.builds_rows, rows: RowMaker::default(), scan: None }
     }
 
     async fn find(&mut self, table: &TableSchema, options: Document, doing: &str) -> MongoResult<RawBatchCursor> {
@@ -104,6 +108,9 @@ impl TableReader for Reader {
         // The server refuses bounds with nothing between them.
         let is_empty = !until.is_empty() && until == after;
         let cursor = if is_empty { None } else { Some(self.find(table, options, &doing).await?) };
+        if self.checks_identity && collections::id_of(&self.deployment, &table.name).await? != Some(table.id) {
+            return Err(MongoError::Replaced(table.name.clone()).into());
+        }
         self.scan = Some(Scan { table: table.clone(), doing, cursor, after, last, read: VecDeque::new() });
         Ok(None)
     }

@@ -8,7 +8,7 @@ use bson::{Document, RawDocumentBuf, doc};
 use mongodb::error::ErrorKind;
 use tidegate_core::{Result, TableName};
 
-use crate::deployment::Deployment;
+use crate::deployment::{Deployment, first_of};
 use crate::error::{Doing, MongoError, MongoResult};
 use crate::url::MongoUrl;
 
@@ -118,7 +118,7 @@ impl TokenWriter {
 async fn describe(deployment: &Deployment, name: &TableName) -> MongoResult<Option<RawDocumentBuf>> {
     let command = doc! { "listCollections": 1, "filter": { "name": &name.name } };
     let reply = deployment.ask(&name.schema, command, &format!("looking for {name}")).await?;
-    Ok(reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0).ok().map(ToOwned::to_owned))
+    Ok(first_of(&reply)?.map(ToOwned::to_owned))
 }
 
 fn about_writing(error: MongoError) -> MongoError {

@@ -58,6 +58,7 @@ fn unruled_source(config: &Config, plugs: &Plugs) -> Result<Box<dyn Source>> {
 
 #[cfg(feature = "mongo")]
 pub fn mongo_options(config: &Config) -> tidegate_mongo::MongoOptions {
+    use tidegate_mongo::UpdateDocument;
     let (is_lake, properties) = (writes_rows(config), &config.properties);
     let delivers_events = properties.native_events || config.format.is_foreign();
     tidegate_mongo::MongoOptions {
@@ -66,7 +67,12 @@ pub fn mongo_options(config: &Config) -> tidegate_mongo::MongoOptions {
         fields: if is_lake { config.fields.clone() } else { Vec::new() },
         builds_rows: is_lake,
         delivers_events,
-        wants_documents: properties.whole_documents,
+        keeps_rows: config.target().is_ok_and(|target| target.lake().is_some()),
+        update_document: match (properties.whole_documents, properties.post_images_only) {
+            (false, _) => UpdateDocument::None,
+            (true, false) => UpdateDocument::PostImageOrLookup,
+            (true, true) => UpdateDocument::PostImage,
+        },
         wants_pre_images: properties.pre_images || delivers_events,
         // With no target it is only being looked at.
         start: if is_lake { tidegate_mongo::Start::Now } else { foreign_start(config) },

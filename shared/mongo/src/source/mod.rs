@@ -1,31 +1,35 @@
 //! The [`Source`] port for MongoDB. Nothing is created on the server, and nothing is acknowledged to it.
 
+mod listing;
 mod observer;
 mod sizing;
+mod state;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bson::doc;
-use serde::{Deserialize, Serialize};
-use tidegate_core::limits::check_table_count;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Exclusions, Gauge, History, Lineage,
-    LogFigures, Observer, Patterns, Position, Result, Selection, SkippedTable, Source, SourceState, StreamRequest,
-    TableName, TableReader, TableRecord, TableSchema, TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Exclusions, Gauge, Lineage, LogFigures,
+    Observer, Patterns, Position, Result, Source, SourceState, StreamRequest, TableName, TableReader, TableRecord,
+    TableSchema, TableSize,
 };
 
 use self::observer::Onlooker;
+use self::state::State;
+use crate::arrivals::{Arrivals, Renames};
 use crate::collections::{self, Scope};
+use crate::continuity::LastEvent;
 use crate::deployment::Deployment;
 use crate::error::{MongoError, MongoResult};
 use crate::event::position_after;
 use crate::fields::{self, DeclaredField};
+use crate::images::UpdateDocument;
 use crate::oplog::Oplog;
 use crate::reader::Reader;
 use crate::sampler::{self, Sampler};
-use crate::stream::{self, Assembler, Watch};
+use crate::stream::{self, Assembler, Past, Watch};
 use crate::token_collection::TokenCollection;
 use crate::url::MongoUrl;
 
@@ -38,10 +42,22 @@ pub struct MongoOptions {
     pub builds_rows: bool,
     /// Whether that event is itself what the target delivers.
     pub delivers_events: bool,
-    /// Whether an update comes with its whole document, and with the one before it.
-    pub wants_documents: bool,
+    /// Whether the target is a lake, which loads a collection again whenever the stream asks.
+    pub keeps_rows: bool,
+    pub update_document: UpdateDocument,
     pub wants_pre_images: bool,
     pub start: Start,
+}
+
+impl MongoOptions {
+    pub(crate) fn scope(&self, url: &MongoUrl) -> Scope {
+        Scope {
+            database: url.database.clone(),
+            collection: url.collection.clone(),
+            patterns: self.tables.texts(),
+            exclusions: self.exclusions.clone(),
+        }
+    }
 }
 
 /// Where a new pipeline begins.
@@ -52,32 +68,6 @@ pub enum Start {
     After(Option<String>),
     /// The same, with the newest token of this collection.
     AfterStored(TokenCollection),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct State {
-    deployment: String,
-    deployment_id: Option<String>,
-    /// What the stream has carried so far.
-    scope: Scope,
-    /// The target holds changes from an earlier stream, so every collection has missed some.
-    follows_a_gap: bool,
-}
-
-impl State {
-    fn read(stored: &SourceState) -> MongoResult<Self> {
-        Self::deserialize(stored).map_err(|_| MongoError::OtherSource {
-            recorded: "another kind of database".into(),
-            given: "MongoDB".into(),
-        })
-    }
-
-    fn describe(&self) -> String {
-        let id = self.deployment_id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default();
-        let database =
-            self.scope.database.as_ref().map_or("all databases".to_owned(), |name| format!("database \"{name}\""));
-        format!("{database} of \"{}\"{id}", self.deployment)
-    }
 }
 
 #[derive(Clone)]
@@ -91,25 +81,31 @@ pub struct MongoSource {
     has_images: bool,
     /// The latest cluster time seen.
     now: u64,
+    /// A collection that the last listing lacks was created after this time.
+    listed_at: u64,
+    selected_since: u64,
+    own_events_since: u64,
+    arrivals: Arrivals,
+    /// Whether the next stream must look for the last event itself, because `verify` has not just done so.
+    past: Past,
 }
 
 impl MongoSource {
     pub fn new(url: MongoUrl, options: MongoOptions) -> Self {
-        let scope = Scope {
-            database: url.database.clone(),
-            collection: url.collection.clone(),
-            patterns: options.tables.texts(),
-            exclusions: options.exclusions.clone(),
-        };
         Self {
+            scope: options.scope(&url),
             url,
             options,
-            scope,
             deployment: None,
             schemas: Vec::new(),
             sampler: Sampler::default(),
             has_images: false,
             now: 0,
+            listed_at: 0,
+            selected_since: 0,
+            own_events_since: 0,
+            arrivals: Arrivals::default(),
+            past: Past::Confirmed,
         }
     }
 
@@ -126,14 +122,18 @@ impl MongoSource {
     }
 
     fn watch_settings(&self) -> Watch {
-        let MongoOptions { wants_documents, wants_pre_images, .. } = self.options;
+        let MongoOptions { update_document, wants_pre_images, .. } = self.options;
+        // A lake loads a renamed collection again, so it needs no lookups under the new name.
+        let listed = self.schemas.iter().filter(|_| !self.options.keeps_rows);
         Watch {
             deployment: self.deployment().clone(),
             sampler: self.sampler.clone(),
             scope: self.scope.clone(),
-            wants_documents,
+            update_document,
             wants_pre_images,
             has_images: self.has_images,
+            names: listed.map(|schema| (schema.id, schema.name.clone())).collect(),
+            listed_at: self.listed_at,
         }
     }
 
@@ -144,7 +144,32 @@ impl MongoSource {
             deployment_id: deployment.id().await,
             scope: self.scope.clone(),
             follows_a_gap: false,
+            is_new: true,
+            scope_since: 0,
+            oplog_entry: None,
+            own_events_since: None,
+            arrivals: Default::default(),
         }
+    }
+
+    /// Fails if the oplog lacks what was delivered before `resume`.
+    async fn confirm_past(&mut self, stored: &mut SourceState, recorded: &State, resume: &Position) -> MongoResult<()> {
+        let is_own = |last: &LastEvent| recorded.own_events_since.is_some_and(|since| last.time >= since);
+        if let Some(last) = LastEvent::at(resume).filter(is_own) {
+            last.confirm(self.deployment(), &recorded.scope, resume.log).await?;
+        }
+        if let Some(entry) = recorded.oplog_entry {
+            entry.confirm(self.deployment()).await?;
+        }
+        let is_in_an_event = LastEvent::at(resume).is_some_and(|last| last.time == resume.log);
+        let unbroken = recorded.own_events_since.filter(|_| recorded.scope.collection == self.scope.collection);
+        self.own_events_since = unbroken.unwrap_or(resume.log + u64::from(is_in_an_event));
+        // Not written whole, because the column rules keep a field of their own there.
+        if let Some(fields) = stored.as_object_mut() {
+            fields.insert("own_events_since".to_owned(), self.own_events_since.into());
+        }
+        self.past = Past::Confirmed;
+        Ok(())
     }
 
     async fn read_clock(&mut self) -> MongoResult<u64> {
@@ -233,54 +258,17 @@ impl Source for MongoSource {
         if resume.log > self.read_clock().await? + 1 && is_authority {
             return Err(MongoError::CheckpointBeyondLog.into());
         }
+        self.confirm_past(stored, &recorded, resume).await?;
         self.now = self.now.max(resume.log.saturating_sub(1));
+        self.listed_at = resume.log;
         // Loads read only what a majority has, which no election takes back.
         Ok(Lineage::Same)
     }
 
     async fn capture(&mut self, stored: &mut SourceState, remembered: &[Arc<TableSchema>]) -> Result<Capture> {
-        let state = State::read(stored)?;
-        let (is_selected, was_selected) = (self.scope.matcher(), state.scope.matcher());
-        let mut capture = Capture::default();
-        let mut listed = collections::list(self.deployment(), &self.scope).await?;
-        let MongoOptions { tables, exclusions, .. } = self.options.clone();
-        let selection = Selection { tables, exclusions, ..Selection::default() };
-        capture.skipped.extend(listed.iter().filter_map(|collection| selection.held_back(&collection.name)));
-        listed.retain(|collection| is_selected(&collection.name));
-        check_table_count(listed.len())?;
-        self.has_images = listed.iter().any(|collection| collection.has_images);
-        for collection in listed {
-            if let Some(reason) = collection.obstacle {
-                capture.skipped.push(SkippedTable::new(&collection.name, reason));
-                continue;
-            }
-            // Columns are inferred once, so that they do not come and go with the sample.
-            let earlier = remembered.iter().filter(|schema| schema.name == collection.name);
-            let columns = match earlier
-                .map(|schema| fields::inferred_columns(schema))
-                .find(|columns| !columns.is_empty())
-            {
-                Some(columns) => columns.to_vec(),
-                None if self.options.builds_rows => self.sampler.columns(self.deployment(), &collection.name).await?,
-                None => Vec::new(),
-            };
-            let history = match was_selected(&collection.name) && !state.scope.exclusions.uses_registry {
-                true => History::Logged { needs_first_load: state.follows_a_gap },
-                false => History::Unknown,
-            };
-            let schema = fields::schema(collection.name, collection.id, &columns, &self.options.fields);
-            capture.tables.push(CapturedTable {
-                schema,
-                membership: String::new(),
-                history,
-                storage: SourceState::Null,
-                highest_column: 0,
-                partitions: Vec::new(),
-                warnings: Vec::new(),
-            });
-        }
-        self.schemas = capture.tables.iter().map(|table| table.schema.clone()).collect();
-        *stored = serde_json::json!(State { scope: self.scope.clone(), ..state });
+        let mut state = State::read(stored)?;
+        let capture = self.list(&mut state, remembered).await?;
+        *stored = serde_json::json!(state);
         Ok(capture)
     }
 
@@ -342,13 +330,21 @@ impl Source for MongoSource {
             .filter(|schema| is_selected(&schema.name))
             .cloned()
             .collect();
-        let assembler = Assembler::new(request.from.clone(), self.options.clone(), Box::new(is_selected), &schemas);
-        Ok(Box::new(stream::start(self.watch_settings(), assembler)))
+        let renames = Renames {
+            arrivals: self.arrivals.clone(),
+            known: schemas.iter().map(|schema| schema.name.clone()).collect(),
+            selected_since: self.selected_since,
+        };
+        let mut assembler =
+            Assembler::new(request.from.clone(), self.options.clone(), Box::new(is_selected), &schemas, renames);
+        assembler.last_event = LastEvent::at(request.from).filter(|last| last.time >= self.own_events_since);
+        let past = std::mem::replace(&mut self.past, Past::InDoubt);
+        Ok(Box::new(stream::start(self.watch_settings(), assembler, past)))
     }
 
     async fn reader(&mut self, _generation: u32) -> Result<Box<dyn TableReader>> {
         let sees = self.read_clock().await?;
-        Ok(Box::new(Reader::new(self.deployment().clone(), sees)))
+        Ok(Box::new(Reader::new(self.deployment().clone(), sees, &self.options)))
     }
 
     /// There is nothing to tell the server but that our cursors and sessions have ended.

@@ -7,6 +7,8 @@ use bytes::Bytes;
 use tidegate_core::value::{Dialect, Mode};
 use tidegate_core::{Batch, Cell, Change, Column, Entry, Operation, Position, TableName, TableSchema, Transaction};
 
+use crate::arrivals::Renames;
+use crate::continuity::LastEvent;
 use crate::error::{MongoError, MongoResult};
 use crate::event::Event;
 use crate::fields::{self, RowMaker};
@@ -17,10 +19,13 @@ type Matcher = Box<dyn Fn(&TableName) -> bool + Send + Sync>;
 pub struct Assembler {
     /// Everything before this has been taken in.
     pub next: Position,
+    /// The last event that made a change.
+    pub last_event: Option<LastEvent>,
     /// Until the first new event, those of its transaction that came earlier are passed on as replayed.
     is_replaying: bool,
     options: MongoOptions,
     is_selected: Matcher,
+    renames: Renames,
     /// `None` for a collection that is not selected.
     tables: HashMap<TableName, Option<Arc<TableSchema>>>,
     last_table: Option<Arc<TableSchema>>,
@@ -34,12 +39,20 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    pub fn new(from: Position, options: MongoOptions, is_selected: Matcher, schemas: &[Arc<TableSchema>]) -> Self {
+    pub fn new(
+        from: Position,
+        options: MongoOptions,
+        is_selected: Matcher,
+        schemas: &[Arc<TableSchema>],
+        renames: Renames,
+    ) -> Self {
         Self {
             next: from.clone(),
+            last_event: None,
             is_replaying: true,
             options,
             is_selected,
+            renames,
             tables: schemas.iter().map(|schema| (schema.name.clone(), Some(schema.clone()))).collect(),
             last_table: None,
             sampled: HashSet::new(),
@@ -65,7 +78,8 @@ impl Assembler {
     pub fn reached(&mut self, log: u64) {
         if log > self.next.log {
             self.close_transaction();
-            self.next = Position::between_transactions(self.next.generation, log);
+            let token = self.last_event.map(LastEvent::to_token);
+            self.next = Position { token, ..Position::between_transactions(self.next.generation, log) };
         }
     }
 
@@ -80,7 +94,11 @@ impl Assembler {
             ..Position::between_transactions(self.next.generation, event.time)
         };
         let transaction = self.transaction_of(event, &position);
-        for (table, operation) in self.changes(event)? {
+        let changes = self.changes(event)?;
+        if is_new && !changes.is_empty() {
+            self.last_event = Some(LastEvent::of(event));
+        }
+        for (table, operation) in changes {
             let (transaction, position, source_event) = (transaction.clone(), position.clone(), Some(bytes.clone()));
             let change =
                 Entry::Change(Change { table, transaction, position, record: event.time, operation, source_event });
@@ -88,12 +106,27 @@ impl Assembler {
         }
         self.bytes += bytes.len() + size_of::<Entry>();
         if is_new {
-            // A renamed collection's documents reach its new name through no event.
-            self.entries.extend(event.renamed_to.clone().filter(|name| (self.is_selected)(name)).map(Entry::Reload));
+            self.follow_rename(event);
             // No token starts with another, so this sorts after the event and before the next.
             self.next = Position { token: Some(format!("{}+", event.token).into()), ..position };
         }
         Ok(())
+    }
+
+    /// A renamed collection's documents reach its new name through no event.
+    fn follow_rename(&mut self, event: &Event<'_>) {
+        let Some(to) = event.renamed_to.as_ref().filter(|name| (self.is_selected)(name)) else { return };
+        self.entries.push(Entry::Reload(to.clone()));
+        if self.options.keeps_rows {
+            return;
+        }
+        match self.table(event.namespace).filter(|from| self.renames.has_delivered(&from.name, event)) {
+            Some(from) if !self.options.builds_rows => tracing::warn!(
+                "{} was renamed to {to}, and its documents are not sent again. `tidegate resync {to}` sends them",
+                from.name
+            ),
+            _ => self.renames.note_arrival(to, event),
+        }
     }
 
     fn transaction_of(&mut self, event: &Event<'_>, position: &Position) -> Arc<Transaction> {

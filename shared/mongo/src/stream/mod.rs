@@ -5,25 +5,25 @@
 //! when a large event's document has shrunk since.
 
 mod assembler;
+mod respelling;
+mod watch;
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use bson::raw::cstr;
-use bson::{Document, RawDocumentBuf, doc};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use mongodb::raw_batch_cursor::RawBatchCursor;
-use tidegate_core::{Batch, ChangeStream, Durable, Result};
+use tidegate_core::{Batch, ChangeStream, Durable, Result, TableName};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::assembler::Assembler;
-use crate::collections::Scope;
-use crate::deployment::{Deployment, seeing, to_time};
+pub use self::watch::Watch;
 use crate::error::{Doing, MongoError, MongoResult};
-use crate::event::{Event, Fragments, time_of_token, with_field};
-use crate::sampler::Sampler;
+use crate::event::{Event, Fragments, time_of_token};
+use crate::images::{self, UpdateDocument};
 
 const DOING: &str = "watching for changes";
 const BATCH_BYTES: usize = 512 << 10;
@@ -31,84 +31,30 @@ const BATCHES_IN_FLIGHT: usize = 8;
 const LONGEST_GATHERING: Duration = Duration::from_millis(100);
 const REOPENINGS: u32 = 5;
 
-#[derive(Clone)]
-pub struct Watch {
-    pub deployment: Deployment,
-    pub scope: Scope,
-    pub sampler: Sampler,
-    pub wants_documents: bool,
-    pub wants_pre_images: bool,
-    /// Whether any collection keeps post-images. A stream gives those or lookups, never both, so we look up the rest.
-    pub has_images: bool,
-}
-
-impl Watch {
-    pub async fn open(&self, start: u64) -> MongoResult<RawBatchCursor> {
-        let mut options = doc! { "startAtOperationTime": to_time(start) };
-        if self.wants_documents {
-            options.insert("fullDocument", if self.has_images { "whenAvailable" } else { "updateLookup" });
-        }
-        if self.wants_pre_images {
-            options.insert("fullDocumentBeforeChange", "whenAvailable");
-        }
-        if self.scope.database.is_none() {
-            options.insert("allChangesForCluster", true);
-        }
-        let filter = self.scope.collection_regex().map(|regex| {
-            let others = doc! { "operationType": { "$in": ["drop", "rename", "dropDatabase", "invalidate"] } };
-            doc! { "$match": { "$or": [{ "ns.coll": { "$regex": regex } }, others] } }
-        });
-        let stages =
-            [Some(doc! { "$changeStream": options }), filter, Some(doc! { "$changeStreamSplitLargeEvent": {} })];
-        let command = doc! {
-            "aggregate": self.scope.collection.as_ref().map_or(bson::Bson::Int32(1), Into::into),
-            "pipeline": stages.into_iter().flatten().collect::<Vec<Document>>(),
-            "cursor": { "batchSize": 0 },
-        };
-        self.deployment.cursor(self.scope.database.as_deref().unwrap_or("admin"), command, true, DOING).await
-    }
-
-    /// The event's document as it is now, by its whole key or by its `_id` alone.
-    async fn look_up(&self, event: &Event<'_>, by_id: bool) -> MongoResult<Option<RawDocumentBuf>> {
-        let ((database, collection), Some(key)) = (event.namespace, event.key) else { return Ok(None) };
-        let fields = Document::try_from(key)?.into_iter().filter(|(name, _)| !by_id || name == "_id");
-        let filter: Document = fields.map(|(name, value)| (name, doc! { "$eq": value }.into())).collect();
-        let command = doc! { "find": collection, "filter": filter, "limit": 1, "singleBatch": true, "readConcern": seeing(event.time) };
-        let reply = self.deployment.ask(database, command, "looking up a changed document").await?;
-        Ok(reply.get_document("cursor")?.get_array("firstBatch")?.get_document(0).ok().map(ToOwned::to_owned))
-    }
-
-    /// The event with the document that it lacks, if there is one.
-    async fn complete(&self, event: &Event<'_>, bytes: &[u8]) -> MongoResult<Option<Bytes>> {
-        let is_sharded = self.deployment.is_sharded;
-        let with_document =
-            |document: RawDocumentBuf| with_field(bytes, cstr!("fullDocument"), document.as_ref().into());
-        match event.operation {
-            // The server looks up by the old shard key, which the update may have changed.
-            "update" if event.document.is_none() && self.wants_documents && (self.has_images || is_sharded) => {
-                self.look_up(event, true).await?.map(with_document).transpose()
-            }
-            // A move between shards is a delete and an insert, in either order, and the delete must not win.
-            "delete" if is_sharded && event.transaction.is_some() => {
-                let Some(moved) = self.look_up(event, true).await? else { return Ok(None) };
-                if self.look_up(event, false).await?.is_some() {
-                    return Ok(None);
-                }
-                with_field(&with_document(moved)?, cstr!("operationType"), "replace".into()).map(Some)
-            }
-            _ => Ok(None),
-        }
-    }
-}
-
 pub struct Stream {
     batches: mpsc::Receiver<MongoResult<Batch>>,
     _reader: AbortOnDropHandle<()>,
 }
 
-pub fn start(watch: Watch, assembler: Assembler) -> Stream {
+/// Whether the server is known to hold what has been delivered. Any new connection may reach a restored one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Past {
+    Confirmed,
+    InDoubt,
+}
+
+pub fn start(watch: Watch, assembler: Assembler, past: Past) -> Stream {
     let (sender, batches) = mpsc::channel(BATCHES_IN_FLIGHT);
-    let mut reader = Reader { watch, assembler, sender, invalidated_at: 0, failures: 0, sent_at: Instant::now() };
+    let mut reader = Reader {
+        watch,
+        assembler,
+        sender,
+        past,
+        lacking_images: HashSet::new(),
+        invalidated_at: 0,
+        failures: 0,
+        sent_at: Instant::now(),
+    };
     let task = tokio::spawn(async move {
         let Err(error) = reader.run().await;
         drop(reader.sender.send(Err(error)).await);
@@ -149,6 +95,9 @@ struct Reader {
     watch: Watch,
     assembler: Assembler,
     sender: mpsc::Sender<MongoResult<Batch>>,
+    past: Past,
+    /// The collections that the log has named for a missing post-image.
+    lacking_images: HashSet<TableName>,
     /// A stream that starts at or before this time would end there again.
     invalidated_at: u64,
     /// In a row, with no reply between them.
@@ -172,6 +121,10 @@ impl Reader {
     }
 
     async fn read_until_invalidated(&mut self) -> MongoResult<()> {
+        let past = std::mem::replace(&mut self.past, Past::InDoubt);
+        if let Some(last) = self.assembler.last_event.filter(|_| past == Past::InDoubt) {
+            last.confirm(&self.watch.deployment, &self.watch.scope, self.assembler.next.log).await?;
+        }
         // One tick early, so that a post-batch token beyond the start proves that the server has read that far.
         let start = self.assembler.next.log.saturating_sub(1).max(self.invalidated_at + 1);
         let (mut replies, _fetcher) = fetch_ahead(self.watch.open(start).await?);
@@ -215,10 +168,14 @@ impl Reader {
                     .set_columns(&table, &self.watch.sampler.columns(&self.watch.deployment, &table.name).await?);
             }
             completed = self.watch.complete(&event, &bytes).await?;
+            let needs_image = self.watch.update_document == UpdateDocument::PostImage && event.operation == "update";
+            if needs_image && event.document.is_none() && self.lacking_images.insert(table.name.clone()) {
+                images::warn_of_missing(&table.name);
+            }
         }
         match &completed {
-            Some(completed) => self.assembler.push(&Event::read(completed)?, completed)?,
-            None => self.assembler.push(&event, &bytes)?,
+            Some(completed) => self.push(&Event::read(completed)?, completed)?,
+            None => self.push(&event, &bytes)?,
         }
         // Lookups can be slow, and a window must see progress before its deadline.
         let has_waited = event.document.is_none() && self.sent_at.elapsed() > LONGEST_GATHERING;
@@ -226,6 +183,11 @@ impl Reader {
             self.send().await?;
         }
         Ok(true)
+    }
+
+    fn push(&mut self, event: &Event<'_>, bytes: &Bytes) -> MongoResult<()> {
+        let Some(id) = respelling::new_id(event)? else { return self.assembler.push(event, bytes) };
+        respelling::split(event, bytes, &id)?.iter().try_for_each(|part| self.assembler.push(&Event::read(part)?, part))
     }
 
     async fn send(&mut self) -> MongoResult<()> {
