@@ -6,7 +6,7 @@ from collections import Counter
 import duckdb
 from botocore.exceptions import ClientError
 
-from harness.current import from_arrow
+from harness.current import from_arrow, table_of
 from harness.migrated_tables import kind_of
 from soak.audit import Failure, expect, expect_none, skipped_kinds
 
@@ -38,7 +38,9 @@ class LakeAuditor:
         """A clean-up may delete a file under it, and a frozen process may hold the folder's lock."""
         for reads in range(1, READS + 1):
             try:
-                return from_arrow(self.played.target.view(self.played.pipeline, table))
+                rows = self.played.target.view(self.played.pipeline, table)
+                rows = rows.select([name for name in rows.column_names if name != "__exact"])
+                return table_of(rows.column_names, (row.values() for row in rows.to_pylist()))
             except (AssertionError, ClientError, duckdb.IOException) as error:
                 if reads == READS:
                     raise Failure(f"{table} cannot be read, although a window has caught up: {error}") from error
