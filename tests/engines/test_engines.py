@@ -12,7 +12,7 @@ from harness.current import from_source
 from servers import HOST
 
 TYPES = ["i int", "l bigint", "f real", "d float8", "n numeric(8,2)", "b bool", "y bytea", "dt date", "ts timestamp(3)"]
-TYPES += ["ts timestamp(3)", "tz timestamptz(3)", "a text[]", "za timestamptz(3)[]"]
+TYPES += ["tz timestamptz(3)", "a text[]", "za timestamptz(3)[]"]
 VALUES = """-1, 5000000000, 1.5, -2.25, 12.5, true, '\\x00ff', '2026-01-02', '2026-01-02 03:04:05.678',
             '2026-01-02 03:04:05.678+02', '{"a,b",NULL}', '{"2026-01-02 03:04:05+00"}'"""
 DEFAULTS = [
