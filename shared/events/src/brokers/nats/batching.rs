@@ -72,7 +72,9 @@ impl Link {
     }
 
     pub(super) async fn switch_on_in_new_stream(&mut self) {
-        if let Ok(Support::CanBeSwitchedOn(config)) = self.support().await {
+        if !self.is_shared
+            && let Ok(Support::CanBeSwitchedOn(config)) = self.support().await
+        {
             self.batching = self.switch_on(config).await;
         }
     }

@@ -15,7 +15,7 @@ mod versions;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_nats::jetstream::context::GetStreamErrorKind;
+use async_nats::jetstream::context::{CreateStreamErrorKind, GetStreamErrorKind};
 use async_nats::jetstream::stream::{Config, LastRawMessageErrorKind, RetentionPolicy, Stream};
 use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{Client, HeaderName, Subject, header};
@@ -116,21 +116,59 @@ impl Nats {
         let config = if self.connector.is_some() { connector::stream_config(config, &self.url) } else { config };
         let link = self.link();
         if link.stream.is_none() {
-            let created = link.context.create_stream(config).await.map_err(|error| EventError::Refused {
-                broker: link.broker.clone(),
-                doing: "creating the stream".into(),
-                cause: with_causes(&error),
-                advice: "If another stream has these subjects, name it in --target",
-            })?;
-            link.stream = Some(created);
-            link.has_created_stream = true;
-            link.switch_on_in_new_stream().await;
+            link.create_stream(config).await?;
         }
         Ok(link)
     }
 }
 
 impl Link {
+    async fn create_stream(&mut self, config: Config) -> Result<()> {
+        const DOING: &str = "creating the stream";
+        let error = match self.context.create_stream(config).await {
+            Ok(created) => {
+                self.stream = Some(created);
+                self.has_created_stream = true;
+                self.switch_on_in_new_stream().await;
+                return Ok(());
+            }
+            Err(error) => error,
+        };
+        match error.kind() {
+            // Another window has just created it, and has allowed batches.
+            CreateStreamErrorKind::JetStream(refusal) if refusal.error_code() == ErrorCode::STREAM_NAME_EXIST => {
+                let stream = self.context.get_stream(&self.stream_name).await;
+                self.take_stream(stream.map_err(|error| self.unavailable(DOING, &error))?)
+            }
+            CreateStreamErrorKind::TimedOut | CreateStreamErrorKind::JetStreamUnavailable => {
+                Err(self.unavailable(DOING, &error).into())
+            }
+            CreateStreamErrorKind::JetStream(refusal) if refusal.error_code() == ErrorCode::CLUSTER_NOT_AVAILABLE => {
+                Err(self.unavailable(DOING, &error).into())
+            }
+            _ => Err(EventError::Refused {
+                broker: self.broker.clone(),
+                doing: DOING.into(),
+                cause: with_causes(&error),
+                advice: "If another stream has these subjects, name it in --target",
+            }
+            .into()),
+        }
+    }
+
+    fn take_stream(&mut self, stream: Stream) -> Result<()> {
+        let config = &stream.cached_info().config;
+        if !config.subjects.iter().any(|filter| covers(filter, &self.subjects)) {
+            let cause = format!("its subjects do not include {}", self.subjects);
+            return Err(self.refuse_stream(cause, "Add them to it, or name another stream in --target"));
+        }
+        if let Some(size) = usize::try_from(config.max_message_size).ok().filter(|&size| size > 0) {
+            self.limit = self.limit.min(size);
+        }
+        self.stream = Some(stream);
+        Ok(())
+    }
+
     fn unavailable(&self, doing: &str, error: &dyn std::error::Error) -> EventError {
         EventError::Unavailable { broker: self.broker.clone(), doing: doing.to_owned(), cause: with_causes(error) }
     }
@@ -210,17 +248,7 @@ impl Broker for Nats {
             watcher: self.connector.as_ref().and_then(|stream| stream.watcher.clone()),
         };
         match link.context.get_stream(&self.stream_name).await {
-            Ok(stream) => {
-                let config = &stream.cached_info().config;
-                if !config.subjects.iter().any(|filter| covers(filter, &self.subjects)) {
-                    let cause = format!("its subjects do not include {}", self.subjects);
-                    return Err(link.refuse_stream(cause, "Add them to it, or name another stream in --target"));
-                }
-                link.limit = link
-                    .limit
-                    .min(usize::try_from(config.max_message_size).ok().filter(|&size| size > 0).unwrap_or(usize::MAX));
-                link.stream = Some(stream);
-            }
+            Ok(stream) => link.take_stream(stream)?,
             Err(error) => match error.kind() {
                 GetStreamErrorKind::JetStream(refusal) if refusal.error_code() == ErrorCode::STREAM_NOT_FOUND => {}
                 _ => return Err(link.unavailable("asking for the stream (is JetStream enabled?)", &error).into()),
