@@ -1,12 +1,14 @@
 """Three brokers, whose own default is one replica."""
 
 import signal
+import subprocess
 
 import pytest
 from confluent_kafka.admin import ConfigResource
 
+from harness.binary import PROJECT
 from harness.brokers import KafkaReader, per_key
-from servers import KafkaCluster, wait_until
+from servers import KafkaCluster, java, wait_until
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -48,3 +50,23 @@ def test_topics_get_three_replicas_and_killed_brokers_lose_and_repeat_nothing(db
     running.send_signal(signal.SIGTERM)
     assert running.wait() == 0
     assert per_key(reader.changes("id", "v")) == per_key(workload.changes)
+
+
+def test_a_new_topic_waits_for_enough_brokers_rather_than_take_fewer_replicas(db, pipe, cluster, name):
+    reader = KafkaReader(cluster.address, name)
+    pipeline = pipe.but(**reader.options)
+    pipeline.drain()
+    wait_until(reader.is_in_sync, "every replica is in sync", 120, pause=0.5)
+    cluster.members[0].stop()
+    # No replica is placed on it then, as during the seconds that its clean stop takes.
+    subprocess.run(
+        java("kafka", PROJECT / "tests/harness/UnregisterBroker.java", cluster.members[1].address, 1), check=True
+    )
+    db("INSERT INTO t VALUES (1)")
+    for parameters in ("", "&replicas=3"):
+        error = pipeline.refused(target=reader.options["target"] + parameters)
+        assert "too few brokers" in error and "the next window tries again" in error
+    cluster.members[0].start()
+    pipeline.drain()
+    wait_until(lambda: reader.changes() == [("I", 1)], "the change can be read")
+    assert len(reader.topics()[f"{name}.public.t"].partitions[0].replicas) == 3

@@ -33,6 +33,8 @@ pub struct Client {
     pub(super) topics: HashMap<String, Option<usize>>,
     /// That of the last topic created.
     pub(super) replication: Option<Replication>,
+    /// Of any topic seen so far, which the position's is from the start. The cluster has had so many brokers.
+    pub(super) most_replicas: i32,
     transaction: Transaction,
 }
 
@@ -79,6 +81,7 @@ impl Client {
             admin: None,
             topics: HashMap::new(),
             replication: None,
+            most_replicas: 0,
             transaction: Transaction::None,
         };
         client.persevere("starting transactions", |wait| client.producer.init_transactions(wait))?;

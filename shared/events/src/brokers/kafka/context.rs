@@ -50,7 +50,10 @@ impl Trouble {
                 "Raise the topic's max.message.bytes, or put its limit in --target as message.max.bytes and give --overflow"
             }
             Code::InvalidTransactionTimeout => "Put a lower transaction.timeout.ms in --target",
-            Code::InvalidReplicationFactor | Code::InvalidPartitions | Code::PolicyViolation | Code::InvalidTopic => {
+            Code::InvalidReplicationFactor => {
+                "Start any broker that is down. If the cluster is smaller than that, lower replicas= in --target"
+            }
+            Code::InvalidPartitions | Code::PolicyViolation | Code::InvalidTopic => {
                 "Correct partitions= and replicas= in --target, or create the topic yourself"
             }
             Code::InvalidRecord => "A compacted topic takes no events of a table without a key",

@@ -41,7 +41,13 @@ impl Client {
         let doing = format!("looking for topic {topic}");
         let metadata = self.persevere(&doing, |wait| self.producer.client().fetch_metadata(Some(topic), wait))?;
         match metadata.topics().first().and_then(|found| found.error()).map(Code::from) {
-            None => Ok(self.topics.insert(topic.to_owned(), None).is_none()),
+            None => {
+                let partitions = metadata.topics().iter().flat_map(|found| found.partitions());
+                let replicas = partitions.map(|partition| partition.replicas().len() as i32);
+                self.most_replicas = replicas.fold(self.most_replicas, i32::max);
+                self.topics.insert(topic.to_owned(), None);
+                Ok(true)
+            }
             Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(false),
             Some(code) => Err(self.context.explain(&doing, Trouble { code: Some(code), cause: code.to_string() })),
         }
@@ -91,6 +97,10 @@ impl Client {
         let mut replication = self.replication(topic)?;
         while let Some(code) = self.create(topic, is_position, replication, &doing)? {
             replication = match (replication, code) {
+                (_, Code::InvalidReplicationFactor) if self.has_had_brokers_for(replication) => {
+                    let cause = "too few brokers are up for its replicas".to_owned();
+                    return Err(self.context.explain(&doing, Trouble { code: None, cause }));
+                }
                 (Replication::Chosen(SAFE_REPLICAS), Code::InvalidReplicationFactor) => Replication::Chosen(2),
                 // A hosted cluster may refuse any choice but its own.
                 (
@@ -109,6 +119,13 @@ impl Client {
             std::thread::sleep(Duration::from_millis(20));
         }
         Ok(())
+    }
+
+    fn has_had_brokers_for(&self, replication: Replication) -> bool {
+        match replication {
+            Replication::Given(replicas) | Replication::Chosen(replicas) => replicas <= self.most_replicas,
+            Replication::BrokersDefault => self.most_replicas > 1,
+        }
     }
 
     fn replication(&mut self, topic: &str) -> Result<Replication> {
