@@ -41,13 +41,28 @@ def pipeline(tidegate, source, target):
 def test_killed_windows_lose_and_repeat_nothing(source, pipeline, target):
     pipeline.drain()
     chance = random.Random(11)
+
+    def spawn():
+        return pipeline.spawn("drain", lease="150ms", linger="5s", flush_rows=10)
+
+    def spawn_one_that_commits():
+        before, windows = len(source.delivered(target)), [spawn()]
+
+        def has_committed():
+            if windows[-1].poll() is not None:
+                windows.append(spawn())
+            return len(source.delivered(target)) > before
+
+        wait_until(has_committed, "a window has committed", pause=0.2)
+        return windows[-1]
+
     with source.workload() as workload:
-        for _ in range(12):
-            window = pipeline.spawn("drain", lease="150ms", linger="5s", flush_rows=10)
+        for turn in range(12):
+            # On a busy machine the others die before their first commit.
+            window = spawn_one_that_commits() if turn % 4 == 1 else spawn()
             time.sleep(chance.uniform(0.05, 0.9))
             window.kill()
             time.sleep(0.15)
-    assert source.delivered(target), "no window lived long enough to commit"
     pipeline.catch_up()
     assert per_key(source.delivered(target)) == per_key(workload.changes)
 
