@@ -1,6 +1,7 @@
 """Runs a few rounds at once, and reports."""
 
 import argparse
+import logging
 import random
 import shlex
 import shutil
@@ -125,6 +126,8 @@ def soak(words):
     # Postgres may run as another user.
     folder.chmod(0o755)
     counts, failures = defaultdict(Counter), []
+    # It warns of each rollback that a crash cuts short.
+    logging.getLogger("psycopg").setLevel(logging.ERROR)
     # Each request of tidegate's passes through a thread of this process, and waits for its turn.
     sys.setswitchinterval(0.0005)
     with Servers(folder) as servers, ThreadPoolExecutor(options.at_once) as pool:

@@ -100,14 +100,14 @@ class Migrator:
     def burst(self):
         migrations, chance = self.migrations, self.migrations.random
         pause, steps = chance.choice([0, 0.02, 0.06]), []
+        endings = [migrations.end_breaks] if chance.random() < 0.75 or self.is_finishing else []
         for _ in range(chance.randint(2, 9)):
             steps += [migrations.migrate, *[migrations.write] * chance.randint(0, 7)]
-            steps += [migrations.end_breaks] * (chance.random() < 0.5)
-        steps += [migrations.end_breaks] * (chance.random() < 0.7 or self.is_finishing)
+            steps += endings * (chance.random() < 0.5)
         self.bursts += 1
         self.note(f"burst {self.bursts} begins")
         with self.played.scheduler.trouble("ddl"):
-            for step in steps:
+            for step in steps + endings:
                 self.attempt(step, chance.choice(["on", "off"]))
                 time.sleep(pause)
 
