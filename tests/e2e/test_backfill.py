@@ -225,3 +225,18 @@ def test_adopting_a_lake_without_its_slot_loads_even_under_never(db, pipe, lake)
     db("INSERT INTO t VALUES (1, 'in the gap')")
     pipe.drain(snapshot="never", adopt=True)
     assert lake.current() == in_source(db)
+
+
+@pytest.mark.parametrize("ddl", ["ALTER TABLE t DROP v", "ALTER TABLE t RENAME v TO w", "ALTER TABLE t RENAME TO u"])
+def test_ddl_on_a_table_that_awaits_its_load_fails_no_window(db, pipe, lake, ddl):
+    db(
+        "CREATE TABLE a (id int PRIMARY KEY)",
+        "INSERT INTO a SELECT generate_series(1, 900)",
+        "INSERT INTO t VALUES (1)",
+    )
+    loading = pipe.spawn("init", max_rows_per_second=300)
+    next(line for line in loading.stderr if "loading public.a" in line)
+    db(ddl)
+    assert "public.t was replaced or rewritten" in loading.stderr.read() and loading.wait() == 0
+    table = "u" if "TO u" in ddl else "t"
+    assert lake.current(f"public.{table}") == in_source(db, table)

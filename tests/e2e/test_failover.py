@@ -8,6 +8,7 @@ import pytest
 from harness.database import Database
 from harness.doctor import diagnose
 from harness.lake import in_source
+from harness.standby import prepare_standby, wait_for_replay
 from servers import HOST, wait_until
 
 SYNCS_SLOTS = int(os.environ["LOCAL_POSTGRES"]) >= 17
@@ -21,11 +22,7 @@ class Pair:
         self.primary.start()
         self.db = Database(self.primary, "app")
         self.db("CREATE TABLE t (id int PRIMARY KEY, v text)")
-        backup = self.standby.folder / "backup"
-        options = ["--checkpoint=fast", "--no-sync", "--create-slot", "--slot=standby"]
-        self.standby.run("pg_basebackup", "--pgdata", backup, "--dbname", self.primary.url(), *options)
-        self.standby.restore(backup, as_standby=True)
-        self.standby.settings |= {"primary_conninfo": self.primary.url(), "primary_slot_name": "standby"}
+        prepare_standby(self.primary, self.standby)
         self.standby.start()
         wait_until(lambda: self.db("SELECT 1 FROM pg_stat_replication WHERE state = 'streaming'"), "it follows")
         hosts = f"{HOST}:{self.primary.port},{HOST}:{self.standby.port}"
@@ -38,8 +35,7 @@ class Pair:
             return cursor.fetchall() if cursor.description else None
 
     def replay(self):
-        has_replayed = f"SELECT pg_last_wal_replay_lsn() >= '{self.db.value('SELECT pg_current_wal_flush_lsn()')}'"
-        wait_until(lambda: self.on_standby(has_replayed)[0][0], "the standby has caught up")
+        wait_for_replay(self.primary, self.standby)
 
     def sync_slot(self):
         def is_synced():

@@ -3,14 +3,10 @@
 import psycopg
 import pytest
 
-from harness.lake import in_source, source_columns
+from harness.lake import in_source, skipped, source_columns
 
 TOASTED = "ALTER TABLE t ADD n int, ALTER v SET STORAGE EXTERNAL"
 BIG = "x" * 9000
-
-
-def skipped(report):
-    return {entry["table"]: entry["reason"] for entry in report["skipped_tables"]}
 
 
 def test_existing_rows_go_to_the_base_and_changes_to_deltas(db, pipe, lake):

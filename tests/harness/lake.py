@@ -106,5 +106,9 @@ def query(sql, files=()):
         return connection.execute(sql).fetchall()
 
 
+def skipped(report):
+    return {entry["table"]: entry["reason"] for entry in report["skipped_tables"]}
+
+
 def in_source(db, table="t"):
     return sorted(db(f"SELECT * FROM {table}"), key=repr)

@@ -81,6 +81,9 @@ pub enum Command {
         /// Replace the slot and load nothing, on your word that nothing was written while there was none
         #[arg(long, conflicts_with = "reload")]
         skip_load: bool,
+        /// Replace the lake's rows of append-only tables too, which drops those that the source has deleted
+        #[arg(long, requires = "reload")]
+        discard_archive: bool,
         /// Do not ask
         #[arg(long, short)]
         yes: bool,

@@ -123,7 +123,7 @@ async fn execute_on(command: Command, pipeline: Pipeline) -> Result<ExitCode, Er
             let (tables, roles) = (inspect.discover().await?, if acl { Some(inspect.roles().await?) } else { None });
             output.discovery(&tables, roles.as_ref(), inspect.is_pg_cdc());
         }
-        Command::Resync { reload, skip_load, yes } => {
+        Command::Resync { reload, skip_load, discard_archive, yes } => {
             let footprint = inspect.footprint().await?;
             let plan = match reload.is_empty() {
                 _ if skip_load => format!(
@@ -132,7 +132,13 @@ async fn execute_on(command: Command, pipeline: Pipeline) -> Result<ExitCode, Er
                 true => format!(
                     "This drops {footprint}, with any changes not yet read from it, and loads every table again."
                 ),
-                false => format!("This loads {} again. In a lake, the new rows replace the old.", reload.join(", ")),
+                false => {
+                    let archives = if discard_archive { "even" } else { "except" };
+                    let tables = reload.join(", ");
+                    format!(
+                        "This loads {tables} again. In a lake, the new rows replace the old, {archives} in append-only tables."
+                    )
+                }
             };
             if let Err(code) = confirm(&plan, yes) {
                 return Ok(code);
@@ -140,6 +146,8 @@ async fn execute_on(command: Command, pipeline: Pipeline) -> Result<ExitCode, Er
             stopping_on_signals(&pipeline);
             output.report(&if skip_load {
                 pipeline.resync_without_load().await?
+            } else if discard_archive {
+                lake.resync_discarding_archives(&reload).await?
             } else {
                 pipeline.resync(&reload).await?
             });

@@ -69,7 +69,8 @@ pub enum Entry {
         at: Position,
         next: Position,
     },
-    /// The table gained or lost rows in a way that the log does not carry.
+    /// The table gained or lost rows in a way that the log does not carry. The window looks at the source's tables
+    /// again, and a mirror gets a load.
     Reload(TableName),
 }
 
@@ -111,6 +112,8 @@ pub struct Chunk {
     pub ends_backfill: bool,
     /// The target may already hold rows of this table from before this load.
     pub repeats: bool,
+    /// The rows join those that a mirror holds, instead of replacing them.
+    pub merges: bool,
 }
 
 impl Chunk {

@@ -145,22 +145,47 @@ pub enum Stale {
     Paused,
     /// Its changes are delivered, but its older rows are wrong for this reason.
     Altered(String),
+    /// The same for an append-only table, of which a load would drop or double rows.
+    Archived(String),
 }
 
 impl Stale {
     pub fn cause(&self) -> &str {
         match self {
             Self::Paused => "it is paused",
-            Self::Altered(cause) => cause,
+            Self::Altered(cause) | Self::Archived(cause) => cause,
         }
     }
 
     pub fn remedy(&self, table: &TableName) -> String {
-        format!("tidegate {} {table}", if *self == Self::Paused { "resume" } else { "resync" })
+        match self {
+            Self::Paused => format!("tidegate resume {table}"),
+            Self::Altered(_) => format!("tidegate resync {table}"),
+            Self::Archived(_) => format!("tidegate resync {table} --discard-archive"),
+        }
     }
 
     pub fn describe(&self, table: &TableName) -> String {
-        format!("stale, because {}. `{}` loads it again", self.cause(), self.remedy(table))
+        let cost = if matches!(self, Self::Archived(_)) { ", and drops the rows that only the lake has" } else { "" };
+        format!("stale, because {}. `{}` loads it again{cost}", self.cause(), self.remedy(table))
+    }
+}
+
+/// What a load does with the rows that a mirror holds already.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Refill {
+    #[default]
+    Replace,
+    /// They are an append-only table's, so they stay.
+    Merge,
+    /// A person has asked to replace even those.
+    DiscardArchive,
+}
+
+impl Refill {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
     }
 }
 
@@ -169,7 +194,7 @@ impl Stale {
 pub struct TableRecord {
     /// The table as the catalog showed it when the log was last read to its end.
     pub schema: Arc<TableSchema>,
-    /// Differs when the table has left the log and joined it again. Absent while it is not captured.
+    /// As [`CapturedTable`](crate::CapturedTable) has it. Absent while it is not captured.
     pub membership: Option<String>,
     pub generation: u32,
     /// As the latest window saw it. Only the source reads it.
@@ -184,6 +209,8 @@ pub struct TableRecord {
     pub not_before: Option<u64>,
     /// Whether the target may hold rows of it from before that load.
     pub repeats: bool,
+    #[serde(default, skip_serializing_if = "Refill::is_default")]
+    pub refill: Refill,
     /// For a table with no key: the load holds exactly the changes before this position.
     pub exact_at: Option<Position>,
 }
@@ -197,9 +224,18 @@ impl TableRecord {
         self.stale == Some(Stale::Paused)
     }
 
+    /// Leave to discard an archive lasts until the load that it was given for has finished.
+    pub(crate) fn refill_of_next_load(&self, cursor: &BackfillCursor) -> Refill {
+        match self.refill {
+            Refill::DiscardArchive if self.is_pending(cursor) => Refill::DiscardArchive,
+            _ => Refill::Replace,
+        }
+    }
+
     /// Queued for a load that a person has asked for.
     pub(crate) fn with_new_load(self, load: u64) -> Self {
-        Self { load: Some(load), not_before: None, repeats: true, exact_at: None, stale: None, ..self }
+        let refill = Refill::Replace;
+        Self { load: Some(load), not_before: None, repeats: true, refill, exact_at: None, stale: None, ..self }
     }
 }
 

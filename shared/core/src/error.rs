@@ -11,7 +11,7 @@ pub enum ErrorKind {
     Config,
     /// A service failed; a later attempt may succeed unaided.
     Transient,
-    /// The target moved under this window: recover and go on.
+    /// The target moved under this window, or DDL got in the way of a load: recover and go on.
     Conflict,
     /// A later window holds the lease.
     Fenced,

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Patterns, TableName};
+use crate::text::did_you_mean;
+use crate::{Advice, Patterns, TableName};
 
 /// A tag is a word, or `key:value`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,9 +93,37 @@ impl Exclusions {
         self.excluded_tags.iter().find(applies).map(|tag| format!("policy:{tag}"))
     }
 
-    /// Why strict mode holds the table back, if it does.
+    /// Why the table is held back until the configuration is clearer about it, if it is.
     pub fn hold(&self, table: &TableName) -> Option<String> {
-        self.is_strict.then(|| self.lack(table)).flatten().map(|lack| format!("strict mode holds it back: {lack}"))
+        let lack = || self.is_strict.then(|| self.lack(table)).flatten();
+        self.misreading(table).or_else(|| Some(format!("strict mode holds it back: {}", lack()?)))
+    }
+
+    /// The same, where a pattern that keeps tables out was probably meant for it.
+    pub fn misreading(&self, table: &TableName) -> Option<String> {
+        let is_excluded = |tag: &str| self.excluded_tags.iter().any(|wanted| Self::is_tag(tag, wanted));
+        let of_tags = self.tags.iter().filter(|(tag, _)| is_excluded(tag)).map(|(_, patterns)| patterns);
+        let (text, glob) = [&self.patterns].into_iter().chain(of_tags).find_map(|it| it.matching_as_regex(table))?;
+        Some(format!(
+            "it is held back: `{text}` would leave it out as a regular expression, but patterns are globs. Did you \
+             mean `{glob}`?"
+        ))
+    }
+
+    /// The patterns that exclude or tag none of the source's `tables`.
+    pub fn idle_patterns<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone) -> Vec<Advice> {
+        let describe = |text: &str, purpose: &str| {
+            let spelling = |table: &TableName| if text.contains('.') { table.to_string() } else { table.name.clone() };
+            let names: Vec<_> = tables.clone().map(spelling).collect();
+            let hint = did_you_mean(text, names.iter().map(String::as_str));
+            let problem = format!("no table is named {text}, so that pattern {purpose} nothing");
+            Advice { problem, remedy: format!("Correct or remove it.{hint}") }
+        };
+        let purposes = self.tags.values().map(|patterns| (patterns, "tags")).chain([(&self.patterns, "excludes")]);
+        let idle = purposes.flat_map(|(patterns, purpose)| {
+            patterns.unmatched(tables.clone()).into_iter().map(move |text| (text, purpose))
+        });
+        idle.map(|(text, purpose)| describe(text, purpose)).collect()
     }
 
     /// Names a required tag that the table lacks. In strict mode with none required, it needs any one.

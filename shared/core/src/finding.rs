@@ -9,7 +9,7 @@ use serde::Serialize;
 pub enum Severity {
     Ok,
     Warning,
-    /// It would make a window fail.
+    /// It would make a window fail, or it harms the source's application.
     Blocker,
 }
 
@@ -21,6 +21,18 @@ pub struct Finding {
     pub message: String,
     /// The SQL, setting or command that mends it.
     pub fix: Option<String>,
+}
+
+/// A warning that both `doctor` and a window give.
+pub struct Advice {
+    pub problem: String,
+    pub remedy: String,
+}
+
+impl Display for Advice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}. {}", self.problem, self.remedy)
+    }
 }
 
 #[derive(Debug, Default)]

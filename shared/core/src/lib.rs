@@ -12,6 +12,7 @@ mod finding;
 mod fuzz;
 pub mod limits;
 mod meter;
+mod patterns;
 mod ports;
 mod position;
 mod report;
@@ -26,14 +27,17 @@ pub mod window;
 
 pub use activity::{Activity, Counts, LogFigures, Period};
 pub use change::{Batch, Change, Chunk, Entry, Message, Operation, Transaction};
-pub use checkpoint::{Checkpoint, LastError, LastWindow, LoadProgress, Requests, SourceState, Stale, TableRecord};
+pub use checkpoint::{
+    Checkpoint, LastError, LastWindow, LoadProgress, Refill, Requests, SourceState, Stale, TableRecord,
+};
 pub use error::{Error, ErrorKind, Fault, Result, with_causes};
 pub use exclusions::{Exclusions, Registered};
-pub use finding::{Finding, Findings, Severity};
+pub use finding::{Advice, Finding, Findings, Severity};
 pub use meter::{Meter, Reading};
+pub use patterns::Patterns;
 pub use ports::*;
 pub use position::{BackfillCursor, Lsn, Position, Progress};
 pub use report::{Lag, Report, SkippedTable, Status};
 pub use row::{Cell, Row, RowWriter};
 pub use schema::{Column, ColumnType, TableName, TableSchema};
-pub use selection::{Patterns, Selection, SnapshotMode};
+pub use selection::{Selection, SnapshotMode};

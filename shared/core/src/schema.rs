@@ -123,6 +123,9 @@ pub struct Column {
     /// What a rule has made of its values. Those under different rules, or different keys, never compare.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// The ids of the tables and composite types whose rows lie anywhere within its values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holds_rows_of: Vec<u32>,
 }
 
 impl Column {
@@ -139,6 +142,7 @@ impl Column {
             default: None,
             initial: None,
             rule: None,
+            holds_rows_of: Vec::new(),
         }
     }
 }

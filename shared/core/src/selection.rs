@@ -1,57 +1,6 @@
 //! Which tables a pipeline captures, and which of them it loads.
 
-use serde::{Deserialize, Serialize};
-use wildmatch::WildMatch;
-
-use crate::{Exclusions, SkippedTable, TableName};
-
-/// Names or globs (`*`, `?`), case-sensitive. One with a dot matches `schema.table`; one without, a table in any schema.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<String>", into = "Vec<String>")]
-pub struct Patterns(Vec<(String, WildMatch)>);
-
-impl From<Vec<String>> for Patterns {
-    fn from(texts: Vec<String>) -> Self {
-        Self::new(texts)
-    }
-}
-
-impl From<Patterns> for Vec<String> {
-    fn from(patterns: Patterns) -> Self {
-        patterns.texts()
-    }
-}
-
-impl Patterns {
-    pub fn new(patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self(patterns.into_iter().map(Into::into).map(|text| (text.clone(), WildMatch::new(&text))).collect())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn texts(&self) -> Vec<String> {
-        self.0.iter().map(|(text, _)| text.clone()).collect()
-    }
-
-    pub fn matches(&self, table: &TableName) -> bool {
-        self.0.iter().any(|pattern| matches(pattern, table))
-    }
-
-    /// The patterns that match none of `tables`: usually typing mistakes.
-    pub fn unmatched<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone) -> Vec<&str> {
-        let unmatched = self.0.iter().filter(|pattern| !tables.clone().any(|table| matches(pattern, table)));
-        unmatched.map(|(text, _)| text.as_str()).collect()
-    }
-}
-
-fn matches((text, glob): &(String, WildMatch), table: &TableName) -> bool {
-    match text.contains('.') {
-        true => glob.matches(&format!("{}.{}", table.schema, table.name)) || glob.matches(&table.to_string()),
-        false => glob.matches(&table.name),
-    }
-}
+use crate::{Advice, Exclusions, Findings, Patterns, SkippedTable, TableName};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SnapshotMode {
@@ -77,14 +26,38 @@ impl Selection {
     }
 
     pub fn names(&self, table: &TableName) -> bool {
-        self.tables.is_empty() || self.tables.matches(table) || self.append_only.matches(table)
+        let is_matched = self.tables.is_empty() || self.tables.matches(table) || self.append_only.matches(table);
+        is_matched && self.work_table(table).is_none()
     }
 
-    /// For the report, if the table would be captured but for a tag that it lacks.
+    /// The tool that keeps copies of another table's rows in it, unless the user has named it in full.
+    pub fn work_table(&self, table: &TableName) -> Option<&'static str> {
+        let is_numbered = |prefix| table.name.strip_prefix(prefix).is_some_and(|oid| oid.parse::<u32>().is_ok());
+        let tool = match table.schema.as_str() {
+            "repack" if is_numbered("log_") || is_numbered("table_") => "pg_repack",
+            _ if ["pgosc_st_", "pgosc_at_", "pgosc_op_table_"].iter().any(|it| table.name.starts_with(it)) => "pg-osc",
+            _ => return None,
+        };
+        (!self.tables.spells_out(table) && !self.append_only.spells_out(table)).then_some(tool)
+    }
+
+    /// For the report, if the table would be captured but for a doubt about it.
     pub fn held_back(&self, table: &TableName) -> Option<SkippedTable> {
         let hold =
             self.exclusions.hold(table).filter(|_| self.names(table) && self.exclusions.refusal(table).is_none());
         hold.map(|hold| SkippedTable::new(table, hold))
+    }
+
+    /// For `doctor`: the patterns that keep out none of the source's `tables`, or not those that they were meant for.
+    pub fn check_patterns<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone, findings: &mut Findings) {
+        for Advice { problem, remedy } in self.exclusions.idle_patterns(tables.clone()) {
+            findings.warn("source.patterns", problem, remedy);
+        }
+        for table in tables.filter(|table| self.names(table) && self.exclusions.refusal(table).is_none()) {
+            if let Some(reason) = self.exclusions.misreading(table) {
+                findings.warn("source.held_back", format!("{table}: {reason}"), "Write the pattern as a glob");
+            }
+        }
     }
 
     /// `is_new` marks a table that was created after set-up. Its first rows reached no log that we read, so they are
@@ -94,20 +67,5 @@ impl Selection {
             Some((_, mode)) => *mode == SnapshotMode::Initial,
             None => is_new || self.snapshot == SnapshotMode::Initial,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pattern_without_a_dot_matches_in_any_schema() {
-        let patterns = Patterns::new(["orders", "audit.*", "public.dot.ted"]);
-        assert!(patterns.matches(&TableName::new("sales", "orders")));
-        assert!(patterns.matches(&TableName::new("audit", "log")));
-        assert!(patterns.matches(&TableName::new("public", "dot.ted")));
-        assert!(!patterns.matches(&TableName::new("public", "Orders")));
-        assert!(!patterns.matches(&TableName::new("orders", "lines")));
     }
 }

@@ -120,6 +120,7 @@ impl MongoDoctor {
         }
         let MongoOptions { tables, exclusions, .. } = self.options.clone();
         let selection = Selection { tables, exclusions, ..Selection::default() };
+        selection.check_patterns(listed.iter().map(|collection| &collection.name), findings);
         listed.retain(|collection| selection.includes(&collection.name));
         for collection in &listed {
             let name = &collection.name;

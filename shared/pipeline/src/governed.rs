@@ -54,14 +54,6 @@ pub async fn discover(config: &Config) -> Result<Vec<Discovered>> {
     let source = wiring::source(config)?;
     let mut tables = source.discover().await?;
     config.columns.review(&*source, &mut tables, &remembered(config).await).await?;
-    let exclusions = &config.selection.exclusions;
-    for patterns in exclusions.tags.values().chain([&exclusions.patterns]) {
-        let is_partition = |name: &str| tables.iter().any(|table| table.reason.contains(name));
-        let unmatched = patterns.unmatched(tables.iter().map(|table| &table.name)).into_iter();
-        for name in unmatched.filter(|name| !name.contains(['*', '?']) && !is_partition(name)) {
-            tracing::warn!("no table is named {name}, which is tagged or excluded. Is it misspelt?");
-        }
-    }
     Ok(tables)
 }
 

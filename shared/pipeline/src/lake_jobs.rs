@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use tidegate_core::{BlobStore, Patterns, Result, Scope, Status, window};
+use tidegate_core::window::{self, Resync};
+use tidegate_core::{BlobStore, Patterns, Report, Result, Scope, Status};
 use tidegate_lake::{CompactSettings, Compacted, Dialect, Verdict, VerifySettings};
 
 use crate::config::Config;
@@ -37,6 +38,11 @@ pub struct VerifyReport {
 pub struct LakeJobs<'a>(pub &'a Pipeline);
 
 impl LakeJobs<'_> {
+    /// A resync that replaces the rows of append-only tables too.
+    pub async fn resync_discarding_archives(&self, tables: &[String]) -> Result<Report, Error> {
+        self.0.resync_as(&Resync::DiscardingArchives(Patterns::new(tables))).await
+    }
+
     /// Ends within `limit`, or the `window` option, if there is either.
     pub async fn compact(
         &self,

@@ -127,13 +127,16 @@ impl Pipeline {
         }
     }
 
-    async fn resync_as(&self, what: &Resync) -> Result<Report, Error> {
+    pub(crate) async fn resync_as(&self, what: &Resync) -> Result<Report, Error> {
         self.check_alone()?;
         let resync = |config: Config| async move {
             let (source, checkpoints) = (wiring::source(&config)?, wiring::checkpoints(&config).await?);
             // A wrong target or rule must be found before the slot is dropped.
             governed::discover(&governed(config.clone()).await?).await?;
-            wiring::ports(&config, &self.plugs, false).await?;
+            let mut ports = wiring::ports(&config, &self.plugs, false).await?;
+            if let (Resync::Tables(tables), Some(_)) = (what, ports.target.mirror()) {
+                window::check_archives_can_merge(&*checkpoints, &self.settings(None, None), tables).await?;
+            }
             window::resync(source, checkpoints, &self.settings(None, None), what).await
         };
         with_revealed(&self.config, SOURCE_AND_TARGET, None, resync).await?;

@@ -200,7 +200,7 @@ fn table(saved: &Saved, record: &TableRecord, lake: Option<TableSummary>, now: D
     let state = match &record.stale {
         _ if saved.requests.paused_tables.contains(name) => "paused",
         _ if record.membership.is_none() => "left_out",
-        Some(Stale::Altered(_)) => "stale",
+        Some(Stale::Altered(_) | Stale::Archived(_)) => "stale",
         // It has been resumed, and the next window will queue its load.
         Some(Stale::Paused) => "waiting",
         None if record.is_pending(&cursor) && progress.is_some() => "loading",

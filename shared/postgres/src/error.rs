@@ -97,22 +97,35 @@ pub enum PostgresError {
     #[error("{0}, so changes may be missing from the log. Run `tidegate resync` to load the tables afresh")]
     Gap(#[from] Gap),
 
-    #[error("table {0} was replaced or rewritten while it was being loaded. Nothing is lost; the next window resumes")]
+    #[error(
+        "table {0} was replaced or rewritten, or lost a column, while it was being read. Nothing is lost; the next window resumes"
+    )]
     TableChanged(String),
+
+    #[error("reading {0} was stopped for a session that waited for its lock. Nothing is lost; the next window resumes")]
+    GaveWay(String),
+
+    #[error(
+        "this server is a standby, where tidegate cannot create publication {0}. On the primary, run CREATE PUBLICATION \
+         {0} FOR TABLE ...; `tidegate doctor` prints the whole statement"
+    )]
+    NoPublicationOnStandby(String),
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Gap {
     #[error("slot \"{0}\" no longer exists (it was dropped, or a standby that had no copy of it was promoted)")]
     SlotGone(String),
-    #[error("slot \"{0}\" was invalidated, most likely for holding more WAL than max_slot_wal_keep_size allows")]
-    SlotInvalidated(String),
+    #[error("slot \"{0}\" was invalidated {1}")]
+    SlotInvalidated(String, Invalidation),
     #[error(
         "slot \"{slot}\" is at {confirmed}, ahead of the checkpoint at {resume}: it was re-created or read by another"
     )]
     SlotAheadOfCheckpoint { slot: String, confirmed: Lsn, resume: Lsn },
     #[error("the server's WAL ends at {end}, before the checkpoint at {resume}: it was restored from a backup")]
     CheckpointBeyondLog { end: Lsn, resume: Lsn },
+    #[error("the server's WAL before {0} is not the WAL that was read: its files were restored from an older copy")]
+    LogReplaced(Lsn),
     #[error("the server is on timeline {now}, which left timeline {recorded} before the checkpoint at {resume}")]
     TimelineForked { recorded: u32, now: u32, resume: Lsn },
     #[error("publication \"{0}\" was dropped")]
@@ -123,6 +136,27 @@ pub enum Gap {
     PublicationNarrowed(String),
 }
 
+/// The server's `invalidation_reason`.
+#[derive(Clone, Copy, Debug, serde::Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Invalidation {
+    #[error("for holding more WAL than max_slot_wal_keep_size allows (wal_removed)")]
+    WalRemoved,
+    #[error(
+        "because the primary vacuumed catalog rows that it needed (rows_removed), which hot_standby_feedback = on and a \
+         primary_slot_name on this standby prevent"
+    )]
+    RowsRemoved,
+    #[error("because the primary's wal_level is no longer logical (wal_level_insufficient)")]
+    WalLevelInsufficient,
+    #[error("for being unused for longer than idle_replication_slot_timeout (idle_timeout)")]
+    IdleTimeout,
+    #[error("by the server; pg_replication_slots gives the reason")]
+    #[serde(other)]
+    Other,
+}
+
+pub const QUERY_CANCELED: &str = "57014";
 pub const OBJECT_IN_USE: &str = "55006";
 pub const LOCK_NOT_AVAILABLE: &str = "55P03";
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
@@ -177,10 +211,9 @@ impl Fault for PostgresError {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::BadTlsFile { .. } | Self::NothingSelected(_) | Self::TooManyTables(_) => ErrorKind::Config,
-            Self::Unreachable { .. } | Self::ConnectionLost { .. } | Self::SlotInUse { .. } | Self::TableChanged(_) => {
-                ErrorKind::Transient
-            }
+            Self::Unreachable { .. } | Self::ConnectionLost { .. } | Self::SlotInUse { .. } => ErrorKind::Transient,
             Self::NoPrimary(_) | Self::NotPromoted(_) => ErrorKind::Transient,
+            Self::GaveWay(_) | Self::TableChanged(_) => ErrorKind::Conflict,
             Self::Cloud(error) => error.kind(),
             Self::Server { code, .. } if is_passing(code) && code != "53400" => ErrorKind::Transient,
             _ => ErrorKind::Stop,

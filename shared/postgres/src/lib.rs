@@ -16,6 +16,8 @@ mod source;
 mod state;
 mod stream;
 mod take_over;
+mod transactions;
+mod wal;
 
 pub use connection::{Cloud, PostgresUrl};
 pub use doctor::{History, PostgresDoctor};

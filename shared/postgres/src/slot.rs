@@ -8,13 +8,15 @@ use tokio::time::Instant;
 use tokio_postgres::types::Type;
 
 use crate::connection::{Replication, Sql, identifier, literal};
-use crate::error::{Doing, OBJECT_IN_USE, PostgresError, PostgresResult};
+use crate::error::{Doing, Invalidation, OBJECT_IN_USE, PostgresError, PostgresResult};
+use crate::wal::parse_lsn;
 
 #[derive(Debug, Deserialize)]
 pub struct Slot {
     /// Whether it is a pgoutput slot of this database.
     pub is_usable: bool,
-    pub is_lost: bool,
+    /// Why the server has invalidated it, if it has.
+    pub invalidation: Option<Invalidation>,
     /// Absent while the slot is being created.
     #[serde(deserialize_with = "optional_lsn")]
     pub confirmed: Option<Lsn>,
@@ -24,6 +26,12 @@ pub struct Slot {
     pub holder: Option<String>,
 }
 
+impl Slot {
+    pub fn is_lost(&self) -> bool {
+        self.invalidation.is_some()
+    }
+}
+
 fn optional_lsn<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Lsn>, D::Error> {
     Option::<String>::deserialize(input)?.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose()
 }
@@ -31,7 +39,9 @@ fn optional_lsn<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Lsn>, D::E
 pub async fn read(sql: &Sql, name: &str) -> PostgresResult<Option<Slot>> {
     let query = "
         SELECT (plugin = 'pgoutput' AND database = current_database()) IS TRUE AS is_usable,
-               wal_status = 'lost' IS TRUE OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL AS is_lost,
+               coalesce(to_jsonb(s) ->> 'invalidation_reason',
+                        CASE WHEN to_jsonb(s) ->> 'conflicting' = 'true' THEN 'rows_removed'
+                             WHEN wal_status = 'lost' THEN 'wal_removed' END) AS invalidation,
                confirmed_flush_lsn AS confirmed, restart_lsn AS restart,
                'process ' || active_pid
                  || coalesce(' (' || (SELECT nullif(application_name, '') FROM pg_stat_activity WHERE pid = active_pid) || ')', '') AS holder
@@ -94,9 +104,20 @@ pub async fn create(mut connection: Replication, name: &str, lifetime: Lifetime)
         Lifetime::Temporary => "TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT",
     };
     let command = format!("CREATE_REPLICATION_SLOT {} {kind}", identifier(name));
-    let [_, at, snapshot] = connection.query_row(&command, &format!("creating slot \"{name}\"")).await?;
-    let at = at.parse().map_err(|_| PostgresError::Protocol(format!("the LSN {at:?}")))?;
-    Ok(ExportedSnapshot { name: snapshot, at, connection })
+    let doing = format!("creating slot \"{name}\"");
+    let mut creation =
+        std::pin::pin!(async { connection.query_row(&command, &doing).await.map(|row| (row, connection)) });
+    let ([_, at, snapshot], connection) = match tokio::time::timeout(Duration::from_secs(2), &mut creation).await {
+        Ok(created) => created?,
+        Err(_) => {
+            tracing::info!(
+                "{doing} waits for open transactions. On a standby of an idle primary it also waits for SELECT \
+                 pg_log_standby_snapshot() on the primary"
+            );
+            creation.await?
+        }
+    };
+    Ok(ExportedSnapshot { name: snapshot, at: parse_lsn(&at)?, connection })
 }
 
 /// Confirms `to` and moves `restart_lsn` up behind it, which one acknowledgement on a stream does not. It also repairs

@@ -10,10 +10,16 @@ use crate::connection::{Replication, Sql, SystemIdentity};
 use crate::error::{Gap, PostgresError, PostgresResult};
 use crate::publication::{Names, Publication};
 use crate::slot::Slot;
+use crate::source::Look;
+use crate::stream::LastRead;
+use crate::transactions::Snapshot;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Server {
     pub version: u32,
+    pub minor: u32,
+    /// When its main process began, in microseconds.
+    pub started_at: i64,
     pub wal_level: String,
     pub database: String,
     pub database_oid: u32,
@@ -26,12 +32,22 @@ impl Server {
     pub async fn read(sql: &Sql) -> PostgresResult<Self> {
         let query = "
             SELECT json_build_object('version', current_setting('server_version_num')::int / 10000,
+                'minor', current_setting('server_version_num')::int % 10000,
+                'started_at', (extract(epoch FROM pg_postmaster_start_time()) * 1e6)::int8,
                 'wal_level', current_setting('wal_level'), 'database', datname, 'database_oid', oid::int8,
                 'is_standby', pg_is_in_recovery(),
                 'copied_slots', ARRAY(SELECT slot_name FROM pg_replication_slots s
                                       WHERE pg_is_in_recovery() AND to_jsonb(s) ->> 'synced' = 'true'))
             FROM pg_database WHERE datname = current_database()";
         sql.value(query, &[], "reading the server's settings").await
+    }
+
+    /// The first release of its major version that keeps sending a table which joined a publication beside an open
+    /// writer, if this one is older.
+    pub fn lacks_publication_fix(&self) -> Option<String> {
+        let fixes = [(14, 18), (15, 13), (16, 9), (17, 5)];
+        let (major, minor) = fixes.into_iter().find(|(major, minor)| *major == self.version && self.minor < *minor)?;
+        Some(format!("{major}.{minor}"))
     }
 
     pub fn check_capable(&self) -> PostgresResult<()> {
@@ -57,8 +73,20 @@ pub struct State {
     pub follows_a_gap: bool,
     /// The publications that the stream reads. Empty until set-up ends.
     pub publications: Vec<Publication>,
-    /// The highest table id at set-up.
+    /// The highest table id at set-up, for a pipeline that version 0.1 set up. Otherwise the highest possible.
     pub newest_table: u32,
+    #[serde(default)]
+    pub at_set_up: Option<Snapshot>,
+    /// Off for pipelines that version 0.1 set up, whose events must keep their keys.
+    #[serde(default)]
+    pub prefers_primary_keys: bool,
+    #[serde(default)]
+    pub last_look: Option<Look>,
+    #[serde(default)]
+    pub last_read: Option<LastRead>,
+    /// The [`Server::started_at`] of the server whose log `last_read` is known to be in.
+    #[serde(default)]
+    pub server_started_at: Option<i64>,
 }
 
 impl State {
@@ -109,7 +137,7 @@ impl State {
         let name = self.slot.clone();
         match slot {
             None | Some(Slot { is_usable: false, .. }) => Err(Gap::SlotGone(name)),
-            Some(Slot { is_lost: true, .. }) => Err(Gap::SlotInvalidated(name)),
+            Some(&Slot { invalidation: Some(reason), .. }) => Err(Gap::SlotInvalidated(name, reason)),
             Some(Slot { confirmed: None, .. }) => Err(Gap::SlotGone(name)),
             Some(&Slot { confirmed: Some(confirmed), .. }) if confirmed > resume => {
                 Err(Gap::SlotAheadOfCheckpoint { slot: name, confirmed, resume })

@@ -25,6 +25,15 @@ pub struct Present<'a> {
     pub highest_column: i16,
 }
 
+/// What a [`Mirror`] has of a table, apart from any unfinished first load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holding {
+    Nothing,
+    Rows,
+    /// Rows that cannot be brought to the table's present shape.
+    Misfits,
+}
+
 /// A target that keeps each table's rows by key, and so must know when the log no longer explains them.
 ///
 /// What it is told takes effect with its next commit.
@@ -34,6 +43,8 @@ pub trait Mirror: Send {
 
     /// Returns false if the rows that it holds cannot be brought to this shape without a new load.
     fn follow(&mut self, table: &Present<'_>, standing: Standing) -> bool;
+
+    fn holding(&self, table: &Present<'_>) -> Holding;
 
     /// For a table that is no longer captured.
     fn set_aside(&mut self, table: &TableName, standing: Standing);

@@ -10,10 +10,10 @@ mod target;
 pub use blobs::{Blob, BlobStore, Condition, Listed, Put};
 pub use catalog::{Catalog, CatalogColumn, CatalogObject, CatalogTable, CatalogUpdate};
 pub use checkpoints::{CheckpointStore, Lease, LeaseLost, Save, StoredCheckpoint};
-pub use mirror::{Mirror, OpenRanges, Present, RangeId, RangeTarget, RangeWriter, Standing};
+pub use mirror::{Holding, Mirror, OpenRanges, Present, RangeId, RangeTarget, RangeWriter, Standing};
 pub use source::{
-    Capture, CapturedTable, ChangeStream, Discovered, Drift, Durable, Gauge, History, KeyRange, Lineage, Observer,
-    Rows, Scope, Source, StreamRequest, TableReader, TableSize,
+    Capture, CapturedTable, ChangeStream, Discovered, Divergence, Drift, Durable, Gauge, History, KeyRange, Lineage,
+    Observer, Rows, Scope, Source, StreamRequest, TableReader, TableSize,
 };
 pub use target::{Recovered, Target};
 

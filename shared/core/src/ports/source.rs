@@ -28,6 +28,8 @@ pub enum History {
     Unknown,
     /// Some were written since set-up and reached no log that we read, so it must be loaded.
     Missed,
+    /// The same, but others may have been delivered already.
+    Incomplete,
     /// If it was not there at set-up, the log holds them all. `needs_first_load` is `Missed` for one that was.
     Logged { needs_first_load: bool },
 }
@@ -63,7 +65,8 @@ impl Discovered {
 #[derive(Clone)]
 pub struct CapturedTable {
     pub schema: Arc<TableSchema>,
-    /// Differs when the table has left the log and joined it again.
+    /// One word for each way in which the log carries it. A way that is closed and opened again gets another word, so
+    /// the table has missed nothing as long as one word stays.
     pub membership: String,
     pub history: History,
     /// What the source needs to tell, later, whether its rows were altered behind the log's back.
@@ -76,12 +79,22 @@ pub struct CapturedTable {
     pub warnings: Vec<String>,
 }
 
+impl CapturedTable {
+    /// Whether the log has carried this very table without a break since `earlier` was made.
+    pub fn continues(&self, earlier: &TableRecord) -> bool {
+        let has_stayed = |was: &String| was.split(' ').any(|way| self.membership.split(' ').any(|now| now == way));
+        earlier.schema.id == self.schema.id && earlier.membership.as_ref().is_some_and(has_stayed)
+    }
+}
+
 #[derive(Default)]
 pub struct Capture {
     pub tables: Vec<CapturedTable>,
     pub skipped: Vec<SkippedTable>,
     /// What the user should know that is about no one captured table.
     pub warnings: Vec<String>,
+    /// What it changed in the source's state is safe to lose, and so is worth no save of its own.
+    pub state_can_wait: bool,
 }
 
 pub struct StreamRequest<'a> {
@@ -93,10 +106,20 @@ pub struct StreamRequest<'a> {
     pub whole_rows_before: Arc<AtomicU64>,
 }
 
+/// How a table's rows have come to differ from what the log has made of them, with the cause.
+#[derive(Debug)]
+pub enum Divergence {
+    /// DDL changed or removed rows.
+    Altered(String),
+    /// DDL brought in rows that were written elsewhere.
+    Grown(String),
+    /// The log may lack writes, or could not tell their rows apart. Consumers of events are affected too.
+    Missed(String),
+}
+
 /// What has become of a table since its record was made, beyond what the log says.
 pub struct Drift {
-    /// Why its rows are no longer what the log has made of them, if they are not.
-    pub altered: Option<String>,
+    pub divergence: Option<Divergence>,
     /// Whether its keys sort differently.
     pub is_reordered: bool,
     /// What to remember until the log has caught up with the catalog.
@@ -208,6 +231,9 @@ pub trait Source: Send + Sync {
     async fn stream(&mut self, request: StreamRequest<'_>) -> Result<Box<dyn ChangeStream>>;
 
     async fn reader(&mut self, generation: u32) -> Result<Box<dyn TableReader>>;
+
+    /// Puts in `state` what `verify` needs to recognise the log that has been read up to `settled`.
+    fn note_progress(&self, _state: &mut SourceState, _settled: &Position) {}
 
     /// Lets the server free its log. No stream may be open. It is a window's last call.
     async fn acknowledge(&mut self, durable: &Durable) -> Result<()>;

@@ -4,6 +4,7 @@
 //! those can forget to apply one. Applying them before each target instead would leave raw values in the schemas that
 //! the checkpoint keeps, and in every error that names a key.
 
+mod copies;
 mod documents;
 mod error;
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::copies::{Novelty, Originals};
 use super::error::RuleError;
 use super::ruled::{self, Ruled, is_within};
 use super::{ColumnRule, ColumnRules, Rule, names_of};
@@ -20,6 +21,10 @@ impl Earlier {
     pub fn of(remembered: &[Arc<TableSchema>]) -> Self {
         let ruled = remembered.iter().filter(|schema| schema.ruled.is_some()).cloned().collect();
         Self { ruled, ids: remembered.iter().map(|schema| schema.id).collect() }
+    }
+
+    pub fn novelty_of(&self, table: &TableSchema) -> Novelty {
+        if self.ids.is_empty() || self.ids.contains(&table.id) { Novelty::Known } else { Novelty::New }
     }
 }
 
@@ -128,7 +133,13 @@ impl ColumnRules {
             bound.insert(table.name.clone(), self.bind(table, &[], &earlier)?);
         }
         self.check_matches(source, &captured, &earlier).await?;
+        let originals = Originals::among(bound.values().chain(remembered));
         for table in discovered {
+            if let Some(hold) = bound.get(&table.name).and_then(|it| originals.hold(it, earlier.novelty_of(it))) {
+                table.status = "exclude";
+                table.reason = hold;
+                bound.remove(&table.name);
+            }
             let Some((schema, ruled)) = bound.get(&table.name).and_then(|it| Some((it, it.ruled.as_ref()?))) else {
                 continue;
             };

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::ColumnRules;
+use super::copies::Originals;
 use super::error::without_values;
 use super::review::Earlier;
 use super::ruled::{restore, rules_differ};
 use super::streams::{RuledObserver, RuledReader, RuledStream};
 use super::trace::{Renamed, Tracer};
 use crate::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, Lineage, Observer, Position,
-    Result, Scope, Source, SourceState, StreamRequest, TableName, TableReader, TableRecord, TableSchema, TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Divergence, Drift, Durable, Gauge, Lineage, Observer,
+    Position, Result, Scope, SkippedTable, Source, SourceState, StreamRequest, TableName, TableReader, TableRecord,
+    TableSchema, TableSize,
 };
 
 /// What becomes of a change whose columns cannot be matched with their rules.
@@ -49,7 +51,7 @@ impl RuledSource {
             return stream;
         }
         let (rules, present, renamed) = (self.rules.clone(), self.present.clone(), self.renamed.clone());
-        RuledStream::wrap(stream, Arc::new(Tracer { rules, present, remembered, renamed }), self.doubt)
+        RuledStream::wrap(stream, Arc::new(Tracer::new(rules, present, remembered, renamed)), self.doubt)
     }
 }
 
@@ -75,6 +77,12 @@ impl Source for RuledSource {
             table.schema = self.rules.bind(&table.schema, &table.partitions, &earlier)?;
         }
         self.rules.check_matches(&*self.source, &captured, &earlier).await?;
+        let bound: Vec<_> = capture.tables.iter().map(|table| table.schema.clone()).collect();
+        let originals = Originals::among(bound.iter().chain(remembered));
+        capture.tables.retain(|table| {
+            let hold = originals.hold(&table.schema, earlier.novelty_of(&table.schema));
+            hold.map(|reason| capture.skipped.push(SkippedTable::new(&table.schema.name, reason))).is_none()
+        });
         self.present = capture.tables.iter().map(|table| table.schema.clone()).collect();
         Ok(capture)
     }
@@ -89,10 +97,11 @@ impl Source for RuledSource {
             return Ok(drift);
         }
         let key = |schema: &TableSchema| schema.key_columns().map(|column| column.rule.clone()).collect::<Vec<_>>();
+        let missed = drift.divergence.filter(|divergence| matches!(divergence, Divergence::Missed(_)));
         Ok(Drift {
-            altered: Some("its column rules have changed".to_owned()),
+            divergence: missed.or(Some(Divergence::Altered("its column rules have changed".to_owned()))),
             is_reordered: drift.is_reordered || key(&earlier.schema) != key(&now.schema),
-            ..drift
+            storage: drift.storage,
         })
     }
 
@@ -114,9 +123,7 @@ impl Source for RuledSource {
             return Ok(observer);
         }
         let rules = Arc::new(ColumnRules { key: self.rules.key.clone(), ..ColumnRules::default() });
-        let tracer =
-            Tracer { rules, present: remembered.to_vec(), remembered: Vec::new(), renamed: Renamed::default() };
-        RuledObserver::wrap(observer, tracer)
+        RuledObserver::wrap(observer, Tracer::new(rules, remembered.to_vec(), Vec::new(), Renamed::default()))
     }
 
     async fn stream(&mut self, request: StreamRequest<'_>) -> Result<Box<dyn ChangeStream>> {
@@ -178,6 +185,10 @@ impl Source for RuledSource {
 
     async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge> {
         self.source.gauge(resume).await
+    }
+
+    fn note_progress(&self, state: &mut SourceState, settled: &Position) {
+        self.source.note_progress(state, settled);
     }
 
     async fn log_end(&mut self) -> Result<u64> {

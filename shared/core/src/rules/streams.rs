@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::documents::renamed_to;
 use super::error::{RuleError, without_values};
 use super::plan::Plan;
-use super::trace::Tracer;
+use super::trace::{Tracer, Verdict};
 use super::{Doubt, HashKey, ruled};
 use crate::{
     Batch, Change, ChangeStream, Durable, Entry, KeyRange, Observer, Operation, Position, Result, Rows, TableName,
@@ -20,7 +20,16 @@ pub struct RuledStream {
     tracer: Arc<Tracer>,
     doubt: Doubt,
     /// For each table, its latest shape in the log.
-    plans: HashMap<TableName, (Arc<TableSchema>, Option<Plan>)>,
+    plans: HashMap<TableName, (Arc<TableSchema>, Verdict)>,
+}
+
+enum Outcome {
+    /// With the size of what the rules made.
+    Applied {
+        bytes: usize,
+    },
+    Untraceable,
+    HeldBack,
 }
 
 impl RuledStream {
@@ -28,12 +37,15 @@ impl RuledStream {
         Box::new(Self { stream, tracer, doubt, plans: HashMap::new() })
     }
 
-    /// Returns the size of what it made, or `None` if the change must stay in.
-    fn apply(&mut self, change: &mut Change) -> Result<Option<usize>> {
+    fn apply(&mut self, change: &mut Change) -> Result<Outcome> {
         if self.plans.get(&change.table.name).is_none_or(|(logged, _)| !Arc::ptr_eq(logged, &change.table)) {
             self.plans.insert(change.table.name.clone(), (change.table.clone(), self.tracer.plan(&change.table)?));
         }
-        let Some((_, Some(plan))) = self.plans.get_mut(&change.table.name) else { return Ok(None) };
+        let plan = match self.plans.get_mut(&change.table.name) {
+            Some((_, Verdict::Apply(plan))) => plan,
+            Some((_, Verdict::HeldBack)) => return Ok(Outcome::HeldBack),
+            Some((_, Verdict::Untraceable)) | None => return Ok(Outcome::Untraceable),
+        };
         let bytes = plan.apply_to_change(change)?;
         if let (Operation::Truncate, Some(event)) = (&change.operation, &change.source_event)
             && let Some((to, ruled)) = renamed_to(event).zip(change.table.ruled.as_ref())
@@ -41,7 +53,7 @@ impl RuledStream {
             self.plans.remove(&to);
             self.tracer.renamed.note(to, &ruled.named);
         }
-        Ok(Some(bytes))
+        Ok(Outcome::Applied { bytes })
     }
 }
 
@@ -49,14 +61,22 @@ impl RuledStream {
 impl ChangeStream for RuledStream {
     async fn next(&mut self) -> Result<Batch> {
         let mut batch = self.stream.next().await.map_err(without_values)?;
-        for entry in &mut batch.entries {
+        let mut held_back = Vec::new();
+        for (index, entry) in batch.entries.iter_mut().enumerate() {
             let entry = if let Entry::Replayed(earlier) = entry { earlier } else { entry };
             let Entry::Change(change) = entry else { continue };
             match (self.apply(change)?, self.doubt) {
-                (Some(bytes), _) => batch.bytes += bytes,
-                (None, Doubt::Reload) => *entry = Entry::Reload(change.table.name.clone()),
-                (None, Doubt::Stop) => return Err(RuleError::Untraceable(change.table.name.clone()).into()),
+                (Outcome::Applied { bytes }, _) => batch.bytes += bytes,
+                (Outcome::HeldBack, _) => held_back.push(index),
+                (Outcome::Untraceable, Doubt::Reload) => *entry = Entry::Reload(change.table.name.clone()),
+                (Outcome::Untraceable, Doubt::Stop) => {
+                    return Err(RuleError::Untraceable(change.table.name.clone()).into());
+                }
             }
+        }
+        if !held_back.is_empty() {
+            let entries = std::mem::take(&mut batch.entries).into_iter().enumerate();
+            batch.entries.extend(entries.filter(|(index, _)| held_back.binary_search(index).is_err()).map(|it| it.1));
         }
         Ok(batch)
     }
@@ -124,7 +144,9 @@ impl RuledObserver {
             if let Some(recorded) = tracer.present.iter().find(|recorded| recorded.name == table.name) {
                 Plan::new(recorded, tracer.rules.key.as_ref())?;
             }
-            tables.extend(tracer.plan(&table)?.map(|plan| plan.schema));
+            if let Verdict::Apply(plan) = tracer.plan(&table)? {
+                tables.push(plan.schema);
+            }
         }
         Ok(Arc::new(Self { observer, tracer: Arc::new(tracer), tables }))
     }

@@ -4,7 +4,7 @@ use bson::{RawDocumentBuf, rawdoc};
 
 use super::documents::Fields;
 use super::review::Earlier;
-use super::trace::Tracer;
+use super::trace::{Tracer, Verdict};
 use super::*;
 use crate::{Column, ColumnType};
 
@@ -28,8 +28,8 @@ fn let_out(was: &str, now: &str, name: &str, logged: &str) -> Option<String> {
     let earlier = vec![rules(&[("users.ssn", "exclude")]).bind(&users(was), &[], &Earlier::default()).unwrap()];
     let rules = rules(&[(&format!("users.{name}"), "exclude")]);
     let present = vec![rules.bind(&users(now), &[], &Earlier::of(&earlier)).unwrap()];
-    let tracer = Tracer { rules: Arc::new(rules), present, remembered: earlier, renamed: Default::default() };
-    let plan = tracer.plan(&users(logged)).unwrap()?;
+    let tracer = Tracer::new(Arc::new(rules), present, earlier, Default::default());
+    let Verdict::Apply(plan) = tracer.plan(&users(logged)).unwrap() else { return None };
     Some(plan.schema.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(" "))
 }
 

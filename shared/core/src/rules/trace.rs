@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Deserialize;
 
+use super::copies::{Novelty, Originals};
 use super::error::RuleError;
 use super::plan::Plan;
 use super::ruled::{self, Ruled};
@@ -50,28 +51,63 @@ pub struct Tracer {
     pub present: Vec<Arc<TableSchema>>,
     pub remembered: Vec<Arc<TableSchema>>,
     pub renamed: Renamed,
+    originals: Originals,
+}
+
+/// What becomes of the changes of one shape.
+pub enum Verdict {
+    Apply(Plan),
+    /// The log cannot show which of the columns have rules.
+    Untraceable,
+    /// The table is not captured, because it may hold copies of values that have rules.
+    HeldBack,
 }
 
 type Shape = Vec<(Column, Rule)>;
 
 impl Tracer {
-    /// `None` if the log cannot show which of the columns have rules.
-    pub fn plan(&self, logged: &Arc<TableSchema>) -> Result<Option<Plan>> {
+    pub fn new(
+        rules: Arc<ColumnRules>,
+        present: Vec<Arc<TableSchema>>,
+        remembered: Vec<Arc<TableSchema>>,
+        renamed: Renamed,
+    ) -> Self {
+        let originals = Originals::among(present.iter().chain(&remembered));
+        Self { rules, present, remembered, renamed, originals }
+    }
+
+    pub fn plan(&self, logged: &Arc<TableSchema>) -> Result<Verdict> {
         let mut named = self.rules.named(logged);
         let rules = if logged.holds_documents() {
             self.add_rules_of_collection(&logged.name, &mut named);
             ruled::by_name(logged, &self.usable(named.clone()))
         } else {
-            let Some(rules) = self.rules_of_columns(logged, &mut named) else { return Ok(None) };
+            let Some(rules) = self.rules_of_columns(logged, &mut named) else { return Ok(Verdict::Untraceable) };
             self.check_none_renamed(logged, &named)?;
+            if let Some(verdict) = self.verdict_on_copy(logged, &named, &rules) {
+                return Ok(verdict);
+            }
             rules.into_iter().map(|rule| self.usable_rule(rule)).collect()
         };
         let named = if logged.holds_documents() { self.usable(named) } else { Named::new() };
         if rules.iter().chain(named.values()).all(|rule| *rule == Rule::Keep) {
-            return Ok(Some(Plan::new(logged, None)?));
+            return Plan::new(logged, None).map(Verdict::Apply);
         }
         let key = self.rules.key.as_ref();
-        Plan::new(&ruled::apply(logged, &rules, Ruled { named, ..Ruled::default() }, key)?, key).map(Some)
+        Plan::new(&ruled::apply(logged, &rules, Ruled { named, ..Ruled::default() }, key)?, key).map(Verdict::Apply)
+    }
+
+    fn verdict_on_copy(&self, logged: &TableSchema, named: &Named, rules: &[Rule]) -> Option<Verdict> {
+        let is_among = |tables: &[Arc<TableSchema>]| tables.iter().any(|table| table.id == logged.id);
+        let is_captured = is_among(&self.present);
+        let novelty = if is_captured || is_among(&self.remembered) { Novelty::Known } else { Novelty::New };
+        let reason = self.originals.hold_logged(logged, named, rules, novelty)?;
+        // No catalog may ever show the column, so the changes of a captured table cannot just be dropped.
+        if is_captured {
+            return Some(Verdict::Untraceable);
+        }
+        tracing::warn!("the changes of {} are not delivered, because {reason}", logged.name);
+        Some(Verdict::HeldBack)
     }
 
     /// The key may have been removed along with the last rule that hashed, whose column the log still holds.

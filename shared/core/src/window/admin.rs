@@ -9,8 +9,8 @@ use super::session::{Session, decode_requests, read_tables, read_without_tables}
 use super::{Settings, Tables, WindowError};
 use crate::stored::{Stored, unique_id};
 use crate::{
-    Batch, Checkpoint, CheckpointStore, Claim, Durable, Patterns, Requests, Result, Source, TableName, TableRecord,
-    TableSchema,
+    Batch, Checkpoint, CheckpointStore, Claim, Durable, Patterns, Refill, Requests, Result, Source, TableName,
+    TableRecord, TableSchema,
 };
 
 /// All that a checkpoint store holds of a pipeline.
@@ -75,6 +75,8 @@ fn matching<'a>(
 pub enum Resync {
     /// Load these again, from the same log.
     Tables(Patterns),
+    /// The same, even where that drops rows of an append-only table.
+    DiscardingArchives(Patterns),
     /// Start a new log, and load every table.
     Everything,
     /// Start a new log, and take the user's word that it begins where the old one ended.
@@ -110,7 +112,8 @@ pub async fn resync(
     let mut session = acquire_existing(store, settings).await?;
     let outcome = match what {
         _ if session.requests.paused => Err(WindowError::Paused(settings.pipeline.clone()).into()),
-        Resync::Tables(tables) => queue_loads(&session, settings, tables).await,
+        Resync::Tables(tables) => queue_loads(&session, settings, tables, Refill::Replace).await,
+        Resync::DiscardingArchives(tables) => queue_loads(&session, settings, tables, Refill::DiscardArchive).await,
         Resync::Everything => start_new_generation(&mut *source, &mut session, false).await,
         Resync::WithoutLoad => start_new_generation(&mut *source, &mut session, true).await,
     };
@@ -162,7 +165,7 @@ async fn start_new_generation(source: &mut dyn Source, session: &mut Session, is
     Ok(())
 }
 
-async fn queue_loads(session: &Session, settings: &Settings, tables: &Patterns) -> Result<()> {
+async fn queue_loads(session: &Session, settings: &Settings, tables: &Patterns, refill: Refill) -> Result<()> {
     let records = session.tables().await?;
     let named = matching(&settings.pipeline, tables, records.iter().map(|record| &record.schema.name))?;
     if let Some(table) = named.iter().find(|table| session.requests.paused_tables.contains(table)) {
@@ -172,7 +175,8 @@ async fn queue_loads(session: &Session, settings: &Settings, tables: &Patterns) 
     let cursor = session.checkpoint.backfill();
     let loads = Tables::new(records.clone()).unused_load_number(&cursor)..;
     let records = records.into_iter().filter(|record| tables.matches(&record.schema.name));
-    let queued: Vec<_> = records.zip(loads).map(|(record, load)| record.with_new_load(load)).collect();
+    let queued: Vec<_> =
+        records.zip(loads).map(|(record, load)| TableRecord { refill, ..record.with_new_load(load) }).collect();
     session.save_tables(&queued, &[]).await
 }
 

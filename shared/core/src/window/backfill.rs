@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::ranges::range_count;
 use super::tables::Backlog;
 use super::{Window, WindowError};
-use crate::{BackfillCursor, Chunk, KeyRange, LoadProgress, Present, Result, TableReader, TableRecord};
+use crate::{BackfillCursor, Chunk, KeyRange, LoadProgress, Present, Refill, Result, TableReader, TableRecord};
 
 /// A window with no deadline lets the log drain after this long.
 const TURN: Duration = Duration::from_secs(60);
@@ -68,7 +68,8 @@ impl Window<'_> {
         self.session.checkpoint.load_progress =
             Some(LoadProgress { load, rows: 0, estimated_rows: size.rows, started_at: now, updated_at: now });
         let parts = range_count(size, self.settings.loads.workers);
-        if has_begun || parts == 1 || table.key.is_empty() || self.ports.target.mirror().is_none() {
+        let is_indivisible = table.key.is_empty() || record.refill == Refill::Merge;
+        if has_begun || parts == 1 || is_indivisible || self.ports.target.mirror().is_none() {
             return Ok(way);
         }
         let cuts = self.ports.source.cuts(table, parts).await?;
@@ -146,6 +147,7 @@ impl Window<'_> {
                 ends_table: read.last,
                 ends_backfill,
                 repeats: record.repeats,
+                merges: record.refill == Refill::Merge,
             };
             self.write_chunk(&chunk).await?;
             if has_key || chunk.ends_table {

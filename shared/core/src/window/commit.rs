@@ -89,6 +89,9 @@ impl Window<'_> {
         }
         self.settled = self.written.clone();
         self.session.checkpoint.scanned_to = Some(self.settled.position.clone());
+        if let Some(state) = &mut self.session.checkpoint.source_state {
+            self.ports.source.note_progress(state, &self.settled.position);
+        }
         self.unsaved = true;
     }
 

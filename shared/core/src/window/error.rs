@@ -64,6 +64,12 @@ pub enum WindowError {
 
     #[error("table {0} is paused. Nothing was changed; `tidegate resume {0}` loads it again")]
     TablePaused(String),
+
+    #[error(
+        "table {0} is append-only and has no key, so a load would drop or double its rows in the lake. Nothing was \
+         changed; to keep only the rows that the source has now, add --discard-archive"
+    )]
+    KeylessArchive(String),
 }
 
 impl Fault for WindowError {

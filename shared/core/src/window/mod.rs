@@ -8,12 +8,14 @@
 //! conditions that the target and the checkpoint store put on each write, never on the lease's clock.
 
 mod admin;
+mod archives;
 mod attach;
 mod backfill;
 mod clock;
 mod commit;
 mod drain;
 mod error;
+mod joining;
 mod pace;
 mod pulse;
 mod ranges;
@@ -34,6 +36,7 @@ use tracing::field::Empty;
 use tracing::{Instrument, Span, info_span};
 
 pub use self::admin::{Resync, Saved, read_checkpoint, resync, set_paused, tail, tear_down};
+pub use self::archives::check_archives_can_merge;
 pub use self::attach::Pairing;
 use self::clock::Clock;
 use self::commit::Uncommitted;

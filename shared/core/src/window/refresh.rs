@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Window;
 use super::tables::Backlog;
 use crate::rules::rules_differ;
-use crate::{Batch, CapturedTable, Drift, Entry, History, Result, Stale, TableRecord, TableSchema};
+use crate::{Batch, CapturedTable, Divergence, Drift, Entry, Holding, Result, TableRecord, TableSchema};
 
 impl Window<'_> {
     /// Brings the records up to date with the source, and returns whether the stream must start again.
@@ -23,23 +23,22 @@ impl Window<'_> {
 
         let (mut changed, mut touched) = (Vec::new(), Vec::new());
         for table in &capture.tables {
-            let Some(known) = self.unbroken_record(table) else {
-                changed.push(self.joined_record(table, backlog));
-                let lack = self
-                    .settings
-                    .selection
-                    .exclusions
-                    .lack(&table.schema.name)
-                    .filter(|_| table.schema.parents.is_empty());
-                let lack = lack.map(|lack| {
-                    format!("{} is captured although {lack}; --strict would hold it back", table.schema.name)
-                });
-                table.warnings.iter().chain(&lack).for_each(|warning| self.warnings.log_once(warning));
+            if let Some(known) = self.unbroken_record(table) {
+                let record = self.record_after_drift(known.clone(), table).await?;
+                if record.load != known.load { &mut changed } else { &mut touched }
+                    .extend((record != known).then_some(record));
                 continue;
-            };
-            let record = self.record_after_drift(known.clone(), table).await?;
-            if record.load != known.load { &mut changed } else { &mut touched }
-                .extend((record != known).then_some(record));
+            }
+            changed.push(match self.record_before_rename(table) {
+                Some(former) => {
+                    TableRecord { schema: table.schema.clone(), ..self.record_after_drift(former, table).await? }
+                }
+                None => self.joined_record(table, backlog),
+            });
+            let (name, exclusions) = (&table.schema.name, &self.settings.selection.exclusions);
+            let lack = exclusions.lack(name).filter(|_| table.schema.parents.is_empty());
+            let lack = lack.map(|lack| format!("{name} is captured although {lack}; --strict would hold it back"));
+            table.warnings.iter().chain(&lack).for_each(|warning| self.warnings.log_once(warning));
         }
         let any_changed = !changed.is_empty();
         self.choose_destinations(&mut changed);
@@ -59,7 +58,8 @@ impl Window<'_> {
         self.save_records([changed, touched].concat()).await?;
         let checkpoint = &mut self.session.checkpoint;
         // The source's new state stands on those records, and the next commit on that state.
-        let is_news = checkpoint.source_state.replace(state.clone()) != Some(state) || !is_set_up;
+        let has_changed = checkpoint.source_state.replace(state.clone()) != Some(state);
+        let is_news = has_changed && !capture.state_can_wait || !is_set_up;
         (checkpoint.tables_recorded, checkpoint.is_seamless) = (true, false);
         if is_news {
             self.session.save().await?;
@@ -72,22 +72,36 @@ impl Window<'_> {
     /// The table's record, if the log has carried this very table without a break since that was made.
     fn unbroken_record(&self, table: &CapturedTable) -> Option<TableRecord> {
         let known = self.tables.records.get(&table.schema.name)?;
-        let is_unbroken = known.schema.id == table.schema.id && known.membership.as_ref() == Some(&table.membership);
-        (is_unbroken && known.generation == self.session.checkpoint.generation).then(|| known.clone())
+        (table.continues(known) && known.generation == self.session.checkpoint.generation).then(|| known.clone())
     }
 
     /// A load that it queues has no number yet.
     async fn record_after_drift(&mut self, known: TableRecord, table: &CapturedTable) -> Result<TableRecord> {
-        let (keeps_rows, cursor) = (self.ports.target.mirror().is_some(), self.written.backfill.clone());
-        let (Drift { altered, is_reordered, storage }, is_pending) =
-            (self.ports.source.drift(&known, table).await?, known.is_pending(&cursor));
+        let (name, keeps_rows) = (&table.schema.name, self.ports.target.mirror().is_some());
+        let Drift { divergence, is_reordered, storage } = self.ports.source.drift(&known, table).await?;
+        let is_pending = known.is_pending(&self.written.backfill);
         let key = |schema: &TableSchema| schema.key_columns().map(|c| (c.number, c.type_id)).collect::<Vec<_>>();
         // A new key voids a load's cursor, and all that a target keeps by the old one.
         let is_rekeyed =
             (keeps_rows || is_pending) && key(&known.schema) != key(&table.schema) || is_pending && is_reordered;
         let as_it_is = |record| TableRecord { schema: table.schema.clone(), storage: table.storage.clone(), ..record };
-        let record = TableRecord { storage, ..known };
-        if let Some(cause) = is_rekeyed.then(|| "its key has changed".to_owned()).or(altered.filter(|_| keeps_rows)) {
+        let record = TableRecord { storage, membership: Some(table.membership.clone()), ..known };
+        let keeps_old_rows = !is_pending && self.is_archive(name);
+        if keeps_old_rows && record.stale.is_none() && rules_differ(&record.schema, &table.schema) {
+            return Ok(self.stale_archive(record, "its older rows were written under other column rules"));
+        }
+        let cause = match divergence {
+            _ if is_rekeyed && !keeps_old_rows => Some("its key has changed".to_owned()),
+            Some(Divergence::Altered(cause)) if keeps_old_rows => {
+                self.warnings
+                    .notice(format!("{name} is append-only, so its older rows stay as they are, although {cause}"));
+                None
+            }
+            Some(Divergence::Altered(cause) | Divergence::Grown(cause)) => keeps_rows.then_some(cause),
+            Some(Divergence::Missed(cause)) => Some(cause),
+            None => None,
+        };
+        if let Some(cause) = cause {
             let record = self.reloaded(record, &table.schema, &cause).await?;
             // A stale table's changes still arrive, in shapes that only the old record can explain.
             return Ok(if record.stale.is_some() { record } else { as_it_is(record) });
@@ -97,66 +111,6 @@ impl Window<'_> {
             return Ok(TableRecord { not_before: Some(self.tables.captured_at), ..as_it_is(record) });
         }
         Ok(record)
-    }
-
-    /// The record of a table that is new, or back after a break. Its load, if it needs one, has no number yet.
-    fn joined_record(&mut self, table: &CapturedTable, backlog: Backlog) -> TableRecord {
-        let (checkpoint, schema, cursor) = (&self.session.checkpoint, &table.schema, &self.written.backfill);
-        let known = self.tables.records.get(&schema.name);
-        let is_intact = |known: &TableRecord| {
-            let was_left_out = known.schema.id == schema.id && known.membership.is_none();
-            known.generation == checkpoint.generation && !was_left_out && !known.is_pending(cursor)
-        };
-        let inherits_a_load = self.tables.records().any(|other| {
-            let is_former_name = other.schema.id == schema.id && other.schema.name != schema.name;
-            is_former_name && (other.is_pending(cursor) || other.is_paused())
-        });
-        let is_in_the_log = matches!(table.history, History::Logged { .. })
-            && !inherits_a_load
-            && checkpoint.tables_recorded
-            && known.is_none_or(is_intact);
-        let is_vouched_for = checkpoint.is_seamless
-            && known.is_some_and(|known| {
-                known.membership.is_some()
-                    && !known.is_pending(cursor)
-                    && (self.ports.target.mirror().is_none() || !rules_differ(&known.schema, schema))
-            });
-        // To a target that keeps rows, a new name or a new table under an old one is worth nothing without them.
-        let has_rows_elsewhere = self.ports.target.mirror().is_some()
-            && !schema.holds_documents()
-            && (known.is_some() || self.tables.records.values().any(|other| other.schema.id == schema.id));
-        let must_load = matches!(table.history, History::Missed | History::Logged { needs_first_load: true })
-            || known.is_some_and(|known| known.generation != checkpoint.generation || known.schema.id == schema.id)
-            || inherits_a_load
-            || has_rows_elsewhere;
-        let loads = !is_in_the_log && !is_vouched_for && self.settings.selection.loads(&schema.name, must_load);
-        let has_a_gap = known.is_some() && !is_in_the_log && !is_vouched_for && self.ports.target.mirror().is_some();
-        let gap = has_a_gap.then(|| Stale::Altered("it has missed changes, and its snapshot is `never`".to_owned()));
-        TableRecord {
-            schema: schema.clone(),
-            membership: Some(table.membership.clone()),
-            generation: checkpoint.generation,
-            storage: table.storage.clone(),
-            stale: known.and_then(|known| known.stale.clone()).or(gap).filter(|_| !loads),
-            destination: known.and_then(|known| known.destination.clone()),
-            load: loads.then_some(0),
-            not_before: (backlog == Backlog::None).then_some(0),
-            repeats: known.is_some() || (checkpoint.tables_recorded && table.history != History::Missed),
-            exact_at: None,
-        }
-    }
-
-    /// A name that needs no escaping has the first claim on its destination.
-    fn choose_destinations(&mut self, joined: &mut [TableRecord]) {
-        for known in self.tables.records.values() {
-            known.destination.iter().for_each(|name| self.ports.target.keep_destination(&known.schema.name, name));
-        }
-        let is_plain = |part: &str| part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let mut unnamed: Vec<_> = joined.iter_mut().filter(|record| record.destination.is_none()).collect();
-        unnamed.sort_by_key(|record| !(is_plain(&record.schema.name.schema) && is_plain(&record.schema.name.name)));
-        for record in unnamed {
-            record.destination = self.ports.target.choose_destination(&record.schema.name);
-        }
     }
 
     /// Queues a load of each table that `batch` asks to have reloaded, before the batch can be committed. Returns
@@ -178,24 +132,28 @@ impl Window<'_> {
 
     /// Must come before any drain, which drops the changes of keyless tables that await their load.
     pub(super) async fn prepare_loads(&mut self) -> Result<()> {
-        let cursor = &self.written.backfill;
-        let mut next_load = self.tables.unused_load_number(cursor)..;
-        let pending = self.tables.records.values().filter(|record| record.is_pending(cursor));
-        let unprepared = pending.filter(|record| record.not_before.is_none() || record.exact_at.is_some());
-        let prepare = |mut record: TableRecord| {
-            record.not_before.get_or_insert(self.tables.captured_at);
-            if record.exact_at.take().is_some() {
-                // An earlier attempt failed, or is frozen and may yet commit: a new number keeps the two apart.
+        let cursor = self.written.backfill.clone();
+        let mut next_load = self.tables.unused_load_number(&cursor)..;
+        let pending: Vec<_> = self.tables.records().filter(|record| record.is_pending(&cursor)).cloned().collect();
+        let mut prepared = Vec::new();
+        for mut record in pending {
+            // An earlier attempt failed, or is frozen and may yet commit: a new number keeps the two apart.
+            let was_attempted = record.exact_at.take().is_some();
+            let starts_again = was_attempted || self.archive_at_risk(&record) != Holding::Nothing;
+            if starts_again {
                 record.load = next_load.next();
                 record.repeats |= !self.ports.target.is_atomic();
             }
-            record
-        };
-        let prepared = unprepared.cloned().map(prepare).collect();
+            if starts_again || record.not_before.is_none() {
+                record.not_before.get_or_insert(self.tables.captured_at);
+                prepared.push(record);
+            }
+        }
         self.save_records(prepared).await
     }
 
     pub(super) async fn save_records(&mut self, records: Vec<TableRecord>) -> Result<()> {
+        let records: Vec<_> = records.into_iter().map(|record| self.sparing_archive(record)).collect();
         self.session.save_tables(&records, &[]).await?;
         self.tables.records.extend(records.into_iter().map(|record| (record.schema.name.clone(), record)));
         Ok(())

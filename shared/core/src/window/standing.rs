@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Window;
-use crate::{Present, Result, SkippedTable, Stale, Standing, TableName, TableRecord, TableSchema};
+use crate::{Present, Refill, Result, SkippedTable, Stale, Standing, TableName, TableRecord, TableSchema};
 
 impl Window<'_> {
     /// `record`, queued for a new load or else marked stale. The caller numbers the load.
@@ -28,9 +28,15 @@ impl Window<'_> {
                 .then_some("it is larger than --reload-limit")
         };
         let Some(obstacle) = obstacle else {
-            tracing::info!("{name} will be loaded again, because {cause}");
+            match self.ports.target.mirror() {
+                Some(_) => tracing::info!("{name} will be loaded again, because {cause}"),
+                None => self.warnings.notice(format!(
+                    "{name} is loaded again, because {cause}. Rows that were deleted meanwhile may get no event"
+                )),
+            }
             let not_before = Some(self.tables.captured_at);
-            return Ok(TableRecord { load: Some(0), not_before, repeats: true, ..record });
+            let refill = record.refill_of_next_load(&self.written.backfill);
+            return Ok(TableRecord { load: Some(0), not_before, repeats: true, refill, ..record });
         };
         let stale = Stale::Altered(format!("{cause}, and {obstacle}"));
         tracing::warn!("{name} is {}", stale.describe(name));
@@ -93,7 +99,10 @@ impl Window<'_> {
         };
         let standing = match (&record.stale, record.load) {
             (Some(stale), _) => Standing::Stale(stale.cause().to_owned()),
-            (None, Some(load)) if record.is_pending(&self.written.backfill) => Standing::Loading(load),
+            (None, Some(load)) if record.is_pending(&self.written.backfill) => match record.refill {
+                Refill::Merge => Standing::Stale("the rows that it has missed are still being added".to_owned()),
+                Refill::Replace | Refill::DiscardArchive => Standing::Loading(load),
+            },
             _ => Standing::Current,
         };
         let (generation, highest_column) = (record.generation, self.tables.highest_column(name));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use tidegate_core::{Mirror, Present, RangeTarget, Result, Standing, TableName};
+use tidegate_core::{Holding, Mirror, Present, RangeTarget, Result, Standing, TableName};
 
 use super::{Lake, Ranges};
 use crate::commit::{Load, TableLog};
@@ -59,6 +59,23 @@ impl Mirror for Lake {
         (log.load, log.standing) = (log.load.filter(|_| is_running), standing);
         self.set_log(&table.schema.name, log);
         true
+    }
+
+    fn holding(&self, table: &Present<'_>) -> Holding {
+        let Some(log) = self.log_of(&table.schema.name) else { return Holding::Nothing };
+        let base = self.ledger.record.tables.get(&table.schema.name.to_string()).and_then(|it| it.base.as_ref());
+        let has_rows = match base {
+            Some(base) => log.head.rows > 0 || base.files.iter().any(|file| file.rows > 0),
+            // Changes can arrive before any window has seen their table, and then its first load is still to come.
+            None => {
+                log.head.rows > 0 && !log.lacks_rows && table.schema.columns.iter().any(|it| log.layout.has_seen(it))
+            }
+        };
+        match has_rows {
+            false => Holding::Nothing,
+            true if !log.is_frozen() && log.layout.clone().follow(table) => Holding::Rows,
+            true => Holding::Misfits,
+        }
     }
 
     fn set_aside(&mut self, table: &TableName, standing: Standing) {

@@ -1,6 +1,7 @@
 //! The [`Target`] port for the lake: buffers rows per table, and turns them into files and commits.
 
 mod draft;
+mod merge;
 mod mirror;
 mod origin;
 mod ranges;
@@ -270,6 +271,9 @@ impl Target for Lake {
     }
 
     async fn load(&mut self, chunk: &Chunk) -> Result<()> {
+        if chunk.merges {
+            return self.merge(chunk).await;
+        }
         let mut writer = match self.base.take() {
             Some(writer) => writer,
             None => self.open_base(chunk).await?,

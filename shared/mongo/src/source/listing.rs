@@ -17,10 +17,10 @@ impl MongoSource {
         let arrivals = self.arrivals.take();
         let now = self.read_clock().await?;
         let mut capture = Capture::default();
-        let listed = self.selected(&mut capture.skipped).await?;
+        let listed = self.selected(&mut capture).await?;
         let arrived = arrivals::record(&arrivals, &listed, &mut state.arrivals);
         self.has_images = listed.iter().any(|collection| collection.has_images);
-        capture.warnings = images::warnings(&self.options, &listed);
+        capture.warnings.extend(images::warnings(&self.options, &listed));
 
         let was_selected = state.scope.matcher();
         for collection in listed {
@@ -49,9 +49,10 @@ impl MongoSource {
         Ok(capture)
     }
 
-    async fn selected(&self, skipped: &mut Vec<SkippedTable>) -> Result<Vec<Collection>> {
+    async fn selected(&self, Capture { skipped, warnings, .. }: &mut Capture) -> Result<Vec<Collection>> {
         let mut listed = collections::list(self.deployment(), &self.scope).await?;
         let MongoOptions { tables, exclusions, .. } = self.options.clone();
+        warnings.extend(exclusions.idle_patterns(listed.iter().map(|it| &it.name)).iter().map(ToString::to_string));
         let selection = Selection { tables, exclusions, ..Selection::default() };
         skipped.extend(listed.iter().filter_map(|collection| selection.held_back(&collection.name)));
         listed.retain(|collection| selection.includes(&collection.name));

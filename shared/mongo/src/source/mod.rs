@@ -11,9 +11,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bson::doc;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Exclusions, Gauge, Lineage, LogFigures,
-    Observer, Patterns, Position, Result, Source, SourceState, StreamRequest, TableName, TableReader, TableRecord,
-    TableSchema, TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Divergence, Drift, Durable, Exclusions, Gauge, Lineage,
+    LogFigures, Observer, Patterns, Position, Result, Source, SourceState, StreamRequest, TableName, TableReader,
+    TableRecord, TableSchema, TableSize,
 };
 
 use self::observer::Onlooker;
@@ -201,7 +201,13 @@ impl Source for MongoSource {
                 ..Discovered::new(name, status, reason.unwrap_or_default(), exclusions)
             }
         };
-        Ok(collections::list(&deployment, &self.scope).await?.into_iter().map(line).collect())
+        let listed = collections::list(&deployment, &self.scope).await?;
+        self.options
+            .exclusions
+            .idle_patterns(listed.iter().map(|it| &it.name))
+            .iter()
+            .for_each(|it| tracing::warn!("{it}"));
+        Ok(listed.into_iter().map(line).collect())
     }
 
     async fn has_field(&self, table: &TableName, path: &str) -> Result<Option<bool>> {
@@ -275,7 +281,7 @@ impl Source for MongoSource {
     async fn drift(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Drift> {
         let unfilled = fields::unfilled_column(&earlier.schema, &now.schema);
         let altered = unfilled.map(|column| format!("its older rows lack the typed column \"{}\"", column.name));
-        Ok(Drift { altered, is_reordered: false, storage: SourceState::Null })
+        Ok(Drift { divergence: altered.map(Divergence::Altered), is_reordered: false, storage: SourceState::Null })
     }
 
     async fn size_of(&self, table: &TableSchema) -> Result<TableSize> {

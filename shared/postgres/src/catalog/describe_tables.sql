@@ -7,7 +7,24 @@ WITH RECURSIVE below AS (
   SELECT b.root, i.inhparent, i.inhrelid, i.xmin::text::int8, i.cmin::text::int8
   FROM below b JOIN pg_inherits i ON i.inhparent = b.inhrelid)
 SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS is_partitioned, c.relreplident AS identity,
-       c.relfilenode::int8 AS file, c.relnatts AS highest_column,
+       c.relfilenode::int8 AS file, c.relnatts AS highest_column, has_table_privilege(c.oid, 'SELECT') IS TRUE AS is_readable,
+       -- Its row type follows it to another name, schema or owner.
+       (SELECT xmin::text::int8 FROM pg_type WHERE oid = c.reltype) AS named_by,
+       ARRAY(SELECT json_build_object(
+                      'id', l.oid::int8, 'schema', l.relnamespace::int8,
+                      -- No DDL touches a system column.
+                      'created_by', (SELECT xmin::text::int8 FROM pg_attribute WHERE attrelid = l.oid AND attnum = -1),
+                      'placed_by', coalesce((SELECT xmin::text::int8 FROM pg_depend
+                                             WHERE (classid, objid, objsubid, refclassid) =
+                                                   ('pg_class'::regclass, l.oid, 0, 'pg_namespace'::regclass) LIMIT 1), 0),
+                      'link', (SELECT json_build_object('made_by', i.xmin::text::int8, 'was_born_there', EXISTS (
+                                        SELECT FROM pg_attribute a
+                                        WHERE a.attrelid = l.oid AND a.attnum > 0 AND NOT a.attisdropped
+                                          AND a.xmin = i.xmin AND a.cmin::text::int8 < i.cmin::text::int8))
+                               FROM pg_inherits i WHERE l.relispartition AND i.inhrelid = l.oid))
+             FROM unnest(CASE WHEN c.relispartition THEN ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid))
+                              ELSE ARRAY[c.oid] END) WITH ORDINALITY up(id, place)
+             JOIN pg_class l ON l.oid = up.id ORDER BY up.place) AS lineage,
        ARRAY(WITH RECURSIVE above(id) AS (
                SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid
                UNION
@@ -31,15 +48,6 @@ SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS i
                       'revision', coalesce((SELECT d.oid::int8 FROM pg_attrdef d
                                             WHERE a.atthasdef AND (d.adrelid, d.adnum) = (c.oid, a.attnum)), a.xmin::text::int8),
                       'collation', a.attcollation::int8,
-                      'labels', CASE WHEN a.atttypid >= 16384 THEN (
-                        WITH RECURSIVE within(id) AS (
-                          SELECT a.atttypid
-                          UNION
-                          SELECT unnest(ARRAY[t.typelem, t.typbasetype]
-                                        || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0))
-                          FROM within JOIN pg_type t ON t.oid = within.id)
-                        SELECT json_agg(json_build_array(e.oid::int8, e.enumlabel))
-                        FROM within JOIN pg_enum e ON e.enumtypid = within.id) END,
                       'initial', CASE
                         WHEN a.atthasmissing THEN array_to_string(a.attmissingval, '')
                         WHEN c.relkind = 'p' THEN (
@@ -57,6 +65,9 @@ SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS i
              ORDER BY a.attnum) AS attributes,
        ARRAY(SELECT json_build_object(
                       'is_primary', i.indisprimary, 'is_identity', i.indisreplident, 'is_immediate', i.indimmediate,
+                      'marks', array_remove(ARRAY[i.indexrelid::int8, (SELECT relfilenode::int8 FROM pg_class WHERE oid = i.indexrelid)]
+                                            || ARRAY(SELECT oid::int8 FROM pg_constraint
+                                                     WHERE conrelid = c.oid AND conindid = i.indexrelid AND contype IN ('p', 'u')), 0),
                       'columns', (i.indkey::int2[])[0:i.indnkeyatts - 1],
                       'operator_schemas', ARRAY(SELECT s.nspname FROM pg_opclass o JOIN pg_namespace s ON s.oid = o.opcnamespace
                                                 WHERE o.oid = ANY (i.indclass) AND o.oid >= 16384))

@@ -1,16 +1,19 @@
 //! What the catalog says about tables now.
 
+mod nested;
 mod types;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Column, TableName, TableSchema};
 use tokio_postgres::types::Type;
 
+pub use self::nested::{Composite, Nested};
 pub use self::types::Types;
 use crate::connection::{Sql, identifier, literal, qualified};
-use crate::error::PostgresResult;
+use crate::error::{PostgresError, PostgresResult};
 
 const DOING: &str = "reading the catalog";
 
@@ -26,6 +29,8 @@ pub struct Listed {
     pub is_readable: bool,
     /// The partitioned tables above it.
     pub ancestors: Vec<u32>,
+    /// The tables that inherit from it directly, by `INHERITS`.
+    pub heirs: Vec<u32>,
 }
 
 pub async fn list_tables(sql: &Sql) -> PostgresResult<Vec<Listed>> {
@@ -45,8 +50,8 @@ pub struct Attribute {
     pub initial: Option<String>,
     pub revision: u32,
     pub collation: u32,
-    /// Those of every enum within its type, with their ids.
-    pub labels: Option<Vec<(u32, String)>>,
+    #[serde(skip)]
+    pub nested: Arc<Nested>,
     /// For a domain over an enum, which has no operators of its own: that enum.
     pub compared_as: Option<String>,
 }
@@ -62,12 +67,20 @@ impl Attribute {
     }
 }
 
+/// Whether a value that is not rewritten has the same text under both types.
+pub fn reads_the_same(was: u32, now: u32) -> bool {
+    let is_string = |id| [Type::TEXT.oid(), Type::VARCHAR.oid()].contains(&id);
+    was == now || is_string(was) && is_string(now)
+}
+
 /// A unique index on plain columns that covers every row.
 #[derive(Clone, Debug, Deserialize)]
 pub struct UniqueIndex {
     pub is_primary: bool,
     pub is_identity: bool,
     pub is_immediate: bool,
+    /// Its id, its file and its constraint's id. Each way to rebuild it in one step keeps one of them.
+    pub marks: Vec<u32>,
     pub columns: Vec<i16>,
     /// Where the operators that order it live.
     pub operator_schemas: Vec<String>,
@@ -105,6 +118,24 @@ impl From<Partition> for (u32, u32, u32, u32, bool) {
     }
 }
 
+/// A table, or a partitioned table above it, with the transactions that put it where it is.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Level {
+    pub id: u32,
+    pub schema: u32,
+    pub created_by: u32,
+    /// In its schema.
+    pub placed_by: u32,
+    /// To the level above.
+    pub link: Option<Link>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Link {
+    pub made_by: u32,
+    pub was_born_there: bool,
+}
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct Table {
     pub oid: u32,
@@ -114,18 +145,54 @@ pub struct Table {
     pub identity: Identity,
     pub file: u32,
     pub highest_column: i16,
+    /// As a whole, system columns included.
+    pub is_readable: bool,
+    /// The transaction that gave it its name, schema or owner.
+    pub named_by: u32,
+    /// From itself upwards.
+    pub lineage: Vec<Level>,
     pub parents: Vec<TableName>,
     /// At every level below it, by id.
     pub partitions: Vec<Partition>,
     pub attributes: Vec<Attribute>,
     pub indexes: Vec<UniqueIndex>,
+    /// Whether its key is the primary key wherever the replica identity contains that, as in Debezium.
+    #[serde(skip)]
+    pub prefers_primary_key: bool,
 }
 
 pub async fn describe_tables(sql: &Sql, oids: &[u32]) -> PostgresResult<Vec<Table>> {
-    sql.rows(include_str!("describe_tables.sql"), &[(&oids, Type::OID_ARRAY)], DOING).await
+    let mut tables: Vec<Table> =
+        sql.rows(include_str!("describe_tables.sql"), &[(&oids, Type::OID_ARRAY)], DOING).await?;
+    let types: Vec<_> = tables.iter().flat_map(|table| &table.attributes).map(|attribute| attribute.type_id).collect();
+    let nested = Nested::read(sql, types.into_iter()).await?;
+    let nested: HashMap<_, _> = nested.into_iter().map(|(id, nested)| (id, Arc::new(nested))).collect();
+    for attribute in tables.iter_mut().flat_map(|table| &mut table.attributes) {
+        if let Some(nested) = nested.get(&attribute.type_id) {
+            attribute.nested = nested.clone();
+        }
+    }
+    Ok(tables)
 }
 
 impl Table {
+    /// A query that was written for this description fails in many ways once DDL has outdated it. Says so, if it has.
+    pub async fn explain(&self, sql: &Sql, error: PostgresError) -> PostgresError {
+        let shape = |table: &Self| {
+            let columns = table.attributes.iter().map(|a| (a.name.clone(), a.type_name.clone(), a.revision));
+            (table.name.clone(), columns.collect::<Vec<_>>(), table.named_by)
+        };
+        if !matches!(error, PostgresError::Server { .. }) {
+            return error;
+        }
+        match describe_tables(sql, &[self.oid]).await {
+            Ok(now) if now.first().map(shape) != Some(shape(self)) => {
+                PostgresError::TableChanged(self.name.to_string())
+            }
+            _ => error,
+        }
+    }
+
     /// The index whose columns the log gives for an old row, unless it gives all or none.
     pub fn identity_index(&self) -> Option<&UniqueIndex> {
         self.indexes.iter().filter(|index| index.is_immediate).find(|index| match self.identity {
@@ -139,7 +206,17 @@ impl Table {
     pub fn key_index(&self) -> Option<&UniqueIndex> {
         let is_usable =
             |index: &&UniqueIndex| index.is_immediate && self.columns_of(index).all(|a| a.not_null && !a.is_generated);
-        self.identity_index().or_else(|| self.indexes.iter().find(is_usable))
+        let Some(identity) = self.identity_index() else { return self.indexes.iter().find(is_usable) };
+        let is_logged = |index: &&UniqueIndex| index.columns.iter().all(|number| identity.columns.contains(number));
+        let primary = self.indexes.iter().find(|index| index.is_primary && self.prefers_primary_key);
+        primary.filter(is_usable).filter(is_logged).or(Some(identity))
+    }
+
+    /// The marks of every index that keeps its key unique.
+    pub fn key_marks(&self) -> Vec<u32> {
+        let key = self.key_index().map(|index| &index.columns[..]).unwrap_or_default();
+        let guards = |index: &&UniqueIndex| index.is_immediate && index.columns.iter().all(|it| key.contains(it));
+        self.indexes.iter().filter(guards).flat_map(|index| index.marks.clone()).collect()
     }
 
     pub fn columns_of(&self, index: &UniqueIndex) -> impl Iterator<Item = &Attribute> {
@@ -159,6 +236,7 @@ impl Table {
             default: attribute.default.clone(),
             initial: attribute.initial.clone(),
             rule: None,
+            holds_rows_of: attribute.nested.relations(),
         };
         let columns: Vec<_> = self.attributes.iter().filter(|attribute| is_sent(attribute)).map(column).collect();
         let key = self.key_index().and_then(|index| {

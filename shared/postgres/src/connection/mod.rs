@@ -17,18 +17,19 @@ use tokio_postgres::{Client, Config, config};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::cloud::Cloud;
-pub use self::replication::{Frames, Replication, SystemIdentity, Writer, send_status};
+pub use self::replication::{Frames, Replication, Status, SystemIdentity, Writer, send_status};
 use self::socket::{AlreadyNegotiated, Socket};
 pub use self::url::PostgresUrl;
 use self::url::{ChannelBinding, Host, SslMode};
 use crate::error::{Doing, INSUFFICIENT_PRIVILEGE, PostgresError, PostgresResult};
 
-/// Text output follows the reader's settings, so each is pinned. Row security must fail rather than hide rows.
+/// Text output follows the reader's settings, so each is pinned. Row security must fail rather than hide rows. No commit
+/// of ours may hold its locks while it waits for a standby.
 const SESSION_SETTINGS: &str = "
     SET DateStyle = 'ISO, YMD'; SET IntervalStyle = postgres; SET TimeZone = 'UTC'; SET bytea_output = hex;
     SET extra_float_digits = 3; SET lc_monetary = 'C'; SET search_path = pg_catalog; SET row_security = off;
     SET jit = off; SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;
-    SET idle_session_timeout = 0; SET default_transaction_isolation = 'read committed';
+    SET idle_session_timeout = 0; SET default_transaction_isolation = 'read committed'; SET synchronous_commit = local;
     SELECT set_config('transaction_timeout', '0', false) WHERE current_setting('transaction_timeout', true) <> '0'";
 
 #[derive(Clone)]

@@ -187,15 +187,26 @@ impl Replication {
     }
 }
 
-/// Confirms `durable` (0 confirms nothing) and asks how far decoding has come, or else says goodbye.
-pub async fn send_status(writer: &mut Writer, durable: u64, is_last: bool) -> std::io::Result<()> {
+pub struct Status {
+    pub durable: u64,
+    /// Whether the slot is to move up to `durable`.
+    pub confirms: bool,
+    /// Says goodbye, instead of asking how far decoding has come.
+    pub is_last: bool,
+}
+
+/// A client with a flush position can be chosen as a synchronous standby, and the application would then wait for it.
+/// So a confirmation is taken back in the same write: the slot keeps it, and the sender does not.
+pub async fn send_status(writer: &mut Writer, Status { durable, confirms, is_last }: Status) -> std::io::Result<()> {
     let mut message = BytesMut::new();
-    message.put_slice(b"d\0\0\0\x26r");
-    // Written, flushed, applied; then a clock, which the server only displays.
-    for field in [durable, durable, durable, 0] {
-        message.put_u64(field);
+    for flushed in confirms.then_some(durable).into_iter().chain([0]) {
+        message.put_slice(b"d\0\0\0\x26r");
+        // Written, flushed, applied; then a clock, which the server only displays.
+        for field in [durable, flushed, flushed, 0] {
+            message.put_u64(field);
+        }
+        message.put_u8(u8::from(!is_last));
     }
-    message.put_u8(u8::from(!is_last));
     if is_last {
         frontend::terminate(&mut message);
     }

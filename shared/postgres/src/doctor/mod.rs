@@ -1,6 +1,7 @@
 //! `tidegate doctor` for Postgres. It only reads: it ends no session, and neither streams from the slot nor moves it.
 
 mod failover;
+mod hazards;
 mod server;
 mod tables;
 
@@ -8,11 +9,12 @@ use tidegate_core::{Findings, Lsn, Position, Result, SourceState, TableName};
 
 use self::server::Capacity;
 use crate::connection::{Connector, Replication, Sql, identifier, literal};
-use crate::error::{PostgresError, PostgresResult};
+use crate::error::{Gap, PostgresError, PostgresResult};
 use crate::publication::{self, Publication};
 use crate::slot::{self, Slot};
-use crate::source::{PostgresSource, flushed_lsn};
+use crate::source::PostgresSource;
 use crate::state::{Server, State};
+use crate::wal::flushed_lsn;
 
 const DOING: &str = "examining the server";
 const MUCH_WAL: u64 = 1 << 30;
@@ -75,11 +77,12 @@ impl PostgresDoctor {
             }
             None => {}
         }
-        if let Some(slot) = slot.as_ref().filter(|slot| slot.is_usable && !slot.is_lost) {
+        if let Some(slot) = slot.as_ref().filter(|slot| slot.is_usable && !slot.is_lost()) {
             self.check_slot_use(slot, findings).await?;
         }
         self.check_open_transactions(findings).await?;
         self.check_failover(findings).await?;
+        self.check_hazards(&publications, findings).await?;
         Ok(self.check_tables(&publications, history, findings).await?)
     }
 
@@ -143,7 +146,7 @@ impl PostgresDoctor {
         match slot {
             Some(slot) if !slot.is_usable => Err(PostgresError::SlotUnusable(names.slot.clone())),
             Some(_) if !adopts => Err(PostgresError::SlotOfAnotherPipeline(names.slot.clone())),
-            Some(slot) if slot.is_lost => Err(crate::error::Gap::SlotInvalidated(names.slot.clone()).into()),
+            Some(&Slot { invalidation: Some(why), .. }) => Err(Gap::SlotInvalidated(names.slot.clone(), why).into()),
             Some(_) if publications.is_empty() => Err(PostgresError::AdoptedWithoutPublication(names.main.clone())),
             _ => Ok(()),
         }

@@ -1,13 +1,15 @@
 //! Which tables would be captured, and whether the role may publish and read them.
 
-use tidegate_core::{Findings, Severity};
+use std::collections::HashSet;
+
+use tidegate_core::{Advice, Findings, Severity};
 use tokio_postgres::types::Type;
 
 use super::{DOING, History, PostgresDoctor};
 use crate::catalog::Listed;
 use crate::connection::{identifier, qualified};
 use crate::error::{PostgresError, PostgresResult};
-use crate::publication::{self, Choice, Publication, Survey};
+use crate::publication::{Carried, Choice, Publication, Refusal, Survey, rows_elsewhere};
 
 const CHECK: &str = "source.tables";
 
@@ -28,11 +30,17 @@ impl PostgresDoctor {
                 findings.warn(CHECK, format!("there is no table {name}"), "Correct --tables; see `tidegate discover`");
             }),
         }
-        let captured = match publications.iter().all(|publication| self.source.names.owns(publication)) {
+        self.source.options.selection.check_patterns(survey.listed.iter().map(|table| &table.name), findings);
+        let captured = match self.source.manages(publications, &self.server) {
             true => self.check_own_publications(publications, &survey, is_set_up, findings).await?,
             false => self.check_foreign_publication(publications, &survey, findings).await?,
         };
+        let captured_ids: HashSet<_> = captured.iter().map(|table| table.oid).collect();
         for table in captured.iter().filter_map(|table| survey.described.get(&table.oid)) {
+            if let Some(Advice { problem, remedy }) = rows_elsewhere(&survey, table, |oid| captured_ids.contains(&oid))
+            {
+                findings.warn("source.inheritance", problem, remedy);
+            }
             for warning in survey.partition_warnings(table) {
                 findings.explain(Severity::Warning, "source.replica_identity", warning);
             }
@@ -91,6 +99,9 @@ impl PostgresDoctor {
             }
         }
         for table in &survey.listed {
+            if let Some(refusal) = self.source.refusal_under_own_publication(survey, table) {
+                warn_of_refusal(table, &refusal, &main, findings);
+            }
             match survey.choice(table.oid) {
                 Some(Choice::Skip(reason)) if table.is_logged => {
                     let message = format!("{} is left out: {reason}", table.name);
@@ -114,17 +125,14 @@ impl PostgresDoctor {
         findings: &mut Findings,
     ) -> PostgresResult<Vec<&'a Listed>> {
         let main = identifier(&self.source.names.main);
-        let (carried, capture) = publication::carried(&self.sql, publications, survey, None).await?;
+        let carried = Carried::read(&self.sql, publications, survey).await?;
         let [inserts, updates, deletes, truncates] = publications.first().map_or([true; 4], |main| main.publishes);
         if !(inserts && updates && deletes && truncates) {
             let fix = format!("ALTER PUBLICATION {main} SET (publish = 'insert, update, delete, truncate');");
             findings.warn("source.publication", format!("publication {main} leaves out some kinds of change"), fix);
         }
-        for skipped in capture.skipped {
-            let message = format!("{} is left out: {}", skipped.table, skipped.reason);
-            findings.warn("source.publication", message, format!("Add its key to its column list in {main}"));
-        }
-        for table in survey.not_carried(|oid| carried.tables.contains_key(&oid) || carried.refused.contains(&oid)) {
+        carried.refusals(survey).for_each(|(table, refusal)| warn_of_refusal(table, refusal, &main, findings));
+        for table in carried.absent(survey) {
             let message = format!("{} is left out: it is not in publication {main}", table.name);
             let fix = match survey.choice(table.oid) {
                 // Adding it as it is would break the application.
@@ -179,5 +187,18 @@ impl PostgresDoctor {
             }
         }
         Ok(())
+    }
+}
+
+fn warn_of_refusal(table: &Listed, refusal: &Refusal, publication: &str, findings: &mut Findings) {
+    let message = format!("{} is left out: {}", table.name, refusal.reason(&table.name));
+    match refusal {
+        Refusal::Unlogged(part) => {
+            findings.warn(CHECK, message, format!("ALTER TABLE {} SET LOGGED;", qualified(part)))
+        }
+        Refusal::KeyLeftOut => {
+            findings.warn("source.publication", message, format!("Add its key to its column list in {publication}"))
+        }
+        Refusal::OpenWriters => findings.warn(CHECK, message, "Let those transactions end"),
     }
 }

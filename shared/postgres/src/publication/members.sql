@@ -1,9 +1,6 @@
--- A table that is dropped from a publication and added again gets a new row in pg_publication_rel.
 -- to_jsonb reads the columns that Postgres 14 lacks.
-SELECT c.oid::int8,
-       concat(p.oid, '/', (SELECT min(r.oid::int8) FROM pg_publication_rel r
-                           WHERE r.prpubid = p.oid
-                             AND r.prrelid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid)) || c.oid))) AS membership,
+SELECT c.oid::int8, p.oid::int8 AS publication,
+       json_build_object('written_by', p.xmin::text::int8, 'owner', p.pubowner::int8, 'via_root', p.pubviaroot) AS revision,
        to_jsonb(t) -> 'attnames' AS columns,
        to_jsonb(t) ->> 'rowfilter' AS row_filter
 FROM pg_publication_tables t

@@ -1,19 +1,18 @@
-//! Publications: keeping our own in step with the selection, and reading what any of them carries.
+//! Publications: finding, creating and dropping them.
 
+mod carried;
+mod reconcile;
+mod routes;
 mod survey;
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Capture, CapturedTable, History, SkippedTable, TableSchema};
 use tokio_postgres::types::Type;
 
+pub use self::carried::{Carried, Published, Refusal, Revision, rows_elsewhere};
+pub use self::reconcile::Reconciler;
 pub use self::survey::{Choice, Survey};
-use crate::catalog::{Attribute, Listed, Table};
-use crate::connection::{Sql, identifier, literal, qualified};
-use crate::error::{Doing, LOCK_NOT_AVAILABLE, PostgresResult};
-use crate::source::Storage;
+use crate::connection::{Sql, identifier, literal};
+use crate::error::{Doing, PostgresResult};
 
 const DOING: &str = "reading the publications";
 
@@ -109,161 +108,4 @@ pub async fn drop_abandoned(sql: &Sql, prefix: &str) -> PostgresResult<()> {
         drop_own(sql, &Names { slot: name.clone(), main: name }).await?;
     }
     Ok(())
-}
-
-/// Makes our two publications hold the chosen tables and no others. Returns those that could not be added yet.
-pub async fn reconcile(
-    sql: &Sql,
-    publications: &[Publication],
-    survey: &Survey,
-    via_root: bool,
-) -> PostgresResult<Vec<SkippedTable>> {
-    let mut postponed = Vec::new();
-    let kinds = publications.iter().zip([Choice::Capture, Choice::AppendOnly]);
-    // All drops come first: a table that lost its key fails the application's updates until it is out.
-    for (publication, kind) in kinds.clone() {
-        if publication.via_root != via_root {
-            let statement = format!(
-                "ALTER PUBLICATION {} SET (publish_via_partition_root = {via_root})",
-                identifier(&publication.name)
-            );
-            sql.batch_execute(&statement).await.doing("altering a publication")?;
-        }
-        let unwanted = survey
-            .listed
-            .iter()
-            .filter(|table| publication.members.contains(&table.oid) && survey.choice(table.oid) != Some(&kind));
-        for table in alter(sql, publication, "DROP", unwanted.collect()).await? {
-            tracing::warn!("{} could not be unpublished yet, because it is locked", table.name);
-        }
-    }
-    for (publication, kind) in kinds {
-        let missing = survey
-            .listed
-            .iter()
-            .filter(|table| survey.choice(table.oid) == Some(&kind) && !publication.members.contains(&table.oid));
-        let (owned, foreign): (Vec<_>, Vec<_>) = missing.partition(|table| table.is_owned);
-        let locked = alter(sql, publication, "ADD", owned).await?;
-        postponed.extend(
-            locked.iter().map(|table| SkippedTable::new(&table.name, "it is locked; a later window will add it")),
-        );
-        postponed.extend(
-            foreign
-                .iter()
-                .map(|table| SkippedTable::new(&table.name, "the role does not own it, so cannot publish it")),
-        );
-    }
-    Ok(postponed)
-}
-
-/// Returns the tables that were locked. The lock that this takes stops no reads or writes, and is not waited for long.
-async fn alter<'a>(
-    sql: &Sql,
-    publication: &Publication,
-    verb: &str,
-    tables: Vec<&'a Listed>,
-) -> PostgresResult<Vec<&'a Listed>> {
-    let mut locked = Vec::new();
-    for group in tables.chunks(100) {
-        let list: Vec<_> = group.iter().map(|table| format!("ONLY {}", qualified(&table.name))).collect();
-        // Longer than deadlock_timeout, after which autovacuum gives way.
-        let statement = format!(
-            "SET LOCAL lock_timeout = '1500ms'; ALTER PUBLICATION {} {verb} TABLE {}",
-            identifier(&publication.name),
-            list.join(", ")
-        );
-        match sql.batch_execute(&statement).await.doing(&format!("altering publication \"{}\"", publication.name)) {
-            Err(error) if error.has_code(LOCK_NOT_AVAILABLE) => locked.extend(group),
-            outcome => outcome?,
-        }
-    }
-    Ok(locked)
-}
-
-#[derive(Debug, Deserialize)]
-struct Membership {
-    oid: u32,
-    membership: String,
-    /// The published columns, on servers that can leave some out.
-    columns: Option<Vec<String>>,
-    row_filter: Option<String>,
-}
-
-/// A table whose changes the log carries.
-#[derive(Clone, Debug)]
-pub struct Published {
-    pub table: Table,
-    pub schema: Arc<TableSchema>,
-    pub row_filter: Option<String>,
-}
-
-#[derive(Default)]
-pub struct Carried {
-    pub tables: HashMap<u32, Published>,
-    /// Published, yet unusable: their changes are not delivered.
-    pub refused: Vec<u32>,
-}
-
-/// The selected tables that the publications carry. `new_after` is the newest table that existed at set-up, if the
-/// publications are ours.
-pub async fn carried(
-    sql: &Sql,
-    publications: &[Publication],
-    survey: &Survey,
-    new_after: Option<u32>,
-) -> PostgresResult<(Carried, Capture)> {
-    let names: Vec<_> = publications.iter().map(|publication| publication.name.as_str()).collect();
-    let members: Vec<Membership> = sql.rows(include_str!("members.sql"), &[(&names, Type::TEXT_ARRAY)], DOING).await?;
-    let members: HashMap<_, _> = members.iter().map(|member| (member.oid, member)).collect();
-    let (mut carried, mut capture) = (Carried::default(), Capture::default());
-    for listed in &survey.listed {
-        let (Some(member), Some(table)) = (members.get(&listed.oid), survey.described.get(&listed.oid)) else {
-            continue;
-        };
-        let is_sent = |attribute: &Attribute| {
-            let is_listed = member.columns.as_ref().is_none_or(|columns| columns.contains(&attribute.name));
-            is_listed && (!attribute.is_generated || survey.server_version >= 18)
-        };
-        let schema = table.schema(&survey.types, is_sent);
-        if table.identity_index().is_some() && schema.key.is_empty() {
-            carried.refused.push(table.oid);
-            capture.skipped.push(SkippedTable::new(&table.name, "the log leaves out a column of its key"));
-            continue;
-        }
-        let mut warnings = survey.partition_warnings(table);
-        let left_out: Vec<_> = table.attributes.iter().filter(|a| !is_sent(a)).map(|a| a.name.as_str()).collect();
-        if !left_out.is_empty() {
-            warnings.push(format!(
-                "{} is captured without the generated or unpublished columns {}",
-                table.name,
-                left_out.join(", ")
-            ));
-        }
-        let is_new = listed.ancestors.is_empty() && new_after.is_some_and(|newest| listed.oid > newest);
-        capture.tables.push(CapturedTable {
-            schema: schema.clone(),
-            membership: member.membership.clone(),
-            history: if is_new { History::Missed } else { History::Unknown },
-            storage: Storage::of(table, &schema),
-            highest_column: table.highest_column,
-            partitions: table.partitions.iter().map(|partition| partition.id).collect(),
-            warnings,
-        });
-        carried
-            .tables
-            .insert(table.oid, Published { table: table.clone(), schema, row_filter: member.row_filter.clone() });
-    }
-    Ok((carried, capture))
-}
-
-/// The tables that have the names of `wanted`, as if a publication carried all that it could of them.
-pub fn whole(survey: &Survey, wanted: &[Arc<TableSchema>]) -> Carried {
-    let wanted: HashMap<_, _> = wanted.iter().map(|schema| (&schema.name, schema)).collect();
-    let publish = |table: &Table| {
-        let known = &wanted.get(&table.name)?.columns;
-        let schema =
-            table.schema(&survey.types, |a| !a.is_generated || known.iter().any(|column| column.name == a.name));
-        Some((table.oid, Published { table: table.clone(), schema, row_filter: None }))
-    };
-    Carried { tables: survey.described.values().filter_map(publish).collect(), refused: Vec::new() }
 }

@@ -1,6 +1,6 @@
 //! Which of the selected tables can be published without making the application's writes fail.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use tidegate_core::limits::check_table_count;
@@ -27,6 +27,8 @@ pub struct Survey {
     /// For each selected table that is not a partition of another.
     choices: HashMap<u32, Choice>,
     leaves: HashMap<u32, Vec<u32>>,
+    /// Indexes into `listed`.
+    places: HashMap<u32, usize>,
 }
 
 impl Survey {
@@ -70,11 +72,14 @@ impl Survey {
         for part in listed.iter().filter(|table| !table.ancestors.is_empty()) {
             // A partition needs no tag of its own.
             let why = exclusions.refusal(&part.name).filter(|why| *why != format!("policy:{}", Exclusions::UNTAGGED));
+            let why = why.or_else(|| exclusions.misreading(&part.name));
             barred
                 .extend(why.iter().flat_map(|why| part.ancestors.iter().map(|oid| (*oid, (&part.name, why.clone())))));
         }
         let described = described.into_iter().map(|table| (table.oid, table)).collect();
-        let mut survey = Self { listed: Vec::new(), described, types, server_version, choices: HashMap::new(), leaves };
+        let places = listed.iter().enumerate().map(|(place, table)| (table.oid, place)).collect();
+        let choices = HashMap::new();
+        let mut survey = Self { listed: Vec::new(), described, types, server_version, choices, leaves, places };
         for top in listed.iter().filter(|table| !has_named_ancestor(table)) {
             let Some(table) = survey.described.get(&top.oid) else { continue };
             let choice = match survey.hazard(table) {
@@ -113,6 +118,38 @@ impl Survey {
             let parts = self.leaves.get(&table.oid).into_iter().flatten().chain([&table.oid]);
             self.choices.contains_key(&table.oid) && !parts.copied().any(&is_carried)
         })
+    }
+
+    /// The partitions of which `is_carried` does not hold, where it holds for others of their table.
+    pub fn parts_left_behind(&self, is_carried: impl Fn(u32) -> bool) -> impl Iterator<Item = &Listed> {
+        let parted = self.listed.iter().filter(|table| self.choices.contains_key(&table.oid));
+        parted.filter_map(|table| self.leaves.get(&table.oid)).flat_map(move |leaves| {
+            let is_covered = |leaf: &&Listed| is_carried(leaf.oid) || leaf.ancestors.iter().copied().any(&is_carried);
+            let (covered, left): (Vec<_>, Vec<_>) =
+                leaves.iter().filter_map(|oid| self.find(*oid)).partition(is_covered);
+            if covered.is_empty() { Vec::new() } else { left }
+        })
+    }
+
+    /// The table itself, or one of its partitions, if that writes no log.
+    pub fn unlogged_part(&self, table: &Table) -> Option<&TableName> {
+        let parts = self.leaves.get(&table.oid).into_iter().flatten().chain([&table.oid]);
+        let mut parts = parts.filter_map(|oid| self.find(*oid));
+        parts.find(|part| !part.is_logged && !part.is_partitioned).map(|part| &part.name)
+    }
+
+    /// The tables that inherit from it, at any depth, by name.
+    pub fn heirs_of(&self, oid: u32) -> Vec<&Listed> {
+        let (mut places, mut unvisited) = (BTreeSet::new(), vec![oid]);
+        while let Some(table) = unvisited.pop() {
+            let heirs = self.find(table).into_iter().flat_map(|table| &table.heirs);
+            unvisited.extend(heirs.filter(|heir| self.places.get(heir).is_some_and(|place| places.insert(*place))));
+        }
+        places.into_iter().map(|place| &self.listed[place]).collect()
+    }
+
+    fn find(&self, oid: u32) -> Option<&Listed> {
+        self.listed.get(*self.places.get(&oid)?)
     }
 
     pub fn leaves_of(&self, table: &Table) -> impl Iterator<Item = &Table> {

@@ -1,18 +1,21 @@
 //! Looking at the server without changing it.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::Serialize;
 use tidegate_core::{Discovered, Gauge, LogFigures, Lsn, Position, Result, TableName};
 use tokio_postgres::types::Type;
 
-use super::{PostgresSource, flushed_lsn};
+use super::PostgresSource;
+use super::capture::prefer_primary_keys;
 use crate::catalog::{Listed, Table};
 use crate::connection::{Connector, Sql};
 use crate::error::PostgresResult;
-use crate::publication::{self, Choice, Survey};
+use crate::publication::{self, Carried, Choice, Refusal, Survey, rows_elsewhere};
 use crate::slot;
 use crate::state::Server;
+use crate::wal::flushed_lsn;
 
 #[derive(Debug, Serialize)]
 pub struct SlotStatus {
@@ -27,32 +30,46 @@ pub struct SlotStatus {
 impl PostgresSource {
     pub(super) async fn survey_tables(&self) -> Result<Vec<Discovered>> {
         let sql = self.plain_connection().await?;
-        let survey = Survey::take(&sql, &self.options.selection, Server::read(&sql).await?.version).await?;
+        let (server, selection) = (Server::read(&sql).await?, &self.options.selection);
+        let mut survey = Survey::take(&sql, selection, server.version).await?;
+        if self.options.writes_debezium_events() {
+            prefer_primary_keys(&mut survey, &HashMap::new());
+        }
         let publications = publication::read(&sql, &self.names).await?;
-        let foreign = match publications.iter().all(|publication| self.names.owns(publication)) {
+        let foreign = match self.manages(&publications, &server) {
             true => None,
-            false => Some(publication::carried(&sql, &publications, &survey, None).await?.0),
+            false => Some(Carried::read(&sql, &publications, &survey).await?),
         };
-        let absent: Vec<_> =
-            foreign.iter().flat_map(|carried| survey.not_carried(|oid| carried.tables.contains_key(&oid))).collect();
-        let exclusions = &self.options.selection.exclusions;
+        let absent: HashSet<_> = foreign.iter().flat_map(|it| it.absent(&survey)).map(|table| table.oid).collect();
+        let is_captured = |oid| match &foreign {
+            Some(carried) => carried.tables.contains_key(&oid),
+            None => matches!(survey.choice(oid), Some(Choice::Capture | Choice::AppendOnly)),
+        };
+        let refusal = |listed: &Listed| match &foreign {
+            Some(carried) => carried.refused.get(&listed.oid).cloned(),
+            None => self.refusal_under_own_publication(&survey, listed),
+        };
+        let exclusions = &selection.exclusions;
+        exclusions.idle_patterns(survey.listed.iter().map(|it| &it.name)).iter().for_each(|it| tracing::warn!("{it}"));
         let exclusion = |listed: &Listed| {
             let of_parent = |oid: &u32| exclusions.reason(&survey.listed.iter().find(|table| table.oid == *oid)?.name);
-            exclusions.reason(&listed.name).or_else(|| listed.ancestors.iter().find_map(of_parent))
+            let of_tool = |tool| format!("a work table of {tool}; name it in --tables to capture it");
+            let reason = exclusions.reason(&listed.name).or_else(|| listed.ancestors.iter().find_map(of_parent));
+            reason.or_else(|| selection.work_table(&listed.name).map(of_tool))
         };
         let line = |listed: &Listed| {
             let table = survey.described.get(&listed.oid);
             let generated = table.into_iter().flat_map(|table| &table.attributes).filter(|a| a.is_generated);
             let generated: Vec<_> = generated.map(|attribute| attribute.name.as_str()).collect();
-            let note = if generated.is_empty() {
-                String::new()
-            } else {
-                format!("without generated columns {}", generated.join(", "))
-            };
+            let generated =
+                (!generated.is_empty()).then(|| format!("without generated columns {}", generated.join(", ")));
+            let elsewhere = table.and_then(|table| rows_elsewhere(&survey, table, is_captured)).map(|it| it.problem);
+            let note = generated.into_iter().chain(elsewhere).collect::<Vec<_>>().join("; ");
             let (status, reason) = match survey.choice(listed.oid) {
+                _ if let Some(refusal) = refusal(listed) => ("exclude", refusal.reason(&listed.name)),
+                _ if absent.contains(&listed.oid) => ("exclude", self.why_absent(listed)),
                 None if table.is_some() => return None,
                 None => ("exclude", exclusion(listed).unwrap_or_else(|| "not matched by --tables".to_owned())),
-                Some(_) if absent.iter().any(|table| table.oid == listed.oid) => ("exclude", self.not_published()),
                 Some(_) if foreign.is_some() => ("include", note),
                 Some(Choice::Skip(reason)) => ("exclude", reason.clone()),
                 Some(Choice::AppendOnly) => ("append_only", note),
@@ -69,6 +86,17 @@ impl PostgresSource {
         Ok(survey.listed.iter().filter_map(line).collect())
     }
 
+    /// What a window would refuse once it has published the chosen tables.
+    pub(crate) fn refusal_under_own_publication(&self, survey: &Survey, table: &Listed) -> Option<Refusal> {
+        let is_chosen = |oid: &u32| matches!(survey.choice(*oid), Some(Choice::Capture | Choice::AppendOnly));
+        let arrives_by_name = match self.options.via_partition_root {
+            true => is_chosen(&table.oid),
+            false => !table.is_partitioned && table.ancestors.iter().any(is_chosen),
+        };
+        let part = survey.unlogged_part(survey.described.get(&table.oid).filter(|_| arrives_by_name)?)?;
+        Some(Refusal::Unlogged(part.clone()))
+    }
+
     pub async fn slot_status(&self) -> Result<Option<SlotStatus>> {
         let sql = self.plain_connection().await?;
         let (slot, end) = (slot::read(&sql, &self.names.slot).await?, flushed_lsn(&sql).await?);
@@ -76,7 +104,7 @@ impl PostgresSource {
         Ok(slot.map(|slot| SlotStatus {
             slot: self.names.slot.clone(),
             active: slot.holder.is_some(),
-            invalidated: slot.is_lost,
+            invalidated: slot.is_lost(),
             confirmed_lsn: slot.confirmed.map(|lsn| lsn.to_string()),
             lag_bytes: behind(slot.confirmed),
             retained_wal_bytes: behind(slot.restart),

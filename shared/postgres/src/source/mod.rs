@@ -1,32 +1,36 @@
 //! The [`Source`] port for Postgres.
 
+mod capture;
+mod history;
 mod inspect;
 mod observer;
 mod rewrites;
 mod set_up;
 mod sizing;
+mod unlogged;
 mod watch;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, History, Lineage, Lsn, Observer,
-    Position, Result, Scope, Selection, SkippedTable, Source, SourceState, StreamRequest, TableName, TableReader,
-    TableRecord, TableSchema, TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, Lineage, Lsn, Observer, Position,
+    Result, Scope, Selection, Source, SourceState, StreamRequest, TableName, TableReader, TableRecord, TableSchema,
+    TableSize,
 };
 
+use self::capture::Stage;
+pub use self::history::Look;
 pub use self::inspect::SlotStatus;
-pub use self::rewrites::Storage;
+use self::rewrites::Storage;
 use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
 use crate::error::{PostgresError, PostgresResult, gap};
-use crate::publication::{self, Carried, Names, Survey};
+use crate::publication::{Carried, Names, Survey};
 use crate::reader::{Reader, SlotSnapshot, Snapshots};
 use crate::slot;
 use crate::state::{Server, State};
-use crate::stream::{self, CatchUp, Relations};
-
-const WAL_PAGE: u64 = 8192;
+use crate::stream::{self, CatchUp, Feed, Relations, Trail};
+use crate::wal::{flushed_lsn, readable_end};
 
 #[derive(Clone, Debug)]
 pub struct SourceOptions {
@@ -43,6 +47,13 @@ pub struct SourceOptions {
     pub start: Option<Lsn>,
 }
 
+impl SourceOptions {
+    /// Neither a lake nor another tool's format.
+    fn writes_debezium_events(&self) -> bool {
+        !self.follows_renames && !self.fills_unchanged
+    }
+}
+
 pub struct PostgresSource {
     pub(crate) url: Arc<PostgresUrl>,
     pub(crate) options: SourceOptions,
@@ -51,6 +62,8 @@ pub struct PostgresSource {
     state: Option<State>,
     carried: Arc<Carried>,
     slot_snapshot: Option<SlotSnapshot>,
+    /// Absent until the log has been verified.
+    trail: Option<Trail>,
 }
 
 struct Link {
@@ -89,6 +102,7 @@ impl PostgresSource {
             state: None,
             carried: Arc::default(),
             slot_snapshot: None,
+            trail: None,
         }
     }
 
@@ -104,10 +118,6 @@ impl PostgresSource {
         self.state.as_ref().expect("the window verifies first")
     }
 
-    fn not_published(&self) -> String {
-        format!("it is not in publication \"{}\", which tidegate does not manage", self.names.main)
-    }
-
     /// Names in `--tables` that match nothing. A glob may be waiting for its first table.
     pub(crate) fn misspelt_tables<'a>(&'a self, survey: &Survey) -> Vec<&'a str> {
         let (selection, names) = (&self.options.selection, survey.listed.iter().map(|table| &table.name));
@@ -115,36 +125,6 @@ impl PostgresSource {
             [selection.tables.unmatched(names.clone()), selection.append_only.unmatched(names)].concat();
         unmatched.retain(|pattern| !pattern.contains(['*', '?']));
         unmatched
-    }
-
-    /// Brings our publications in step with the selection, and reads what they carry.
-    async fn publish(&mut self) -> Result<Capture> {
-        let Link { sql, server, .. } = self.link();
-        let survey = Survey::take(sql, &self.options.selection, server.version);
-        let (publications, survey) = tokio::try_join!(publication::read(sql, &self.names), survey)?;
-        let publications = self.state().check_publications(&publications).map_err(gap)?;
-        let is_ours = publications.iter().all(|publication| self.names.owns(publication));
-        let mut skipped = Vec::new();
-        if is_ours {
-            skipped = publication::reconcile(sql, &publications, &survey, self.options.via_partition_root).await?;
-            skipped.extend(survey.skipped());
-        }
-        let new_after = is_ours.then_some(self.state().newest_table);
-        let (carried, mut capture) = publication::carried(sql, &publications, &survey, new_after).await?;
-        if self.state().follows_a_gap {
-            capture.tables.iter_mut().for_each(|table| table.history = History::Missed);
-        }
-        if !is_ours {
-            let absent = survey.not_carried(|oid| carried.tables.contains_key(&oid) || carried.refused.contains(&oid));
-            skipped.extend(absent.map(|table| SkippedTable::new(&table.name, self.not_published())));
-        }
-        skipped
-            .extend(self.misspelt_tables(&survey).iter().map(|name| SkippedTable::new(name, "there is no such table")));
-        let tables = survey.listed.iter().filter(|table| table.ancestors.is_empty());
-        skipped.extend(tables.filter_map(|table| self.options.selection.held_back(&table.name)));
-        capture.skipped.extend(skipped);
-        self.carried = Arc::new(carried);
-        Ok(capture)
     }
 }
 
@@ -222,17 +202,34 @@ impl Source for PostgresSource {
         }
         state.check_slot(slot.as_ref(), Lsn(resume.log), end).map_err(gap)?;
         (state.timeline, link.confirmed) = (link.identity.timeline, slot.and_then(|slot| slot.confirmed));
+        // Files are not put back under a running server, and the check may decode a large transaction again.
+        let has_restarted = state.server_started_at.replace(link.server.started_at) != Some(link.server.started_at);
+        let unconfirmed = state.last_read.zip(link.confirmed).filter(|(last, at)| last.ends_after(*at));
+        if let Some((last_read, confirmed)) = unconfirmed.filter(|_| has_restarted) {
+            readable_end(&link.sql).await?;
+            last_read
+                .find_again(link.replication().await?, Feed::new(link.sql.clone(), state.clone()), confirmed)
+                .await?;
+        }
+        if state.at_set_up.is_none() {
+            self.date_set_up(&mut state).await?;
+        }
+        self.trail = Some(Trail::new(state.last_read, resume));
         *stored = state.stored();
         self.state = Some(state);
         Ok(lineage)
     }
 
-    async fn capture(&mut self, _: &mut SourceState, _: &[Arc<TableSchema>]) -> Result<Capture> {
-        self.publish().await
+    async fn capture(&mut self, stored: &mut SourceState, remembered: &[Arc<TableSchema>]) -> Result<Capture> {
+        // It keeps the look that the records stand on, for `drift`.
+        let state = self.state.insert(State::read(stored)?).clone();
+        let (capture, look) = self.publish(remembered, Stage::WithSlot).await?;
+        *stored = State { last_look: Some(look), ..state }.stored();
+        Ok(capture)
     }
 
     async fn drift(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Drift> {
-        Ok(rewrites::drift(&self.link().sql, earlier, now).await?)
+        Ok(rewrites::drift(&self.link().sql, earlier, now, self.state().last_look.as_ref()).await?)
     }
 
     async fn size_of(&self, table: &TableSchema) -> Result<TableSize> {
@@ -266,18 +263,29 @@ impl Source for PostgresSource {
         // Rows from the slot's snapshot would be older than changes delivered before them.
         self.slot_snapshot = None;
         let (state, carried, options) = (self.state().clone(), self.carried.clone(), self.options.clone());
-        let least_backlog = self.url.catch_up.filter(|_| !self.is_watching());
+        let (is_lasting, least_backlog, trail) = (!self.is_watching(), self.url.catch_up, self.trail.clone());
         let link = self.link_mut();
         link.has_streamed = true;
-        let catch_up = least_backlog.map(|least| CatchUp::new(link.connector.clone(), link.identity.clone(), least));
+        let (mut feed, mut catch_up) = (Feed::new(link.sql.clone(), state), None);
+        if is_lasting {
+            feed = feed.reopening_through(link.connector.clone(), link.identity.clone());
+            catch_up = least_backlog.map(|least| CatchUp::new(link.connector.clone(), least));
+        }
         let relations = Relations::new(link.sql.clone(), options, carried, &request.remembered);
         let connection = link.replication().await?;
-        Ok(Box::new(stream::start(connection, link.sql.clone(), &state, relations, &request, catch_up).await?))
+        Ok(Box::new(stream::start(connection, feed, relations, &request, catch_up, trail).await?))
     }
 
     async fn reader(&mut self, generation: u32) -> Result<Box<dyn TableReader>> {
         let snapshots = Snapshots::Exact { generation, of_slot: self.slot_snapshot.take() };
-        Ok(Box::new(Reader::connect(self.link().connector.clone(), self.carried.clone(), snapshots).await?))
+        let Link { connector, sql, .. } = self.link();
+        Ok(Box::new(Reader::connect(connector.clone(), sql.clone(), self.carried.clone(), snapshots).await?))
+    }
+
+    fn note_progress(&self, stored: &mut SourceState, settled: &Position) {
+        if let Some((trail, fields)) = self.trail.as_ref().zip(stored.as_object_mut()) {
+            fields.insert("last_read".to_owned(), serde_json::json!(trail.up_to(settled)));
+        }
     }
 
     async fn acknowledge(&mut self, durable: &Durable) -> Result<()> {
@@ -300,33 +308,6 @@ impl Source for PostgresSource {
     async fn tear_down(&mut self, stored: &SourceState, for_resync: bool) -> Result<Vec<String>> {
         self.remove_created(stored, for_resync).await
     }
-}
-
-/// The log's end, which a stream is sure to reach.
-pub(crate) async fn readable_end(sql: &Sql) -> PostgresResult<u64> {
-    let end = flushed_lsn(sql).await?;
-    // A flush that stops at a page's end may cut a record in two, and decoding would wait for the rest until some
-    // later commit. An empty transaction brings it out.
-    if end.0 % WAL_PAGE == 0 {
-        drop(sql.batch_execute("SELECT pg_current_xact_id() WHERE NOT pg_is_in_recovery()").await);
-    }
-    Ok(end.0)
-}
-
-pub(crate) async fn flushed_lsn(sql: &Sql) -> PostgresResult<Lsn> {
-    let query = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END)";
-    select_lsn(sql, query, "finding the end of the log").await
-}
-
-/// A point after every commit that is visible, flushed or not.
-pub(crate) async fn inserted_lsn(sql: &Sql, doing: &str) -> PostgresResult<Lsn> {
-    let query = "SELECT to_json(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END)";
-    select_lsn(sql, query, doing).await
-}
-
-async fn select_lsn(sql: &Sql, query: &str, doing: &str) -> PostgresResult<Lsn> {
-    let text: String = sql.value(query, &[], doing).await?;
-    text.parse().map_err(|_| PostgresError::Protocol(format!("the LSN {text:?}")))
 }
 
 /// `tidegate` for the default id, otherwise `tidegate_<id>`.

@@ -1,28 +1,22 @@
 //! Reading the source beside its pipeline: for a load's workers, and for `verify`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use tidegate_core::stored::unique_id;
 use tidegate_core::{
     ChangeStream, Observer, Position, Result, Scope, SourceState, StreamRequest, TableReader, TableSchema,
 };
-use tokio::time::Instant;
-use tokio_postgres::types::Type;
 
-use super::{PostgresSource, SourceOptions, inserted_lsn, readable_end};
+use super::{PostgresSource, SourceOptions};
 use crate::connection::{Connector, Sql, literal};
 use crate::error::{Gap, PostgresError, gap};
-use crate::publication::{self, Carried, Survey};
+use crate::publication::{Carried, Survey};
 use crate::reader::{Reader, Snapshots};
 use crate::slot;
 use crate::state::{Server, State};
-use crate::stream::{self, Relations};
-
-const DOING: &str = "finding the end of the log";
-/// Three times the default `wal_writer_delay`, and a margin.
-const LONGEST_FLUSH_DELAY: Duration = Duration::from_secs(1);
+use crate::stream::{self, Feed, Relations};
+use crate::wal::{make_durable, readable_end};
 
 pub struct Onlooker {
     connector: Connector,
@@ -59,8 +53,8 @@ impl PostgresSource {
         // The pipeline's own tables, whatever --tables says here.
         let survey = Survey::of(&sql, remembered, server.version).await?;
         let carried = match scope {
-            Scope::Captured => publication::carried(&sql, &state.publications, &survey, None).await?.0,
-            Scope::Whole => publication::whole(&survey, remembered),
+            Scope::Captured => Carried::read(&sql, &state.publications, &survey).await?,
+            Scope::Whole => Carried::whole(&survey, remembered),
         };
         Ok(Onlooker { connector, sql, state, options, carried: Arc::new(carried), remembered: remembered.to_vec() })
     }
@@ -73,24 +67,19 @@ impl Observer for Onlooker {
     }
 
     async fn reader(&self) -> Result<Box<dyn TableReader>> {
-        Ok(Box::new(Reader::connect(self.connector.clone(), self.carried.clone(), Snapshots::Any).await?))
+        Ok(Box::new(
+            Reader::connect(self.connector.clone(), self.sql.clone(), self.carried.clone(), Snapshots::Any).await?,
+        ))
     }
 
     async fn log_end(&self) -> Result<u64> {
-        // A commit that does not wait for the disk is visible before it is flushed, which the server soon sees to.
-        let query = "SELECT to_json(pg_is_in_recovery() OR pg_current_wal_flush_lsn() >= $1::pg_lsn)";
-        let inserted = inserted_lsn(&self.sql, DOING).await?.to_string();
-        // What stays unflushed for longer belongs to no commit.
-        let give_up_at = Instant::now() + LONGEST_FLUSH_DELAY;
-        while !self.sql.value::<bool>(query, &[(&inserted, Type::TEXT)], DOING).await? && Instant::now() < give_up_at {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        make_durable(&self.sql).await?;
         Ok(readable_end(&self.sql).await?)
     }
 
     async fn peek(&self, from: &Position, end: u64) -> Result<Option<Box<dyn ChangeStream>>> {
         let state = State { slot: format!("tidegate_peek_{}", unique_id()), ..self.state.clone() };
-        if slot::read(&self.sql, &self.state.slot).await?.is_none_or(|slot| slot.is_lost) {
+        if slot::read(&self.sql, &self.state.slot).await?.is_none_or(|slot| slot.is_lost()) {
             return Err(gap(Gap::SlotGone(self.state.slot.clone())));
         }
         // A temporary slot can be read only by the connection that made it, and goes with it.
@@ -108,6 +97,8 @@ impl Observer for Onlooker {
         }
         let relations = Relations::new(self.sql.clone(), self.options.clone(), self.carried.clone(), &self.remembered);
         let request = StreamRequest { from: &from, remembered: Vec::new(), whole_rows_before: Default::default() };
-        Ok(Some(Box::new(stream::start(connection, self.sql.clone(), &state, relations, &request, None).await?)))
+        Ok(Some(Box::new(
+            stream::start(connection, Feed::new(self.sql.clone(), state), relations, &request, None, None).await?,
+        )))
     }
 }

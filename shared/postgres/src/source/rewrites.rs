@@ -1,15 +1,27 @@
-//! DDL that alters a table's rows, which the log never shows, found by comparing the catalog between two windows.
+//! What happened to a table that the log never shows, found by comparing the catalog between two windows.
+//!
+//! A catalog that looks the same may have changed and changed back, so this compares ids, files and the transactions that
+//! wrote its rows, not only what those rows say.
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{CapturedTable, Column, Drift, TableRecord, TableSchema};
+use tidegate_core::{CapturedTable, Column, Divergence, Drift, TableRecord, TableSchema};
 use tokio_postgres::types::Type;
 
-use crate::catalog::{Partition, Table};
+use super::Look;
+use super::unlogged::may_have_been_unlogged;
+use crate::catalog::{Composite, Partition, reads_the_same};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
+use crate::publication::{Published, Revision};
+use crate::wal::make_durable;
 
-/// What changes in the catalog when a table's rows are written anew, or come to read differently.
+/// What changes in the catalog when a table's rows are written anew, come to read differently, or bypass the log.
+///
+/// Version 0.1 stored only the fields down to `partitions`. Where the others are empty, they prove nothing.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Storage {
     file: u32,
     /// As of when the log was last read to its end, like the columns that a window remembers.
@@ -20,15 +32,19 @@ pub struct Storage {
     /// The ids and texts of its enums' labels.
     labels: Vec<(u32, String)>,
     partitions: Vec<Partition>,
+    /// One for each of `labels`.
+    label_revisions: Vec<u32>,
+    composites: Vec<Composite>,
+    key_marks: Vec<u32>,
+    publication: Option<Revision>,
 }
 
 impl Storage {
-    pub fn of(table: &Table, schema: &TableSchema) -> serde_json::Value {
+    pub fn of(Published { table, schema, revision, .. }: &Published) -> serde_json::Value {
         let published =
             || table.attributes.iter().filter(|a| schema.columns.iter().any(|column| column.number == a.number));
-        let mut labels: Vec<_> = published().flat_map(|attribute| attribute.labels.iter().flatten().cloned()).collect();
-        labels.sort();
-        labels.dedup();
+        let labels: BTreeSet<_> = published().flat_map(|attribute| &attribute.nested.labels).collect();
+        let composites: BTreeSet<_> = published().flat_map(|attribute| &attribute.nested.composites).collect();
         serde_json::json!(Self {
             file: table.file,
             highest_column: table.highest_column,
@@ -39,32 +55,93 @@ impl Storage {
                 .flat_map(|index| table.columns_of(index))
                 .map(|a| a.collation)
                 .collect(),
-            labels,
+            labels: labels.iter().map(|label| (label.id, label.text.clone())).collect(),
             partitions: table.partitions.clone(),
+            label_revisions: labels.iter().map(|label| label.revision).collect(),
+            composites: composites.into_iter().copied().collect(),
+            key_marks: table.key_marks(),
+            publication: Some(*revision),
         })
     }
 }
 
-pub async fn drift(sql: &Sql, earlier: &TableRecord, now: &CapturedTable) -> PostgresResult<Drift> {
+pub async fn drift(
+    sql: &Sql,
+    earlier: &TableRecord,
+    now: &CapturedTable,
+    last_look: Option<&Look>,
+) -> PostgresResult<Drift> {
     if earlier.storage == now.storage && earlier.schema == now.schema {
-        return Ok(Drift { altered: None, is_reordered: false, storage: now.storage.clone() });
+        return Ok(Drift { divergence: None, is_reordered: false, storage: now.storage.clone() });
     }
+    // The target must not follow DDL that a crash could still undo.
+    make_durable(sql).await?;
     let [was, is] = [&earlier.storage, &now.storage].map(|stored| Storage::deserialize(stored).unwrap_or_default());
-    // TRUNCATE, VACUUM FULL and CLUSTER also give a table a new file, but they leave its columns alone.
-    let is_rewritten = was.file != is.file && is.revisions.iter().any(|revision| !was.revisions.contains(revision));
-    let is_relabelled = |(id, text): &(u32, String)| is.labels.iter().any(|other| other.0 == *id && other.1 != *text);
-    let altered = match changed_column(&earlier.schema.columns, &now.schema.columns, &was, &is) {
-        Some(cause) => Some(cause),
-        None if is_rewritten => Some("ALTER TABLE has rewritten its rows".to_owned()),
-        None if was.labels.iter().any(is_relabelled) => Some("a label of an enum was renamed".to_owned()),
-        None => changed_partition(sql, &was.partitions, &is.partitions).await?.map(str::to_owned),
+    let altered = changed_column(&earlier.schema.columns, &now.schema.columns, &was, &is)
+        .or_else(|| changed_values(&was, &is).map(str::to_owned));
+    let missed = match missed_changes(&earlier.schema, &now.schema, &was, &is) {
+        None if may_have_been_unlogged(sql, &with_new_files(now.schema.id, &was, &is), last_look).await? => {
+            Some(altered.clone().unwrap_or_else(|| "it was rewritten, and may have been unlogged".to_owned()))
+        }
+        cause => cause.map(str::to_owned),
+    };
+    let divergence = match missed {
+        Some(cause) => Some(Divergence::Missed(cause)),
+        None if has_attached_rows(sql, &was.partitions, &is.partitions).await? => {
+            Some(Divergence::Grown("a partition was attached".to_owned()))
+        }
+        None => altered.map(Divergence::Altered),
     };
     let is_reordered = was.key_collations != is.key_collations;
     Ok(Drift {
-        altered,
+        divergence,
         is_reordered,
         storage: serde_json::json!(Storage { highest_column: was.highest_column, ..is }),
     })
+}
+
+fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &Storage) -> Option<&'static str> {
+    let key = |table: &TableSchema| table.key_columns().map(|c| (c.number, c.type_id, c.type_modifier)).collect();
+    let [old_key, new_key]: [Vec<_>; 2] = [earlier, now].map(key);
+    let has_lost_its_index = !was.key_marks.is_empty() && was.key_marks.iter().all(|mark| !is.key_marks.contains(mark));
+    if has_lost_its_index && old_key == new_key {
+        return Some("its key was dropped and made again, and two rows may have shared a key meanwhile");
+    }
+    let (was, is) = was.publication.zip(is.publication)?;
+    is.is_unexplained_since(&was).then_some("its publication was altered, and may have left out changes for a while")
+}
+
+/// The table, or those of its partitions, whose file is not the one that they had.
+fn with_new_files(table: u32, was: &Storage, is: &Storage) -> Vec<u32> {
+    // A table's first file has the table's id.
+    let file_before = |id| find(&was.partitions, id).map_or(id, |old| old.file);
+    let parts = is.partitions.iter().filter(|part| part.file != 0 && part.file != file_before(part.id));
+    parts.map(|part| part.id).chain((was.file != is.file).then_some(table)).collect()
+}
+
+fn changed_values(was: &Storage, is: &Storage) -> Option<&'static str> {
+    let is_relabelled = |(index, (id, text)): (usize, &(u32, String))| {
+        let Ok(now) = is.labels.binary_search_by_key(id, |label| label.0) else { return false };
+        is.labels[now].1 != *text
+            || was.label_revisions.get(index).is_some_and(|it| Some(it) != is.label_revisions.get(now))
+    };
+    let is_reshaped = |old: &Composite| is.composites.iter().any(|now| now.relation == old.relation && now != old);
+    let is_intact =
+        |old: &Partition| find(&is.partitions, old.id).is_some_and(|it| (it.file, it.link) == (old.file, old.link));
+    let is_new_and_rewritten =
+        |it: &Partition| find(&was.partitions, it.id).is_none() && ![0, it.id].contains(&it.file);
+    // TRUNCATE, VACUUM FULL and CLUSTER also give a table a new file, but they leave its columns alone.
+    if was.file != is.file && is.revisions.iter().any(|revision| !was.revisions.contains(revision)) {
+        Some("ALTER TABLE has rewritten its rows")
+    } else if was.labels.iter().enumerate().any(is_relabelled) {
+        Some("a label of an enum was renamed")
+    } else if was.composites.iter().any(is_reshaped) {
+        Some("a composite type within it has gained or lost an attribute")
+    } else if !was.partitions.iter().all(is_intact) || is.partitions.iter().any(is_new_and_rewritten) {
+        Some("a partition was detached, dropped, truncated or rewritten")
+    } else {
+        None
+    }
 }
 
 fn changed_column(earlier: &[Column], now: &[Column], was: &Storage, is: &Storage) -> Option<String> {
@@ -80,7 +157,7 @@ fn changed_column(earlier: &[Column], now: &[Column], was: &Storage, is: &Storag
         let is_newly_named = same.is_none_or(|same| same.name != column.name);
         let cause = if is_newly_named && (have_come_and_gone || earlier.iter().any(may_have_had_it)) {
             "may have the name of an earlier column"
-        } else if same.is_some_and(|same| !reads_the_same(same, column)) {
+        } else if same.is_some_and(|same| !reads_the_same(same.type_id, column.type_id)) {
             "has changed its type"
         } else if column.number <= was.highest_column
             && was.revisions.iter().all(|(number, _)| *number != column.number)
@@ -93,30 +170,20 @@ fn changed_column(earlier: &[Column], now: &[Column], was: &Storage, is: &Storag
     })
 }
 
-/// Whether a value that is not rewritten still has the same text.
-fn reads_the_same(was: &Column, now: &Column) -> bool {
-    let is_string = |column: &Column| [Type::TEXT.oid(), Type::VARCHAR.oid()].contains(&column.type_id);
-    was.type_id == now.type_id || is_string(was) && is_string(now)
+fn find(partitions: &[Partition], id: u32) -> Option<&Partition> {
+    partitions.binary_search_by_key(&id, |partition| partition.id).ok().map(|index| &partitions[index])
 }
 
-async fn changed_partition(sql: &Sql, was: &[Partition], is: &[Partition]) -> PostgresResult<Option<&'static str>> {
-    let find = |among: &[Partition], id: u32| among.binary_search_by_key(&id, |partition| partition.id).ok();
-    let is_intact =
-        |old: &Partition| find(is, old.id).is_some_and(|at| (is[at].file, is[at].link) == (old.file, old.link));
-    let new = |id: u32| find(is, id).map(|at| &is[at]).filter(|_| find(was, id).is_none());
-    let new_leaves = || is.iter().filter(|partition| partition.file != 0 && new(partition.id).is_some());
-    // A table's first file has the table's id.
-    if !was.iter().all(is_intact) || new_leaves().any(|leaf| leaf.file != leaf.id) {
-        return Ok(Some("a partition was detached, dropped, truncated or rewritten"));
-    }
+async fn has_attached_rows(sql: &Sql, was: &[Partition], is: &[Partition]) -> PostgresResult<bool> {
+    let newly_linked = |id: u32| find(is, id).filter(|now| find(was, id).is_none_or(|old| old.link != now.link));
     let was_attached = |leaf: &&Partition| {
-        std::iter::successors(Some(*leaf), |part| new(part.parent)).any(|part| !part.was_born_there)
+        let levels = std::iter::successors(Some(*leaf), |part| find(is, part.parent));
+        levels.filter_map(|part| newly_linked(part.id)).any(|part| !part.was_born_there)
     };
-    let attached: Vec<_> = new_leaves().filter(was_attached).map(|leaf| leaf.id).collect();
+    let attached: Vec<_> = is.iter().filter(|part| part.file != 0).filter(was_attached).map(|leaf| leaf.id).collect();
     if attached.is_empty() {
-        return Ok(None);
+        return Ok(false);
     }
     let query = "SELECT to_json(bool_or(pg_relation_size(id) > 0) IS NOT FALSE) FROM unnest($1) id";
-    let has_rows: bool = sql.value(query, &[(&attached, Type::OID_ARRAY)], "looking at a new partition").await?;
-    Ok(has_rows.then_some("a partition was attached"))
+    sql.value(query, &[(&attached, Type::OID_ARRAY)], "looking at a new partition").await
 }

@@ -2,13 +2,14 @@
 
 use tidegate_core::{ErrorKind, Fault, Lsn, Position, Result, SourceState};
 
-use super::{Link, PostgresSource};
+use super::{Link, PostgresSource, Stage};
 use crate::connection::{identifier, literal, qualified};
 use crate::error::{Gap, PostgresError, PostgresResult, gap};
-use crate::publication::{self, Names, Survey};
+use crate::publication::{self, Carried, Names, Survey};
 use crate::reader::SlotSnapshot;
 use crate::slot::{self, Lifetime};
 use crate::state::State;
+use crate::transactions::Snapshot;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -36,6 +37,9 @@ impl PostgresSource {
             Some(_) if publication::read(sql, &self.names).await?.is_empty() => {
                 return Err(PostgresError::AdoptedWithoutPublication(self.names.main.clone()).into());
             }
+            None if server.is_standby && publication::read(sql, &self.names).await?.is_empty() => {
+                return Err(PostgresError::NoPublicationOnStandby(identifier(&self.names.main)).into());
+            }
             _ => {}
         }
         let survey = Survey::take(sql, &self.options.selection, server.version).await?;
@@ -54,7 +58,12 @@ impl PostgresSource {
             adopted: existing.is_some(),
             follows_a_gap: false,
             publications: Vec::new(),
-            newest_table: survey.listed.iter().map(|table| table.oid).max().unwrap_or(0),
+            newest_table: u32::MAX,
+            at_set_up: Some(Snapshot::take(sql).await?),
+            prefers_primary_keys: self.options.writes_debezium_events(),
+            last_look: None,
+            last_read: None,
+            server_started_at: None,
         };
         Ok(state.stored())
     }
@@ -63,7 +72,7 @@ impl PostgresSource {
     async fn check_privileges(&self, survey: &Survey) -> PostgresResult<()> {
         let (sql, selection, role) = (&self.link().sql, &self.options.selection, identifier(&self.url.user));
         let publications = publication::read(sql, &self.names).await?;
-        let tables: Vec<_> = if publications.iter().all(|publication| self.names.owns(publication)) {
+        let tables: Vec<_> = if self.manages(&publications, &self.link().server) {
             let foreign: Vec<_> =
                 survey.chosen().filter(|table| !table.is_owned).map(|table| table.name.to_string()).collect();
             if !foreign.is_empty() {
@@ -72,7 +81,7 @@ impl PostgresSource {
             }
             survey.chosen().collect()
         } else {
-            let (carried, _) = publication::carried(sql, &publications, survey, None).await?;
+            let carried = Carried::read(sql, &publications, survey).await?;
             survey.listed.iter().filter(|table| carried.tables.contains_key(&table.oid)).collect()
         };
         match tables.iter().find(|table| !table.is_readable && selection.loads(&table.name, false)) {
@@ -117,7 +126,8 @@ impl PostgresSource {
             let delivered = delivered.filter(|_| adopted).map(|delivered| Position { generation, ..delivered.clone() });
             return Ok(start.max(delivered.unwrap_or_default()));
         }
-        let covered = self.publish().await?.tables.into_iter().map(|table| table.schema.id).collect();
+        let (capture, _) = self.publish(&[], Stage::BeforeSlot).await?;
+        let covered = capture.tables.into_iter().map(|table| table.schema.id).collect();
         let link = self.link_mut();
         let lifetime = Lifetime::Lasting { failover: link.server.version >= 17 && !link.server.is_standby };
         let snapshot = slot::create(link.replication().await?, &name, lifetime).await?;
@@ -143,7 +153,9 @@ impl PostgresSource {
         if slot::remove(sql, &state.slot).await? {
             removed.push(format!("slot \"{}\"", state.slot));
         }
-        removed.extend(publication::drop_own(sql, &Names { slot: state.slot, main: state.publication }).await?);
+        if !server.is_standby {
+            removed.extend(publication::drop_own(sql, &Names { slot: state.slot, main: state.publication }).await?);
+        }
         Ok(removed)
     }
 }

@@ -56,7 +56,10 @@ pub async fn cuts(sql: &Sql, published: &Published, parts: usize) -> PostgresRes
         search_path = table.search_path_for_key(),
         rows = table.rows_in_sql(),
     );
-    texts(sql, &query, &doing).await
+    match texts(sql, &query, &doing).await {
+        Err(error) => Err(table.explain(sql, error).await),
+        cuts => cuts,
+    }
 }
 
 async fn texts(sql: &Sql, query: &str, doing: &str) -> PostgresResult<Vec<Vec<String>>> {

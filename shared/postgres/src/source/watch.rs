@@ -2,7 +2,7 @@
 
 use tidegate_core::{ChangeStream, Position, Result, SnapshotMode, Source, StreamRequest};
 
-use super::PostgresSource;
+use super::{PostgresSource, Stage};
 use crate::publication::{self, Names};
 use crate::slot::{self, Lifetime};
 use crate::state::State;
@@ -22,7 +22,7 @@ impl PostgresSource {
         publication::create_missing(&sql, &self.names).await?;
         state.publications = publication::read(&sql, &self.names).await?;
         self.state = Some(state);
-        let capture = self.publish().await?;
+        let (capture, _) = self.publish(&[], Stage::BeforeSlot).await?;
         capture.skipped.iter().for_each(|skipped| tracing::warn!("{} is not shown: {}", skipped.table, skipped.reason));
 
         // A temporary slot can be read only by the connection that made it, and goes with it.

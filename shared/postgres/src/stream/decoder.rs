@@ -5,9 +5,10 @@ use tidegate_core::Batch;
 use tokio::sync::{mpsc, oneshot};
 
 use super::assembler::Assembler;
+use super::completion::Completion;
 use super::pgoutput::{self, Message};
 use super::relations::Relations;
-use super::toast::UnchangedValues;
+use super::trail::{Commit, Trail};
 use super::{ended, malformed};
 use crate::error::{PostgresError, PostgresResult};
 
@@ -27,7 +28,8 @@ pub enum Delivery {
 pub struct Decoder {
     pub assembler: Assembler,
     relations: Relations,
-    unchanged: UnchangedValues,
+    completion: Completion,
+    trail: Option<Trail>,
     just_described: Option<u32>,
     sender: mpsc::Sender<Delivery>,
 }
@@ -43,10 +45,11 @@ impl Decoder {
     pub fn new(
         assembler: Assembler,
         relations: Relations,
-        unchanged: UnchangedValues,
+        completion: Completion,
+        trail: Option<Trail>,
         sender: mpsc::Sender<Delivery>,
     ) -> Self {
-        Self { assembler, relations, unchanged, just_described: None, sender }
+        Self { assembler, relations, completion, trail, just_described: None, sender }
     }
 
     pub async fn accept(&mut self, lsn: u64, message: Bytes) -> PostgresResult<()> {
@@ -61,10 +64,16 @@ impl Decoder {
             Message::Ignored => {}
             message => {
                 self.just_described = None;
+                if let Some((trail, commit)) = self.trail.as_ref().zip(Commit::begun_by(&message)) {
+                    trail.push(commit);
+                }
+                if let Message::Truncate { tables } = &message {
+                    self.completion.note_truncate(tables);
+                }
                 if let Some(change) = self.assembler.push(lsn, message)?
-                    && self.unchanged.are_wanted(change)
+                    && self.completion.has_work(change)
                 {
-                    let bytes = self.unchanged.complete(change).await?;
+                    let bytes = self.completion.accept(change).await?;
                     self.assembler.count_bytes(bytes);
                 }
             }
@@ -73,7 +82,8 @@ impl Decoder {
     }
 
     pub async fn send(&mut self) -> PostgresResult<()> {
-        for batch in self.assembler.take() {
+        self.completion.hold(self.assembler.take());
+        while let Some(batch) = self.completion.release(self.assembler.boundary()).await? {
             // A batch larger than usual takes the room of several.
             let room = (batch.bytes / BATCH_BYTES).clamp(1, BATCHES_IN_FLIGHT);
             let permit = self.sender.reserve_many(room).await.ok().and_then(|mut permits| permits.next());

@@ -4,6 +4,7 @@
 
 mod assembler;
 mod catch_up;
+mod completion;
 mod decoder;
 mod feed;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod fuzz;
 mod pgoutput;
 mod relations;
 mod toast;
+mod trail;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -22,13 +24,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::assembler::Assembler;
 pub use self::catch_up::CatchUp;
+use self::completion::Completion;
 use self::decoder::{BATCHES_IN_FLIGHT, Decoder, Delivery};
-use self::feed::{Feed, STATUS_INTERVAL};
+use self::feed::STATUS_INTERVAL;
+pub use self::feed::{Feed, TAKES_ANY_STANDBY};
 pub use self::relations::Relations;
-use self::toast::UnchangedValues;
-use crate::connection::{Frames, Replication, Sql};
+pub use self::trail::{LastRead, Trail};
+use crate::connection::{Frames, Replication};
 use crate::error::{PostgresError, PostgresResult};
-use crate::state::State;
 
 const DOING: &str = "reading the log";
 
@@ -41,17 +44,18 @@ pub struct Stream {
 
 pub async fn start(
     connection: Replication,
-    sql: Arc<Sql>,
-    state: &State,
+    feed: Feed,
     relations: Relations,
     request: &StreamRequest<'_>,
     catch_up: Option<CatchUp>,
+    trail: Option<Trail>,
 ) -> PostgresResult<Stream> {
-    let feed = Arc::new(Feed::new(sql.clone(), state.clone()));
+    let feed = Arc::new(feed);
     let frames = feed.open(connection, Lsn(request.from.log)).await?;
     let (sender, deliveries) = mpsc::channel(BATCHES_IN_FLIGHT);
-    let unchanged = UnchangedValues::new(sql, request.whole_rows_before.clone(), relations.options.fills_unchanged);
-    let mut decoder = Decoder::new(Assembler::new(request.from.clone()), relations, unchanged, sender);
+    let completion =
+        Completion::new(feed.sql.clone(), request.whole_rows_before.clone(), relations.options.fills_unchanged);
+    let mut decoder = Decoder::new(Assembler::new(request.from.clone()), relations, completion, trail, sender);
     let readers_feed = feed.clone();
     let reader = AbortOnDropHandle::new(tokio::spawn(async move {
         let Err(error) = read(&readers_feed, frames, &mut decoder, catch_up).await;
@@ -69,8 +73,10 @@ async fn read(
 ) -> PostgresResult<Infallible> {
     loop {
         let bytes = catch_up.as_mut().map_or(u64::MAX, CatchUp::bytes_before_next_look);
-        let streamed = feed::read(&mut frames, decoder, bytes).await?;
-        if let Some(catch_up) = &mut catch_up
+        let streamed = feed::read(feed, &mut frames, decoder, bytes).await?;
+        if feed.is_reopening_due() {
+            frames = feed.reopen(Lsn(decoder.assembler.boundary())).await?;
+        } else if let Some(catch_up) = &mut catch_up
             && let Some(later) = catch_up.take_turn(feed, decoder, streamed).await?
         {
             frames = later;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tidegate_core::{Column, TableName, TableSchema};
 
 use super::pgoutput::{Relation, RelationColumn};
-use crate::catalog::{self, Attribute, Types};
+use crate::catalog::{self, Attribute, Nested, Table, Types};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::publication::Carried;
@@ -40,24 +40,30 @@ impl Relations {
     pub async fn describe(&mut self, relation: &Relation) -> PostgresResult<Option<Arc<TableSchema>>> {
         let Some(name) = self.name_to_deliver(relation).await? else { return Ok(None) };
         let known = self.known.entry(relation.oid).or_default();
-        let mut types = Types::default();
+        let (mut types, mut nested) = (Types::default(), HashMap::new());
+        let captured = self.carried.tables.get(&relation.oid);
+        let prefers_primary_key = captured.map_or(self.carried.prefers_primary_keys, |it| it.table.prefers_primary_key);
         if relation.columns.iter().any(|logged| find_column(known, logged).is_none()) {
             let table = catalog::describe_tables(&self.sql, &[relation.oid]).await?.pop();
-            types = Types::read(&self.sql, relation.columns.iter().map(|column| column.type_id).collect()).await?;
+            let table = table.map(|table| Table { prefers_primary_key, ..table });
+            let type_ids: Vec<_> = relation.columns.iter().map(|column| column.type_id).collect();
+            nested = Nested::read(&self.sql, type_ids.iter().copied()).await?;
+            types = Types::read(&self.sql, type_ids).await?;
             known.truncate(2);
             let is_sent =
                 |a: &Attribute| !a.is_generated || relation.columns.iter().any(|logged| logged.name == a.name);
             known.extend(table.map(|table| table.schema(&types, is_sent)));
         }
-        let column =
-            |logged: &RelationColumn| find_column(known, logged).cloned().unwrap_or_else(|| from_log(logged, &types));
+        let column = |logged: &RelationColumn| {
+            find_column(known, logged).cloned().unwrap_or_else(|| from_log(logged, &types, &nested))
+        };
         let mut columns: Vec<_> = relation.columns.iter().map(column).collect();
         if let Some((remembered, newest)) = self.remembered.get(&relation.oid).zip(known.last())
             && !are_plausible(&columns, remembered, newest)
         {
             columns.iter_mut().for_each(|column| column.number = 0);
         }
-        let (key, has_whole_old_rows) = (key(relation, known), relation.has_full_identity);
+        let (key, has_whole_old_rows) = (key(relation, known, prefers_primary_key), relation.has_full_identity);
         let parents = known.last().map(|table| table.parents.clone()).unwrap_or_default();
         let schema = TableSchema { key, has_whole_old_rows, parents, ..TableSchema::new(name, relation.oid, columns) };
         Ok(Some(Arc::new(schema)))
@@ -67,6 +73,8 @@ impl Relations {
     /// the partition has left it since, taking rows that no window may have known to be there.
     pub async fn table_left_by(&self, partition: u32, described_before: u32) -> PostgresResult<Option<TableName>> {
         let root = self.carried.tables.get(&described_before).filter(|root| root.table.is_partitioned);
+        // An append-only table keeps such rows anyway.
+        let root = root.filter(|root| !self.options.selection.append_only.matches(&root.table.name));
         let Some(root) = root.filter(|_| self.options.follows_renames && !self.carried.tables.contains_key(&partition))
         else {
             return Ok(None);
@@ -77,7 +85,7 @@ impl Relations {
 
     async fn name_to_deliver(&self, relation: &Relation) -> PostgresResult<Option<TableName>> {
         let Relation { oid, name, .. } = relation;
-        if self.carried.refused.contains(oid) {
+        if self.carried.refused.contains_key(oid) {
             return Ok(None);
         }
         let is_selected = self.options.selection.includes(name);
@@ -112,14 +120,15 @@ fn are_plausible(columns: &[Column], remembered: &[i16], newest: &TableSchema) -
         && older.all(|number| numbers.contains(&number))
 }
 
-fn from_log(logged: &RelationColumn, types: &Types) -> Column {
+fn from_log(logged: &RelationColumn, types: &Types, nested: &HashMap<u32, Nested>) -> Column {
     let (type_id, type_modifier) = (logged.type_id, logged.type_modifier);
     let column = Column::new(&logged.name, types.resolve(type_id, type_modifier), &types.name(type_id));
-    Column { type_id, type_modifier, ..column }
+    let holds_rows_of = nested.get(&type_id).map(Nested::relations).unwrap_or_default();
+    Column { type_id, type_modifier, holds_rows_of, ..column }
 }
 
 /// The log flags the identity's columns but not their order, and under a full identity it flags them all.
-fn key(relation: &Relation, known: &[Arc<TableSchema>]) -> Vec<usize> {
+fn key(relation: &Relation, known: &[Arc<TableSchema>], prefers_primary_key: bool) -> Vec<usize> {
     let position = |column: &Column| relation.columns.iter().position(|logged| logged.name == column.name);
     let mut catalog_keys =
         known.iter().filter_map(|table| table.key_columns().map(position).collect::<Option<Vec<_>>>());
@@ -128,7 +137,6 @@ fn key(relation: &Relation, known: &[Arc<TableSchema>]) -> Vec<usize> {
         // The oldest, because a key that was added since may not have been unique yet.
         return catalog_keys.next().unwrap_or_default();
     }
-    catalog_keys
-        .find(|key| key.len() == flagged.len() && key.iter().all(|index| flagged.contains(index)))
-        .unwrap_or(flagged)
+    let is_enough = |key: &Vec<usize>| key.len() == flagged.len() || prefers_primary_key && !key.is_empty();
+    catalog_keys.find(|key| is_enough(key) && key.iter().all(|index| flagged.contains(index))).unwrap_or(flagged)
 }

@@ -1,90 +1,65 @@
-//! Completes a change of key whose TOASTed values were not sent, from the row as it is now.
-//!
-//! If that row has since been changed, moved or deleted, the log holds that too, and replaying it gives the right row.
+//! Reads the row that a change's key holds now, for the TOASTed values that the server did not send.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tidegate_core::{Cell, Change, Operation, Row, TableSchema};
+use tidegate_core::{Cell, Change, Column, Lsn, Row, TableSchema};
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
-use crate::catalog::{self, Table};
+use crate::catalog::{self, Attribute, Table, reads_the_same};
 use crate::connection::{Sql, identifier};
 use crate::error::{Doing, PostgresResult};
-use crate::source::inserted_lsn;
+use crate::wal::{INSERTED, parse_lsn};
 
 const DOING: &str = "reading the unchanged values of a row whose key changed";
 
-pub struct UnchangedValues {
+pub struct LookUps {
     sql: Arc<Sql>,
-    whole_rows_before: Arc<AtomicU64>,
-    fills_every_update: bool,
     /// The latest transaction known to be visible, and the tables as they were then.
     visible: Option<u64>,
     tables: HashMap<u32, Option<Table>>,
 }
 
-impl UnchangedValues {
-    pub fn new(sql: Arc<Sql>, whole_rows_before: Arc<AtomicU64>, fills_every_update: bool) -> Self {
-        Self { sql, whole_rows_before, fills_every_update, visible: None, tables: HashMap::new() }
+pub struct Found {
+    /// In the change's shape. A column that can no longer be read that way is unchanged.
+    pub row: Row,
+    /// After every commit that the look-up saw.
+    pub at: Lsn,
+    /// The change itself wrote this version of the row.
+    pub is_that_version: bool,
+}
+
+impl LookUps {
+    pub fn new(sql: Arc<Sql>) -> Self {
+        Self { sql, visible: None, tables: HashMap::new() }
     }
 
-    #[inline]
-    pub fn are_wanted(&self, change: &Change) -> bool {
-        self.must_be_whole(change) || self.fills_every_update && Self::has_any(change)
-    }
-
-    /// Returns the size of what it read.
-    pub async fn complete(&mut self, change: &mut Change) -> PostgresResult<usize> {
-        let bytes = self.fill(change).await?;
-        // The row has left its new key, so the change that took it away must be whole instead.
-        if self.must_be_whole(change) && self.whole_rows_before.load(Ordering::SeqCst) < u64::MAX {
-            self.whole_rows_before.fetch_max(inserted_lsn(&self.sql, DOING).await?.0, Ordering::SeqCst);
-        }
-        Ok(bytes)
-    }
-
-    #[inline]
-    fn must_be_whole(&self, change: &Change) -> bool {
-        change.transaction.start.log < self.whole_rows_before.load(Ordering::SeqCst) && Self::are_missing(change)
-    }
-
-    #[inline]
-    fn are_missing(change: &Change) -> bool {
-        match &change.operation {
-            Operation::Update { before: Some(before), after } => {
-                after.has_unchanged() && change.table.key_differs(before, after)
-            }
-            // An update that brings a row into a publication's row filter arrives as an insert.
-            Operation::Insert(row) => row.has_unchanged() && !change.table.key.is_empty(),
-            _ => false,
-        }
-    }
-
-    fn has_any(change: &Change) -> bool {
-        matches!(&change.operation, Operation::Update { after, .. } if after.has_unchanged() && !change.table.key.is_empty())
-    }
-
-    async fn fill(&mut self, change: &mut Change) -> PostgresResult<usize> {
-        let (Operation::Update { after, .. } | Operation::Insert(after)) = &mut change.operation else { return Ok(0) };
+    /// `row` is the change's new row.
+    pub async fn find(&mut self, change: &Change, row: &Row) -> PostgresResult<Option<Found>> {
         self.wait_until_visible(change.transaction.id).await?;
-        let oid = change.table.id;
+        let (logged, oid) = (&change.table, change.table.id);
         if !self.tables.contains_key(&oid) {
             self.tables.insert(oid, catalog::describe_tables(&self.sql, &[oid]).await?.pop());
         }
-        let Some(query) = self.tables[&oid].as_ref().and_then(|now| query(now, &change.table, after)) else {
-            return Ok(0);
+        let Some(now) = &self.tables[&oid] else { return Ok(None) };
+        let present: Vec<_> = logged.columns.iter().map(|column| present_form(now, column)).collect();
+        let Some(query) = query(now, &present, logged, row, change.transaction.id) else { return Ok(None) };
+        let messages = match self.sql.simple_query(&query).await.doing(DOING) {
+            Ok(messages) => messages,
+            Err(error) => return Err(now.explain(&self.sql, error).await),
         };
-        for message in self.sql.simple_query(&query).await.doing(DOING)? {
-            if let SimpleQueryMessage::Row(found) = message {
-                let cell = |index| found.get(index).map_or(Cell::Null, |text: &str| Cell::Value(text.as_bytes()));
-                *after = after.filled_from(&(0..found.len()).map(cell).collect());
-            }
+        for message in messages {
+            let SimpleQueryMessage::Row(found) = message else { continue };
+            let cell = |(index, attribute): (usize, &Option<&Attribute>)| match attribute {
+                Some(_) => found.get(index + 2).map_or(Cell::Null, |text| Cell::Value(text.as_bytes())),
+                None => Cell::Unchanged,
+            };
+            let (at, is_that_version) = (parse_lsn(found.get(0).unwrap_or_default())?, found.get(1) == Some("t"));
+            return Ok(Some(Found { row: present.iter().enumerate().map(cell).collect(), at, is_that_version }));
         }
-        Ok(after.size())
+        Ok(None)
     }
 
     /// A commit that waits for a synchronous standby is streamed, yet invisible until it lets go of its own id.
@@ -103,22 +78,26 @@ impl UnchangedValues {
     }
 }
 
-/// Selects one value for each cell of `row`, NULL for those that it has. `None` if the key's columns are gone.
-fn query(now: &Table, logged: &TableSchema, row: &Row) -> Option<String> {
-    let present = |index: usize| {
-        let column = &logged.columns[index];
-        let mut same_type =
-            now.attributes.iter().filter(|a| (a.type_id, a.type_modifier) == (column.type_id, column.type_modifier));
-        same_type.find(|a| a.number == column.number || column.number == 0 && a.name == column.name)
-    };
-    let value = |(index, cell)| {
-        present(index).filter(|_| cell == Cell::Unchanged).map_or("NULL".to_owned(), |a| identifier(&a.name))
-    };
-    let values: Vec<_> = row.cells().enumerate().map(value).collect();
+/// The table's column for a logged one, if its values still have the same text.
+fn present_form<'a>(now: &'a Table, column: &Column) -> Option<&'a Attribute> {
+    let is_it = |a: &&Attribute| a.number == column.number || column.number == 0 && a.name == column.name;
+    now.attributes.iter().find(is_it).filter(|attribute| reads_the_same(column.type_id, attribute.type_id))
+}
+
+/// `None` if the key's columns are gone.
+fn query(now: &Table, present: &[Option<&Attribute>], logged: &TableSchema, row: &Row, xid: u64) -> Option<String> {
+    let values: Vec<_> = present.iter().map(|it| it.map_or("NULL".to_owned(), |a| identifier(&a.name))).collect();
     let condition = |(&index, value): (&usize, String)| {
-        present(index).map(|a| a.beside(&value)).map(|(left, right)| format!("{left} = {right}"))
+        present[index].map(|a| a.beside(&value)).map(|(left, right)| format!("{left} = {right}"))
     };
     let conditions: Vec<_> = logged.key.iter().zip(logged.key_text(row)).map(condition).collect::<Option<_>>()?;
+    // The log does not number a transaction's statements, so only its first can be ruled out as a later one. An xmax
+    // may have overwritten the statement's number.
+    let is_that_version = match now.is_readable {
+        true => format!("(xmin::text, cmin::text, xmax::text) = ('{xid}', '0', '0')"),
+        false => "false".to_owned(),
+    };
     let (path, rows) = (now.search_path_for_key(), now.rows_in_sql());
-    Some(format!("{path}; SELECT {} FROM {rows} WHERE {} LIMIT 1", values.join(", "), conditions.join(" AND ")))
+    let (values, conditions) = (values.join(", "), conditions.join(" AND "));
+    Some(format!("{path}; SELECT {INSERTED}, {is_that_version}, {values} FROM {rows} WHERE {conditions} LIMIT 1"))
 }

@@ -138,6 +138,11 @@ impl Mirror for Lake {
         true
     }
 
+    /// It has no append-only tables.
+    fn holding(&self, _: &Present<'_>) -> tidegate_core::Holding {
+        unreachable!("no window asks for this")
+    }
+
     fn set_aside(&mut self, table: &TableName, standing: Standing) {
         self.heads.insert(table.clone(), Head { standing, load: None });
     }

@@ -22,10 +22,9 @@ use self::plan::{Plan, Standing};
 use self::slice::Decoding;
 use super::decoder::{Decoder, Yield};
 use super::feed::Feed;
-use crate::connection::{Connector, Frames, SystemIdentity};
+use crate::connection::{Connector, Frames};
 use crate::error::{PostgresError, PostgresResult};
-use crate::slot;
-use crate::source::readable_end;
+use crate::wal::readable_end;
 
 /// An unread stream frees no log, so it is moved up this often.
 const TURN: Duration = Duration::from_secs(10);
@@ -35,15 +34,14 @@ const FREE_SLOTS_NEEDED: u64 = 3;
 
 pub struct CatchUp {
     connector: Connector,
-    identity: SystemIdentity,
     least_backlog: u64,
     is_new_stream: bool,
     rests_until: Instant,
 }
 
 impl CatchUp {
-    pub fn new(connector: Connector, identity: SystemIdentity, least_backlog: u64) -> Self {
-        Self { connector, identity, least_backlog, is_new_stream: true, rests_until: Instant::now() }
+    pub fn new(connector: Connector, least_backlog: u64) -> Self {
+        Self { connector, least_backlog, is_new_stream: true, rests_until: Instant::now() }
     }
 
     pub(super) fn bytes_before_next_look(&mut self) -> u64 {
@@ -82,10 +80,8 @@ impl CatchUp {
         // A window that has caught up asks for nothing more, and a new stream would read the backlog again to find its
         // place.
         decoder.wait_until_more_is_wanted().await?;
-        feed.hang_up().await;
-        slot::advance(&feed.sql, &feed.state.slot, feed.durable()).await?;
         self.is_new_stream = true;
-        feed.open(self.connector.replication_to(&self.identity).await?, Lsn(reached)).await.map(Some)
+        feed.reopen(Lsn(reached)).await.map(Some)
     }
 
     async fn read_slices(

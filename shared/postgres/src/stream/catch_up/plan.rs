@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use tokio_postgres::types::Type;
 
-use crate::error::{Gap, PostgresResult};
+use crate::error::{Gap, Invalidation, PostgresResult};
 use crate::stream::decoder::Yield;
 use crate::stream::feed::Feed;
 
@@ -41,7 +41,7 @@ impl Standing {
             FROM slots WHERE slot_name = $1 AND restart_lsn IS NOT NULL"#;
         let names = [(&slot as _, Type::TEXT), (&feed.state.slot as _, Type::TEXT)];
         let standing = feed.sql.rows(query, &names, "measuring the backlog").await?.pop();
-        Ok(standing.ok_or_else(|| Gap::SlotInvalidated(slot.to_owned()))?)
+        Ok(standing.ok_or_else(|| Gap::SlotInvalidated(slot.to_owned(), Invalidation::WalRemoved))?)
     }
 }
 

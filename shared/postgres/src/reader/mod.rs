@@ -5,10 +5,11 @@
 //! published is never in our log at all. Both kinds hold their lock on the table until they are visible, so we wait for
 //! those who hold one now. Waiting for every open transaction would let any long one, anywhere, stop the load.
 
+mod give_way;
+
 use std::collections::HashSet;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -17,11 +18,15 @@ use tidegate_core::{KeyRange, Position, Result, Row, Rows, TableReader, TableSch
 use tokio_postgres::CopyOutStream;
 use tokio_postgres::types::Type;
 
+use self::give_way::GiveWay;
+use crate::catalog::Table;
 use crate::connection::{Connector, Sql, identifier, literal, qualified};
 use crate::copy_text::CopyText;
 use crate::error::{Doing, PostgresError, PostgresResult};
 use crate::publication::{Carried, Published};
 use crate::slot::{self, ExportedSnapshot, Lifetime};
+use crate::transactions::wait_for_writers;
+use crate::wal::make_durable;
 
 const CHUNK_BYTES: usize = 512 << 10;
 const RANGE_BYTES: usize = 64 << 20;
@@ -47,6 +52,9 @@ pub enum Snapshots {
 pub struct Reader {
     connector: Connector,
     sql: Sql,
+    /// For what cannot be done within the reading transaction.
+    other_session: Arc<Sql>,
+    give_way: GiveWay,
     carried: Arc<Carried>,
     snapshots: Snapshots,
     scan: Option<Scan>,
@@ -74,41 +82,33 @@ struct Range {
 }
 
 impl Reader {
-    pub async fn connect(connector: Connector, carried: Arc<Carried>, snapshots: Snapshots) -> PostgresResult<Self> {
+    pub async fn connect(
+        connector: Connector,
+        other_session: Arc<Sql>,
+        carried: Arc<Carried>,
+        snapshots: Snapshots,
+    ) -> PostgresResult<Self> {
         let sql = connector.sql().await?;
         // A sort would read the rest of the table for each range.
-        sql.batch_execute("SET enable_sort = off; SET max_parallel_workers_per_gather = 0")
-            .await
-            .doing("connecting")?;
-        Ok(Self { connector, sql, carried, snapshots, scan: None, text: CopyText::default() })
+        let settings = sql.batch_execute("SET enable_sort = off; SET max_parallel_workers_per_gather = 0");
+        let (settings, process) =
+            tokio::join!(settings, sql.value("SELECT to_json(pg_backend_pid())", &[], "connecting"));
+        settings.doing("connecting")?;
+        let give_way = GiveWay::watch(other_session.clone(), process?);
+        Ok(Self { connector, sql, other_session, give_way, carried, snapshots, scan: None, text: CopyText::default() })
     }
 
-    /// Waits for the transactions that are writing to `table` now, or to any table.
-    async fn wait_for_writers(&self, table: Option<u32>, doing: &str) -> PostgresResult<()> {
-        // A prepared transaction changes its virtual id, so writers are told apart by their transaction ids.
-        let query = format!(
-            "WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
-             SELECT to_json(ARRAY(
-                 SELECT x.transactionid::text FROM locks l JOIN locks x USING (virtualtransaction)
-                 WHERE x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock'
-                   AND ($1 IS NULL
-                        OR l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock') AND l.relation = ANY ({TABLE_AND_PARTITIONS})
-                        AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database()))))"
-        );
-        let parameters = [(&table as _, Type::OID)];
-        let mut waiting_for: HashSet<String> = self.sql.value(&query, &parameters, doing).await?;
-        let mut pause = Duration::from_millis(2);
-        while !waiting_for.is_empty() {
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_millis(250));
-            let writers: HashSet<String> = self.sql.value(&query, &parameters, doing).await?;
-            waiting_for.retain(|writer| writers.contains(writer));
+    async fn explain<T>(&self, outcome: PostgresResult<T>, table: &Table) -> PostgresResult<T> {
+        match outcome {
+            Ok(value) => Ok(value),
+            // Whatever fails once the session has been ended fails for that reason.
+            Err(_) if self.give_way.has_given_way() => Err(PostgresError::GaveWay(table.name.to_string())),
+            Err(error) => Err(table.explain(&self.other_session, error).await),
         }
-        Ok(())
     }
 
     async fn start_range(&self, scan: &Scan) -> PostgresResult<Range> {
-        let Published { table, schema, row_filter } = &scan.published;
+        let Published { table, schema, row_filter, .. } = &scan.published;
         let (rows, doing) = (table.rows_in_sql(), &scan.doing);
         let import = scan
             .snapshot
@@ -131,6 +131,10 @@ impl Reader {
             .await?
         {
             return Err(PostgresError::TableChanged(table.name.to_string()));
+        }
+        // An exported snapshot is built from the flushed log. Any other may see commits that a crash would undo.
+        if scan.snapshot.is_none() {
+            make_durable(&self.other_session).await?;
         }
 
         let columns = comma_separated(schema.columns.iter().map(|column| identifier(&column.name)));
@@ -199,11 +203,11 @@ impl TableReader for Reader {
         let mut temporary = None;
         if from_slot.is_none() && table.key.is_empty() && generation.is_some() {
             // Creating a slot waits for every open writer too, but goes on holding a slot if we give up on it.
-            self.wait_for_writers(None, &doing).await?;
+            self.explain(wait_for_writers(&self.sql, None, &doing).await, &published.table).await?;
             let name = format!("tidegate_load_{}", unique_id());
             temporary = Some(slot::create(self.connector.replication().await?, &name, Lifetime::Temporary).await?);
         } else if from_slot.is_none() {
-            self.wait_for_writers(Some(table.id), &doing).await?;
+            self.explain(wait_for_writers(&self.sql, Some(table.id), &doing).await, &published.table).await?;
         }
         let exported = from_slot.map(|slot| &slot.snapshot).or(temporary.as_ref());
         let exact_at = generation
@@ -226,7 +230,8 @@ impl TableReader for Reader {
 
     async fn next(&mut self) -> Result<Rows> {
         let mut scan = self.scan.take().expect("the window opens a table first");
-        let rows = self.read(&mut scan).await?;
+        let rows = self.read(&mut scan).await;
+        let rows = self.explain(rows, &scan.published.table).await?;
         self.scan = (!rows.last).then_some(scan);
         Ok(rows)
     }

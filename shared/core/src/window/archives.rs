@@ -1,0 +1,62 @@
+//! Append-only tables in a mirror. It holds rows that the source has deleted since, so no load may replace them.
+//!
+//! Every record passes through here before it is saved, whatever queued its load.
+
+use super::{Settings, Window, WindowError, read_checkpoint};
+use crate::{CheckpointStore, Holding, Patterns, Present, Refill, Result, Stale, TableName, TableRecord};
+
+/// Refuses a resync that could only leave a table stale.
+pub async fn check_archives_can_merge(
+    store: &dyn CheckpointStore,
+    settings: &Settings,
+    tables: &Patterns,
+) -> Result<()> {
+    let saved = read_checkpoint(store, &settings.pipeline).await?;
+    let cannot_merge = |record: &&TableRecord| {
+        let is_archive = settings.selection.append_only.matches(&record.schema.name);
+        is_archive && record.schema.key.is_empty() && !record.is_pending(&saved.checkpoint.backfill())
+    };
+    match saved.tables.iter().filter(|record| tables.matches(&record.schema.name)).find(cannot_merge) {
+        Some(record) => Err(WindowError::KeylessArchive(record.schema.name.to_string()).into()),
+        None => Ok(()),
+    }
+}
+
+impl Window<'_> {
+    pub(super) fn is_archive(&mut self, name: &TableName) -> bool {
+        self.settings.selection.append_only.matches(name) && self.ports.target.mirror().is_some()
+    }
+
+    /// What of an archive the record's load would replace.
+    pub(super) fn archive_at_risk(&mut self, record: &TableRecord) -> Holding {
+        let name = &record.schema.name;
+        let replaces = record.refill == Refill::Replace && record.is_pending(&self.written.backfill);
+        if !replaces || !self.is_archive(name) {
+            return Holding::Nothing;
+        }
+        let (Some(mirror), Some(table)) = (self.ports.target.mirror(), self.tables.present.get(name)) else {
+            return Holding::Nothing;
+        };
+        let (schema, highest_column) = (&table.schema, table.highest_column);
+        mirror.holding(&Present { schema, generation: record.generation, highest_column })
+    }
+
+    /// Turns a load that would replace an archive into a merge by key or, failing that, marks the table stale.
+    pub(super) fn sparing_archive(&mut self, record: TableRecord) -> TableRecord {
+        let cause = match self.archive_at_risk(&record) {
+            Holding::Nothing => return record,
+            Holding::Rows if !record.schema.key.is_empty() => return TableRecord { refill: Refill::Merge, ..record },
+            Holding::Rows => "it may have missed rows, and without a key they cannot be told from those that it has",
+            Holding::Misfits => "its older rows do not fit its columns or its key any more",
+        };
+        self.stale_archive(record, cause)
+    }
+
+    pub(super) fn stale_archive(&self, record: TableRecord, cause: &str) -> TableRecord {
+        let stale = Stale::Archived(format!("it is append-only and {cause}"));
+        if record.stale.as_ref() != Some(&stale) {
+            tracing::warn!("{} is {}", record.schema.name, stale.describe(&record.schema.name));
+        }
+        TableRecord { stale: Some(stale), load: None, ..record }
+    }
+}

@@ -1,0 +1,95 @@
+//! The record of a table that is new, renamed, or back after a break.
+
+use super::Window;
+use super::tables::Backlog;
+use crate::rules::rules_differ;
+use crate::{CapturedTable, History, Refill, Stale, TableRecord};
+
+impl Window<'_> {
+    /// The record that the table had under another name, if its events only move to another topic.
+    pub(super) fn record_before_rename(&self, table: &CapturedTable) -> Option<TableRecord> {
+        let is_whole = |former: &&TableRecord| {
+            former.generation == self.session.checkpoint.generation
+                && former.stale.is_none()
+                && !former.is_pending(&self.written.backfill)
+        };
+        let mut with_topics = self.tables.records().filter(|record| record.destination.is_some());
+        let former = with_topics.find(|record| table.continues(record)).filter(is_whole)?;
+        let destination = self.tables.records.get(&table.schema.name).and_then(|known| known.destination.clone());
+        let is_settled_by_source = matches!(table.history, History::Logged { .. });
+        (!is_settled_by_source).then(|| TableRecord { destination, load: None, ..former.clone() })
+    }
+
+    /// Its load, if it needs one, has no number yet.
+    pub(super) fn joined_record(&mut self, table: &CapturedTable, backlog: Backlog) -> TableRecord {
+        let keeps_rows = self.ports.target.mirror().is_some();
+        let (checkpoint, schema, cursor) = (&self.session.checkpoint, &table.schema, &self.written.backfill);
+        let known = self.tables.records.get(&schema.name);
+        let former_names =
+            || self.tables.records().filter(|other| other.schema.id == schema.id && other.schema.name != schema.name);
+        let is_intact = |known: &TableRecord| {
+            let was_left_out = known.schema.id == schema.id && known.membership.is_none();
+            known.generation == checkpoint.generation && !was_left_out && !known.is_pending(cursor)
+        };
+        let inherits_a_load = former_names().any(|other| other.is_pending(cursor) || other.is_paused());
+        let is_in_the_log = matches!(table.history, History::Logged { .. })
+            && !inherits_a_load
+            && checkpoint.tables_recorded
+            && known.is_none_or(is_intact);
+        let is_vouched_for = checkpoint.is_seamless
+            && known.is_some_and(|known| {
+                known.membership.is_some()
+                    && !known.is_pending(cursor)
+                    && (!keeps_rows || !rules_differ(&known.schema, schema))
+            });
+        let is_whole = is_in_the_log || is_vouched_for;
+        // To a target that keeps rows, a new name or a new table under an old one is worth nothing without them.
+        let has_rows_elsewhere =
+            keeps_rows && !schema.holds_documents() && (known.is_some() || former_names().next().is_some());
+        let has_missed_changes = matches!(table.history, History::Missed | History::Incomplete)
+            || known.is_some_and(|known| known.schema.id == schema.id);
+        let must_load = has_missed_changes
+            || table.history == History::Logged { needs_first_load: true }
+            || known.is_some_and(|known| known.generation != checkpoint.generation)
+            || inherits_a_load
+            || has_rows_elsewhere;
+        let loads = !is_whole && self.settings.selection.loads(&schema.name, must_load);
+        if has_missed_changes && !is_whole && !keeps_rows && checkpoint.tables_recorded {
+            let outcome = match loads {
+                true => {
+                    "they were replaced by a load of its present rows, so rows that are already deleted get no event"
+                }
+                false => "its snapshot is `never`, so they get no event",
+            };
+            self.warnings.notice(format!("{} may have had changes before the log carried it; {outcome}", schema.name));
+        }
+        let has_a_gap = known.is_some() && !is_whole && keeps_rows;
+        let gap = has_a_gap.then(|| Stale::Altered("it has missed changes, and its snapshot is `never`".to_owned()));
+        TableRecord {
+            schema: schema.clone(),
+            membership: Some(table.membership.clone()),
+            generation: checkpoint.generation,
+            storage: table.storage.clone(),
+            stale: known.and_then(|known| known.stale.clone()).or(gap).filter(|_| !loads),
+            destination: known.and_then(|known| known.destination.clone()),
+            load: loads.then_some(0),
+            not_before: (backlog == Backlog::None).then_some(0),
+            repeats: known.is_some() || (checkpoint.tables_recorded && table.history != History::Missed),
+            refill: known.map_or(Refill::Replace, |known| known.refill_of_next_load(cursor)),
+            exact_at: None,
+        }
+    }
+
+    /// A name that needs no escaping has the first claim on its destination.
+    pub(super) fn choose_destinations(&mut self, joined: &mut [TableRecord]) {
+        for known in self.tables.records.values() {
+            known.destination.iter().for_each(|name| self.ports.target.keep_destination(&known.schema.name, name));
+        }
+        let is_plain = |part: &str| part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let mut unnamed: Vec<_> = joined.iter_mut().filter(|record| record.destination.is_none()).collect();
+        unnamed.sort_by_key(|record| !(is_plain(&record.schema.name.schema) && is_plain(&record.schema.name.name)));
+        for record in unnamed {
+            record.destination = self.ports.target.choose_destination(&record.schema.name);
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Keeping our own two publications in step with the selection.
+
+use std::collections::HashSet;
+
+use tidegate_core::SkippedTable;
+
+use super::{Choice, Publication, Survey};
+use crate::catalog::Listed;
+use crate::connection::{Sql, identifier, qualified};
+use crate::error::{Doing, LOCK_NOT_AVAILABLE, PostgresResult, QUERY_CANCELED};
+
+pub struct Reconciler<'a> {
+    pub sql: &'a Sql,
+    pub survey: &'a Survey,
+    pub via_root: bool,
+    /// Names each partition as well as its table, so that one that is detached misses no change.
+    pub names_partitions: bool,
+    /// For a server that loses a table's changes if it joins beside an open writer.
+    pub shuts_out_writers: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Alteration {
+    Drop,
+    Add,
+    AddWithoutWriters,
+}
+
+impl Reconciler<'_> {
+    /// Makes them hold the chosen tables and no others. Returns those that could not be added yet.
+    pub async fn reconcile(&self, publications: &[Publication]) -> PostgresResult<Vec<SkippedTable>> {
+        let kinds = publications.iter().zip([Choice::Capture, Choice::AppendOnly]);
+        let kinds = kinds.map(|(it, kind)| (it, kind, it.members.iter().copied().collect::<HashSet<_>>()));
+        let kinds: Vec<_> = kinds.collect();
+        // All drops come first: a table that lost its key fails the application's updates until it is out.
+        for (publication, kind, members) in &kinds {
+            if publication.via_root != self.via_root {
+                let (name, via_root) = (identifier(&publication.name), self.via_root);
+                let statement = format!("ALTER PUBLICATION {name} SET (publish_via_partition_root = {via_root})");
+                self.sql.batch_execute(&statement).await.doing("altering a publication")?;
+            }
+            let is_unwanted = |table: &&Listed| members.contains(&table.oid) && self.choice(table) != Some(kind);
+            let unwanted: Vec<_> = self.survey.listed.iter().filter(is_unwanted).collect();
+            for table in self.alter(publication, Alteration::Drop, &unwanted).await? {
+                tracing::warn!("{} could not be unpublished yet, because it is locked", table.name);
+            }
+        }
+        let mut postponed = Vec::new();
+        for (publication, kind, members) in &kinds {
+            let is_missing = |table: &&Listed| self.choice(table) == Some(kind) && !members.contains(&table.oid);
+            let missing = self.survey.listed.iter().filter(is_missing);
+            let (tables, mut partitions): (Vec<_>, Vec<_>) =
+                missing.partition(|it| self.survey.choice(it.oid).is_some());
+            let (owned, foreign): (Vec<_>, Vec<_>) = tables.into_iter().partition(|table| table.is_owned);
+            let adding = if self.shuts_out_writers { Alteration::AddWithoutWriters } else { Alteration::Add };
+            let locked = self.alter(publication, adding, &owned).await?;
+            let left_out: HashSet<_> = locked.iter().chain(&foreign).map(|table| table.oid).collect();
+            partitions.retain(|part| part.is_owned && part.ancestors.iter().all(|oid| !left_out.contains(oid)));
+            self.alter(publication, Alteration::Add, &partitions).await?;
+            let skip = |tables: &[&Listed], why: &str| {
+                tables.iter().map(|table| SkippedTable::new(&table.name, why)).collect::<Vec<_>>()
+            };
+            postponed.extend(skip(&locked, "it is locked; a later window will add it"));
+            postponed.extend(skip(&foreign, "the role does not own it, so cannot publish it"));
+        }
+        Ok(postponed)
+    }
+
+    fn choice(&self, table: &Listed) -> Option<&Choice> {
+        let is_named_partition = self.names_partitions && table.is_logged && !table.is_partitioned;
+        let above = table.ancestors.iter().filter(|_| is_named_partition);
+        [&table.oid].into_iter().chain(above).find_map(|oid| self.survey.choice(*oid))
+    }
+
+    /// Returns the tables that were locked. The `ALTER`'s own lock stops no reads or writes.
+    async fn alter<'a>(
+        &self,
+        publication: &Publication,
+        alteration: Alteration,
+        tables: &[&'a Listed],
+    ) -> PostgresResult<Vec<&'a Listed>> {
+        let (name, verb) = (identifier(&publication.name), if alteration == Alteration::Drop { "DROP" } else { "ADD" });
+        let mut locked = Vec::new();
+        // Writers must never wait for one table while we wait for another.
+        for group in tables.chunks(if alteration == Alteration::AddWithoutWriters { 1 } else { 100 }) {
+            let list: Vec<_> = group.iter().map(|table| format!("ONLY {}", qualified(&table.name))).collect();
+            // Longer than deadlock_timeout, after which autovacuum gives way.
+            let mut statement =
+                format!("SET LOCAL lock_timeout = '1500ms'; ALTER PUBLICATION {name} {verb} TABLE {}", list.join(", "));
+            if let (Alteration::AddWithoutWriters, [table]) = (alteration, group) {
+                // Shorter than deadlock_timeout, so that no writer is ever taken for a deadlock's victim.
+                let (only, table) = (if table.is_partitioned { "" } else { "ONLY" }, qualified(&table.name));
+                statement +=
+                    &format!("; SET LOCAL statement_timeout = '500ms'; LOCK TABLE {only} {table} IN SHARE MODE");
+            }
+            match self.sql.batch_execute(&statement).await.doing(&format!("altering publication {name}")) {
+                Err(error) if error.has_code(LOCK_NOT_AVAILABLE) || error.has_code(QUERY_CANCELED) => {
+                    locked.extend(group)
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(locked)
+    }
+}

@@ -1,0 +1,67 @@
+//! Whether a table with a new file may have been unlogged in between, and written to where no log could see it.
+//!
+//! `SET LOGGED` leaves the same catalog as `VACUUM FULL`, so this looks for proof of innocence. Without it, there is doubt.
+
+use serde::Deserialize;
+use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::types::Type;
+
+use super::Look;
+use crate::connection::Sql;
+use crate::error::{Doing, PostgresError, PostgresResult};
+use crate::transactions::Snapshot;
+
+const DOING: &str = "finding out why a table has a new file";
+const ROWS_TO_LOOK_AT: u32 = 100_000;
+
+#[derive(Deserialize)]
+struct Rewritten {
+    /// Ready for SQL.
+    name: String,
+    /// The transactions that named it in a publication. The server will not make such a table unlogged.
+    published_by: Vec<u32>,
+    /// A rewrite takes at least three ids, for a passing table and its types, before the next file. `TRUNCATE` takes
+    /// one, and after it the log holds every row.
+    was_truncated: bool,
+}
+
+pub async fn may_have_been_unlogged(sql: &Sql, tables: &[u32], last_look: Option<&Look>) -> PostgresResult<bool> {
+    if tables.is_empty() {
+        return Ok(false);
+    }
+    let query = "
+        SELECT c.oid::regclass::text AS name,
+               ARRAY(SELECT xmin::text::int8 FROM pg_publication_rel WHERE prrelid = c.oid) AS published_by,
+               EXISTS (SELECT FROM pg_class part
+                       WHERE part.oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid) || c.reltoastrelid)
+                         AND part.relfilenode::int8 - c.relfilenode::int8 IN (1, 2)) AS was_truncated
+        FROM pg_class c WHERE c.oid = ANY ($1)";
+    let rewritten: Vec<Rewritten> = sql.rows(query, &[(&tables, Type::OID_ARRAY)], DOING).await?;
+    let now = Snapshot::take(sql).await?;
+    for table in rewritten {
+        let was_there = |id: &u32| last_look.is_none_or(|last| !now.is_newer(*id, &last.snapshot));
+        if table.was_truncated || table.published_by.iter().any(was_there) {
+            continue;
+        }
+        let Some(last) = last_look else { return Ok(true) };
+        if !has_row_older_than(sql, &table.name, last.horizon).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// `SET LOGGED` stamps every row with its own transaction, while `VACUUM FULL` and `CLUSTER` keep each row's.
+async fn has_row_older_than(sql: &Sql, table: &str, horizon: u64) -> PostgresResult<bool> {
+    let query = format!(
+        "SET LOCAL lock_timeout = '1s';
+         SELECT 1 FROM (SELECT xmin FROM ONLY {table} LIMIT {ROWS_TO_LOOK_AT}) sample
+         WHERE age(xmin) > age('{horizon}'::xid8::xid) LIMIT 1"
+    );
+    match sql.simple_query(&query).await.doing(DOING) {
+        Ok(answers) => Ok(answers.iter().any(|answer| matches!(answer, SimpleQueryMessage::Row(_)))),
+        // It is locked, or the role may not read it.
+        Err(PostgresError::Server { .. }) => Ok(false),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,202 @@
+"""What changes and changes back between two windows is noticed, and what is harmless is not taken for it."""
+
+import pytest
+
+from harness.current import assert_compacts_to_the_source
+from harness.doctor import diagnose
+from harness.lake import in_source, skipped
+from harness.printed import Printed
+
+ALL_TABLES = "CREATE PUBLICATION p FOR ALL TABLES"
+ROWS = "INSERT INTO t SELECT n, 'v' FROM generate_series(1, 1000) n"
+WRITES = "DELETE FROM t WHERE id = 1; UPDATE t SET v = 'missed' WHERE id = 2; INSERT INTO t VALUES (0, 'missed')"
+PARTITIONED = [
+    "CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id)",
+    "CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (2000)",
+]
+KEY_DROPPED = (
+    "ALTER TABLE t REPLICA IDENTITY FULL; ALTER TABLE t DROP CONSTRAINT t_pkey; UPDATE t SET id = id + 1;"
+    "ALTER TABLE t ADD PRIMARY KEY (id)"
+)
+UNLOGGED = ["ALTER TABLE t SET UNLOGGED", WRITES, "ALTER TABLE t SET LOGGED"]
+# What to publish, and a way for changes to pass the log by.
+SPELLS = {
+    "key dropped": (None, [KEY_DROPPED]),
+    "key dropped, identity restored": (None, [KEY_DROPPED, "ALTER TABLE t REPLICA IDENTITY DEFAULT"]),
+    "unlogged": (ALL_TABLES, UNLOGGED),
+    "unlogged, then vacuumed": (ALL_TABLES, [*UNLOGGED, "VACUUM FULL t"]),
+    "truncated, then unlogged": (ALL_TABLES, ["TRUNCATE t", ROWS, *UNLOGGED]),
+    "publication narrowed": (
+        None,
+        [
+            "ALTER PUBLICATION p SET (publish = 'truncate')",
+            WRITES,
+            "ALTER PUBLICATION p SET (publish = 'insert, update, delete, truncate')",
+        ],
+    ),
+    "moved out of the schema": (
+        "CREATE SCHEMA aside; CREATE PUBLICATION p FOR TABLES IN SCHEMA public",
+        ["ALTER TABLE t SET SCHEMA aside", WRITES.replace(" t ", " aside.t "), "ALTER TABLE aside.t SET SCHEMA public"],
+    ),
+    "schema unpublished": (
+        "CREATE PUBLICATION p FOR TABLES IN SCHEMA public",
+        ["ALTER PUBLICATION p DROP TABLES IN SCHEMA public", WRITES, "ALTER PUBLICATION p ADD TABLES IN SCHEMA public"],
+    ),
+}
+
+
+def start(db, publication):
+    db(ROWS)
+    if publication:
+        # Postgres 14 publishes no schemas, so there the same is done to a table that is named.
+        is_possible = db.connection.info.server_version >= 150000 or "SCHEMA public" not in publication
+        db(publication if is_possible else "CREATE SCHEMA aside; CREATE PUBLICATION p FOR TABLE t")
+
+
+def spell_for(db, name):
+    statements = SPELLS[name][1]
+    if db.connection.info.server_version < 150000 and "schema" in name:
+        return ["ALTER PUBLICATION p DROP TABLE t", WRITES, "ALTER PUBLICATION p ADD TABLE t"]
+    return statements
+
+
+@pytest.mark.parametrize("spell", SPELLS)
+def test_a_lake_is_repaired_after_changes_that_the_log_could_not_show(db, pipe, lake, spell):
+    start(db, SPELLS[spell][0])
+    pipe.drain()
+    db(*spell_for(db, spell))
+    assert pipe.drain()["snapshot_rows"] == 1000
+    assert_compacts_to_the_source(db, pipe, lake)
+    assert pipe.drain()["snapshot_rows"] == 0
+
+
+@pytest.mark.parametrize("spell", SPELLS)
+def test_events_are_repaired_too_and_the_report_says_what_is_left(db, pipe, spell):
+    events = Printed(pipe)
+    start(db, SPELLS[spell][0])
+    events.drain()
+    db(*spell_for(db, spell))
+    events.drain()
+    assert set(in_source(db)) <= set(events.replayed())
+    assert "public.t" in events.warnings() and "deleted" in events.warnings()
+    assert events.drain() == [] and not events.warnings()
+
+
+@pytest.mark.parametrize("publication", [None, ALL_TABLES], ids=["ours", "all tables"])
+def test_routine_upkeep_loads_nothing(db, pipe, lake, name, publication):
+    db("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v), ALTER v TYPE varchar(5)")
+    db("CREATE UNIQUE INDEX spare ON t (id, v)", f"CREATE ROLE {name} SUPERUSER")
+    start(db, publication)
+    pipe.drain()
+    for upkeep in [
+        "ALTER TABLE t DROP CONSTRAINT t_pkey, ADD CONSTRAINT t_pkey PRIMARY KEY USING INDEX spare",
+        "VACUUM FULL t",
+        "CLUSTER t USING t_pkey",
+        "REINDEX TABLE t",
+        "REINDEX TABLE CONCURRENTLY t",
+        "ALTER TABLE t ALTER v TYPE varchar(9)",
+        f"ALTER TABLE t OWNER TO {name}; GRANT SELECT ON t TO PUBLIC; ALTER PUBLICATION p OWNER TO {name}",
+        f"TRUNCATE t; {ROWS}",
+    ]:
+        db(upkeep, "UPDATE t SET v = v WHERE id = 1")
+        report = pipe.drain()
+        assert (report["snapshot_rows"], report["skipped_tables"]) == (0, []), upkeep
+    assert lake.current() == in_source(db)
+
+
+@pytest.mark.parametrize("publication", [None, f"{ALL_TABLES} WITH (publish_via_partition_root = true)"])
+def test_a_table_with_an_unlogged_partition_is_stale_until_that_is_logged(empty_db, pipe, lake, publication):
+    db = empty_db
+    db(*PARTITIONED, "CREATE TABLE u (id int PRIMARY KEY)")
+    start(db, publication)
+    pipe.drain()
+    db("CREATE UNLOGGED TABLE t2 PARTITION OF t DEFAULT", "INSERT INTO t VALUES (5000, 'unlogged')")
+    for _ in range(2):
+        assert "its partition public.t2 is unlogged" in skipped(pipe.drain())["public.t"]
+    assert lake.entry()["status"] == "stale"
+    assert "public.t2 is unlogged" in pipe.run("discover")["tables"][0]["reason"]
+    db(diagnose(pipe, "warning")["source.tables"]["fix"])
+    assert pipe.drain()["skipped_tables"] == []
+    assert lake.current() == in_source(db)
+
+
+@pytest.mark.parametrize("publication", [None, ALL_TABLES], ids=["ours", "all tables"])
+def test_an_unlogged_partition_is_listed_while_the_events_of_the_others_go_on(empty_db, pipe, publication):
+    db, events = empty_db, Printed(pipe)
+    db(*PARTITIONED, "CREATE UNLOGGED TABLE t2 PARTITION OF t DEFAULT", *filter(None, [publication]))
+    events.drain()
+    db("INSERT INTO t VALUES (1), (5000)")
+    assert events.drain() == [("t1", "c", 1)]
+    assert "it is unlogged" in skipped(events.report)["public.t2"]
+    db("ALTER TABLE t2 SET LOGGED")
+    assert events.drain() == [("t2", "r", 5000)]
+
+
+def test_a_partition_that_left_a_published_table_and_came_back_is_loaded(empty_db, pipe):
+    db, events = empty_db, Printed(pipe)
+    db(*PARTITIONED, "CREATE PUBLICATION p FOR TABLE t")
+    events.drain()
+    db("ALTER TABLE t DETACH PARTITION t1", "INSERT INTO t1 VALUES (1)", "ALTER TABLE t ATTACH PARTITION t1 DEFAULT")
+    assert events.drain() == [("t1", "r", 1)]
+
+
+ADDRESS = "ROW('street', 'secret')::address"
+NESTINGS = {
+    "address": ADDRESS,
+    "address[]": f"ARRAY[{ADDRESS}]",
+    "home": ADDRESS,
+    "person[]": f"ARRAY[ROW(ARRAY[{ADDRESS}::home])::person]",
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "ddl"),
+    [(kind, "ALTER TYPE address DROP ATTRIBUTE secret") for kind in NESTINGS]
+    + [
+        ("address", "ALTER TYPE address ADD ATTRIBUTE zip int"),
+        (
+            "address",
+            "ALTER TYPE address ADD ATTRIBUTE zip int; INSERT INTO t VALUES (2, 'b', ROW('a', 'b', 1));"
+            "ALTER TYPE address DROP ATTRIBUTE zip",
+        ),
+    ],
+)
+def test_values_follow_a_composite_type_at_any_depth(db, pipe, lake, kind, ddl):
+    db("CREATE TYPE address AS (street text, secret text)", "CREATE DOMAIN home AS address")
+    db("CREATE TYPE person AS (homes home[])", f"ALTER TABLE t ADD a {kind}")
+    db(f"INSERT INTO t VALUES (1, 'a', {NESTINGS[kind]})")
+    pipe.drain()
+    db(ddl)
+    assert pipe.drain()["snapshot_rows"] > 0
+    assert pipe.run("verify")["status"] == "equal"
+
+
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        "ALTER TABLE other ADD n int",
+        "ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'; INSERT INTO t (id, m) VALUES (2, 'fine');"
+        "ALTER TYPE mood RENAME VALUE 'fine' TO 'ok'",
+        "ALTER TYPE size RENAME VALUE 'small' TO 'tiny'",
+    ],
+    ids=["a table's row type", "a label renamed and back", "a label within a range"],
+)
+def test_values_follow_the_other_types_within_a_type(db, pipe, ddl):
+    db("CREATE TYPE mood AS ENUM ('ok')", "CREATE TYPE size AS ENUM ('small')", "CREATE TABLE other (a int)")
+    db("CREATE TYPE sizes AS RANGE (subtype = size)", "ALTER TABLE t ADD m mood, ADD s sizes, ADD o other")
+    db("INSERT INTO t VALUES (1, 'a', 'ok', '[small,small]', ROW(1))")
+    pipe.drain(tables="t")
+    db(ddl)
+    assert pipe.drain(tables="t")["snapshot_rows"] > 0
+    assert pipe.run("verify")["status"] == "equal"
+
+
+def test_children_that_are_not_captured_are_named_everywhere(db, pipe):
+    db("CREATE SCHEMA chunks", "CREATE TABLE chunks.c1 (PRIMARY KEY (id)) INHERITS (t)")
+    db("CREATE TABLE chunks.c2 (PRIMARY KEY (id)) INHERITS (chunks.c1)", "INSERT INTO chunks.c2 VALUES (1)")
+    public, children = pipe.but(tables="public.*"), "chunks.c1, chunks.c2"
+    assert children in {table["table"]: table["reason"] for table in public.run("discover")["tables"]}["public.t"]
+    assert children in diagnose(public, "warning")["source.inheritance"]["message"]
+    for _ in range(2):
+        assert children in public.drain()["warnings"][0]
+    assert "warnings" not in pipe.drain()

@@ -1,0 +1,98 @@
+"""A server that crashes is read on. One whose files were put back from a copy is not."""
+
+import os
+import shutil
+import signal
+
+import psycopg
+import pytest
+
+from harness.database import Database
+from harness.lake import in_source
+from servers import wait_until
+
+
+def started(server, tidegate):
+    server.start()
+    db = Database(server, "app")
+    db("CREATE TABLE t (id int PRIMARY KEY, v text)", "CREATE TABLE noise (n int)")
+    pipe = tidegate.but(source=db.url(), target="lake", tables="t")
+    pipe.drain()
+    return db, pipe
+
+
+def restart(db, how=None, meanwhile=lambda: None):
+    db.server.stop(how)
+    meanwhile()
+    db.server.start()
+    db.connection = db.connect()
+
+
+def rows(first, last, table="t"):
+    return f"INSERT INTO {table} SELECT generate_series({first}, {last})"
+
+
+@pytest.mark.parametrize(
+    ("delivered", "after_restore"),
+    [
+        (rows(1, 100), [rows(1001, 1300)]),
+        (rows(1, 100), [rows(1001, 1100), rows(1, 2000, "noise")]),
+        (rows(1, 100), [rows(1, 2000, "noise")]),
+        (rows(1, 500, "noise"), [rows(1, 1), rows(1, 2000, "noise")]),
+    ],
+    ids=["more rows", "as many rows", "no rows", "nothing had been delivered"],
+)
+def test_a_copy_that_was_put_back_and_has_grown_is_a_gap(own_postgres, tidegate, lake, delivered, after_restore):
+    server = own_postgres()
+    db, pipe = started(server, tidegate)
+    copy = server.folder / "copy"
+    restart(db, signal.SIGINT, lambda: shutil.copytree(server.data, copy))
+    db(delivered)
+    pipe.drain()
+    position = db.confirmed()
+    restart(db, meanwhile=lambda: (shutil.rmtree(server.data), server.restore(copy)))
+    db(*after_restore)
+    while db.log_end() <= position:
+        db(rows(1, 500, "noise"))
+    for _ in range(2):
+        error = pipe.refused()
+        assert "restored from an older copy" in error and "tidegate resync" in error
+    pipe.run("resync", yes=True)
+    assert lake.current() == in_source(db)
+
+
+def test_a_slot_that_a_crash_has_moved_back_is_no_gap(own_postgres, tidegate, lake):
+    db, pipe = started(own_postgres(), tidegate)
+    moved_back = 0
+    for number, table in enumerate(["t", "noise", "t"]):
+        db(rows(number * 10, number * 10 + 1, table), rows(number * 10 + 2, number * 10 + 3, table))
+        pipe.drain()
+        position = db.confirmed()
+        restart(db)
+        moved_back += db.confirmed() < position
+    db(rows(100, 100))
+    assert pipe.drain()["changes"] == 1 and moved_back
+    assert lake.changes() == [("I", key) for key in [0, 1, 2, 3, 20, 21, 22, 23, 100]]
+
+
+def test_a_load_keeps_no_row_that_a_crash_takes_back(own_postgres, tidegate, lake):
+    db, pipe = started(own_postgres(autovacuum="off", bgwriter_lru_maxpages=0), tidegate)
+    writer = db.value("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+    os.kill(writer, signal.SIGSTOP)
+    try:
+        db("SET synchronous_commit = off", "INSERT INTO t VALUES (1, 'not flushed')")
+        assert db.value("SELECT pg_current_wal_flush_lsn() < pg_current_wal_insert_lsn()")
+        pipe.run("resync", "t", yes=True)
+    finally:
+        os.kill(writer, signal.SIGKILL)
+
+    def has_recovered():
+        try:
+            db.connection = db.connect()
+            return db(f"SELECT 1 FROM pg_stat_activity WHERE backend_type = 'walwriter' AND pid <> {writer}")
+        except psycopg.OperationalError:
+            return False
+
+    wait_until(has_recovered, "the server has recovered from the crash")
+    pipe.drain()
+    assert lake.current() == in_source(db) == [(1, "not flushed")]
