@@ -82,6 +82,24 @@ def test_events_are_repaired_too_and_the_report_says_what_is_left(db, pipe, spel
     assert events.drain() == [] and not events.warnings()
 
 
+def test_events_are_repaired_when_a_window_has_seen_the_table_without_its_key(db, pipe):
+    events = Printed(pipe)
+    db(ROWS)
+    for step in ["SELECT", *KEY_DROPPED.rsplit(";", 1)]:
+        db(step)
+        events.drain()
+    assert events.replayed() == in_source(db) and "gained a key" in events.warnings()
+
+
+def test_a_partition_that_came_and_left_for_a_life_of_its_own_takes_its_rows(empty_db, pipe, lake):
+    db = empty_db
+    db(*PARTITIONED)
+    pipe.drain()
+    db("CREATE TABLE t2 PARTITION OF t DEFAULT", "INSERT INTO t VALUES (5000)", "ALTER TABLE t DETACH PARTITION t2")
+    pipe.drain()
+    assert (lake.current(), lake.current("public.t2")) == ([], [(5000, None)])
+
+
 @pytest.mark.parametrize("publication", [None, ALL_TABLES], ids=["ours", "all tables"])
 def test_routine_upkeep_loads_nothing(db, pipe, lake, name, publication):
     db("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v), ALTER v TYPE varchar(5)")

@@ -49,12 +49,19 @@ def test_a_value_that_later_changes_left_alone_comes_with_the_change_of_key(ann,
     assert lake.changes("v", "big") == [("D", None, None), ("I", "ann", ANN), ("U", "anne", None)]
 
 
-@pytest.mark.parametrize("later", [["UPDATE t SET v = 'anne'"], HISTORIES["replaced"][1:]], ids=["kept", "replaced"])
-def test_the_row_is_right_however_much_log_lies_before_its_next_change(ann, pipe, lake, later):
+@pytest.mark.parametrize(
+    ("move", "later", "loaded"),
+    [
+        (MOVE, ["UPDATE t SET v = 'ann'"], 1),
+        (MOVE, HISTORIES["replaced"][1:], 1),
+        (f"UPDATE t SET v = 'ann'; {MOVE}", [], 0),
+    ],
+    ids=["kept", "replaced", "not written again"],
+)
+def test_the_row_is_right_however_much_log_follows_its_move(ann, pipe, lake, move, later, loaded):
     ann("CREATE TABLE filler (id int PRIMARY KEY, v text)")
     pipe.drain()
-    ann(MOVE, "INSERT INTO filler SELECT n, repeat('x', 1000) FROM generate_series(1, 20000) n", *later)
-    assert pipe.drain()["snapshot_rows"] == 0
-    assert lake.changes("__unchanged")[1] == ("I", ["big"])
-    assert owners(lake) <= {("anne", "a"), ("bob", "b")}
+    ann(move, "INSERT INTO filler SELECT n, repeat('x', 1000) FROM generate_series(1, 25000) n", *later)
+    assert pipe.drain()["snapshot_rows"] == loaded
+    assert owners(lake) <= {("ann", "a"), ("bob", "b")}
     assert lake.current() == in_source(ann)

@@ -69,7 +69,7 @@ pub enum Entry {
         at: Position,
         next: Position,
     },
-    /// The table gained or lost rows in a way that the log does not carry. The window looks at the source's tables
+    /// The log does not explain some of the table's rows. The window looks at the source's tables
     /// again, and a mirror gets a load.
     Reload(TableName),
 }

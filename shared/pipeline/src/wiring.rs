@@ -34,8 +34,7 @@ pub fn source(config: &Config) -> Result<Box<dyn Source>> {
 }
 
 fn plugged_source(config: &Config, plugs: &Plugs) -> Result<Box<dyn Source>> {
-    let is_lake = config.target().is_ok_and(|target| target.lake().is_some());
-    let doubt = if is_lake { Doubt::Reload } else { Doubt::Stop };
+    let doubt = if keeps_rows(config) { Doubt::Reload } else { Doubt::Stop };
     Ok(Box::new(RuledSource::new(unruled_source(config, plugs)?, config.columns.clone(), doubt)))
 }
 
@@ -67,7 +66,7 @@ pub fn mongo_options(config: &Config) -> tidegate_mongo::MongoOptions {
         fields: if is_lake { config.fields.clone() } else { Vec::new() },
         builds_rows: is_lake,
         delivers_events,
-        keeps_rows: config.target().is_ok_and(|target| target.lake().is_some()),
+        keeps_rows: keeps_rows(config),
         update_document: match (properties.whole_documents, properties.post_images_only) {
             (false, _) => UpdateDocument::None,
             (true, false) => UpdateDocument::PostImageOrLookup,
@@ -91,6 +90,10 @@ fn foreign_start(config: &Config) -> tidegate_mongo::Start {
     }
 }
 
+fn keeps_rows(config: &Config) -> bool {
+    config.target().is_ok_and(|target| target.lake().is_some())
+}
+
 fn writes_rows(config: &Config) -> bool {
     config.target().map_or(true, |target| target.lake().is_some())
 }
@@ -103,6 +106,7 @@ pub fn postgres(config: &Config, url: &PostgresUrl) -> PostgresSource {
         selection: config.selection.clone(),
         via_partition_root: is_lake || config.properties.via_partition_root,
         follows_renames: is_lake,
+        keeps_rows: keeps_rows(config),
         fills_unchanged: config.format.is_foreign(),
         start: config.format.start().and_then(|start| start.parse().ok()),
     };

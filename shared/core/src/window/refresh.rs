@@ -125,7 +125,7 @@ impl Window<'_> {
         }
         let keeps_rows = self.ports.target.mirror().is_some();
         for name in asked.iter().filter(|_| keeps_rows) {
-            self.reload(name, "it gained or lost rows that the log does not carry").await?;
+            self.reload(name, "the log does not explain some of its rows").await?;
         }
         Ok(!asked.is_empty())
     }

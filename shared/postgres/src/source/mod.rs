@@ -38,9 +38,10 @@ pub struct SourceOptions {
     pub selection: Selection,
     /// Whether a partition's changes come under the name of its partitioned table.
     pub via_partition_root: bool,
-    /// Whether the target keeps rows. Changes logged under a name that no window has seen then come under the table's
-    /// present name, and a partition that came and went between windows has its table reloaded.
+    /// Whether changes logged under a name that no window has seen come under the table's present name.
     pub follows_renames: bool,
+    /// Whether the target keeps rows by key, so that a load can repair them.
+    pub keeps_rows: bool,
     /// Whether readers cannot be told that a TOASTed value was not sent, so that it must be read from the table.
     pub fills_unchanged: bool,
     /// How far another tool has read the slot that a new pipeline adopts, if the slot may not show that.

@@ -107,6 +107,9 @@ fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &
     if has_lost_its_index && old_key == new_key {
         return Some("its key was dropped and made again, and two rows may have shared a key meanwhile");
     }
+    if old_key.is_empty() && !new_key.is_empty() {
+        return Some("it has gained a key, which its earlier changes did not go by");
+    }
     let (was, is) = was.publication.zip(is.publication)?;
     is.is_unexplained_since(&was).then_some("its publication was altered, and may have left out changes for a while")
 }

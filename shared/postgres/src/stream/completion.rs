@@ -4,10 +4,10 @@
 //! the change waits here until the log has been read up to the look-up. If nothing in between touched those values, they
 //! are its own. If something did, the change keeps them as unchanged, and that later change makes the row right.
 //!
-//! The wait is bounded. When it runs out, the change goes on without the values, and the row that was found follows it
-//! as an update. Replay by key converges, as it does over a load.
+//! The wait is bounded. When it runs out, a lake gets the change without the values, and a load. Events need the values
+//! only while they replay over a load, whose rows are ahead of the log too, so they get those that were found.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -18,10 +18,14 @@ use tokio::time::Instant;
 use super::toast::{Found, LookUps};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
+use crate::source::SourceOptions;
 use crate::wal::{inserted_lsn, make_durable};
 
-const MOST_HELD_BYTES: usize = 8 << 20;
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
+const MOST_HELD_BYTES: usize = 16 << 20;
+/// A window must get further even if the log up to the look-up is more than it can read.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// The server answers more often than this, so a longer pause was ours: a slow target, or a frozen process.
+const LONGEST_PAUSE: Duration = Duration::from_millis(300);
 
 pub struct Completion {
     sql: Arc<Sql>,
@@ -33,8 +37,13 @@ pub struct Completion {
     pending: BTreeMap<Position, Pending>,
     /// Those positions, by table and key.
     watched: HashMap<u32, HashMap<Vec<String>, Vec<Position>>>,
-    held: VecDeque<(Batch, Instant)>,
+    /// Each with the value that `waited` had when it came.
+    held: VecDeque<(Batch, Duration)>,
     held_bytes: usize,
+    waited: Duration,
+    last_held_at: Instant,
+    /// The tables for which a load has been asked, if the target keeps rows.
+    reloaded: Option<HashSet<u32>>,
     flushed: u64,
 }
 
@@ -48,9 +57,21 @@ struct Pending {
 }
 
 impl Completion {
-    pub fn new(sql: Arc<Sql>, whole_rows_before: Arc<AtomicU64>, fills_every_update: bool) -> Self {
-        let (look_ups, (pending, watched, held)) = (LookUps::new(sql.clone()), Default::default());
-        Self { sql, look_ups, whole_rows_before, fills_every_update, pending, watched, held, held_bytes: 0, flushed: 0 }
+    pub fn new(sql: Arc<Sql>, whole_rows_before: Arc<AtomicU64>, options: &SourceOptions) -> Self {
+        Self {
+            look_ups: LookUps::new(sql.clone()),
+            sql,
+            whole_rows_before,
+            fills_every_update: options.fills_unchanged,
+            pending: BTreeMap::new(),
+            watched: HashMap::new(),
+            held: VecDeque::new(),
+            held_bytes: 0,
+            waited: Duration::ZERO,
+            last_held_at: Instant::now(),
+            reloaded: options.keeps_rows.then(HashSet::new),
+            flushed: 0,
+        }
     }
 
     #[inline]
@@ -72,7 +93,7 @@ impl Completion {
     pub async fn accept(&mut self, change: &mut Change) -> PostgresResult<usize> {
         self.note_touch(change);
         let Some(row) = new_row(change).filter(|_| self.wants_values(change)) else { return Ok(0) };
-        let Some(Found { row: found, at, is_that_version }) = self.look_ups.find(change, row).await? else {
+        let Some(Found { row: found, in_doubt_until }) = self.look_ups.find(change, row).await? else {
             if self.whole_rows_before.load(Ordering::SeqCst) < u64::MAX {
                 self.ask_for_whole_rows_before(inserted_lsn(&self.sql).await?.0);
             }
@@ -80,8 +101,8 @@ impl Completion {
         };
         let bytes = found.size();
         let untouched = row.cells().enumerate().filter(|(_, cell)| *cell == Cell::Unchanged).map(|it| it.0).collect();
-        let pending = Pending { table: change.table.clone(), found, found_at: at.0, untouched };
-        if is_that_version {
+        let pending = Pending { table: change.table.clone(), found, found_at: in_doubt_until.unwrap_or(0), untouched };
+        if in_doubt_until.is_none() {
             pending.fill(change);
         } else {
             let same_key = self.watched.entry(change.table.id).or_default().entry(change.table.key_text(row));
@@ -123,9 +144,11 @@ impl Completion {
     }
 
     pub fn hold(&mut self, batches: impl Iterator<Item = Batch>) {
+        let earlier = std::mem::replace(&mut self.last_held_at, Instant::now());
+        self.waited += (self.last_held_at - earlier).min(LONGEST_PAUSE);
         for batch in batches {
             self.held_bytes += batch.bytes;
-            self.held.push_back((batch, Instant::now()));
+            self.held.push_back((batch, self.waited));
         }
     }
 
@@ -134,7 +157,7 @@ impl Completion {
         let Some((batch, since)) = self.held.front() else { return Ok(None) };
         let open = self.pending.range(..&batch.next).filter(|(_, pending)| !pending.untouched.is_empty());
         if let Some(awaited) = open.map(|(_, pending)| pending.found_at).max().filter(|lsn| *lsn > reached) {
-            let may_wait = self.held_bytes <= MOST_HELD_BYTES && since.elapsed() < LONGEST_WAIT;
+            let may_wait = self.held_bytes <= MOST_HELD_BYTES && self.waited - *since < LONGEST_WAIT;
             // No stream gets past the flushed log, and no crash may undo a row that is sent on.
             if self.flushed < awaited {
                 self.flushed = make_durable(&self.sql).await?.0;
@@ -153,20 +176,23 @@ impl Completion {
 
     fn complete(&mut self, batch: &mut Batch, reached: u64) {
         for mut entry in std::mem::take(&mut batch.entries) {
-            let mut later = None;
             if let Entry::Change(change) = &mut entry
                 && let Some(pending) = self.pending.remove(&change.position)
             {
                 self.unwatch(change);
-                if pending.found_at <= reached || self.fills_every_update {
-                    pending.fill(change);
-                } else if !pending.untouched.is_empty() {
+                let is_in_doubt = pending.found_at > reached && !pending.untouched.is_empty();
+                match self.reloaded.as_mut().filter(|_| is_in_doubt) {
+                    Some(reloaded) => {
+                        let table = &change.table;
+                        batch.entries.extend(reloaded.insert(table.id).then(|| Entry::Reload(table.name.clone())));
+                    }
+                    None => pending.fill(change),
+                }
+                if is_in_doubt {
                     self.ask_for_whole_rows_before(pending.found_at);
-                    later = pending.as_update_after(change);
                 }
             }
             batch.entries.push(entry);
-            batch.entries.extend(later.map(Entry::Change));
         }
     }
 
@@ -184,17 +210,6 @@ impl Pending {
         let (Operation::Update { after, .. } | Operation::Insert(after)) = &mut change.operation else { return };
         let if_untouched = |(index, cell)| if self.untouched.contains(&index) { cell } else { Cell::Unchanged };
         *after = after.filled_from(&self.found.cells().enumerate().map(if_untouched).collect());
-    }
-
-    fn as_update_after(&self, change: &Change) -> Option<Change> {
-        Some(Change {
-            table: change.table.clone(),
-            transaction: change.transaction.clone(),
-            position: change.position.clone(),
-            record: change.record,
-            operation: Operation::Update { before: None, after: self.found.filled_from(new_row(change)?) },
-            source_event: None,
-        })
     }
 }
 

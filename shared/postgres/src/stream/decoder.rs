@@ -30,7 +30,7 @@ pub struct Decoder {
     relations: Relations,
     completion: Completion,
     trail: Option<Trail>,
-    just_described: Option<u32>,
+    just_described: Vec<u32>,
     sender: mpsc::Sender<Delivery>,
 }
 
@@ -49,7 +49,7 @@ impl Decoder {
         trail: Option<Trail>,
         sender: mpsc::Sender<Delivery>,
     ) -> Self {
-        Self { assembler, relations, completion, trail, just_described: None, sender }
+        Self { assembler, relations, completion, trail, just_described: Vec::new(), sender }
     }
 
     pub async fn accept(&mut self, lsn: u64, message: Bytes) -> PostgresResult<()> {
@@ -57,13 +57,17 @@ impl Decoder {
         match pgoutput::decode(message).ok_or_else(malformed)? {
             Message::Relation(relation) => {
                 self.assembler.define(relation.oid, self.relations.describe(&relation).await?);
-                if let Some(root) = self.just_described.replace(relation.oid) {
-                    self.assembler.reload(self.relations.table_left_by(relation.oid, root).await?);
-                }
+                self.just_described.push(relation.oid);
             }
             Message::Ignored => {}
             message => {
-                self.just_described = None;
+                // The server describes a partition right after the table through which it publishes the next row.
+                if let (&[.., root, partition], Message::Row { table, .. }) = (&self.just_described[..], &message)
+                    && *table == root
+                {
+                    self.assembler.reload(self.relations.table_left_by(partition, root).await?);
+                }
+                self.just_described.clear();
                 if let Some((trail, commit)) = self.trail.as_ref().zip(Commit::begun_by(&message)) {
                     trail.push(commit);
                 }

@@ -69,14 +69,11 @@ impl Relations {
         Ok(Some(Arc::new(schema)))
     }
 
-    /// The server describes a partition right after the table that it is published through. Returns that table if
-    /// the partition has left it since, taking rows that no window may have known to be there.
-    pub async fn table_left_by(&self, partition: u32, described_before: u32) -> PostgresResult<Option<TableName>> {
-        let root = self.carried.tables.get(&described_before).filter(|root| root.table.is_partitioned);
+    /// Returns `root` if the partition has left it since, taking rows that no window may have known to be there.
+    pub async fn table_left_by(&self, partition: u32, root: u32) -> PostgresResult<Option<TableName>> {
+        let root = self.carried.tables.get(&root).filter(|root| root.table.is_partitioned && self.options.keeps_rows);
         // An append-only table keeps such rows anyway.
-        let root = root.filter(|root| !self.options.selection.append_only.matches(&root.table.name));
-        let Some(root) = root.filter(|_| self.options.follows_renames && !self.carried.tables.contains_key(&partition))
-        else {
+        let Some(root) = root.filter(|root| !self.options.selection.append_only.matches(&root.table.name)) else {
             return Ok(None);
         };
         let has_left = !catalog::ancestors(&self.sql, partition).await?.contains(&root.table.name);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::{Cell, Change, Column, Lsn, Row, TableSchema};
+use tidegate_core::{Cell, Change, Column, Row, TableSchema};
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
@@ -25,10 +25,8 @@ pub struct LookUps {
 pub struct Found {
     /// In the change's shape. A column that can no longer be read that way is unchanged.
     pub row: Row,
-    /// After every commit that the look-up saw.
-    pub at: Lsn,
-    /// The change itself wrote this version of the row.
-    pub is_that_version: bool,
+    /// Only changes that commit before this can have made it differ from the change's row. `None` if none can have.
+    pub in_doubt_until: Option<u64>,
 }
 
 impl LookUps {
@@ -45,7 +43,7 @@ impl LookUps {
         }
         let Some(now) = &self.tables[&oid] else { return Ok(None) };
         let present: Vec<_> = logged.columns.iter().map(|column| present_form(now, column)).collect();
-        let Some(query) = query(now, &present, logged, row, change.transaction.id) else { return Ok(None) };
+        let Some(query) = query(now, &present, logged, row) else { return Ok(None) };
         let messages = match self.sql.simple_query(&query).await.doing(DOING) {
             Ok(messages) => messages,
             Err(error) => return Err(now.explain(&self.sql, error).await),
@@ -53,11 +51,16 @@ impl LookUps {
         for message in messages {
             let SimpleQueryMessage::Row(found) = message else { continue };
             let cell = |(index, attribute): (usize, &Option<&Attribute>)| match attribute {
-                Some(_) => found.get(index + 2).map_or(Cell::Null, |text| Cell::Value(text.as_bytes())),
+                Some(_) => found.get(index + 3).map_or(Cell::Null, |text| Cell::Value(text.as_bytes())),
                 None => Cell::Unchanged,
             };
-            let (at, is_that_version) = (parse_lsn(found.get(0).unwrap_or_default())?, found.get(1) == Some("t"));
-            return Ok(Some(Found { row: present.iter().enumerate().map(cell).collect(), at, is_that_version }));
+            // The log does not number a transaction's statements, so only its first is known not to be a later one.
+            let in_doubt_until = match (found.get(1) == Some(&change.transaction.id.to_string()), found.get(2)) {
+                (true, Some("t")) => None,
+                (true, _) => Some(change.transaction.start.log + 1),
+                (false, _) => Some(parse_lsn(found.get(0).unwrap_or_default())?.0),
+            };
+            return Ok(Some(Found { row: present.iter().enumerate().map(cell).collect(), in_doubt_until }));
         }
         Ok(None)
     }
@@ -84,20 +87,17 @@ fn present_form<'a>(now: &'a Table, column: &Column) -> Option<&'a Attribute> {
     now.attributes.iter().find(is_it).filter(|attribute| reads_the_same(column.type_id, attribute.type_id))
 }
 
-/// `None` if the key's columns are gone.
-fn query(now: &Table, present: &[Option<&Attribute>], logged: &TableSchema, row: &Row, xid: u64) -> Option<String> {
+/// Selects the log's end, the row's transaction, whether that wrote it in its first statement, and its values. `None` if
+/// the key's columns are gone.
+fn query(now: &Table, present: &[Option<&Attribute>], logged: &TableSchema, row: &Row) -> Option<String> {
     let values: Vec<_> = present.iter().map(|it| it.map_or("NULL".to_owned(), |a| identifier(&a.name))).collect();
     let condition = |(&index, value): (&usize, String)| {
         present[index].map(|a| a.beside(&value)).map(|(left, right)| format!("{left} = {right}"))
     };
     let conditions: Vec<_> = logged.key.iter().zip(logged.key_text(row)).map(condition).collect::<Option<_>>()?;
-    // The log does not number a transaction's statements, so only its first can be ruled out as a later one. An xmax
-    // may have overwritten the statement's number.
-    let is_that_version = match now.is_readable {
-        true => format!("(xmin::text, cmin::text, xmax::text) = ('{xid}', '0', '0')"),
-        false => "false".to_owned(),
-    };
+    // An xmax may have overwritten the statement's number.
+    let writer = if now.is_readable { "xmin, (cmin::text, xmax::text) = ('0', '0')" } else { "NULL, NULL" };
     let (path, rows) = (now.search_path_for_key(), now.rows_in_sql());
     let (values, conditions) = (values.join(", "), conditions.join(" AND "));
-    Some(format!("{path}; SELECT {INSERTED}, {is_that_version}, {values} FROM {rows} WHERE {conditions} LIMIT 1"))
+    Some(format!("{path}; SELECT {INSERTED}, {writer}, {values} FROM {rows} WHERE {conditions} LIMIT 1"))
 }
