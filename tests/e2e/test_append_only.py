@@ -54,7 +54,8 @@ def test_ddl_costs_it_no_row(empty_db, pipe, key, ddl):
     assert report["skipped_tables"] == [] and "public.audit is append-only" in report["warnings"][0]
 
 
-def test_dropping_an_old_partition_costs_it_no_row(empty_db, pipe):
+@pytest.mark.parametrize("retention", ["DROP TABLE first", "TRUNCATE first"])
+def test_removing_an_old_partition_costs_it_no_row(empty_db, pipe, retention):
     db, pipe = empty_db, pipe.but(append_only="audit")
     db(
         "CREATE TABLE audit (id int) PARTITION BY LIST (id)",
@@ -62,7 +63,7 @@ def test_dropping_an_old_partition_costs_it_no_row(empty_db, pipe):
     )
     db("CREATE TABLE rest PARTITION OF audit DEFAULT", "INSERT INTO audit VALUES (1)")
     pipe.drain()
-    db("INSERT INTO audit VALUES (2), (3)", "DROP TABLE first")
+    db("INSERT INTO audit VALUES (2), (3)", retention)
     assert pipe.drain()["skipped_tables"] == []
     assert ids(pipe) == [1, 2, 3]
 

@@ -25,6 +25,15 @@ SPELLS = {
     "key dropped, identity restored": (None, [KEY_DROPPED, "ALTER TABLE t REPLICA IDENTITY DEFAULT"]),
     "unlogged": (ALL_TABLES, UNLOGGED),
     "unlogged, then vacuumed": (ALL_TABLES, [*UNLOGGED, "VACUUM FULL t"]),
+    "unlogged, then moved": (
+        ALL_TABLES,
+        [
+            *UNLOGGED,
+            "SET allow_in_place_tablespaces = on",
+            "CREATE TABLESPACE {space} LOCATION ''",
+            "ALTER TABLE t SET TABLESPACE {space}",
+        ],
+    ),
     "truncated, then unlogged": (ALL_TABLES, ["TRUNCATE t", ROWS, *UNLOGGED]),
     "publication narrowed": (
         None,
@@ -54,7 +63,7 @@ def start(db, publication):
 
 
 def spell_for(db, name):
-    statements = SPELLS[name][1]
+    statements = [statement.format(space=db.name) for statement in SPELLS[name][1]]
     if db.connection.info.server_version < 150000 and "schema" in name:
         return ["ALTER PUBLICATION p DROP TABLE t", WRITES, "ALTER PUBLICATION p ADD TABLE t"]
     return statements

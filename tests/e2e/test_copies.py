@@ -82,6 +82,17 @@ def test_a_copy_that_came_and_went_between_two_windows_lets_nothing_out(users, p
     drain_in_secret(pipe)
 
 
+@both_targets
+def test_a_copy_that_is_cleaned_by_dropping_the_column_arrives_without_it(users, pipe, target):
+    pipe = pipe.but(columns=RULE, target=target)
+    users("CREATE PUBLICATION p FOR ALL TABLES")
+    pipe.drain()
+    users(*COPIES["the same shape"], "ALTER TABLE other DROP ssn")
+    drain_in_secret(pipe)
+    report = pipe.run("status")["last_window"]["report"]
+    assert (report["skipped_tables"], report["snapshot_rows"]) == ([], 1)
+
+
 def test_a_table_that_only_shares_a_columns_name_is_captured(users, pipe):
     pipe.drain(columns=RULE)
     users("CREATE TABLE taxes (id int PRIMARY KEY, ssn text, year int)", "INSERT INTO taxes VALUES (1)")

@@ -57,6 +57,16 @@ def test_first_rows_that_anothers_publication_missed_are_loaded_even_under_never
     assert events.drain() == [("u", "r", 1)]
 
 
+def test_a_table_that_is_filled_elsewhere_in_the_transaction_that_creates_it_is_loaded(db, pipe):
+    events = Printed(pipe, snapshot="never")
+    has_schemas = db.connection.info.server_version >= 150000
+    db("CREATE SCHEMA stage", "CREATE PUBLICATION p FOR TABLES IN SCHEMA public" if has_schemas else ALL_TABLES)
+    events.drain()
+    filled = "CREATE TABLE stage.u (id int PRIMARY KEY); INSERT INTO stage.u VALUES (1)"
+    db(f"{filled}; ALTER TABLE stage.u SET SCHEMA public")
+    assert ("u", "r", 1) in events.drain()
+
+
 def test_a_new_table_that_was_passed_over_is_loaded_when_it_is_selected(db, pipe):
     events = Printed(pipe, snapshot="never")
     db(ALL_TABLES)

@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from harness.lake import in_source, skipped, source_columns
+from servers import wait_until
 
 TOASTED = "ALTER TABLE t ADD n int, ALTER v SET STORAGE EXTERNAL"
 BIG = "x" * 9000
@@ -266,3 +267,15 @@ def test_a_row_that_enters_a_row_filter_brings_its_toasted_values(db, pipe, lake
     db("UPDATE t SET id = 2")
     pipe.drain()
     assert lake.current() == in_source(db)
+
+
+def test_a_table_that_is_dropped_while_a_window_looks_at_it_fails_nothing(db, pipe):
+    db("CREATE PUBLICATION p FOR ALL TABLES", "CREATE TABLE gone (id int PRIMARY KEY)")
+    pipe.drain()
+    migration = db.connect()
+    migration.execute("BEGIN; DROP TABLE gone; INSERT INTO t VALUES (1)")
+    window = pipe.spawn("drain")
+    # Postgres 14 lists a publication's tables without opening them.
+    wait_until(lambda: db("SELECT 1 FROM pg_locks WHERE NOT granted") or window.poll() is not None, "the window waits")
+    migration.execute("COMMIT")
+    assert window.wait() == 0, window.stderr.read()

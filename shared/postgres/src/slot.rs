@@ -40,7 +40,7 @@ pub async fn read(sql: &Sql, name: &str) -> PostgresResult<Option<Slot>> {
     let query = "
         SELECT (plugin = 'pgoutput' AND database = current_database()) IS TRUE AS is_usable,
                coalesce(to_jsonb(s) ->> 'invalidation_reason',
-                        CASE WHEN to_jsonb(s) ->> 'conflicting' = 'true' THEN 'rows_removed'
+                        CASE WHEN pg_is_in_recovery() AND to_jsonb(s) ->> 'conflicting' = 'true' THEN 'rows_removed'
                              WHEN wal_status = 'lost' THEN 'wal_removed' END) AS invalidation,
                confirmed_flush_lsn AS confirmed, restart_lsn AS restart,
                'process ' || active_pid

@@ -6,8 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::ruled::{self, Original};
-use super::{Named, Rule};
-use crate::{Column, TableName, TableSchema};
+use crate::{CapturedTable, Column, TableName, TableSchema};
 
 /// From this many columns on, a copy may lack one: the migration that made it may have dropped or renamed it.
 const WIDE: usize = 4;
@@ -40,20 +39,37 @@ impl Originals {
         }
         let named = table.ruled.as_ref().map(|ruled| ruled.named.clone()).unwrap_or_default();
         let source = ruled::restore(table);
-        self.hold_logged(&source, &named, &ruled::by_name(&source, &named), novelty)
+        let has_no_rule = |index: usize| !named.contains_key(&source.columns[index].name);
+        self.copied_column(&source, has_no_rule, |_| novelty).map(|(_, reason)| reason)
     }
 
-    /// The same for a table as the source has it, with the rule of each of its columns.
-    pub fn hold_logged(&self, table: &TableSchema, named: &Named, rules: &[Rule], novelty: Novelty) -> Option<String> {
-        let has_no_rule = |(column, rule): &(&Column, &Rule)| **rule == Rule::Keep && !named.contains_key(&column.name);
-        let unruled = || table.columns.iter().zip(rules).filter(has_no_rule).map(|(column, _)| column);
+    /// Whether a stream may have held back changes of a table that is captured now: it has since lost a column, or been
+    /// given a rule.
+    pub fn may_have_held(&self, table: &CapturedTable) -> bool {
+        if self.0.is_empty() || table.schema.holds_documents() || !table.schema.parents.is_empty() {
+            return false;
+        }
+        let source = ruled::restore(&table.schema);
+        usize::try_from(table.highest_column) != Ok(source.columns.len())
+            || self.copied_column(&source, |_| true, |_| Novelty::New).is_some()
+    }
+
+    /// The index of a column that has no rule and may hold ruled values, and why. `table` is as the source has it.
+    pub fn copied_column(
+        &self,
+        table: &TableSchema,
+        has_no_rule: impl Fn(usize) -> bool,
+        novelty: impl Fn(&Column) -> Novelty,
+    ) -> Option<(usize, String)> {
+        let unruled = || table.columns.iter().enumerate().filter(|(index, _)| has_no_rule(*index));
         self.0.iter().filter(|(original, _)| original.id != table.id).find_map(|(original, kept_in)| {
-            if let Some(column) = unruled().find(|column| column.holds_rows_of.contains(&original.id)) {
-                return Some(reason(table, column, "holds whole rows of", &original.name));
+            if let Some((index, column)) = unruled().find(|(_, column)| column.holds_rows_of.contains(&original.id)) {
+                return Some((index, reason(table, column, "holds whole rows of", &original.name)));
             }
-            let column = unruled().find(|column| kept_in.contains(&column.name))?;
-            (novelty == Novelty::New && is_shaped_like(table, original))
-                .then(|| reason(table, column, "may be a copy from", &original.name))
+            let (index, column) =
+                unruled().find(|(_, it)| kept_in.contains(&it.name) && novelty(it) == Novelty::New)?;
+            is_shaped_like(table, original)
+                .then(|| (index, reason(table, column, "may be a copy from", &original.name)))
         })
     }
 }

@@ -12,9 +12,9 @@ use super::ruled::{restore, rules_differ};
 use super::streams::{RuledObserver, RuledReader, RuledStream};
 use super::trace::{Renamed, Tracer};
 use crate::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Divergence, Drift, Durable, Gauge, Lineage, Observer,
-    Position, Result, Scope, SkippedTable, Source, SourceState, StreamRequest, TableName, TableReader, TableRecord,
-    TableSchema, TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Divergence, Drift, Durable, Gauge, History, Lineage,
+    Observer, Position, Result, Scope, SkippedTable, Source, SourceState, StreamRequest, TableName, TableReader,
+    TableRecord, TableSchema, TableSize,
 };
 
 /// What becomes of a change whose columns cannot be matched with their rules.
@@ -83,6 +83,11 @@ impl Source for RuledSource {
             let hold = originals.hold(&table.schema, earlier.novelty_of(&table.schema));
             hold.map(|reason| capture.skipped.push(SkippedTable::new(&table.schema.name, reason))).is_none()
         });
+        for table in &mut capture.tables {
+            if matches!(table.history, History::Logged { .. }) && originals.may_have_held(table) {
+                table.history = History::Incomplete;
+            }
+        }
         self.present = capture.tables.iter().map(|table| table.schema.clone()).collect();
         Ok(capture)
     }

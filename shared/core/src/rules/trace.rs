@@ -82,9 +82,9 @@ impl Tracer {
             self.add_rules_of_collection(&logged.name, &mut named);
             ruled::by_name(logged, &self.usable(named.clone()))
         } else {
-            let Some(rules) = self.rules_of_columns(logged, &mut named) else { return Ok(Verdict::Untraceable) };
+            let Some(mut rules) = self.rules_of_columns(logged, &mut named) else { return Ok(Verdict::Untraceable) };
             self.check_none_renamed(logged, &named)?;
-            if let Some(verdict) = self.verdict_on_copy(logged, &named, &rules) {
+            if let Some(verdict) = self.keep_copies_in(logged, &named, &mut rules) {
                 return Ok(verdict);
             }
             rules.into_iter().map(|rule| self.usable_rule(rule)).collect()
@@ -97,17 +97,31 @@ impl Tracer {
         Plan::new(&ruled::apply(logged, &rules, Ruled { named, ..Ruled::default() }, key)?, key).map(Verdict::Apply)
     }
 
-    fn verdict_on_copy(&self, logged: &TableSchema, named: &Named, rules: &[Rule]) -> Option<Verdict> {
-        let is_among = |tables: &[Arc<TableSchema>]| tables.iter().any(|table| table.id == logged.id);
-        let is_captured = is_among(&self.present);
-        let novelty = if is_captured || is_among(&self.remembered) { Novelty::Known } else { Novelty::New };
-        let reason = self.originals.hold_logged(logged, named, rules, novelty)?;
-        // No catalog may ever show the column, so the changes of a captured table cannot just be dropped.
-        if is_captured {
-            return Some(Verdict::Untraceable);
+    /// Excludes the copied columns that a captured table has dropped since. Returns a verdict if that is not enough.
+    fn keep_copies_in(&self, logged: &TableSchema, named: &Named, rules: &mut [Rule]) -> Option<Verdict> {
+        let is_captured = self.present.iter().any(|table| table.id == logged.id);
+        let known = self.present.iter().chain(&self.remembered).filter(|table| table.id == logged.id);
+        let known: Vec<_> = known.map(ruled::restore).collect();
+        let is_only_in_the_log = |column: &Column| {
+            column.number == 0 && known.iter().flat_map(|table| &table.columns).all(|it| it.name != column.name)
+        };
+        let novelty = |column: &Column| match known.is_empty() || is_only_in_the_log(column) {
+            true => Novelty::New,
+            false => Novelty::Known,
+        };
+        loop {
+            let has_no_rule =
+                |index: usize| rules[index] == Rule::Keep && !named.contains_key(&logged.columns[index].name);
+            let (index, reason) = self.originals.copied_column(logged, has_no_rule, novelty)?;
+            if !is_captured {
+                tracing::warn!("the changes of {} are not delivered, because {reason}", logged.name);
+                return Some(Verdict::HeldBack);
+            }
+            if !is_only_in_the_log(&logged.columns[index]) {
+                return Some(Verdict::Untraceable);
+            }
+            rules[index] = Rule::Exclude;
         }
-        tracing::warn!("the changes of {} are not delivered, because {reason}", logged.name);
-        Some(Verdict::HeldBack)
     }
 
     /// The key may have been removed along with the last rule that hashed, whose column the log still holds.

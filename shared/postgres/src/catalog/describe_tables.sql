@@ -8,12 +8,10 @@ WITH RECURSIVE below AS (
   FROM below b JOIN pg_inherits i ON i.inhparent = b.inhrelid)
 SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS is_partitioned, c.relreplident AS identity,
        c.relfilenode::int8 AS file, c.relnatts AS highest_column, has_table_privilege(c.oid, 'SELECT') IS TRUE AS is_readable,
-       -- Its row type follows it to another name, schema or owner.
-       (SELECT xmin::text::int8 FROM pg_type WHERE oid = c.reltype) AS named_by,
        ARRAY(SELECT json_build_object(
                       'id', l.oid::int8, 'schema', l.relnamespace::int8,
-                      -- No DDL touches a system column.
-                      'created_by', (SELECT xmin::text::int8 FROM pg_attribute WHERE attrelid = l.oid AND attnum = -1),
+                      'created_by', birth.xmin::text::int8, 'named_by', t.xmin::text::int8,
+                      'has_first_name', t.xmin = birth.xmin AND t.cmin::text::int8 <= birth.cmin::text::int8,
                       'placed_by', coalesce((SELECT xmin::text::int8 FROM pg_depend
                                              WHERE (classid, objid, objsubid, refclassid) =
                                                    ('pg_class'::regclass, l.oid, 0, 'pg_namespace'::regclass) LIMIT 1), 0),
@@ -24,7 +22,11 @@ SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS i
                                FROM pg_inherits i WHERE l.relispartition AND i.inhrelid = l.oid))
              FROM unnest(CASE WHEN c.relispartition THEN ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid))
                               ELSE ARRAY[c.oid] END) WITH ORDINALITY up(id, place)
-             JOIN pg_class l ON l.oid = up.id ORDER BY up.place) AS lineage,
+             JOIN pg_class l ON l.oid = up.id
+             -- No DDL touches a system column, while a table's row type follows it to another name, schema or owner.
+             JOIN pg_attribute birth ON birth.attrelid = l.oid AND birth.attnum = -1
+             JOIN pg_type t ON t.oid = l.reltype
+             ORDER BY up.place) AS lineage,
        ARRAY(WITH RECURSIVE above(id) AS (
                SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid
                UNION

@@ -79,7 +79,7 @@ pub struct UniqueIndex {
     pub is_primary: bool,
     pub is_identity: bool,
     pub is_immediate: bool,
-    /// Its id, its file and its constraint's id. Each way to rebuild it in one step keeps one of them.
+    /// Its id, its file and its constraint's id. A rebuild keeps one, unless it is concurrent and there is no constraint.
     pub marks: Vec<u32>,
     pub columns: Vec<i16>,
     /// Where the operators that order it live.
@@ -124,6 +124,10 @@ pub struct Level {
     pub id: u32,
     pub schema: u32,
     pub created_by: u32,
+    /// The last to give it a name, schema or owner.
+    pub named_by: u32,
+    /// Whether all three are still those of its `CREATE TABLE`.
+    pub has_first_name: bool,
     /// In its schema.
     pub placed_by: u32,
     /// To the level above.
@@ -147,8 +151,6 @@ pub struct Table {
     pub highest_column: i16,
     /// As a whole, system columns included.
     pub is_readable: bool,
-    /// The transaction that gave it its name, schema or owner.
-    pub named_by: u32,
     /// From itself upwards.
     pub lineage: Vec<Level>,
     pub parents: Vec<TableName>,
@@ -180,7 +182,7 @@ impl Table {
     pub async fn explain(&self, sql: &Sql, error: PostgresError) -> PostgresError {
         let shape = |table: &Self| {
             let columns = table.attributes.iter().map(|a| (a.name.clone(), a.type_name.clone(), a.revision));
-            (table.name.clone(), columns.collect::<Vec<_>>(), table.named_by)
+            (table.name.clone(), columns.collect::<Vec<_>>(), table.lineage.first().map(|level| level.named_by))
         };
         if !matches!(error, PostgresError::Server { .. }) {
             return error;

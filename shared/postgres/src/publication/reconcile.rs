@@ -67,9 +67,10 @@ impl Reconciler<'_> {
     }
 
     fn choice(&self, table: &Listed) -> Option<&Choice> {
-        let is_named_partition = self.names_partitions && table.is_logged && !table.is_partitioned;
-        let above = table.ancestors.iter().filter(|_| is_named_partition);
-        [&table.oid].into_iter().chain(above).find_map(|oid| self.survey.choice(*oid))
+        let above = table.ancestors.iter().filter(|_| table.is_logged && !table.is_partitioned);
+        // A named table cannot be made unlogged, so no doubt of that kind leaves an append-only one stale.
+        let is_named = |choice: &&Choice| self.names_partitions || **choice == Choice::AppendOnly;
+        self.survey.choice(table.oid).or_else(|| above.filter_map(|oid| self.survey.choice(*oid)).find(is_named))
     }
 
     /// Returns the tables that were locked. The `ALTER`'s own lock stops no reads or writes.

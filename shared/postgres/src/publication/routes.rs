@@ -78,7 +78,7 @@ impl Routes {
                 });
             }
             if let Some(Entry { id, made_by, .. }) = entry(Kind::Schema, level.schema) {
-                let moved_by = Some(level.placed_by).filter(|placed_by| *placed_by != level.created_by);
+                let moved_by = (!level.has_first_name).then_some(level.placed_by);
                 routes.push(Route {
                     name: format!("{publication}/{id}:{}{links}", level.placed_by),
                     first_format_name: unnamed.clone(),

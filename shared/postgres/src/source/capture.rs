@@ -4,19 +4,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::{Capture, CapturedTable, History, Result, SkippedTable, TableSchema};
+use tidegate_core::{Capture, CapturedTable, History, SkippedTable, TableSchema};
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::types::Type;
 
 use super::history::{Chronicle, Look};
 use super::{Link, PostgresSource, Storage};
 use crate::catalog::Listed;
-use crate::error::{PostgresResult, gap};
+use crate::error::PostgresResult;
 use crate::publication::{self, Carried, Publication, Published, Reconciler, Refusal, Survey};
 use crate::state::{Server, State};
 use crate::transactions::{Snapshot, wait_for_writers};
 
 const LONGEST_WAIT_FOR_WRITERS: Duration = Duration::from_secs(1);
+/// How a look fails when a table that it has listed is dropped, renamed or made unlogged before it is done.
+const OVERTAKEN_BY_DDL: [&str; 4] = ["XX000", "42P01", "3F000", "22023"];
+const RETRIES_UNDER_DDL: usize = 4;
 
 /// Whether a slot may already be decoding the transactions that are open.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,12 +34,26 @@ impl PostgresSource {
         publications.iter().all(|publication| self.names.owns(publication) && !server.is_standby)
     }
 
-    pub(super) async fn publish(&mut self, remembered: &[Arc<TableSchema>], stage: Stage) -> Result<(Capture, Look)> {
+    pub(super) async fn publish(
+        &mut self,
+        remembered: &[Arc<TableSchema>],
+        stage: Stage,
+    ) -> PostgresResult<(Capture, Look)> {
+        for _ in 0..RETRIES_UNDER_DDL {
+            match self.look(remembered, stage).await {
+                Err(error) if OVERTAKEN_BY_DDL.iter().any(|code| error.has_code(code)) => tracing::debug!("{error}"),
+                outcome => return outcome,
+            }
+        }
+        self.look(remembered, stage).await
+    }
+
+    async fn look(&mut self, remembered: &[Arc<TableSchema>], stage: Stage) -> PostgresResult<(Capture, Look)> {
         let (Link { sql, server, .. }, options) = (self.link(), &self.options);
         let before = Snapshot::take(sql).await?;
         let survey = Survey::take(sql, &options.selection, server.version);
         let (publications, mut survey) = tokio::try_join!(publication::read(sql, &self.names), survey)?;
-        let publications = self.state().check_publications(&publications).map_err(gap)?;
+        let publications = self.state().check_publications(&publications)?;
         let remembered: HashMap<_, _> = remembered.iter().map(|schema| (schema.id, &**schema)).collect();
         if self.state().prefers_primary_keys {
             prefer_primary_keys(&mut survey, &remembered);

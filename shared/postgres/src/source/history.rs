@@ -69,7 +69,7 @@ impl Chronicle<'_> {
         has_one_selection
             && !self.uses_registry
             && self.is_since_last_look(born)
-            && table.named_by == born
+            && table.lineage.iter().all(|level| level.has_first_name || !self.is_since_last_look(level.named_by))
             && is_first_file(table.oid, table.file)
             && table.partitions.iter().all(|part| part.was_born_there && is_first_file(part.id, part.file))
             && !self.is_since_last_look(published.revision.written_by)

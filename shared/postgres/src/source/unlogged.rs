@@ -20,8 +20,8 @@ struct Rewritten {
     name: String,
     /// The transactions that named it in a publication. The server will not make such a table unlogged.
     published_by: Vec<u32>,
-    /// A rewrite takes at least three ids, for a passing table and its types, before the next file. `TRUNCATE` takes
-    /// one, and after it the log holds every row.
+    /// After a `TRUNCATE` the log holds every row. It numbers the files of the table, its TOAST table and its indexes in
+    /// a row, whereas a rewrite spends two ids on types in between. A move to another tablespace does not.
     was_truncated: bool,
 }
 
@@ -32,9 +32,12 @@ pub async fn may_have_been_unlogged(sql: &Sql, tables: &[u32], last_look: Option
     let query = "
         SELECT c.oid::regclass::text AS name,
                ARRAY(SELECT xmin::text::int8 FROM pg_publication_rel WHERE prrelid = c.oid) AS published_by,
-               EXISTS (SELECT FROM pg_class part
-                       WHERE part.oid = ANY (ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid) || c.reltoastrelid)
-                         AND part.relfilenode::int8 - c.relfilenode::int8 IN (1, 2)) AS was_truncated
+               c.reltablespace = 0 AND EXISTS (
+                   SELECT FROM pg_class part
+                   WHERE part.oid = ANY (CASE WHEN c.relhasindex THEN ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid)
+                                              ELSE ARRAY[c.reltoastrelid] END)
+                     AND part.relfilenode::int8 - c.relfilenode::int8
+                         BETWEEN 1 AND CASE WHEN c.relhasindex AND c.reltoastrelid <> 0 THEN 3 ELSE 1 END) AS was_truncated
         FROM pg_class c WHERE c.oid = ANY ($1)";
     let rewritten: Vec<Rewritten> = sql.rows(query, &[(&tables, Type::OID_ARRAY)], DOING).await?;
     let now = Snapshot::take(sql).await?;
