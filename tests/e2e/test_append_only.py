@@ -68,6 +68,14 @@ def test_removing_an_old_partition_costs_it_no_row(empty_db, pipe, retention):
     assert ids(pipe) == [1, 2, 3]
 
 
+def test_it_keeps_its_rows_under_a_publication_that_sends_every_change(empty_db, pipe):
+    empty_db("CREATE PUBLICATION p FOR ALL TABLES")
+    pipe = archive(empty_db, pipe, "PRIMARY KEY")
+    empty_db("UPDATE audit SET id = -id", "TRUNCATE audit", "INSERT INTO audit VALUES (1001)")
+    assert pipe.drain()["changes"] == 1
+    assert ids(pipe) == list(range(1, 1002))
+
+
 @pytest.mark.parametrize("gap", [unpublished, paused, slot_lost])
 def test_the_rows_of_a_gap_are_merged_in_by_key(empty_db, pipe, lake, gap):
     pipe = archive(empty_db, pipe, "PRIMARY KEY")

@@ -5,6 +5,7 @@ import pytest
 from harness.current import assert_compacts_to_the_source
 from harness.doctor import diagnose
 from harness.lake import in_source, skipped
+from harness.planted import SECRET, files_with_secret
 from harness.printed import Printed
 
 ALL_TABLES = "CREATE PUBLICATION p FOR ALL TABLES"
@@ -98,6 +99,53 @@ def test_events_are_repaired_when_a_window_has_seen_the_table_without_its_key(db
         db(step)
         events.drain()
     assert events.replayed() == in_source(db) and "gained a key" in events.warnings()
+
+
+def test_events_are_repaired_after_a_spell_under_another_identity(db, pipe):
+    events = Printed(pipe)
+    db("ALTER TABLE t ALTER v SET NOT NULL, ADD UNIQUE (v)", "INSERT INTO t VALUES (1, 'a')")
+    events.drain()
+    db(
+        "ALTER TABLE t REPLICA IDENTITY USING INDEX t_v_key",
+        "UPDATE t SET id = 2",
+        "ALTER TABLE t REPLICA IDENTITY DEFAULT",
+    )
+    assert events.drain() == [("t", "u", 2), ("t", "r", 2)] and "public.t is loaded again" in events.warnings()
+
+
+VISIT = [
+    "ALTER TABLE t ATTACH PARTITION u DEFAULT",
+    f"INSERT INTO t VALUES (5000, '{SECRET}')",
+    "ALTER TABLE t DETACH PARTITION u",
+]
+
+
+@pytest.mark.parametrize("columns", [None, "u.v=mask"])
+def test_a_table_that_was_a_partition_for_a_while_keeps_its_rows_and_its_rules(empty_db, pipe, lake, columns):
+    db, pipe = empty_db, pipe.but(columns=columns)
+    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
+    pipe.drain()
+    db(*VISIT)
+    pipe.drain()
+    assert (lake.current(), lake.current("public.u")) == ([], [(5000, "****" if columns else SECRET)])
+    assert bool(files_with_secret(lake.root)) == (not columns)
+
+
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        ["ALTER TABLE t DETACH PARTITION t1", "INSERT INTO t1 VALUES (1)", "ALTER TABLE t ATTACH PARTITION t1 DEFAULT"],
+        ["CREATE TABLE u (LIKE t)", "INSERT INTO u VALUES (5000)", "ALTER TABLE t ATTACH PARTITION u DEFAULT"],
+    ],
+    ids=["attached again", "filled and attached"],
+)
+def test_events_under_a_partitioned_tables_name_get_the_rows_that_a_partition_brings(empty_db, pipe, ddl):
+    db, events = empty_db, Printed(pipe, tables="t")
+    db(*PARTITIONED, "CREATE PUBLICATION p FOR TABLE t WITH (publish_via_partition_root)")
+    events.drain()
+    db(*ddl)
+    events.drain()
+    assert events.replayed() == in_source(db) != [] and "a partition was" in events.warnings()
 
 
 def test_a_partition_that_came_and_left_for_a_life_of_its_own_takes_its_rows(empty_db, pipe, lake):

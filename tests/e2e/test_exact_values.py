@@ -113,3 +113,12 @@ def test_a_load_in_ranges_counts_them_once(db, pipe, lake):
     db(f"INSERT INTO t SELECT n, repeat('x', 1500), {price} FROM generate_series(1, 14000) n")
     report = pipe.run("init", workers=2)
     assert len(lake.base_files()) >= 2 and (report["exact_values"], pipe.drain().get("exact_values", 0)) == (14, 0)
+
+
+def test_a_table_too_wide_for_athena_with_its_exact_values_gets_a_query_without_them(db, pipe):
+    db("ALTER TABLE t " + ", ".join(f"ADD amount_{number} numeric(12,2)" for number in range(300)))
+    for key in range(2):
+        db(f"INSERT INTO t VALUES ({key})")
+        pipe.drain()
+    trino = pipe.run("sql", "t", dialect="trino")["sql"]
+    assert len(trino) < 250_000 and "__exact" not in trino and "__exact" in pipe.run("sql", "t")["sql"]

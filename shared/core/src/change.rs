@@ -69,9 +69,10 @@ pub enum Entry {
         at: Position,
         next: Position,
     },
-    /// The log does not explain some of the table's rows. The window looks at the source's tables
-    /// again, and a mirror gets a load.
+    /// The log does not explain some of the table's rows.
     Reload(TableName),
+    /// The source has something to put on record about its tables before this batch is committed.
+    Refresh,
 }
 
 /// A stretch of the log. It either ends between transactions or lies within one.

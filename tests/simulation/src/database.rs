@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use fastrand::Rng;
 use tidegate_core::{Cell, Column, ColumnType, Row, SnapshotMode, TableName, TableSchema};
 
-use crate::scenario::{Kind, Scenario, pick};
+use crate::scenario::{Scenario, pick};
 
 const KEYS: u64 = 40;
 const MOST_TABLES: usize = 5;
@@ -116,7 +116,7 @@ impl Database {
                 self.create_table(rng, true);
                 0
             }
-            1 if scenario.has_changing_tables && scenario.kind == Kind::Lake => {
+            1 if scenario.has_changing_tables => {
                 let table = rng.usize(..self.tables.len());
                 self.add_unlogged_rows(rng, table, 3);
                 commit.reload = self.tables[table].membership.map(|_| table);

@@ -111,8 +111,6 @@ pub struct StreamRequest<'a> {
 pub enum Divergence {
     /// DDL changed or removed rows.
     Altered(String),
-    /// DDL brought in rows that were written elsewhere.
-    Grown(String),
     /// The log may lack writes, or could not tell their rows apart. Consumers of events are affected too.
     Missed(String),
 }

@@ -39,8 +39,8 @@ pub enum RuleError {
     OtherKey(TableName),
 
     #[error(
-        "the columns of {0} were altered so often between two windows that the log cannot show which of them has a \
-         rule, so its changes were kept in. Run `tidegate resync` to load the tables afresh"
+        "the columns or partitions of {0} were altered so often between two windows that the log cannot show which \
+         values have a rule, so its changes were kept in. Run `tidegate resync` to load the tables afresh"
     )]
     Untraceable(TableName),
 

@@ -77,6 +77,9 @@ impl Tracer {
     }
 
     pub fn plan(&self, logged: &Arc<TableSchema>) -> Result<Verdict> {
+        if self.has_rows_of_a_ruled_visitor(logged) {
+            return Ok(Verdict::Untraceable);
+        }
         let mut named = self.rules.named(logged);
         let rules = if logged.holds_documents() {
             self.add_rules_of_collection(&logged.name, &mut named);
@@ -95,6 +98,17 @@ impl Tracer {
         }
         let key = self.rules.key.as_ref();
         Plan::new(&ruled::apply(logged, &rules, Ruled { named, ..Ruled::default() }, key)?, key).map(Verdict::Apply)
+    }
+
+    /// A table that was a partition for a while is logged as a parent. Its rows cannot be told from the others.
+    fn has_rows_of_a_ruled_visitor(&self, logged: &TableSchema) -> bool {
+        let Some(now) = self.present.iter().find(|table| table.id == logged.id) else { return false };
+        let is_visitor =
+            |table: &&Arc<TableSchema>| logged.parents.contains(&table.name) && !now.parents.contains(&table.name);
+        let own = self.rules.named(now);
+        let mut theirs =
+            self.present.iter().filter(is_visitor).flat_map(|table| &table.ruled).flat_map(|it| &it.originals);
+        theirs.any(|original| own.get(&original.column.name).is_none_or(|rule| *rule < original.rule))
     }
 
     /// Excludes the copied columns that a captured table has dropped since. Returns a verdict if that is not enough.

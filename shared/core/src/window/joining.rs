@@ -63,7 +63,10 @@ impl Window<'_> {
             };
             self.warnings.notice(format!("{} may have had changes before the log carried it; {outcome}", schema.name));
         }
-        let has_a_gap = known.is_some() && !is_whole && keeps_rows;
+        // A table that is new to events has owed them nothing so far, whereas a collection has been watched from birth.
+        let was_promised =
+            has_missed_changes && checkpoint.tables_recorded && (known.is_some() || schema.holds_documents());
+        let has_a_gap = !is_whole && (keeps_rows && known.is_some() || was_promised);
         let gap = has_a_gap.then(|| Stale::Altered("it has missed changes, and its snapshot is `never`".to_owned()));
         TableRecord {
             schema: schema.clone(),

@@ -97,7 +97,7 @@ impl Window<'_> {
                     .notice(format!("{name} is append-only, so its older rows stay as they are, although {cause}"));
                 None
             }
-            Some(Divergence::Altered(cause) | Divergence::Grown(cause)) => keeps_rows.then_some(cause),
+            Some(Divergence::Altered(cause)) => keeps_rows.then_some(cause),
             Some(Divergence::Missed(cause)) => Some(cause),
             None => None,
         };
@@ -114,20 +114,19 @@ impl Window<'_> {
     }
 
     /// Queues a load of each table that `batch` asks to have reloaded, before the batch can be committed. Returns
-    /// whether it asked for any.
+    /// whether it asked for that, or for a refresh.
     pub(super) async fn queue_reloads(&mut self, batch: &Batch) -> Result<bool> {
         let asked =
             batch.entries.iter().filter_map(|entry| if let Entry::Reload(name) = entry { Some(name) } else { None });
         let asked: BTreeSet<_> = asked.collect();
-        if !asked.is_empty() {
-            // For every target: the source may have something to put on record before the batch is committed.
+        let needs_refresh = !asked.is_empty() || batch.entries.iter().any(|entry| matches!(entry, Entry::Refresh));
+        if needs_refresh {
             self.refresh_tables(Backlog::Unknown).await?;
         }
-        let keeps_rows = self.ports.target.mirror().is_some();
-        for name in asked.iter().filter(|_| keeps_rows) {
+        for name in asked {
             self.reload(name, "the log does not explain some of its rows").await?;
         }
-        Ok(!asked.is_empty())
+        Ok(needs_refresh)
     }
 
     /// Must come before any drain, which drops the changes of keyless tables that await their load.

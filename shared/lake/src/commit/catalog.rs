@@ -42,7 +42,7 @@ fn objects(key: &str, table: &Table, root: &str) -> Vec<CatalogTable> {
         let columns = [base.columns.clone(), vec![FileColumn::exact()]].concat();
         objects.push(object(BASE, CatalogObject::Iceberg { location, metadata }, &columns, LakeType::hive_of_value));
     }
-    let (sql, types) = sql::view(table);
-    objects.push(object("", CatalogObject::View { sql, types }, &sql::view_columns(&columns), LakeType::hive_of_value));
+    let (sql, shown, types) = sql::view(table);
+    objects.push(object("", CatalogObject::View { sql, types }, &shown, LakeType::hive_of_value));
     objects
 }

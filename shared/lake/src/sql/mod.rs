@@ -45,22 +45,21 @@ pub async fn current_rows_sql(
     };
     let preludes: String =
         base.iter().chain(&deltas).filter_map(|part| Some(format!("{};\n", part.prelude.as_ref()?))).collect();
-    Ok(preludes + &Query { dialect, columns: &columns, base, deltas }.render(|_, value| value))
+    let mut query = Query { dialect, columns: &columns, base, deltas, shows_exact: true };
+    Ok(preludes + &query.render_within_limit(|_, value| value))
 }
 
-/// The table's own, then `__exact` if any of them can need it.
-pub fn view_columns(columns: &Columns) -> Vec<FileColumn> {
-    let has_misfits = columns.all.iter().any(|column| column.kind.has_misfits());
-    columns.in_files().into_iter().chain(has_misfits.then(FileColumn::exact)).collect()
-}
-
-/// The Athena view's text, and its columns' types.
-pub fn view(table: &Table) -> (String, Vec<String>) {
+/// The Athena view's text, its columns, and their types.
+pub fn view(table: &Table) -> (String, Vec<FileColumn>, Vec<String>) {
     let columns = table.log.shown().columns;
     let (base, deltas) = parts_in_catalog(table, &columns, None);
     let cast = |kind: &LakeType, value| format!("CAST({value} AS {})", dialect::view_type(kind));
-    let sql = Query { dialect: Dialect::Trino, columns: &columns, base, deltas }.render(cast);
-    (sql, view_columns(&columns).iter().map(|column| dialect::view_type(&column.kind)).collect())
+    let mut query = Query { dialect: Dialect::Trino, columns: &columns, base, deltas, shows_exact: true };
+    let sql = query.render_within_limit(cast);
+    let has_exact = query.shows_exact && columns.all.iter().any(|column| column.kind.has_misfits());
+    let shown: Vec<_> = columns.in_files().into_iter().chain(has_exact.then(FileColumn::exact)).collect();
+    let types = shown.iter().map(|column| dialect::view_type(&column.kind)).collect();
+    (sql, shown, types)
 }
 
 /// Athena reads a Parquet table's timestamps to the millisecond, and so would take two rows for one.

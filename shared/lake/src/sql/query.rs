@@ -5,6 +5,9 @@ use crate::files::FileColumn;
 use crate::layout::{Columns, LakeColumn};
 use crate::types::LakeType;
 
+/// Within Athena's limit on a query, and in base64 within Glue's on a view.
+const LONGEST_FOR_ATHENA: usize = 250_000;
+
 /// Files of one shape.
 pub struct Part {
     /// All that follows `FROM`.
@@ -22,11 +25,19 @@ pub struct Query<'a> {
     pub columns: &'a Columns,
     pub base: Vec<Part>,
     pub deltas: Vec<Part>,
+    pub shows_exact: bool,
 }
 
 impl Query<'_> {
+    /// `__exact` can double the text, and a wide table is better off without it than without a view.
+    pub fn render_within_limit(&mut self, present: impl Fn(&LakeType, String) -> String) -> String {
+        let sql = self.render(&present);
+        self.shows_exact &= self.dialect != Dialect::Trino || sql.len() <= LONGEST_FOR_ATHENA;
+        if self.shows_exact { sql } else { self.render(present) }
+    }
+
     /// `present` gives a column's value its final type.
-    pub fn render(&self, present: impl Fn(&LakeType, String) -> String) -> String {
+    fn render(&self, present: impl Fn(&LakeType, String) -> String) -> String {
         // `value` is given a column, and the name of either its value or its exact text.
         let select = |value: &dyn Fn(&LakeColumn, String) -> String| {
             let columns = self.columns.all.iter();
@@ -171,7 +182,8 @@ impl Query<'_> {
 
     /// Within the query, a column's text from `__exact` is a column of its own, and is replayed with it.
     fn exact(&self, column: &LakeColumn) -> Option<String> {
-        column.kind.has_misfits().then(|| self.dialect.identifier(&format!("{} exact", column.name)))
+        (self.shows_exact && column.kind.has_misfits())
+            .then(|| self.dialect.identifier(&format!("{} exact", column.name)))
     }
 
     fn names(&self, column: &LakeColumn) -> impl Iterator<Item = String> + use<> {

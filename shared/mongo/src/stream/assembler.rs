@@ -116,10 +116,10 @@ impl Assembler {
     /// A renamed collection's documents reach its new name through no event.
     fn follow_rename(&mut self, event: &Event<'_>) {
         let Some(to) = event.renamed_to.as_ref().filter(|name| (self.is_selected)(name)) else { return };
-        self.entries.push(Entry::Reload(to.clone()));
         if self.options.keeps_rows {
-            return;
+            return self.entries.push(Entry::Reload(to.clone()));
         }
+        self.entries.push(Entry::Refresh);
         match self.table(event.namespace).filter(|from| self.renames.has_delivered(&from.name, event)) {
             Some(from) if !self.options.builds_rows => tracing::warn!(
                 "{} was renamed to {to}, and its documents are not sent again. `tidegate resync {to}` sends them",

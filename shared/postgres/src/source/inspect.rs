@@ -70,9 +70,9 @@ impl PostgresSource {
                 _ if absent.contains(&listed.oid) => ("exclude", self.why_absent(listed)),
                 None if table.is_some() => return None,
                 None => ("exclude", exclusion(listed).unwrap_or_else(|| "not matched by --tables".to_owned())),
+                Some(Choice::AppendOnly) => ("append_only", note),
                 Some(_) if foreign.is_some() => ("include", note),
                 Some(Choice::Skip(reason)) => ("exclude", reason.clone()),
-                Some(Choice::AppendOnly) => ("append_only", note),
                 Some(Choice::Capture) => ("include", note),
             };
             let key =

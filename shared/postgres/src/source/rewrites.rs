@@ -88,7 +88,7 @@ pub async fn drift(
     let divergence = match missed {
         Some(cause) => Some(Divergence::Missed(cause)),
         None if has_attached_rows(sql, &was.partitions, &is.partitions).await? => {
-            Some(Divergence::Grown("a partition was attached".to_owned()))
+            Some(Divergence::Missed("a partition was attached with rows".to_owned()))
         }
         None => altered.map(Divergence::Altered),
     };
@@ -106,6 +106,9 @@ fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &
     let has_lost_its_index = !was.key_marks.is_empty() && was.key_marks.iter().all(|mark| !is.key_marks.contains(mark));
     if has_lost_its_index && old_key == new_key {
         return Some("its key was dropped and made again, and two rows may have shared a key meanwhile");
+    }
+    if was.partitions.iter().any(|old| find(&is.partitions, old.id).is_some_and(|now| now.link != old.link)) {
+        return Some("a partition was detached and attached again");
     }
     if old_key.is_empty() && !new_key.is_empty() {
         return Some("it has gained a key, which its earlier changes did not go by");
@@ -178,10 +181,10 @@ fn find(partitions: &[Partition], id: u32) -> Option<&Partition> {
 }
 
 async fn has_attached_rows(sql: &Sql, was: &[Partition], is: &[Partition]) -> PostgresResult<bool> {
-    let newly_linked = |id: u32| find(is, id).filter(|now| find(was, id).is_none_or(|old| old.link != now.link));
+    let new = |id: u32| find(is, id).filter(|_| find(was, id).is_none());
     let was_attached = |leaf: &&Partition| {
         let levels = std::iter::successors(Some(*leaf), |part| find(is, part.parent));
-        levels.filter_map(|part| newly_linked(part.id)).any(|part| !part.was_born_there)
+        levels.filter_map(|part| new(part.id)).any(|part| !part.was_born_there)
     };
     let attached: Vec<_> = is.iter().filter(|part| part.file != 0).filter(was_attached).map(|leaf| leaf.id).collect();
     if attached.is_empty() {

@@ -1,6 +1,6 @@
 //! Gives each change its position, and groups changes into batches.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tidegate_core::{Batch, Change, Entry, Operation, Position, TableName, TableSchema, Transaction};
@@ -12,6 +12,7 @@ pub struct Assembler {
     resume: Position,
     /// `None` for a table that is not selected.
     tables: HashMap<u32, Option<Arc<TableSchema>>>,
+    append_only: HashSet<u32>,
     open: Option<Open>,
 
     pile: Pile,
@@ -48,6 +49,7 @@ impl Assembler {
         Self {
             resume,
             tables: HashMap::new(),
+            append_only: HashSet::new(),
             open: None,
             pile: Pile::default(),
             boundary,
@@ -59,8 +61,19 @@ impl Assembler {
         self.tables.insert(oid, table);
     }
 
-    pub fn reload(&mut self, table: Option<TableName>) {
-        self.pile.entries.extend(table.map(Entry::Reload));
+    pub fn keep_only_inserts(&mut self, oid: u32, is_append_only: bool) {
+        _ = if is_append_only { self.append_only.insert(oid) } else { self.append_only.remove(&oid) };
+    }
+
+    /// From here on, some of `root`'s rows are another table's, whose column rules must hold for them.
+    pub fn note_rows_of(&mut self, table: TableName, root: u32) {
+        if let Some(Some(schema)) = self.tables.get_mut(&root) {
+            Arc::make_mut(schema).parents.push(table);
+        }
+    }
+
+    pub fn reload(&mut self, tables: impl IntoIterator<Item = TableName>) {
+        self.pile.entries.extend(tables.into_iter().map(Entry::Reload));
     }
 
     pub fn boundary(&self) -> u64 {
@@ -143,6 +156,7 @@ impl Assembler {
         open.length += 1;
         let table = match self.tables.get(&oid) {
             Some(None) => return Ok(None),
+            _ if !matches!(operation, Operation::Insert(_)) && self.append_only.contains(&oid) => return Ok(None),
             Some(Some(table)) if width.is_none_or(|width| width == table.columns.len()) => table.clone(),
             _ => return Err(PostgresError::Protocol(format!("a row that does not fit what it said of table {oid}"))),
         };

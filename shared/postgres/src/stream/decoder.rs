@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::assembler::Assembler;
 use super::completion::Completion;
 use super::pgoutput::{self, Message};
-use super::relations::Relations;
+use super::relations::{Departure, Relations};
 use super::trail::{Commit, Trail};
 use super::{ended, malformed};
 use crate::error::{PostgresError, PostgresResult};
@@ -56,7 +56,11 @@ impl Decoder {
         self.assembler.count_bytes(ENVELOPE_BYTES + message.len());
         match pgoutput::decode(message).ok_or_else(malformed)? {
             Message::Relation(relation) => {
-                self.assembler.define(relation.oid, self.relations.describe(&relation).await?);
+                let described = self.relations.describe(&relation).await?;
+                let rekeyed = described.as_ref().filter(|it| it.has_passing_key && !it.is_append_only);
+                self.assembler.reload(rekeyed.map(|it| it.schema.name.clone()));
+                self.assembler.keep_only_inserts(relation.oid, described.as_ref().is_some_and(|it| it.is_append_only));
+                self.assembler.define(relation.oid, described.map(|it| it.schema));
                 self.just_described.push(relation.oid);
             }
             Message::Ignored => {}
@@ -64,8 +68,10 @@ impl Decoder {
                 // The server describes a partition right after the table through which it publishes the next row.
                 if let (&[.., root, partition], Message::Row { table, .. }) = (&self.just_described[..], &message)
                     && *table == root
+                    && let Some(Departure { to_reload, on_its_own }) = self.relations.departure(partition, root).await?
                 {
-                    self.assembler.reload(self.relations.table_left_by(partition, root).await?);
+                    self.assembler.reload(to_reload);
+                    on_its_own.into_iter().for_each(|table| self.assembler.note_rows_of(table, root));
                 }
                 self.just_described.clear();
                 if let Some((trail, commit)) = self.trail.as_ref().zip(Commit::begun_by(&message)) {

@@ -25,6 +25,22 @@ pub struct Relations {
     remembered: HashMap<u32, Vec<i16>>,
 }
 
+pub struct Described {
+    pub schema: Arc<TableSchema>,
+    /// Someone else's publication sends its other changes too.
+    pub is_append_only: bool,
+    /// Its changes go by a key that it had neither at the last window nor now.
+    pub has_passing_key: bool,
+}
+
+/// A partition that has left its table since the log's rows of it were written.
+pub struct Departure {
+    /// The table that holds those rows, and the one that lacks them.
+    pub to_reload: Vec<TableName>,
+    /// Its name, if it is captured now.
+    pub on_its_own: Option<TableName>,
+}
+
 impl Relations {
     pub fn new(sql: Arc<Sql>, options: SourceOptions, carried: Arc<Carried>, remembered: &[Arc<TableSchema>]) -> Self {
         let mut known = HashMap::<_, Vec<_>>::new();
@@ -37,13 +53,14 @@ impl Relations {
     }
 
     /// `None` if its changes are not to be delivered.
-    pub async fn describe(&mut self, relation: &Relation) -> PostgresResult<Option<Arc<TableSchema>>> {
+    pub async fn describe(&mut self, relation: &Relation) -> PostgresResult<Option<Described>> {
         let Some(name) = self.name_to_deliver(relation).await? else { return Ok(None) };
         let known = self.known.entry(relation.oid).or_default();
         let (mut types, mut nested) = (Types::default(), HashMap::new());
         let captured = self.carried.tables.get(&relation.oid);
         let prefers_primary_key = captured.map_or(self.carried.prefers_primary_keys, |it| it.table.prefers_primary_key);
-        if relation.columns.iter().any(|logged| find_column(known, logged).is_none()) {
+        let has_new_column = relation.columns.iter().any(|logged| find_column(known, logged).is_none());
+        if has_new_column || known_key(relation, known, prefers_primary_key).is_none() {
             let table = catalog::describe_tables(&self.sql, &[relation.oid]).await?.pop();
             let table = table.map(|table| Table { prefers_primary_key, ..table });
             let type_ids: Vec<_> = relation.columns.iter().map(|column| column.type_id).collect();
@@ -63,21 +80,41 @@ impl Relations {
         {
             columns.iter_mut().for_each(|column| column.number = 0);
         }
-        let (key, has_whole_old_rows) = (key(relation, known, prefers_primary_key), relation.has_full_identity);
+        let key = known_key(relation, known, prefers_primary_key);
+        // A lake finds that out for itself, and tells it from a column's passing name.
+        let has_passing_key = key.is_none() && captured.is_some() && !self.options.keeps_rows;
+        let (key, has_whole_old_rows) = (key.unwrap_or_else(|| flagged(relation)), relation.has_full_identity);
         let parents = known.last().map(|table| table.parents.clone()).unwrap_or_default();
         let schema = TableSchema { key, has_whole_old_rows, parents, ..TableSchema::new(name, relation.oid, columns) };
-        Ok(Some(Arc::new(schema)))
+        let is_append_only = self.is_append_only(&schema);
+        Ok(Some(Described { schema: Arc::new(schema), is_append_only, has_passing_key }))
     }
 
-    /// Returns `root` if the partition has left it since, taking rows that no window may have known to be there.
-    pub async fn table_left_by(&self, partition: u32, root: u32) -> PostgresResult<Option<TableName>> {
-        let root = self.carried.tables.get(&root).filter(|root| root.table.is_partitioned && self.options.keeps_rows);
-        // An append-only table keeps such rows anyway.
-        let Some(root) = root.filter(|root| !self.options.selection.append_only.matches(&root.table.name)) else {
+    /// A partition is with the table above it. A table that inherits stands alone.
+    fn is_append_only(&self, table: &TableSchema) -> bool {
+        let is_partition = self.carried.tables.get(&table.id).is_some_and(|it| it.table.lineage.len() > 1);
+        let mut names = table.parents.iter().filter(|_| is_partition).chain([&table.name]);
+        names.any(|name| self.options.selection.append_only.matches(name))
+    }
+
+    /// For a partition whose rows the log publishes through `root`. `None` if it is still there.
+    pub async fn departure(&self, partition: u32, root: u32) -> PostgresResult<Option<Departure>> {
+        let root = self.carried.tables.get(&root).map(|root| &root.table);
+        let on_its_own = self.carried.tables.get(&partition).map(|it| it.table.name.clone());
+        if root.is_some_and(|root| root.partitions.iter().any(|part| part.id == partition)) {
             return Ok(None);
-        };
-        let has_left = !catalog::ancestors(&self.sql, partition).await?.contains(&root.table.name);
-        Ok(has_left.then(|| root.table.name.clone()))
+        }
+        if let Some(root) = root
+            && catalog::ancestors(&self.sql, partition).await?.contains(&root.name)
+        {
+            return Ok(None);
+        }
+        // An append-only table keeps such rows anyway. Events keep them in the topic that they were sent to.
+        let holds_phantoms =
+            |root: &&Table| self.options.keeps_rows && !self.options.selection.append_only.matches(&root.name);
+        let mut to_reload: Vec<_> = root.filter(holds_phantoms).map(|root| root.name.clone()).into_iter().collect();
+        to_reload.extend(on_its_own.clone().filter(|_| self.options.keeps_rows));
+        Ok(Some(Departure { to_reload, on_its_own }))
     }
 
     async fn name_to_deliver(&self, relation: &Relation) -> PostgresResult<Option<TableName>> {
@@ -124,16 +161,21 @@ fn from_log(logged: &RelationColumn, types: &Types, nested: &HashMap<u32, Nested
     Column { type_id, type_modifier, holds_rows_of, ..column }
 }
 
-/// The log flags the identity's columns but not their order, and under a full identity it flags them all.
-fn key(relation: &Relation, known: &[Arc<TableSchema>], prefers_primary_key: bool) -> Vec<usize> {
+fn flagged(relation: &Relation) -> Vec<usize> {
+    (0..relation.columns.len()).filter(|&index| relation.columns[index].in_identity).collect()
+}
+
+/// The log flags the identity's columns but not their order, and under a full identity it flags them all. `None` if
+/// no known key fits those that it flags.
+fn known_key(relation: &Relation, known: &[Arc<TableSchema>], prefers_primary_key: bool) -> Option<Vec<usize>> {
     let position = |column: &Column| relation.columns.iter().position(|logged| logged.name == column.name);
     let mut catalog_keys =
         known.iter().filter_map(|table| table.key_columns().map(position).collect::<Option<Vec<_>>>());
-    let flagged: Vec<_> = (0..relation.columns.len()).filter(|&index| relation.columns[index].in_identity).collect();
+    let flagged = flagged(relation);
     if relation.has_full_identity || flagged.is_empty() {
         // The oldest, because a key that was added since may not have been unique yet.
-        return catalog_keys.next().unwrap_or_default();
+        return Some(catalog_keys.next().unwrap_or_default());
     }
     let is_enough = |key: &Vec<usize>| key.len() == flagged.len() || prefers_primary_key && !key.is_empty();
-    catalog_keys.find(|key| is_enough(key) && key.iter().all(|index| flagged.contains(index))).unwrap_or(flagged)
+    catalog_keys.find(|key| is_enough(key) && key.iter().all(|index| flagged.contains(index)))
 }

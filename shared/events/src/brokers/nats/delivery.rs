@@ -227,8 +227,9 @@ impl Link {
         let is_our_turn = match tail {
             _ if self.is_shared => true,
             Some(tail) if self.keeps_messages() => tail.sequence == self.own_sequence,
-            Some(tail) => tail.sequence <= self.own_sequence,
-            // If our last message is gone, nothing shows that what came since was not a successor's.
+            Some(_) if stored.is_some() => true,
+            // Where messages go once they are consumed, nothing shows that what came since was not a successor's.
+            Some(tail) => tail.sequence <= self.own_sequence && self.last_sequence == known,
             None => self.last_sequence == known,
         };
         if is_our_turn { Ok(()) } else { Err(EventError::Interrupted(self.broker.clone()).into()) }
