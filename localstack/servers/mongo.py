@@ -29,7 +29,15 @@ class Mongo(Server):
         with self.connect() as client:
             if "setName" not in client.admin.command("hello"):
                 client.admin.command("replSetInitiate", {"_id": self.replica_set, "members": members})
-            wait_until(lambda: client.admin.command("hello")["isWritablePrimary"], "MongoDB has a primary")
+
+            def is_primary() -> bool:
+                hello = client.admin.command("hello")
+                if hello.get("primary", self.address) != self.address:
+                    # Another member has won the first election.
+                    client.admin.command("replSetStepUp", check=False)
+                return bool(hello["isWritablePrimary"])
+
+            wait_until(is_primary, "MongoDB has a primary")
 
     def connect(self, **settings: Any) -> pymongo.MongoClient[dict[str, Any]]:
         return pymongo.MongoClient(self.address, directConnection=True, **settings)

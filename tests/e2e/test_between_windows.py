@@ -101,6 +101,14 @@ def test_events_are_repaired_when_a_window_has_seen_the_table_without_its_key(db
     assert events.replayed() == in_source(db) and "gained a key" in events.warnings()
 
 
+def test_a_new_type_explains_a_rewrite_so_events_get_a_warning_and_no_old_rows(db, pipe):
+    events = Printed(pipe)
+    start(db, ALL_TABLES)
+    events.drain()
+    db("ALTER TABLE t ALTER id TYPE bigint")
+    assert events.drain() == [] and "If it was also unlogged" in events.warnings()
+
+
 def test_events_are_repaired_after_a_spell_under_another_identity(db, pipe):
     events = Printed(pipe)
     db("ALTER TABLE t ALTER v SET NOT NULL, ADD UNIQUE (v)", "INSERT INTO t VALUES (1, 'a')")

@@ -17,7 +17,7 @@ def differences(pipe, *tables, **options):
 
 
 def unpublished(db, *statements):
-    """Writes that the log never carries, under a publication that is whole again by the next window."""
+    """Writes that the log never carries, under a publication that is whole again afterwards."""
     db("ALTER PUBLICATION p SET (publish = '')", *statements)
     db("ALTER PUBLICATION p SET (publish = 'insert, update, delete, truncate')")
 
@@ -31,7 +31,6 @@ def test_one_altered_one_missing_and_one_extra_row_are_found_among_a_million(db,
     db("INSERT INTO t SELECT n, n FROM generate_series(1, 1000000) n")
     pipe.run("init")
     unpublished(db, "UPDATE t SET v = '5 ' WHERE id = 5", "DELETE FROM t WHERE id = 765432", "INSERT INTO t VALUES (0)")
-    pipe.drain()
     assert differences(pipe) == [("missing", "(id)=(0)"), ("altered", "(id)=(5)", "v"), ("extra", "(id)=(765432)")]
 
 

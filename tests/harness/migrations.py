@@ -30,6 +30,8 @@ class Migrations:
         self.deck, self.done, self.last_altered = [], Counter(), None
         # The kinds of table that have had a break since this was last emptied.
         self.broken = set()
+        # The same for a rewrite by a change of type, which hides a break from a pipeline of events.
+        self.retyped = set()
 
     def write(self):
         """Mostly to the table that was last altered."""
@@ -45,7 +47,10 @@ class Migrations:
 
     def try_kind(self, kind):
         roots = self.tables.roots()
+        ruled_out = self.retyped if kind in BREAKS else self.broken if kind == "type_changed_by_rewrite" else ()
         for table in self.random.sample(roots, len(roots)):
+            if self.for_events and kind_of(table) in ruled_out:
+                continue
             if transaction := getattr(self, kind)(table):
                 self.apply(kind, table, transaction)
                 self.deck.remove(kind)
@@ -56,6 +61,8 @@ class Migrations:
         self.last_altered = kind_of(table)
         if kind in BREAKS:
             self.broken.add(kind_of(table))
+        if kind == "type_changed_by_rewrite":
+            self.retyped.add(kind_of(table))
         self.tables.run(transaction)
         self.done[kind] += 1
 

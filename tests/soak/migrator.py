@@ -89,6 +89,7 @@ class Migrator:
             self.auditor.caught_up(rest, self.next_catch_up())
             # The next burst begins within these breaks.
             self.migrations.broken = set(rest.in_a_break)
+            self.migrations.retyped.clear()
             if self.is_finishing and not rest.in_a_break and self.has_run_every_kind():
                 return
 

@@ -53,7 +53,7 @@ impl Snapshot {
 pub async fn wait_for_writers(sql: &Sql, table: Option<u32>, doing: &str) -> PostgresResult<()> {
     // A prepared transaction changes its virtual id, so writers are told apart by their transaction ids. A standby does
     // not know the primary's locks, only that its transactions are open, so there it waits for them all.
-    let query = "
+    let query = "\
         WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
         SELECT CASE WHEN pg_is_in_recovery() THEN (
             SELECT json_build_object('before', pg_snapshot_xmax(s)::text::int8 + age(pg_snapshot_xmax(s)::xid))

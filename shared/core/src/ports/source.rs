@@ -111,6 +111,8 @@ pub struct StreamRequest<'a> {
 pub enum Divergence {
     /// DDL changed or removed rows.
     Altered(String),
+    /// The same, by a rewrite that would also hide a time in which the table was unlogged.
+    Rewritten(String),
     /// The log may lack writes, or could not tell their rows apart. Consumers of events are affected too.
     Missed(String),
 }

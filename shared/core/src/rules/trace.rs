@@ -56,7 +56,7 @@ pub struct Tracer {
 
 /// What becomes of the changes of one shape.
 pub enum Verdict {
-    Apply(Plan),
+    Apply(Box<Plan>),
     /// The log cannot show which of the columns have rules.
     Untraceable,
     /// The table is not captured, because it may hold copies of values that have rules.
@@ -94,10 +94,11 @@ impl Tracer {
         };
         let named = if logged.holds_documents() { self.usable(named) } else { Named::new() };
         if rules.iter().chain(named.values()).all(|rule| *rule == Rule::Keep) {
-            return Plan::new(logged, None).map(Verdict::Apply);
+            return Plan::new(logged, None).map(|plan| Verdict::Apply(Box::new(plan)));
         }
         let key = self.rules.key.as_ref();
-        Plan::new(&ruled::apply(logged, &rules, Ruled { named, ..Ruled::default() }, key)?, key).map(Verdict::Apply)
+        Plan::new(&ruled::apply(logged, &rules, Ruled { named, ..Ruled::default() }, key)?, key)
+            .map(|plan| Verdict::Apply(Box::new(plan)))
     }
 
     /// A table that was a partition for a while is logged as a parent. Its rows cannot be told from the others.

@@ -92,12 +92,19 @@ impl Window<'_> {
         }
         let cause = match divergence {
             _ if is_rekeyed && !keeps_old_rows => Some("its key has changed".to_owned()),
-            Some(Divergence::Altered(cause)) if keeps_old_rows => {
+            Some(Divergence::Rewritten(cause)) if !keeps_rows => {
+                self.warnings.notice(format!(
+                    "{name} was rewritten, because {cause}. If it was also unlogged since the last window, run \
+                     `tidegate resync {name}`"
+                ));
+                None
+            }
+            Some(Divergence::Altered(cause) | Divergence::Rewritten(cause)) if keeps_old_rows => {
                 self.warnings
                     .notice(format!("{name} is append-only, so its older rows stay as they are, although {cause}"));
                 None
             }
-            Some(Divergence::Altered(cause)) => keeps_rows.then_some(cause),
+            Some(Divergence::Altered(cause) | Divergence::Rewritten(cause)) => keeps_rows.then_some(cause),
             Some(Divergence::Missed(cause)) => Some(cause),
             None => None,
         };

@@ -1,6 +1,6 @@
 //! A look at the catalog: bringing our publications in step with the selection, and listing what they carry.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -122,8 +122,9 @@ impl PostgresSource {
     }
 
     fn captured(&self, it: &Published, chronicle: &Chronicle<'_>, survey: &Survey, carried: &Carried) -> CapturedTable {
-        let mut ways: Vec<_> = it.routes.iter().map(|route| route.name.as_str()).collect();
-        if self.state().last_look.is_none() {
+        let mut ways: BTreeSet<_> = it.routes.iter().map(|route| route.name.as_str()).collect();
+        if self.state().last_look.is_none() && self.state().newest_table != u32::MAX {
+            // Version 0.1 may have made its record.
             ways.extend(it.routes.iter().map(|route| route.first_format_name.as_str()));
         }
         let history = match chronicle.history_of(it) {
@@ -133,7 +134,7 @@ impl PostgresSource {
         };
         CapturedTable {
             schema: it.schema.clone(),
-            membership: ways.join(" "),
+            membership: Vec::from_iter(ways).join(" "),
             history,
             storage: Storage::of(it),
             highest_column: it.table.highest_column,

@@ -79,18 +79,18 @@ pub async fn drift(
     let [was, is] = [&earlier.storage, &now.storage].map(|stored| Storage::deserialize(stored).unwrap_or_default());
     let altered = changed_column(&earlier.schema.columns, &now.schema.columns, &was, &is)
         .or_else(|| changed_values(&was, &is).map(str::to_owned));
-    let missed = match missed_changes(&earlier.schema, &now.schema, &was, &is) {
-        None if may_have_been_unlogged(sql, &with_new_files(now.schema.id, &was, &is), last_look).await? => {
-            Some(altered.clone().unwrap_or_else(|| "it was rewritten, and may have been unlogged".to_owned()))
-        }
-        cause => cause.map(str::to_owned),
-    };
-    let divergence = match missed {
-        Some(cause) => Some(Divergence::Missed(cause)),
-        None if has_attached_rows(sql, &was.partitions, &is.partitions).await? => {
-            Some(Divergence::Missed("a partition was attached with rows".to_owned()))
-        }
-        None => altered.map(Divergence::Altered),
+    let divergence = if let Some(cause) = missed_changes(&earlier.schema, &now.schema, &was, &is) {
+        Some(Divergence::Missed(cause.to_owned()))
+    } else if has_attached_rows(sql, &was.partitions, &is.partitions).await? {
+        Some(Divergence::Missed("a partition was attached with rows".to_owned()))
+    } else if may_have_been_unlogged(sql, &with_new_files(now.schema.id, &was, &is), last_look).await? {
+        let cause = altered.unwrap_or_else(|| "it was rewritten, and may have been unlogged".to_owned());
+        Some(match is_newly_retyped(&earlier.schema, &now.schema, &was, &is) {
+            true => Divergence::Rewritten(cause),
+            false => Divergence::Missed(cause),
+        })
+    } else {
+        altered.map(Divergence::Altered)
     };
     let is_reordered = was.key_collations != is.key_collations;
     Ok(Drift {
@@ -115,6 +115,16 @@ fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &
     }
     let (was, is) = was.publication.zip(is.publication)?;
     is.is_unexplained_since(&was).then_some("its publication was altered, and may have left out changes for a while")
+}
+
+/// Whether a column has had a change of type since the last look, of the kind that rewrites the table.
+fn is_newly_retyped(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &Storage) -> bool {
+    let type_in =
+        |table: &TableSchema, number| table.columns.iter().find(|it| it.number == number).map(|it| it.type_id);
+    let mut revised = is.revisions.iter().filter(|revision| !was.revisions.contains(revision));
+    revised.any(|&(number, _)| {
+        type_in(earlier, number).zip(type_in(now, number)).is_some_and(|(was, is)| !reads_the_same(was, is))
+    })
 }
 
 /// The table, or those of its partitions, whose file is not the one that they had.
