@@ -8,6 +8,7 @@ mod error;
 #[cfg(test)]
 mod fuzz;
 mod grants;
+mod look;
 mod publication;
 mod query_rows;
 mod reader;
@@ -16,6 +17,7 @@ mod source;
 mod state;
 mod stream;
 mod take_over;
+mod trail;
 mod transactions;
 mod wal;
 

@@ -8,10 +8,10 @@ use tidegate_core::{Lsn, Position, Result, SourceState};
 
 use crate::connection::{Replication, Sql, SystemIdentity};
 use crate::error::{Gap, PostgresError, PostgresResult};
+use crate::look::Look;
 use crate::publication::{Names, Publication};
 use crate::slot::Slot;
-use crate::source::Look;
-use crate::stream::LastRead;
+use crate::trail::LastRead;
 use crate::transactions::Snapshot;
 
 #[derive(Clone, Debug, Deserialize)]

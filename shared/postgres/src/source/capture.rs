@@ -8,10 +8,11 @@ use tidegate_core::{Capture, CapturedTable, History, SkippedTable, TableSchema};
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::types::Type;
 
-use super::history::{Chronicle, Look};
+use super::history::Chronicle;
 use super::{Link, PostgresSource, Storage};
 use crate::catalog::Listed;
 use crate::error::PostgresResult;
+use crate::look::Look;
 use crate::publication::{self, Carried, Publication, Published, Reconciler, Refusal, Survey};
 use crate::state::{Server, State};
 use crate::transactions::{Snapshot, wait_for_writers};

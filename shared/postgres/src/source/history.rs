@@ -2,32 +2,11 @@
 //!
 //! Tables are placed in time by the transactions that created them. Their ids will not do, because those wrap.
 
-use serde::{Deserialize, Serialize};
-use tidegate_core::stored::digest;
-use tidegate_core::{History, Selection};
+use tidegate_core::History;
 
+use crate::look::Look;
 use crate::publication::Published;
 use crate::state::State;
-use crate::transactions::Snapshot;
-
-/// When the catalog was read. An older one is always safe to use in its place: it only proves less.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Look {
-    /// Every transaction below this had ended before the reading began.
-    pub horizon: u64,
-    /// Taken when it was over.
-    pub snapshot: Snapshot,
-    /// Of the selection under which the log was read from then on.
-    pub selection: String,
-}
-
-impl Look {
-    pub fn new(before: &Snapshot, after: Snapshot, selection: &Selection) -> Self {
-        let Selection { tables, append_only, exclusions, .. } = selection;
-        let selection = digest(serde_json::json!([tables, append_only, exclusions]).to_string().as_bytes());
-        Self { horizon: before.oldest, snapshot: after, selection }
-    }
-}
 
 pub struct Chronicle<'a> {
     pub state: &'a State,

@@ -20,7 +20,6 @@ use tidegate_core::{
 };
 
 use self::capture::Stage;
-pub use self::history::Look;
 pub use self::inspect::SlotStatus;
 use self::rewrites::Storage;
 use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
@@ -29,7 +28,8 @@ use crate::publication::{Carried, Names, Survey};
 use crate::reader::{Reader, SlotSnapshot, Snapshots};
 use crate::slot;
 use crate::state::{Server, State};
-use crate::stream::{self, CatchUp, Feed, Relations, Trail};
+use crate::stream::{self, CatchUp, Feed, Relations};
+use crate::trail::Trail;
 use crate::wal::{flushed_lsn, readable_end};
 
 #[derive(Clone, Debug)]
@@ -208,9 +208,8 @@ impl Source for PostgresSource {
         let unconfirmed = state.last_read.zip(link.confirmed).filter(|(last, at)| last.ends_after(*at));
         if let Some((last_read, confirmed)) = unconfirmed.filter(|_| has_restarted) {
             readable_end(&link.sql).await?;
-            last_read
-                .find_again(link.replication().await?, Feed::new(link.sql.clone(), state.clone()), confirmed)
-                .await?;
+            let feed = Feed::new(link.sql.clone(), state.clone());
+            stream::find_again(last_read, link.replication().await?, feed, confirmed).await?;
         }
         if state.at_set_up.is_none() {
             self.date_set_up(&mut state).await?;

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::{CapturedTable, Column, Divergence, Drift, TableRecord, TableSchema};
 use tokio_postgres::types::Type;
 
-use super::Look;
 use super::unlogged::may_have_been_unlogged;
 use crate::catalog::{Composite, Partition, reads_the_same};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
+use crate::look::Look;
 use crate::publication::{Published, Revision};
 use crate::wal::make_durable;
 

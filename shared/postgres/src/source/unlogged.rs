@@ -6,9 +6,9 @@ use serde::Deserialize;
 use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
-use super::Look;
 use crate::connection::Sql;
 use crate::error::{Doing, PostgresError, PostgresResult};
+use crate::look::Look;
 use crate::transactions::Snapshot;
 
 const DOING: &str = "finding out why a table has a new file";

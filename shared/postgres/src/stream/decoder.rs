@@ -8,9 +8,9 @@ use super::assembler::Assembler;
 use super::completion::Completion;
 use super::pgoutput::{self, Message};
 use super::relations::{Departure, Relations};
-use super::trail::{Commit, Trail};
 use super::{ended, malformed};
 use crate::error::{PostgresError, PostgresResult};
+use crate::trail::Trail;
 
 const BATCH_BYTES: usize = 512 << 10;
 /// With `BATCH_BYTES`, bounds what waits for the target.
@@ -74,7 +74,7 @@ impl Decoder {
                     on_its_own.into_iter().for_each(|table| self.assembler.note_rows_of(table, root));
                 }
                 self.just_described.clear();
-                if let Some((trail, commit)) = self.trail.as_ref().zip(Commit::begun_by(&message)) {
+                if let Some((trail, commit)) = self.trail.as_ref().zip(message.begun()) {
                     trail.push(commit);
                 }
                 if let Message::Truncate { tables } = &message {

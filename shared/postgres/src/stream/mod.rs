@@ -10,9 +10,9 @@ mod feed;
 #[cfg(test)]
 mod fuzz;
 mod pgoutput;
+mod recheck;
 mod relations;
 mod toast;
-mod trail;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -28,10 +28,11 @@ use self::completion::Completion;
 use self::decoder::{BATCHES_IN_FLIGHT, Decoder, Delivery};
 use self::feed::STATUS_INTERVAL;
 pub use self::feed::{Feed, TAKES_ANY_STANDBY};
+pub use self::recheck::find_again;
 pub use self::relations::Relations;
-pub use self::trail::{LastRead, Trail};
 use crate::connection::{Frames, Replication};
 use crate::error::{PostgresError, PostgresResult};
+use crate::trail::Trail;
 
 const DOING: &str = "reading the log";
 

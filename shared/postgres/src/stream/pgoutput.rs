@@ -6,6 +6,8 @@
 use bytes::{Buf, Bytes};
 use tidegate_core::{Operation, Row, TableName};
 
+use crate::trail::Commit;
+
 const MICROS_FROM_1970_TO_2000: i64 = 946_684_800_000_000;
 
 #[derive(Debug)]
@@ -35,6 +37,14 @@ pub enum Message {
         content: Bytes,
     },
     Ignored,
+}
+
+impl Message {
+    /// The transaction that it begins.
+    pub fn begun(&self) -> Option<Commit> {
+        let &Self::Begin { commit_lsn, committed_at, xid } = self else { return None };
+        Some(Commit { lsn: commit_lsn, xid, time: committed_at })
+    }
 }
 
 #[derive(Debug)]

@@ -13,7 +13,6 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::context::{Context, Trouble};
-use super::topics::Replication;
 use super::url::KafkaUrl;
 use crate::error::EventError;
 use crate::event::Events;
@@ -36,6 +35,15 @@ pub struct Client {
     /// Of any topic seen so far, which the position's is from the start. The cluster has had so many brokers.
     pub(super) most_replicas: i32,
     transaction: Transaction,
+}
+
+#[derive(Clone, Copy)]
+pub enum Replication {
+    /// By the URL.
+    Given(i32),
+    /// By us, and lowered until the cluster has enough brokers.
+    Chosen(i32),
+    BrokersDefault,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

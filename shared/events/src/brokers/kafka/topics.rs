@@ -12,20 +12,11 @@ use rdkafka::bindings::rd_kafka_oauthbearer_set_token;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer;
 
-use super::client::{Client, PATIENCE, Result, bad_setting};
+use super::client::{Client, PATIENCE, Replication, Result, bad_setting};
 use super::context::{Context, Trouble};
 
 /// Kafka's own default is one replica, which a single broker takes with it.
 const SAFE_REPLICAS: i32 = 3;
-
-#[derive(Clone, Copy)]
-pub enum Replication {
-    /// By the URL.
-    Given(i32),
-    /// By us, and lowered until the cluster has enough brokers.
-    Chosen(i32),
-    BrokersDefault,
-}
 
 pub struct Cluster {
     pub brokers: usize,

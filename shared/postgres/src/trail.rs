@@ -9,13 +9,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Lsn, Position};
-use tokio_util::task::AbortOnDropHandle;
-
-use super::feed::{self, Feed, Payload};
-use super::pgoutput::{self, Message};
-use super::{DOING, malformed};
-use crate::connection::Replication;
-use crate::error::{Gap, PostgresResult};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Commit {
@@ -27,48 +20,14 @@ pub struct Commit {
 /// Of the transactions that commit from `from` up to `until`, the server sent `commit` and no other.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastRead {
-    from: u64,
-    until: u64,
-    commit: Option<Commit>,
+    pub from: u64,
+    pub until: u64,
+    pub commit: Option<Commit>,
 }
 
 impl LastRead {
     pub fn ends_after(&self, confirmed: Lsn) -> bool {
         confirmed.0 < self.until
-    }
-
-    /// Fails unless the server sends the same again, as far as its slot still reaches back.
-    pub async fn find_again(&self, connection: Replication, feed: Feed, confirmed: Lsn) -> PostgresResult<()> {
-        let (feed, from) = (Arc::new(feed), self.from.max(confirmed.0));
-        let mut expected = self.commit.filter(|commit| commit.lsn >= from);
-        let mut frames = feed.open(connection, Lsn(from)).await?;
-        let _reporter = AbortOnDropHandle::new(tokio::spawn(feed.clone().keep_server_informed()));
-        let is_same = loop {
-            let (tag, body) = frames.next(DOING).await?;
-            match feed::payload(tag, body)? {
-                Payload::Reached(lsn) if lsn >= self.until => break expected.is_none(),
-                Payload::Message(_, body) if body.starts_with(b"B") => {
-                    let commit = pgoutput::decode(body).as_ref().and_then(Commit::begun_by).ok_or_else(malformed)?;
-                    if commit.lsn >= self.until {
-                        break expected.is_none();
-                    }
-                    let is_expected = expected.take() == Some(commit);
-                    if !is_expected || commit.lsn + 1 == self.until {
-                        break is_expected;
-                    }
-                }
-                _ => {}
-            }
-        };
-        feed.hang_up().await;
-        if is_same { Ok(()) } else { Err(Gap::LogReplaced(Lsn(self.until)).into()) }
-    }
-}
-
-impl Commit {
-    pub fn begun_by(message: &Message) -> Option<Self> {
-        let &Message::Begin { commit_lsn, committed_at, xid } = message else { return None };
-        Some(Self { lsn: commit_lsn, xid, time: committed_at })
     }
 }
 
