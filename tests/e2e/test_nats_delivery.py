@@ -1,6 +1,7 @@
 """Atomic batches, single messages, and the streams that copy ours."""
 
 import json
+import time
 
 import pytest
 from nats.js.api import StreamSource
@@ -55,6 +56,23 @@ def test_one_window_rides_through_what_a_broken_connection_loses(db, pipe, own_n
         assert pipe.drain()["changes"] == 2500
     assert cut_at[0] < 2500 and reader.changes() == inserts(2500)
     assert bool(batch_sizes(reader)) == (version == CURRENT_NATS)
+
+
+@pytest.mark.parametrize("work", ["snapshot_rows", "changes"])
+def test_windows_end_cleanly_when_each_message_takes_a_long_round_trip(db, pipe, own_nats, work):
+    server, reader = own_nats(version=OLDEST_NATS)
+    with Cutter(server.port) as cutter:
+        pipe = pipe.but(id="tg", target=f"nats://127.0.0.1:{cutter.port}")
+        if work == "changes":
+            pipe.drain()
+        db("INSERT INTO t SELECT generate_series(1, 2000)")
+        cutter.cuts = lambda _link, is_reply: is_reply and time.sleep(0.005)
+        first = pipe.drain(window="6s")
+        assert (first["status"], first[work]) == ("more", len(reader.records()))
+        assert 0 < first[work] < 2000
+        cutter.behave()
+        assert first[work] + pipe.drain()[work] == 2000
+    assert [record.key["id"] for record in reader.records()] == list(range(1, 2001))
 
 
 def as_the_release_wrote_it(db, pipe, reader):

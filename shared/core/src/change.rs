@@ -94,6 +94,17 @@ impl Batch {
             _ => None,
         })
     }
+
+    /// If it has more than `count` changes, removes and returns all that comes before the next one.
+    pub(crate) fn take_first(&mut self, count: usize) -> Option<Self> {
+        let mut changes = self.entries.iter().enumerate().filter_map(|(index, entry)| match entry {
+            Entry::Change(change) => Some((index, change)),
+            _ => None,
+        });
+        let (end, change) = (count < self.entries.len()).then(|| changes.nth(count))??;
+        let (next, open) = (change.position.clone(), Some(change.transaction.clone()));
+        Some(Self { entries: self.entries.drain(..end).collect(), next, open, bytes: 0 })
+    }
 }
 
 /// Rows of one load of a table, in key order if it has a key.

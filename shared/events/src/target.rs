@@ -71,6 +71,10 @@ pub trait Broker: Send {
     fn is_overdue(&self) -> bool {
         false
     }
+
+    fn portion(&self) -> usize {
+        usize::MAX
+    }
 }
 
 pub struct EventTarget {
@@ -98,7 +102,7 @@ impl EventTarget {
 
     fn with(self, encoder: impl Encode + 'static) -> Box<dyn Target> {
         let Self { broker, overflow } = self;
-        Box::new(Publisher { broker, encoder, overflow, has_writes: false, pace: Default::default() })
+        Box::new(Publisher { broker, encoder, overflow, has_writes: false, sent: Sent::default() })
     }
 }
 
@@ -107,8 +111,15 @@ struct Publisher<E> {
     encoder: E,
     overflow: Option<Arc<dyn BlobStore>>,
     has_writes: bool,
-    /// The time spent encoding and publishing, and the bytes that came of it.
-    pace: (Duration, usize),
+    sent: Sent,
+}
+
+#[derive(Default)]
+struct Sent {
+    events: usize,
+    bytes: usize,
+    /// Spent encoding and publishing.
+    time: Duration,
 }
 
 impl<E: Encode> Publisher<E> {
@@ -126,7 +137,7 @@ impl<E: Encode> Publisher<E> {
             }
         }
         self.publish().await?;
-        self.pace.0 += started.elapsed();
+        self.sent.time += started.elapsed();
         Ok(())
     }
 
@@ -141,7 +152,9 @@ impl<E: Encode> Publisher<E> {
         if events.events.is_empty() {
             return Ok(());
         }
-        (self.has_writes, self.pace.1) = (true, self.pace.1 + events.bytes.len());
+        self.has_writes = true;
+        self.sent.events += events.events.len();
+        self.sent.bytes += events.bytes.len();
         self.broker.publish(events).await
     }
 
@@ -203,6 +216,10 @@ impl<E: Encode> Target for Publisher<E> {
         self.broker.is_overdue()
     }
 
+    fn portion(&self) -> usize {
+        self.broker.portion()
+    }
+
     async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
         let (recovered, parts) = self.broker.recover(claim).await?;
         self.has_writes = false;
@@ -231,10 +248,11 @@ impl<E: Encode> Target for Publisher<E> {
         self.has_writes
     }
 
-    /// What is in flight, and one more batch, at the pace so far.
+    /// What is in flight, and one more batch or portion, at the pace so far.
     fn time_to_commit(&self) -> Duration {
-        let per_byte = self.pace.0.as_secs_f64() / self.pace.1.max(LOT_BYTES) as f64;
-        Duration::from_secs_f64(per_byte * (self.broker.bytes_in_flight() + 4 * LOT_BYTES).min(self.pace.1) as f64)
+        let Sent { events, bytes, time } = self.sent;
+        let next = self.portion().saturating_mul(bytes / events.max(1)).min(4 * LOT_BYTES);
+        time.mul_f64((self.broker.bytes_in_flight() + next).min(bytes) as f64 / bytes.max(LOT_BYTES) as f64)
     }
 
     async fn commit(&mut self, progress: &Progress) -> Result<()> {

@@ -60,6 +60,10 @@ impl Target for Witnessed {
         self.target.is_overdue()
     }
 
+    fn portion(&self) -> usize {
+        self.target.portion()
+    }
+
     async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
         let recovered = self.target.recover(claim).await.inspect_err(|error| self.witness.failed(error))?;
         self.witness.started_afresh();

@@ -52,6 +52,11 @@ pub trait Target: Send {
         false
     }
 
+    /// How many changes or rows to hand it at a time. The window can stop only between calls.
+    fn portion(&self) -> usize {
+        usize::MAX
+    }
+
     /// Fences earlier epochs, finishes a half-published commit, forgets uncommitted writes and reads the position.
     async fn recover(&mut self, claim: &Claim) -> Result<Recovered>;
 

@@ -196,21 +196,36 @@ impl Window<'_> {
         for mut batch in open.held.drain(..) {
             open.has_queued_a_load |= self.queue_reloads(&batch).await?;
             self.tables.drop_unwanted_changes(&mut batch, &self.settled.backfill);
-            if !batch.entries.is_empty() {
-                self.prove_lease().await?;
-                self.ports.target.write(&batch).await?;
-                self.uncommitted.add_batch(&batch);
+            while let Some(portion) = batch.take_first(self.ports.target.portion()) {
+                self.write_batch(portion).await?;
+                if self.must_stop_writing() {
+                    return Ok(());
+                }
             }
-            if let Some(change) = batch.changes().next_back() {
-                self.newest_commit_time = Some(change.transaction.committed_at);
-            }
-            self.written.position = batch.next.max(self.written.position.clone());
-            // A slow broker must not take the window past its deadline. The next one reads the rest again.
-            if !self.ports.target.is_atomic() && self.clock.is_over(Duration::ZERO) {
+            self.write_batch(batch).await?;
+            if self.must_stop_writing() {
                 break;
             }
         }
         Ok(())
+    }
+
+    async fn write_batch(&mut self, batch: Batch) -> Result<()> {
+        if !batch.entries.is_empty() {
+            self.prove_lease().await?;
+            self.ports.target.write(&batch).await?;
+            self.uncommitted.add_batch(&batch);
+        }
+        if let Some(change) = batch.changes().next_back() {
+            self.newest_commit_time = Some(change.transaction.committed_at);
+        }
+        self.written.position = batch.next.max(self.written.position.clone());
+        Ok(())
+    }
+
+    /// A slow broker must not take the window past its deadline. The next one reads the rest again.
+    fn must_stop_writing(&self) -> bool {
+        !self.ports.target.is_atomic() && self.clock.is_over(Duration::ZERO)
     }
 
     fn is_idle_so_far(&self) -> bool {

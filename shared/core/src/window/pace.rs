@@ -47,15 +47,22 @@ pub struct Paced<'a> {
 }
 
 impl Paced<'_> {
-    pub async fn next(&mut self) -> Result<Rows> {
-        let Some(rate) = self.pace.rows_per_second else { return self.reader.next().await };
+    pub async fn next(&mut self, most: usize) -> Result<Rows> {
         if self.unread.rows.is_empty() {
             self.unread = self.reader.next().await?;
         }
-        let (unread, most) = (&mut self.unread, rate.div_ceil(STEPS_PER_SECOND) as usize);
-        let rows: Vec<_> = unread.rows.drain(..most.min(unread.rows.len())).collect();
+        let Some(rate) = self.pace.rows_per_second else { return Ok(self.take(most)) };
+        let read = self.take(most.min(rate.div_ceil(STEPS_PER_SECOND) as usize));
+        tokio::time::sleep_until(self.pace.book(read.rows.len(), rate)).await;
+        Ok(read)
+    }
+
+    fn take(&mut self, most: usize) -> Rows {
+        let unread = &mut self.unread;
+        if unread.rows.len() <= most {
+            return std::mem::replace(unread, Rows::new(Vec::new(), false));
+        }
         let source_keys = unread.source_keys.drain(..most.min(unread.source_keys.len())).collect();
-        tokio::time::sleep_until(self.pace.book(rows.len(), rate)).await;
-        Ok(Rows { rows, source_keys, last: self.unread.last && self.unread.rows.is_empty() })
+        Rows { rows: unread.rows.drain(..most).collect(), source_keys, last: false }
     }
 }

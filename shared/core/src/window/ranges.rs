@@ -60,7 +60,8 @@ impl Worker {
             }
             let (mut rows, mut count, mut reached) = (self.pace.of(reader), 0, None);
             let is_done = loop {
-                let Some(read) = self.clock.while_reading(Duration::ZERO, self.yield_at, rows.next()).await else {
+                let Some(read) = self.clock.while_reading(Duration::ZERO, self.yield_at, rows.next(usize::MAX)).await
+                else {
                     break false;
                 };
                 let read = read?;

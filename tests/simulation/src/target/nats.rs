@@ -117,6 +117,10 @@ impl Target for Nats {
         Some(self.sequence)
     }
 
+    fn portion(&self) -> usize {
+        2
+    }
+
     async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
         let read = |world: &mut World| Ok((world.sink.version, world.sink.stamp.clone()));
         let (sequence, stamp) = self.process.request("recover", read).await?;

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::versions::{Version, versions_of};
-use super::{DUPLICATE_WINDOW, Link};
+use super::{DUPLICATE_WINDOW, Link, PORTION};
 use crate::error::EventError;
 
 const LEAST_VERSION: Version = Version(2, 12, 0);
@@ -19,7 +19,7 @@ const SETTING: &str = "allow_atomic";
 /// In the stream's metadata.
 const SWITCHED_ON_BEFORE: &str = "tidegate.allowed_atomic";
 /// Fewer messages than this are not worth an attempt to change the stream.
-const BACKLOG: usize = 100;
+const BACKLOG: usize = PORTION;
 /// The server does not answer a request that the login may not make.
 const LONGEST_UPDATE: Duration = Duration::from_secs(2);
 

@@ -70,6 +70,11 @@ impl Outbox {
         self.waiting.iter().map(|message| message.weight).sum()
     }
 
+    /// True until the server refuses batches of any size.
+    pub fn may_batch(&self) -> bool {
+        self.largest_batch > 1
+    }
+
     /// Which of the waiting messages has this id, from any attempt.
     fn index_of(&self, id: &str) -> Option<usize> {
         match self.ids.number_in(id) {

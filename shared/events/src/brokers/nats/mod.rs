@@ -40,6 +40,8 @@ const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(1);
 /// A request to a leader that is gone gets no answer at all.
 const LONGEST_REQUEST: Duration = Duration::from_secs(5);
+/// How many events to take at a time while each costs a round trip.
+const PORTION: usize = 16;
 const POSITION_HEADER: HeaderName = HeaderName::from_static(stamp::HEADER);
 
 pub struct Nats {
@@ -320,6 +322,11 @@ impl Broker for Nats {
 
     fn sequence(&self) -> Option<u64> {
         self.link.as_ref().map(|link| link.last_sequence)
+    }
+
+    fn portion(&self) -> usize {
+        let is_batching = |link: &Link| link.batching == Batching::On && link.outbox.may_batch();
+        if self.link.as_ref().is_some_and(is_batching) { usize::MAX } else { PORTION }
     }
 }
 
