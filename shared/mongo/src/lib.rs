@@ -14,6 +14,7 @@ mod fuzz;
 mod images;
 mod oplog;
 mod reader;
+mod reply;
 mod sampler;
 mod search;
 mod source;

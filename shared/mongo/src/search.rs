@@ -9,7 +9,8 @@ use mongodb::raw_batch_cursor::RawBatchCursor;
 use crate::collections::Scope;
 use crate::deployment::{Deployment, to_time};
 use crate::error::{Doing, MongoError, MongoResult};
-use crate::event::{Event, time_of_token};
+use crate::event::Event;
+use crate::reply::Reply;
 
 const DOING: &str = "looking for an earlier event";
 
@@ -54,19 +55,15 @@ impl Search<'_> {
                 cursor = self.open(start).await?;
                 continue;
             };
-            let reply = reply.as_raw_document().get_document("cursor")?;
-            let events = reply.get_array("nextBatch").or_else(|_| reply.get_array("firstBatch"))?;
-            for event in events {
-                let event = event?.as_document().ok_or(MongoError::Protocol("an event that is no document"))?;
-                let event = Event::read(event.as_bytes())?;
+            let reply = Reply::read(reply.as_raw_document())?;
+            for event in reply.events() {
+                let event = Event::read(event?)?;
                 if event.time <= self.until && is_wanted(&event) {
                     return Ok(Outcome::Found);
                 }
             }
-            scanned = time_of_token(reply.get_document("postBatchResumeToken")?.get_str("_data")?)?;
-            // Another shard may still have an event of that very time.
-            let is_complete = events.is_empty() && scanned > start && !self.deployment.is_sharded;
-            if scanned + u64::from(is_complete) > self.until {
+            scanned = reply.scanned()?;
+            if reply.open_from(start, self.deployment)? > self.until {
                 return Ok(Outcome::Absent);
             }
         }

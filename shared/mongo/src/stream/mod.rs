@@ -22,8 +22,9 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::assembler::Assembler;
 pub use self::watch::Watch;
 use crate::error::{Doing, MongoError, MongoResult};
-use crate::event::{Event, Fragments, time_of_token};
+use crate::event::{Event, Fragments};
 use crate::images::{self, UpdateDocument};
+use crate::reply::Reply;
 
 const DOING: &str = "watching for changes";
 const BATCH_BYTES: usize = 512 << 10;
@@ -130,22 +131,17 @@ impl Reader {
         let (mut replies, _fetcher) = fetch_ahead(self.watch.open(start).await?);
         let mut fragments = Fragments::default();
         let mut is_opening_reply = true;
-        while let Some(reply) = replies.recv().await.transpose()? {
-            let cursor = bson::RawDocument::from_bytes(&reply)?.get_document("cursor")?;
-            let events = cursor.get_array("nextBatch").or_else(|_| cursor.get_array("firstBatch"))?;
-            for event in events {
-                let event = event?.as_document().ok_or(MongoError::Protocol("an event that is no document"))?;
-                let Some(whole) = fragments.accept(reply.slice_ref(event.as_bytes()))? else { continue };
+        while let Some(bytes) = replies.recv().await.transpose()? {
+            let reply = Reply::read(bson::RawDocument::from_bytes(&bytes)?)?;
+            for event in reply.events() {
+                let Some(whole) = fragments.accept(bytes.slice_ref(event?))? else { continue };
                 if !self.accept(whole).await? {
                     return self.send().await;
                 }
             }
             if !std::mem::take(&mut is_opening_reply) && fragments.is_empty() {
                 self.failures = 0;
-                let scanned = time_of_token(cursor.get_document("postBatchResumeToken")?.get_str("_data")?)?;
-                // Another shard may still have an event of that very time.
-                let is_complete = events.is_empty() && scanned > start && !self.watch.deployment.is_sharded;
-                self.assembler.reached(scanned + u64::from(is_complete));
+                self.assembler.reached(reply.open_from(start, &self.watch.deployment)?);
             }
             self.send().await?;
         }
