@@ -92,6 +92,24 @@ def test_events_are_repaired_too_and_the_report_says_what_is_left(db, pipe, spel
     assert events.drain() == [] and not events.warnings()
 
 
+def test_a_first_long_column_does_not_hide_that_a_table_was_unlogged(empty_db, pipe, lake):
+    db = empty_db
+    db("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", ALL_TABLES)
+    pipe.drain()
+    db(UNLOGGED[0], "INSERT INTO t VALUES (2)", UNLOGGED[2], "ALTER TABLE t ADD v text")
+    pipe.drain()
+    assert lake.current() == [(1, None), (2, None)]
+
+
+def test_a_new_rule_does_not_hide_that_a_table_may_have_been_unlogged(db, pipe):
+    start(db, ALL_TABLES)
+    Printed(pipe).drain()
+    db(*UNLOGGED, "ALTER TABLE t ALTER id TYPE bigint")
+    events = Printed(pipe.but(columns="t.v=mask"))
+    events.drain()
+    assert "If it was also unlogged" in events.warnings()
+
+
 def test_events_are_repaired_when_a_window_has_seen_the_table_without_its_key(db, pipe):
     events = Printed(pipe)
     db(ROWS)
@@ -137,6 +155,17 @@ def test_a_table_that_was_a_partition_for_a_while_keeps_its_rows_and_its_rules(e
     pipe.drain()
     assert (lake.current(), lake.current("public.u")) == ([], [(5000, "****" if columns else SECRET)])
     assert bool(files_with_secret(lake.root)) == (not columns)
+
+
+def test_a_visiting_partitions_rules_hold_after_rows_of_another_partition(empty_db, pipe):
+    db, pipe = empty_db, pipe.but(columns="u.v=mask")
+    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
+    db("CREATE PUBLICATION p FOR TABLE t, u WITH (publish_via_partition_root)")
+    events = Printed(pipe)
+    events.drain()
+    db(*VISIT[:2], f"INSERT INTO t VALUES (5001, '{SECRET}'), (1, 'v'), (5002, '{SECRET}')", VISIT[2])
+    assert ("t", "c", 5002) in events.drain()
+    assert SECRET not in str(events.records)
 
 
 @pytest.mark.parametrize(

@@ -102,9 +102,9 @@ impl Source for RuledSource {
             return Ok(drift);
         }
         let key = |schema: &TableSchema| schema.key_columns().map(|column| column.rule.clone()).collect::<Vec<_>>();
-        let missed = drift.divergence.filter(|divergence| matches!(divergence, Divergence::Missed(_)));
+        let graver = drift.divergence.filter(|divergence| !matches!(divergence, Divergence::Altered(_)));
         Ok(Drift {
-            divergence: missed.or(Some(Divergence::Altered("its column rules have changed".to_owned()))),
+            divergence: graver.or(Some(Divergence::Altered("its column rules have changed".to_owned()))),
             is_reordered: drift.is_reordered || key(&earlier.schema) != key(&now.schema),
             storage: drift.storage,
         })

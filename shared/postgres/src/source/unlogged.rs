@@ -33,11 +33,12 @@ pub async fn may_have_been_unlogged(sql: &Sql, tables: &[u32], last_look: Option
         SELECT c.oid::regclass::text AS name,
                ARRAY(SELECT xmin::text::int8 FROM pg_publication_rel WHERE prrelid = c.oid) AS published_by,
                c.reltablespace = 0 AND EXISTS (
-                   SELECT FROM pg_class part
+                   SELECT FROM pg_class part LEFT JOIN pg_class toast ON toast.oid = c.reltoastrelid
                    WHERE part.oid = ANY (CASE WHEN c.relhasindex THEN ARRAY(SELECT indexrelid FROM pg_index WHERE indrelid = c.oid)
                                               ELSE ARRAY[c.reltoastrelid] END)
                      AND part.relfilenode::int8 - c.relfilenode::int8
-                         BETWEEN 1 AND CASE WHEN c.relhasindex AND c.reltoastrelid <> 0 THEN 3 ELSE 1 END) AS was_truncated
+                         BETWEEN 1 AND CASE WHEN toast.relfilenode::int8 = c.relfilenode::int8 + 1 THEN 3 ELSE 1 END
+               ) AS was_truncated
         FROM pg_class c WHERE c.oid = ANY ($1)";
     let rewritten: Vec<Rewritten> = sql.rows(query, &[(&tables, Type::OID_ARRAY)], DOING).await?;
     let now = Snapshot::take(sql).await?;

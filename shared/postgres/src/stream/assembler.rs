@@ -13,6 +13,8 @@ pub struct Assembler {
     /// `None` for a table that is not selected.
     tables: HashMap<u32, Option<Arc<TableSchema>>>,
     append_only: HashSet<u32>,
+    /// For a partitioned table, the tables whose rows came under its name while they were its partitions.
+    visitors: HashMap<u32, Vec<TableName>>,
     open: Option<Open>,
 
     pile: Pile,
@@ -50,6 +52,7 @@ impl Assembler {
             resume,
             tables: HashMap::new(),
             append_only: HashSet::new(),
+            visitors: HashMap::new(),
             open: None,
             pile: Pile::default(),
             boundary,
@@ -57,7 +60,11 @@ impl Assembler {
         }
     }
 
-    pub fn define(&mut self, oid: u32, table: Option<Arc<TableSchema>>) {
+    pub fn define(&mut self, oid: u32, mut table: Option<Arc<TableSchema>>) {
+        // The server describes a root again for each partition, but each partition only once.
+        if let Some((schema, visitors)) = table.as_mut().zip(self.visitors.get(&oid)) {
+            Arc::make_mut(schema).parents.extend_from_slice(visitors);
+        }
         self.tables.insert(oid, table);
     }
 
@@ -68,8 +75,9 @@ impl Assembler {
     /// From here on, some of `root`'s rows are another table's, whose column rules must hold for them.
     pub fn note_rows_of(&mut self, table: TableName, root: u32) {
         if let Some(Some(schema)) = self.tables.get_mut(&root) {
-            Arc::make_mut(schema).parents.push(table);
+            Arc::make_mut(schema).parents.push(table.clone());
         }
+        self.visitors.entry(root).or_default().push(table);
     }
 
     pub fn reload(&mut self, tables: impl IntoIterator<Item = TableName>) {
