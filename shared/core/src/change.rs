@@ -95,13 +95,14 @@ impl Batch {
         })
     }
 
-    /// If it has more than `count` changes, removes and returns all that comes before the next one.
+    /// Removes and returns its start, up to the first place after `count` changes at which reading could resume.
     pub(crate) fn take_first(&mut self, count: usize) -> Option<Self> {
         let mut changes = self.entries.iter().enumerate().filter_map(|(index, entry)| match entry {
             Entry::Change(change) => Some((index, change)),
             _ => None,
         });
-        let (end, change) = (count < self.entries.len()).then(|| changes.nth(count))??;
+        let (_, last) = (count < self.entries.len()).then(|| changes.nth(count.saturating_sub(1)))??;
+        let (end, change) = changes.find(|(_, change)| change.position != last.position)?;
         let (next, open) = (change.position.clone(), Some(change.transaction.clone()));
         Some(Self { entries: self.entries.drain(..end).collect(), next, open, bytes: 0 })
     }
@@ -133,5 +134,27 @@ impl Chunk {
     pub fn key_after(&self, index: usize) -> Option<Vec<String>> {
         let row = self.rows.get(index).filter(|_| !self.table.key.is_empty())?;
         Some(self.source_keys.get(index).cloned().unwrap_or_else(|| self.table.key_text(row)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_not_cut_between_changes_that_share_a_position() {
+        let table = Arc::new(TableSchema::new(TableName::new("a", "b"), 1, Vec::new()));
+        let start = Position::between_transactions(1, 7);
+        let transaction = Arc::new(Transaction { id: 1, name: None, start, committed_at: 0 });
+        let truncate_at = |index| {
+            let (table, position, transaction) = (table.clone(), transaction.position_of(index), transaction.clone());
+            let operation = Operation::Truncate;
+            Entry::Change(Change { table, transaction, position, record: 0, operation, source_event: None })
+        };
+        let entries = [0, 1, 1, 2, 3].map(truncate_at).into();
+        let mut batch = Batch { entries, next: transaction.position_of(4), open: None, bytes: 0 };
+        let first = batch.take_first(2).unwrap();
+        assert_eq!((first.entries.len(), first.next.index), (3, 2));
+        assert!(batch.take_first(2).is_none());
     }
 }

@@ -134,7 +134,8 @@ impl Window<'_> {
         let (mut starts_table, mut rows) = (keys.after.is_none(), self.pace.of(reader));
         loop {
             let (reserve, wake) = (self.ports.target.time_to_commit(), yield_at.filter(|_| has_key));
-            let next = rows.next(self.ports.target.portion());
+            // With no key to resume from, stopping sooner only leaves rows that will be sent again.
+            let next = rows.next(if has_key { self.ports.target.portion() } else { usize::MAX });
             let Some(read) = self.clock.while_reading(reserve, wake, next).await else { break };
             let read = read?;
             let ends_backfill = read.last && !read.rows.is_empty() && self.is_last_with_rows(rows.reader, load).await?;

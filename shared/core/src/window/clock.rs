@@ -49,6 +49,12 @@ impl Clock {
         self.reading_ends.map(|end| now + end.saturating_duration_since(now) / 2)
     }
 
+    /// Reading goes on until half-way to the cutoff.
+    pub fn with_overtime(&self) -> Self {
+        let reading_ends = self.reading_ends.zip(self.cutoff).map(|(end, cutoff)| end + (cutoff - end) / 2);
+        Self { reading_ends, ..self.clone() }
+    }
+
     pub fn is_over(&self, reserve: Duration) -> bool {
         self.stop.is_cancelled() || self.reading_ends(reserve).is_some_and(|end| Instant::now() >= end)
     }

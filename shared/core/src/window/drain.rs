@@ -12,6 +12,7 @@ use chrono::Utc;
 use tokio::time::Instant;
 
 use super::Window;
+use super::clock::Clock;
 use super::tables::Backlog;
 use crate::{Batch, Lsn, Result, StreamRequest};
 
@@ -74,7 +75,7 @@ impl Window<'_> {
         } else {
             if end == DrainEnd::OutOfTime && self.written.position == from && !self.settings.stop.is_cancelled() {
                 // It is small, yet too slow to arrive within a window: without a part, no window would progress.
-                self.write_held(&mut open).await?;
+                self.write_held_until(&mut open, self.clock.with_overtime()).await?;
             }
             self.settle().await?;
         }
@@ -193,17 +194,24 @@ impl Window<'_> {
     }
 
     async fn write_held(&mut self, open: &mut OpenTransaction) -> Result<()> {
+        self.write_held_until(open, self.clock.clone()).await
+    }
+
+    /// A slow broker must not take the window past its deadline. The next one reads the rest again.
+    async fn write_held_until(&mut self, open: &mut OpenTransaction, clock: Clock) -> Result<()> {
+        let may_stop = !self.ports.target.is_atomic();
+        let must_stop = || may_stop && clock.is_over(Duration::ZERO);
         for mut batch in open.held.drain(..) {
             open.has_queued_a_load |= self.queue_reloads(&batch).await?;
             self.tables.drop_unwanted_changes(&mut batch, &self.settled.backfill);
             while let Some(portion) = batch.take_first(self.ports.target.portion()) {
                 self.write_batch(portion).await?;
-                if self.must_stop_writing() {
+                if must_stop() {
                     return Ok(());
                 }
             }
             self.write_batch(batch).await?;
-            if self.must_stop_writing() {
+            if must_stop() {
                 break;
             }
         }
@@ -221,11 +229,6 @@ impl Window<'_> {
         }
         self.written.position = batch.next.max(self.written.position.clone());
         Ok(())
-    }
-
-    /// A slow broker must not take the window past its deadline. The next one reads the rest again.
-    fn must_stop_writing(&self) -> bool {
-        !self.ports.target.is_atomic() && self.clock.is_over(Duration::ZERO)
     }
 
     fn is_idle_so_far(&self) -> bool {

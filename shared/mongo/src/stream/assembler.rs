@@ -136,8 +136,8 @@ impl Assembler {
         if let Some(open) = self.open.as_ref().filter(|open| open.name == name) {
             return open.clone();
         }
-        // A transaction that a replayed event follows has been ended before.
-        self.open.take_if(|_| *position < self.next);
+        // All before the position that we resume from was delivered, the end of an earlier transaction too.
+        self.open.take_if(|_| *position <= self.next);
         self.close_transaction();
         let id = event.transaction.map_or(0, |(_, number)| number as u64);
         let transaction = Arc::new(Transaction {
@@ -220,5 +220,44 @@ impl Assembler {
         self.reported = self.next.clone();
         let (entries, bytes) = (std::mem::take(&mut self.entries), std::mem::take(&mut self.bytes));
         self.ready.push(Batch { entries, next: self.next.clone(), open: self.open.clone(), bytes });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::images::UpdateDocument;
+    use crate::source::Start;
+
+    /// Two shards can commit at one cluster time.
+    #[test]
+    fn a_transaction_does_not_end_again_when_reading_resumes_at_the_next_one() {
+        let options = MongoOptions {
+            tables: Default::default(),
+            exclusions: Default::default(),
+            fields: Vec::new(),
+            builds_rows: false,
+            delivers_events: false,
+            keeps_rows: false,
+            update_document: UpdateDocument::None,
+            wants_pre_images: false,
+            start: Start::Now,
+        };
+        let renames = Renames { arrivals: Default::default(), known: HashSet::new(), selected_since: 0 };
+        let from = Position { token: Some("B".into()), ..Position::between_transactions(1, 7) };
+        let mut assembler = Assembler::new(from, options, Box::new(|_| true), &[], renames);
+        let (session, key) = (bson::rawdoc! { "id": 1 }, bson::rawdoc! { "_id": 1 });
+        for (token, number) in [("A", 1), ("B", 2)] {
+            let (key, transaction) = (Some(&*key), Some((&*session, number)));
+            let event = Event { token, operation: "insert", time: 7, key, transaction, ..Event::default() };
+            assembler.push(&event, &Bytes::new()).unwrap();
+        }
+        assembler.reached(8);
+        assembler.cut();
+        let ended = assembler.ready.iter().flat_map(|batch| &batch.entries).filter_map(|entry| match entry {
+            Entry::Commit { transaction, .. } => Some(transaction.id),
+            _ => None,
+        });
+        assert_eq!(ended.collect::<Vec<_>>(), [2]);
     }
 }
