@@ -157,15 +157,15 @@ def test_a_table_that_was_a_partition_for_a_while_keeps_its_rows_and_its_rules(e
     assert bool(files_with_secret(lake.root)) == (not columns)
 
 
-def test_a_visiting_partitions_rules_hold_after_rows_of_another_partition(empty_db, pipe):
+def test_a_visiting_partitions_rules_hold_after_rows_of_another_partition(empty_db, pipe, lake):
     db, pipe = empty_db, pipe.but(columns="u.v=mask")
     db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
     db("CREATE PUBLICATION p FOR TABLE t, u WITH (publish_via_partition_root)")
-    events = Printed(pipe)
-    events.drain()
+    pipe.drain()
     db(*VISIT[:2], f"INSERT INTO t VALUES (5001, '{SECRET}'), (1, 'v'), (5002, '{SECRET}')", VISIT[2])
-    assert ("t", "c", 5002) in events.drain()
-    assert SECRET not in str(events.records)
+    pipe.drain()
+    assert (lake.current(), lake.current("public.u")) == ([(1, "v")], [(key, "****") for key in (5000, 5001, 5002)])
+    assert not files_with_secret(lake.root)
 
 
 @pytest.mark.parametrize(

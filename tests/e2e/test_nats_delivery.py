@@ -58,21 +58,45 @@ def test_one_window_rides_through_what_a_broken_connection_loses(db, pipe, own_n
     assert bool(batch_sizes(reader)) == (version == CURRENT_NATS)
 
 
-@pytest.mark.parametrize("work", ["snapshot_rows", "changes"])
-def test_windows_end_cleanly_when_each_message_takes_a_long_round_trip(db, pipe, own_nats, work):
+@pytest.fixture
+def far_nats(pipe, own_nats):
+    """A pipeline to a stream that takes messages one by one, its reader, and a proxy that delays each reply."""
     server, reader = own_nats(version=OLDEST_NATS)
     with Cutter(server.port) as cutter:
-        pipe = pipe.but(id="tg", target=f"nats://127.0.0.1:{cutter.port}")
-        if work == "changes":
-            pipe.drain()
-        db("INSERT INTO t SELECT generate_series(1, 2000)")
         cutter.cuts = lambda _link, is_reply: is_reply and time.sleep(0.005)
-        first = pipe.drain(window="6s")
-        assert (first["status"], first[work]) == ("more", len(reader.records()))
-        assert 0 < first[work] < 2000
-        cutter.behave()
-        assert first[work] + pipe.drain()[work] == 2000
+        yield pipe.but(id="tg", target=f"nats://127.0.0.1:{cutter.port}"), reader, cutter
+
+
+@pytest.mark.parametrize("work", ["snapshot_rows", "changes"])
+def test_windows_end_cleanly_when_each_message_takes_a_long_round_trip(db, far_nats, work):
+    pipe, reader, cutter = far_nats
+    if work == "changes":
+        pipe.drain()
+    db("INSERT INTO t SELECT generate_series(1, 2000)")
+    first = pipe.drain(window="6s")
+    assert (first["status"], first[work]) == ("more", len(reader.records()))
+    assert 0 < first[work] < 2000
+    cutter.behave()
+    assert first[work] + pipe.drain()[work] == 2000
     assert [record.key["id"] for record in reader.records()] == list(range(1, 2001))
+
+
+@pytest.mark.parametrize("is_transactional", [True, False])
+def test_a_slow_window_ends_cleanly_among_logical_messages(db, far_nats, is_transactional):
+    pipe, reader, cutter = far_nats
+    pipe.drain()
+    emit = f"SELECT pg_logical_emit_message({is_transactional}, n::text, '') FROM generate_series(1, 2000) n"
+    db(emit, "CHECKPOINT")
+    assert pipe.drain(window="6s")["status"] == "more" and reader.records()
+    cutter.behave()
+    pipe.drain()
+    assert [int(record.value["message"]["prefix"]) for record in reader.records()] == list(range(1, 2001))
+
+
+def test_a_keyless_table_that_outlasts_a_slow_window_names_the_remedy(db, far_nats):
+    pipe, _, _ = far_nats
+    db("CREATE TABLE u (n int)", "ALTER TABLE u REPLICA IDENTITY FULL", "INSERT INTO u SELECT generate_series(1, 2000)")
+    assert "tidegate init" in pipe.attempt("drain", window="6s").stderr
 
 
 def as_the_release_wrote_it(db, pipe, reader):

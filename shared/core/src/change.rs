@@ -95,15 +95,20 @@ impl Batch {
         })
     }
 
-    /// Removes and returns its start, up to the first place after `count` changes at which reading could resume.
+    /// Removes and returns its start, up to the first place after `count` events at which reading could resume.
     pub(crate) fn take_first(&mut self, count: usize) -> Option<Self> {
-        let mut changes = self.entries.iter().enumerate().filter_map(|(index, entry)| match entry {
-            Entry::Change(change) => Some((index, change)),
+        let mut events = self.entries.iter().enumerate().filter_map(|(index, entry)| match entry {
+            Entry::Change(it) => Some((index, &it.position, Some(&it.transaction), it.record)),
+            Entry::Message(it) => Some((index, &it.position, it.transaction.as_ref(), it.record)),
             _ => None,
         });
-        let (_, last) = (count < self.entries.len()).then(|| changes.nth(count.saturating_sub(1)))??;
-        let (end, change) = changes.find(|(_, change)| change.position != last.position)?;
-        let (next, open) = (change.position.clone(), Some(change.transaction.clone()));
+        let (_, last, ..) = (count < self.entries.len()).then(|| events.nth(count.saturating_sub(1)))??;
+        let (index, position, open, record) = events.find(|(_, position, ..)| *position != last)?;
+        let (end, next, open) = match open {
+            Some(open) => (index, position.clone(), Some(open.clone())),
+            // Reading cannot resume just before a message that stands alone, only at its end.
+            None => (index + 1, Position::between_transactions(position.generation, record), None),
+        };
         Some(Self { entries: self.entries.drain(..end).collect(), next, open, bytes: 0 })
     }
 }

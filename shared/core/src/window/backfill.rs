@@ -132,11 +132,13 @@ impl Window<'_> {
 
         self.step = format!("loading {}", table.name);
         let (mut starts_table, mut rows) = (keys.after.is_none(), self.pace.of(reader));
+        // With no key to resume from, stopping only leaves rows that will be sent again.
+        let may_stop_early = has_key || self.ports.target.is_atomic();
+        let clock = if may_stop_early { self.clock.clone() } else { self.clock.with_overtime() };
         loop {
             let (reserve, wake) = (self.ports.target.time_to_commit(), yield_at.filter(|_| has_key));
-            // With no key to resume from, stopping sooner only leaves rows that will be sent again.
-            let next = rows.next(if has_key { self.ports.target.portion() } else { usize::MAX });
-            let Some(read) = self.clock.while_reading(reserve, wake, next).await else { break };
+            let next = rows.next(self.ports.target.portion());
+            let Some(read) = clock.while_reading(reserve, wake, next).await else { break };
             let read = read?;
             let ends_backfill = read.last && !read.rows.is_empty() && self.is_last_with_rows(rows.reader, load).await?;
             let chunk = Chunk {

@@ -85,7 +85,10 @@ impl Assembler {
 
     pub fn push(&mut self, event: &Event<'_>, bytes: &Bytes) -> MongoResult<()> {
         let is_new = self.is_new(event);
-        if !(is_new || self.is_replaying && event.time == self.next.log && event.transaction.is_some()) {
+        let is_replayed = self.is_replaying && event.time == self.next.log;
+        if !(is_new || is_replayed && event.transaction.is_some()) {
+            // It was delivered, and so was the end of the transaction before it.
+            self.open.take_if(|_| is_replayed);
             return Ok(());
         }
         self.is_replaying &= !is_new;
@@ -229,9 +232,8 @@ mod tests {
     use crate::images::UpdateDocument;
     use crate::source::Start;
 
-    /// Two shards can commit at one cluster time.
-    #[test]
-    fn a_transaction_does_not_end_again_when_reading_resumes_at_the_next_one() {
+    /// Each event is a token and its transaction's number. Two shards can commit at one cluster time, as these do.
+    fn transactions_ended(resuming_at: &str, events: [(&str, Option<i64>); 2]) -> Vec<u64> {
         let options = MongoOptions {
             tables: Default::default(),
             exclusions: Default::default(),
@@ -244,11 +246,11 @@ mod tests {
             start: Start::Now,
         };
         let renames = Renames { arrivals: Default::default(), known: HashSet::new(), selected_since: 0 };
-        let from = Position { token: Some("B".into()), ..Position::between_transactions(1, 7) };
+        let from = Position { token: Some(resuming_at.into()), ..Position::between_transactions(1, 7) };
         let mut assembler = Assembler::new(from, options, Box::new(|_| true), &[], renames);
         let (session, key) = (bson::rawdoc! { "id": 1 }, bson::rawdoc! { "_id": 1 });
-        for (token, number) in [("A", 1), ("B", 2)] {
-            let (key, transaction) = (Some(&*key), Some((&*session, number)));
+        for (token, number) in events {
+            let (key, transaction) = (Some(&*key), number.map(|number| (&*session, number)));
             let event = Event { token, operation: "insert", time: 7, key, transaction, ..Event::default() };
             assembler.push(&event, &Bytes::new()).unwrap();
         }
@@ -258,6 +260,12 @@ mod tests {
             Entry::Commit { transaction, .. } => Some(transaction.id),
             _ => None,
         });
-        assert_eq!(ended.collect::<Vec<_>>(), [2]);
+        ended.collect()
+    }
+
+    #[test]
+    fn a_transaction_does_not_end_again_when_reading_resumes_after_it() {
+        assert_eq!(transactions_ended("B", [("A", Some(1)), ("B", Some(2))]), [2]);
+        assert!(transactions_ended("B+", [("A", Some(1)), ("B", None)]).is_empty());
     }
 }
