@@ -118,7 +118,7 @@ async fn compare(
         reader.open(&schema, &KeyRange::default(), pace.rows_at_once(1)).await?;
         let (mut rows, mut count) = (pace.of(&mut *reader), 0);
         loop {
-            let read = rows.next().await?;
+            let read = rows.next(usize::MAX).await?;
             count += read.rows.len() as u64;
             comparison.add_source_rows(&schema, read.rows).await?;
             settings.meter.show(&job, count, if read.last { count } else { expected.max(count + 1) });
