@@ -169,8 +169,10 @@ def test_a_window_interrupted_among_slices_loses_nothing_and_leaves_nothing(db, 
         slices_read = (line for line in window.stderr if "read a slice" in line)
         for _ in range(turn + 1):
             next(slices_read)
-        window.send_signal(how)
-        if how != signal.SIGSTOP:
+        if how == signal.SIGSTOP:
+            sliced.freeze(window)
+        else:
+            window.send_signal(how)
             window.communicate()
         sliced.catch_up()
         wait_until(lambda: not db(SLICE_SLOTS), "the copies are gone")

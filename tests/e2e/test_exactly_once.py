@@ -156,7 +156,7 @@ def test_a_successor_takes_the_slot_from_a_frozen_window(db, pipe, lake):
     frozen = pipe.spawn("drain", linger="30s", lease="3s")
     db.wait_until_streaming()
     db("INSERT INTO t VALUES (1)")
-    frozen.send_signal(signal.SIGSTOP)
+    pipe.freeze(frozen)
     db("INSERT INTO t VALUES (2)")
     assert pipe.drain()["status"] == "busy"
     pipe.catch_up()

@@ -48,7 +48,7 @@ def test_a_frozen_windows_commit_is_refused_by_the_objects_generation(db, on_gcs
     gcs.before = hold_the_first_commit
     frozen = on_gcs.spawn("drain", lease="100ms")
     assert is_committing.wait(60)
-    frozen.send_signal(signal.SIGSTOP)
+    on_gcs.freeze(frozen)
     db("INSERT INTO t VALUES (2, 'b')")
     on_gcs.catch_up()
     successor_is_done.set()

@@ -2,7 +2,11 @@
 
 import json
 import os
+import signal
+import sqlite3
 import subprocess
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
@@ -68,6 +72,20 @@ class Pipeline:
         errors = [line for line in done.stderr.splitlines() if line.startswith("error: ")]
         assert len(errors) == 1, done.stderr
         return errors[0]
+
+    def freeze(self, process):
+        """Stops a window between two writes to its SQLite checkpoint, whose lock would keep its successor out."""
+        while process.poll() is None:
+            process.send_signal(signal.SIGSTOP)
+            with suppress(ChildProcessError):
+                os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            try:
+                with closing(sqlite3.connect(self.folder / ".tidegate/state.db", timeout=0)) as store:
+                    store.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError:
+                process.send_signal(signal.SIGCONT)
+                time.sleep(0.005)
 
     def end_children(self):
         for process in self.children:
