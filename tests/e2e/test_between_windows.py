@@ -92,6 +92,35 @@ def test_events_are_repaired_too_and_the_report_says_what_is_left(db, pipe, spel
     assert events.drain() == [] and not events.warnings()
 
 
+@pytest.mark.parametrize("spell", SPELLS)
+def test_events_are_repaired_when_windows_see_each_step_and_then_fail(db, pipe, spell):
+    events = Printed(pipe)
+    start(db, SPELLS[spell][0])
+    events.drain()
+    db("UPDATE t SET v = 'a backlog' WHERE id = 500")
+    steps = spell_for(db, spell)
+    with open("/dev/full", "w") as full:
+        for step in [*KEY_DROPPED.rsplit(";", 1), *steps[1:]] if steps[0] == KEY_DROPPED else steps:
+            db(step)
+            events.pipeline.attempt("drain", stdout=full)
+    events.drain()
+    assert set(in_source(db)) <= set(events.replayed())
+
+
+@pytest.mark.parametrize("snapshot", [None, "never"])
+@pytest.mark.parametrize("spell", SPELLS)
+def test_a_rename_hides_no_missed_changes_from_events(db, pipe, spell, snapshot):
+    events = Printed(pipe, snapshot=snapshot)
+    start(db, SPELLS[spell][0])
+    events.drain()
+    db(*spell_for(db, spell))
+    rows = in_source(db)
+    db("ALTER TABLE t RENAME TO u")
+    events.drain()
+    assert set(rows) <= set(events.replayed("u"))
+    assert "public.u" in events.warnings() and "deleted" in events.warnings()
+
+
 def test_a_first_long_column_does_not_hide_that_a_table_was_unlogged(empty_db, pipe, lake):
     db = empty_db
     db("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", ALL_TABLES)

@@ -80,6 +80,7 @@ class Scheduler:
         # The most loads that each table can have had.
         self.loads = Counter(TABLES)
         self.is_set_up = self.is_caught_up = self.is_settling = self.was_resync_refused = False
+        self.has_recorded_tables = False
         # Once the faults are over, windows are brief.
         self.is_hurried = False
         # Since when the DDL has waited for a window to catch up.
@@ -146,7 +147,7 @@ class Scheduler:
             "max_rows_per_second": ROWS * chance.choice([1, 2, 10]),
             "workers": chance.choice([1, 3]),
         }
-        kind = chance.choices(["drain", "short", "run", "resync"], [4, 1, 2, self.is_set_up])[0]
+        kind = chance.choices(["drain", "short", "run", "resync"], [4, 1, 2, self.has_recorded_tables])[0]
         is_awaited = chance.random() < 0.5 and self.awaited_since < math.inf
         if self.is_hurried or is_awaited or self.is_overdue():
             self.start("drain", window="40s")
@@ -189,6 +190,7 @@ class Scheduler:
         if job.command != "compact" and report.get("status") == "caught_up":
             self.last_catch_up = (job.started, report)
         if job.command != "compact":
+            self.has_recorded_tables |= bool(report.get("changes") or report.get("snapshot_rows"))
             self.is_caught_up, self.was_resync_refused = report.get("status") == "caught_up", is_refused
             self.next_start["window"] = time.monotonic() + (0 if self.is_caught_up else LEASE_SECONDS / 3)
 

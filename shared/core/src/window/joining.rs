@@ -46,7 +46,9 @@ impl Window<'_> {
         // To a target that keeps rows, a new name or a new table under an old one is worth nothing without them.
         let has_rows_elsewhere =
             keeps_rows && !schema.holds_documents() && (known.is_some() || former_names().next().is_some());
+        let was_renamed_in_a_break = !schema.holds_documents() && former_names().any(|other| !table.continues(other));
         let has_missed_changes = matches!(table.history, History::Missed | History::Incomplete)
+            || was_renamed_in_a_break
             || known.is_some_and(|known| known.schema.id == schema.id);
         let must_load = has_missed_changes
             || table.history == History::Logged { needs_first_load: true }
@@ -64,8 +66,8 @@ impl Window<'_> {
             self.warnings.notice(format!("{} may have had changes before the log carried it; {outcome}", schema.name));
         }
         // A table that is new to events has owed them nothing so far, whereas a collection has been watched from birth.
-        let was_promised =
-            has_missed_changes && checkpoint.tables_recorded && (known.is_some() || schema.holds_documents());
+        let is_old = known.is_some() || was_renamed_in_a_break || schema.holds_documents();
+        let was_promised = has_missed_changes && checkpoint.tables_recorded && is_old;
         let has_a_gap = !is_whole && (keeps_rows && known.is_some() || was_promised);
         let gap = has_a_gap.then(|| Stale::Altered("it has missed changes, and its snapshot is `never`".to_owned()));
         TableRecord {

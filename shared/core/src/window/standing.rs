@@ -13,7 +13,7 @@ impl Window<'_> {
         present: &TableSchema,
         cause: &str,
     ) -> Result<TableRecord> {
-        let (name, limit) = (&record.schema.name, self.settings.loads.reload_limit);
+        let (name, limit) = (&present.name, self.settings.loads.reload_limit);
         if record.stale.is_some() {
             return Ok(record);
         }

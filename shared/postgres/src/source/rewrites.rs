@@ -93,11 +93,10 @@ pub async fn drift(
         altered.map(Divergence::Altered)
     };
     let is_reordered = was.key_collations != is.key_collations;
-    Ok(Drift {
-        divergence,
-        is_reordered,
-        storage: serde_json::json!(Storage { highest_column: was.highest_column, ..is }),
-    })
+    // The record keeps its key until the log is read to its end, which may be after the table has one again.
+    let key_marks = if is.key_marks.is_empty() { was.key_marks } else { is.key_marks };
+    let storage = serde_json::json!(Storage { highest_column: was.highest_column, key_marks, ..is });
+    Ok(Drift { divergence, is_reordered, storage })
 }
 
 fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &Storage) -> Option<&'static str> {
