@@ -121,6 +121,55 @@ def test_a_rename_hides_no_missed_changes_from_events(db, pipe, spell, snapshot)
     assert "public.u" in events.warnings() and "deleted" in events.warnings()
 
 
+def test_a_key_on_other_columns_does_not_hide_a_spell_with_none(db, pipe):
+    events = Printed(pipe)
+    db(ROWS)
+    events.drain()
+    db(KEY_DROPPED.rsplit(";", 1)[0])
+    with open("/dev/full", "w") as full:
+        events.pipeline.attempt("drain", stdout=full)
+    db("ALTER TABLE t ADD PRIMARY KEY (id, v)")
+    assert ("t", "r", 2) in events.drain() and "gained a key" in events.warnings()
+
+
+def test_a_table_that_is_renamed_while_windows_skip_it_is_loaded_when_it_returns(db, pipe):
+    events = Printed(pipe, snapshot="never")
+    start(db, "CREATE TABLE other (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE t, other")
+    events.drain()
+    db("ALTER PUBLICATION p DROP TABLE t", WRITES, "ALTER TABLE t RENAME TO u")
+    assert events.drain() == events.drain() == []
+    db("ALTER PUBLICATION p ADD TABLE u")
+    assert ("u", "r", 0) in events.drain() and "deleted" in events.warnings()
+
+
+def test_a_rename_hides_no_missed_changes_in_a_format_without_topics(db, pipe):
+    pipe = pipe.but(target="stdout", id="tg", format="librarian", snapshot="never")
+    db(ROWS)
+    pipe.drain()
+    db(KEY_DROPPED, "ALTER TABLE t RENAME TO u")
+    assert pipe.drain()["snapshot_rows"] == 1000
+
+
+def test_a_stale_table_is_still_stale_under_a_new_name(db, pipe):
+    (pipe.folder / "never.yml").write_text("snapshot: {public.t: never, public.u: never}")
+    events = Printed(pipe, config="never.yml")
+    db(ROWS)
+    events.drain()
+    db(KEY_DROPPED)
+    events.drain()
+    db("ALTER TABLE t RENAME TO u")
+    events.drain()
+    assert list(skipped(events.report)) == ["public.u"]
+
+
+def test_an_older_table_that_takes_a_captured_ones_name_is_loaded(db, pipe):
+    events = Printed(pipe, snapshot="never", tables="t")
+    db("CREATE TABLE spare (LIKE t INCLUDING ALL)", "INSERT INTO spare VALUES (1)")
+    events.drain()
+    db("ALTER TABLE t RENAME TO old; ALTER TABLE spare RENAME TO t")
+    assert events.drain() == [("t", "r", 1)] and "deleted" in events.warnings()
+
+
 def test_a_first_long_column_does_not_hide_that_a_table_was_unlogged(empty_db, pipe, lake):
     db = empty_db
     db("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", ALL_TABLES)

@@ -91,6 +91,8 @@ impl CapturedTable {
 pub struct Capture {
     pub tables: Vec<CapturedTable>,
     pub skipped: Vec<SkippedTable>,
+    /// Of those among them that exist, and may have had another name when they were last captured.
+    pub skipped_ids: Vec<u32>,
     /// What the user should know that is about no one captured table.
     pub warnings: Vec<String>,
     /// What it changed in the source's state is safe to lose, and so is worth no save of its own.

@@ -7,13 +7,14 @@ use crate::{CapturedTable, History, Refill, Stale, TableRecord};
 
 impl Window<'_> {
     /// The record that the table had under another name, if its events only move to another topic.
-    pub(super) fn record_before_rename(&self, table: &CapturedTable) -> Option<TableRecord> {
+    pub(super) fn record_before_rename(&self, table: &CapturedTable, keeps_rows: bool) -> Option<TableRecord> {
         let is_whole = |former: &&TableRecord| {
             former.generation == self.session.checkpoint.generation
-                && former.stale.is_none()
+                && !former.is_paused()
                 && !former.is_pending(&self.written.backfill)
         };
-        let mut with_topics = self.tables.records().filter(|record| record.destination.is_some());
+        let sends_rows = !keeps_rows && !table.schema.holds_documents();
+        let mut with_topics = self.tables.records().filter(|record| record.destination.is_some() || sends_rows);
         let former = with_topics.find(|record| table.continues(record)).filter(is_whole)?;
         let destination = self.tables.records.get(&table.schema.name).and_then(|known| known.destination.clone());
         let is_settled_by_source = matches!(table.history, History::Logged { .. });
@@ -46,10 +47,12 @@ impl Window<'_> {
         // To a target that keeps rows, a new name or a new table under an old one is worth nothing without them.
         let has_rows_elsewhere =
             keeps_rows && !schema.holds_documents() && (known.is_some() || former_names().next().is_some());
-        let was_renamed_in_a_break = !schema.holds_documents() && former_names().any(|other| !table.continues(other));
+        let was_renamed_in_a_break = !schema.holds_documents()
+            && former_names().next().is_some()
+            && !former_names().any(|it| table.continues(it));
         let has_missed_changes = matches!(table.history, History::Missed | History::Incomplete)
             || was_renamed_in_a_break
-            || known.is_some_and(|known| known.schema.id == schema.id);
+            || known.is_some_and(|known| known.schema.id == schema.id || !schema.holds_documents());
         let must_load = has_missed_changes
             || table.history == History::Logged { needs_first_load: true }
             || known.is_some_and(|known| known.generation != checkpoint.generation)

@@ -13,6 +13,7 @@ impl Window<'_> {
         let mut state = self.session.checkpoint.source_state.clone().unwrap_or_default();
         let capture = self.ports.source.capture(&mut state, &self.tables.schemas()).await?;
         (self.tables.captured_at, self.tables.skipped) = (self.ports.source.log_end().await?, capture.skipped);
+        self.tables.skipped_ids = capture.skipped_ids;
         let is_set_up = self.session.checkpoint.tables_recorded;
         for skipped in self.tables.skipped.iter().filter(|_| !is_set_up) {
             tracing::warn!("{} is not captured: {}", skipped.table, skipped.reason);
@@ -29,7 +30,8 @@ impl Window<'_> {
                     .extend((record != known).then_some(record));
                 continue;
             }
-            changed.push(match self.record_before_rename(table) {
+            let keeps_rows = self.ports.target.mirror().is_some();
+            changed.push(match self.record_before_rename(table, keeps_rows) {
                 Some(former) => {
                     TableRecord { schema: table.schema.clone(), ..self.record_after_drift(former, table).await? }
                 }
@@ -182,6 +184,7 @@ impl Window<'_> {
                 }
                 // It may come back, and must then be loaded: it missed changes, or its drop fell in a gap.
                 None if skipped.contains(&name.to_string())
+                    || self.tables.skipped_ids.contains(&record.schema.id)
                     || record.generation != self.session.checkpoint.generation => {}
                 None => gone.push(name.clone()),
             }

@@ -14,6 +14,7 @@ pub struct Tables {
     pub captured_at: u64,
     /// What the source said then that it does not capture.
     pub skipped: Vec<SkippedTable>,
+    pub skipped_ids: Vec<u32>,
     /// What the target held then and the catalog did not, until the target has been told.
     pub absent: Vec<TableName>,
 }

@@ -154,6 +154,9 @@ impl PostgresSource {
             .extend(self.misspelt_tables(survey).iter().map(|name| SkippedTable::new(name, "there is no such table")));
         let tables = survey.listed.iter().filter(|table| table.ancestors.is_empty());
         skipped.extend(tables.filter_map(|table| selection.held_back(&table.name)));
+        let names: BTreeSet<_> = skipped.iter().map(|skipped| &skipped.table).collect();
+        let existing = survey.listed.iter().filter(|table| names.contains(&table.name.to_string()));
+        capture.skipped_ids = existing.map(|table| table.oid).collect();
         let idle = selection.exclusions.idle_patterns(survey.listed.iter().map(|table| &table.name));
         capture.warnings.extend(idle.iter().map(ToString::to_string));
     }

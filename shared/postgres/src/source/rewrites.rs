@@ -93,9 +93,7 @@ pub async fn drift(
         altered.map(Divergence::Altered)
     };
     let is_reordered = was.key_collations != is.key_collations;
-    // The record keeps its key until the log is read to its end, which may be after the table has one again.
-    let key_marks = if is.key_marks.is_empty() { was.key_marks } else { is.key_marks };
-    let storage = serde_json::json!(Storage { highest_column: was.highest_column, key_marks, ..is });
+    let storage = serde_json::json!(Storage { highest_column: was.highest_column, ..is });
     Ok(Drift { divergence, is_reordered, storage })
 }
 
@@ -109,7 +107,9 @@ fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &
     if was.partitions.iter().any(|old| find(&is.partitions, old.id).is_some_and(|now| now.link != old.link)) {
         return Some("a partition was detached and attached again");
     }
-    if old_key.is_empty() && !new_key.is_empty() {
+    // A record's schema keeps its key until the log is read to its end, but its storage is as the last window saw it.
+    let was_seen_without = was.key_collations.is_empty() && !is.key_collations.is_empty();
+    if (old_key.is_empty() || was_seen_without) && !new_key.is_empty() {
         return Some("it has gained a key, which its earlier changes did not go by");
     }
     let (was, is) = was.publication.zip(is.publication)?;
