@@ -170,6 +170,17 @@ def test_an_older_table_that_takes_a_captured_ones_name_is_loaded(db, pipe):
     assert events.drain() == [("t", "r", 1)] and "deleted" in events.warnings()
 
 
+@pytest.mark.parametrize("label", ["glad", "happy"])
+def test_a_label_that_is_renamed_just_after_its_enum_joins_a_table_is_noticed(db, pipe, lake, label):
+    db("CREATE TYPE mood AS ENUM ('sad', 'glad')")
+    pipe.drain()
+    db("ALTER TABLE t ADD feeling mood", "INSERT INTO t VALUES (1, 'v', 'glad')")
+    if label != "glad":
+        db(f"ALTER TYPE mood RENAME VALUE 'glad' TO '{label}'")
+    assert pipe.drain()["snapshot_rows"] == (label != "glad")
+    assert lake.current() == [(1, "v", label)]
+
+
 def test_a_first_long_column_does_not_hide_that_a_table_was_unlogged(empty_db, pipe, lake):
     db = empty_db
     db("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", ALL_TABLES)

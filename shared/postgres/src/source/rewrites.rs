@@ -15,6 +15,7 @@ use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::look::Look;
 use crate::publication::{Published, Revision};
+use crate::transactions::Snapshot;
 use crate::wal::make_durable;
 
 /// What changes in the catalog when a table's rows are written anew, come to read differently, or bypass the log.
@@ -77,8 +78,11 @@ pub async fn drift(
     // The target must not follow DDL that a crash could still undo.
     make_durable(sql).await?;
     let [was, is] = [&earlier.storage, &now.storage].map(|stored| Storage::deserialize(stored).unwrap_or_default());
-    let altered = changed_column(&earlier.schema.columns, &now.schema.columns, &was, &is)
+    let mut altered = changed_column(&earlier.schema.columns, &now.schema.columns, &was, &is)
         .or_else(|| changed_values(&was, &is).map(str::to_owned));
+    if altered.is_none() && has_gained_an_altered_enum(sql, &was, &is, last_look).await? {
+        altered = Some("it has gained an enum, and a label of that may have been renamed since".to_owned());
+    }
     let divergence = if let Some(cause) = missed_changes(&earlier.schema, &now.schema, &was, &is) {
         Some(Divergence::Missed(cause.to_owned()))
     } else if has_attached_rows(sql, &was.partitions, &is.partitions).await? {
@@ -157,6 +161,23 @@ fn changed_values(was: &Storage, is: &Storage) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// No window has seen this enum's labels in the table, so only their age can show that one was renamed.
+async fn has_gained_an_altered_enum(
+    sql: &Sql,
+    was: &Storage,
+    is: &Storage,
+    last_look: Option<&Look>,
+) -> PostgresResult<bool> {
+    let is_gained = |id: u32| was.labels.binary_search_by_key(&id, |label| label.0).is_err();
+    let gained = is.labels.iter().zip(&is.label_revisions).filter(|(label, _)| is_gained(label.0));
+    let revisions: Vec<u32> = gained.map(|(_, revision)| *revision).collect();
+    let Some(last) = last_look.filter(|_| revisions.len() > 1) else { return Ok(false) };
+    let now = Snapshot::take(sql).await?;
+    let recent = revisions.iter().filter(|revision| now.is_newer(**revision, &last.snapshot)).count();
+    // If all are recent, they were only just added.
+    Ok(0 < recent && recent < revisions.len())
 }
 
 fn changed_column(earlier: &[Column], now: &[Column], was: &Storage, is: &Storage) -> Option<String> {
