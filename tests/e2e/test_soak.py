@@ -90,9 +90,10 @@ def test_the_audit_finds_what_is_wrong_in_a_stream(servers, monkeypatch):
         reader = audited(played).target.reader
         records = reader.records()
         for tables in [("t", "u"), ("keyed", "named", "parted_low")]:
-            updates = [at for at, it in enumerate(records) if it.value["op"] == "u" and table_of(it) in tables]
-            at, update = updates[0], records[updates[0]]
-            others = records[:at] + records[at + 1 :]
+            changes = [at for at, it in enumerate(records) if it.value["op"] != "r" and table_of(it) in tables]
+            # The earliest may be from before the set-up had ended, and so not be due. The last is in order at the end.
+            at = max(at for at in changes[:-1] if records[at].value["op"] == "u")
+            update, others = records[at], records[:at] + records[at + 1 :]
             altered = update._replace(value=update.value | {"after": update.value["after"] | {"big": "other"}})
             for complaint, tampered in [
                 ("lost changes", others),
