@@ -6,7 +6,7 @@ import signal
 import sqlite3
 import subprocess
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
@@ -75,10 +75,7 @@ class Pipeline:
 
     def freeze(self, process):
         """Stops a window between two writes to its SQLite checkpoint, whose lock would keep its successor out."""
-        while process.poll() is None:
-            process.send_signal(signal.SIGSTOP)
-            with suppress(ChildProcessError):
-                os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        while freeze(process):
             try:
                 with closing(sqlite3.connect(self.folder / ".tidegate/state.db", timeout=0)) as store:
                     store.execute("BEGIN IMMEDIATE")
@@ -92,6 +89,15 @@ class Pipeline:
             if process.poll() is None:
                 process.kill()
                 process.communicate()
+
+
+def freeze(process):
+    """Returns whether it was there to be frozen."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        return os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT).si_code == os.CLD_STOPPED
+    except ChildProcessError:
+        return False
 
 
 def lsn(text):

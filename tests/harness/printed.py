@@ -18,6 +18,11 @@ class Printed:
         values = [record["value"] for record in records]
         return [(v["source"]["table"], v["op"], (v["after"] or v["before"] or {}).get("id")) for v in values]
 
+    def drain_to_a_full_disk(self):
+        """A window that looks at the catalog, and fails if it has anything to print."""
+        with open("/dev/full", "w") as full:
+            return self.pipeline.attempt("drain", stdout=full)
+
     def warnings(self):
         return " ".join(self.report.get("warnings", []))
 

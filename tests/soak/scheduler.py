@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import os
 import re
 import signal
 import time
@@ -11,6 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from harness.binary import freeze
 from soak.audit import Failure, expect
 from soak.writer import ROWS, TABLES
 
@@ -57,12 +57,7 @@ class Job:
 
     def freeze(self):
         """Returns whether it was there to be frozen."""
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            state = os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
-        except ChildProcessError:
-            return False
-        self.is_frozen = state.si_code == os.CLD_STOPPED
+        self.is_frozen = freeze(self.process)
         return self.is_frozen
 
     def wake(self):
