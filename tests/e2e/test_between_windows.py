@@ -5,16 +5,11 @@ import pytest
 from harness.current import assert_compacts_to_the_source
 from harness.doctor import diagnose
 from harness.lake import in_source, skipped
-from harness.planted import SECRET, files_with_secret
 from harness.printed import Printed
 
 ALL_TABLES = "CREATE PUBLICATION p FOR ALL TABLES"
 ROWS = "INSERT INTO t SELECT n, 'v' FROM generate_series(1, 1000) n"
 WRITES = "DELETE FROM t WHERE id = 1; UPDATE t SET v = 'missed' WHERE id = 2; INSERT INTO t VALUES (0, 'missed')"
-PARTITIONED = [
-    "CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id)",
-    "CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (2000)",
-]
 KEY_DROPPED = (
     "ALTER TABLE t REPLICA IDENTITY FULL; ALTER TABLE t DROP CONSTRAINT t_pkey; UPDATE t SET id = id + 1;"
     "ALTER TABLE t ADD PRIMARY KEY (id)"
@@ -99,10 +94,9 @@ def test_events_are_repaired_when_windows_see_each_step_and_then_fail(db, pipe, 
     events.drain()
     db("UPDATE t SET v = 'a backlog' WHERE id = 500")
     steps = spell_for(db, spell)
-    with open("/dev/full", "w") as full:
-        for step in [*KEY_DROPPED.rsplit(";", 1), *steps[1:]] if steps[0] == KEY_DROPPED else steps:
-            db(step)
-            events.pipeline.attempt("drain", stdout=full)
+    for step in [*KEY_DROPPED.rsplit(";", 1), *steps[1:]] if steps[0] == KEY_DROPPED else steps:
+        db(step)
+        events.drain_to_a_full_disk()
     events.drain()
     assert set(in_source(db)) <= set(events.replayed())
 
@@ -126,8 +120,7 @@ def test_a_key_on_other_columns_does_not_hide_a_spell_with_none(db, pipe):
     db(ROWS)
     events.drain()
     db(KEY_DROPPED.rsplit(";", 1)[0])
-    with open("/dev/full", "w") as full:
-        events.pipeline.attempt("drain", stdout=full)
+    assert events.drain_to_a_full_disk().returncode == 1
     db("ALTER TABLE t ADD PRIMARY KEY (id, v)")
     assert ("t", "r", 2) in events.drain() and "gained a key" in events.warnings()
 
@@ -181,6 +174,15 @@ def test_a_label_that_is_renamed_just_after_its_enum_joins_a_table_is_noticed(db
     assert lake.current() == [(1, "v", label)]
 
 
+def test_gaining_an_old_enum_and_a_new_one_at_once_loads_nothing(db, pipe, lake):
+    db("CREATE TYPE mood AS ENUM ('sad', 'glad')")
+    pipe.drain()
+    db("CREATE TYPE size AS ENUM ('small', 'large')", "ALTER TABLE t ADD feeling mood, ADD extent size")
+    db("INSERT INTO t VALUES (1, 'v', 'glad', 'small')")
+    assert pipe.drain()["snapshot_rows"] == 0
+    assert lake.current() == [(1, "v", "glad", "small")]
+
+
 def test_a_first_long_column_does_not_hide_that_a_table_was_unlogged(empty_db, pipe, lake):
     db = empty_db
     db("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", ALL_TABLES)
@@ -228,61 +230,6 @@ def test_events_are_repaired_after_a_spell_under_another_identity(db, pipe):
     assert events.drain() == [("t", "u", 2), ("t", "r", 2)] and "public.t is loaded again" in events.warnings()
 
 
-VISIT = [
-    "ALTER TABLE t ATTACH PARTITION u DEFAULT",
-    f"INSERT INTO t VALUES (5000, '{SECRET}')",
-    "ALTER TABLE t DETACH PARTITION u",
-]
-
-
-@pytest.mark.parametrize("columns", [None, "u.v=mask"])
-def test_a_table_that_was_a_partition_for_a_while_keeps_its_rows_and_its_rules(empty_db, pipe, lake, columns):
-    db, pipe = empty_db, pipe.but(columns=columns)
-    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
-    pipe.drain()
-    db(*VISIT)
-    pipe.drain()
-    assert (lake.current(), lake.current("public.u")) == ([], [(5000, "****" if columns else SECRET)])
-    assert bool(files_with_secret(lake.root)) == (not columns)
-
-
-def test_a_visiting_partitions_rules_hold_after_rows_of_another_partition(empty_db, pipe, lake):
-    db, pipe = empty_db, pipe.but(columns="u.v=mask")
-    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
-    db("CREATE PUBLICATION p FOR TABLE t, u WITH (publish_via_partition_root)")
-    pipe.drain()
-    db(*VISIT[:2], f"INSERT INTO t VALUES (5001, '{SECRET}'), (1, 'v'), (5002, '{SECRET}')", VISIT[2])
-    pipe.drain()
-    assert (lake.current(), lake.current("public.u")) == ([(1, "v")], [(key, "****") for key in (5000, 5001, 5002)])
-    assert not files_with_secret(lake.root)
-
-
-@pytest.mark.parametrize(
-    "ddl",
-    [
-        ["ALTER TABLE t DETACH PARTITION t1", "INSERT INTO t1 VALUES (1)", "ALTER TABLE t ATTACH PARTITION t1 DEFAULT"],
-        ["CREATE TABLE u (LIKE t)", "INSERT INTO u VALUES (5000)", "ALTER TABLE t ATTACH PARTITION u DEFAULT"],
-    ],
-    ids=["attached again", "filled and attached"],
-)
-def test_events_under_a_partitioned_tables_name_get_the_rows_that_a_partition_brings(empty_db, pipe, ddl):
-    db, events = empty_db, Printed(pipe, tables="t")
-    db(*PARTITIONED, "CREATE PUBLICATION p FOR TABLE t WITH (publish_via_partition_root)")
-    events.drain()
-    db(*ddl)
-    events.drain()
-    assert events.replayed() == in_source(db) != [] and "a partition was" in events.warnings()
-
-
-def test_a_partition_that_came_and_left_for_a_life_of_its_own_takes_its_rows(empty_db, pipe, lake):
-    db = empty_db
-    db(*PARTITIONED)
-    pipe.drain()
-    db("CREATE TABLE t2 PARTITION OF t DEFAULT", "INSERT INTO t VALUES (5000)", "ALTER TABLE t DETACH PARTITION t2")
-    pipe.drain()
-    assert (lake.current(), lake.current("public.t2")) == ([], [(5000, None)])
-
-
 @pytest.mark.parametrize("publication", [None, ALL_TABLES], ids=["ours", "all tables"])
 def test_routine_upkeep_loads_nothing(db, pipe, lake, name, publication):
     db("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v), ALTER v TYPE varchar(5)")
@@ -303,42 +250,6 @@ def test_routine_upkeep_loads_nothing(db, pipe, lake, name, publication):
         report = pipe.drain()
         assert (report["snapshot_rows"], report["skipped_tables"]) == (0, []), upkeep
     assert lake.current() == in_source(db)
-
-
-@pytest.mark.parametrize("publication", [None, f"{ALL_TABLES} WITH (publish_via_partition_root = true)"])
-def test_a_table_with_an_unlogged_partition_is_stale_until_that_is_logged(empty_db, pipe, lake, publication):
-    db = empty_db
-    db(*PARTITIONED, "CREATE TABLE u (id int PRIMARY KEY)")
-    start(db, publication)
-    pipe.drain()
-    db("CREATE UNLOGGED TABLE t2 PARTITION OF t DEFAULT", "INSERT INTO t VALUES (5000, 'unlogged')")
-    for _ in range(2):
-        assert "its partition public.t2 is unlogged" in skipped(pipe.drain())["public.t"]
-    assert lake.entry()["status"] == "stale"
-    assert "public.t2 is unlogged" in pipe.run("discover")["tables"][0]["reason"]
-    db(diagnose(pipe, "warning")["source.tables"]["fix"])
-    assert pipe.drain()["skipped_tables"] == []
-    assert lake.current() == in_source(db)
-
-
-@pytest.mark.parametrize("publication", [None, ALL_TABLES], ids=["ours", "all tables"])
-def test_an_unlogged_partition_is_listed_while_the_events_of_the_others_go_on(empty_db, pipe, publication):
-    db, events = empty_db, Printed(pipe)
-    db(*PARTITIONED, "CREATE UNLOGGED TABLE t2 PARTITION OF t DEFAULT", *filter(None, [publication]))
-    events.drain()
-    db("INSERT INTO t VALUES (1), (5000)")
-    assert events.drain() == [("t1", "c", 1)]
-    assert "it is unlogged" in skipped(events.report)["public.t2"]
-    db("ALTER TABLE t2 SET LOGGED")
-    assert events.drain() == [("t2", "r", 5000)]
-
-
-def test_a_partition_that_left_a_published_table_and_came_back_is_loaded(empty_db, pipe):
-    db, events = empty_db, Printed(pipe)
-    db(*PARTITIONED, "CREATE PUBLICATION p FOR TABLE t")
-    events.drain()
-    db("ALTER TABLE t DETACH PARTITION t1", "INSERT INTO t1 VALUES (1)", "ALTER TABLE t ATTACH PARTITION t1 DEFAULT")
-    assert events.drain() == [("t1", "r", 1)]
 
 
 ADDRESS = "ROW('street', 'secret')::address"

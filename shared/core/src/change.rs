@@ -71,8 +71,20 @@ pub enum Entry {
     },
     /// The log does not explain some of the table's rows.
     Reload(TableName),
+    /// Rows come from a partition that the last look at the tables did not show.
+    Stray(Box<StrayPartition>),
     /// The source has something to put on record about its tables before this batch is committed.
     Refresh,
+}
+
+/// Only a look that finds it can put it on record, so that a later one would notice it leave.
+#[derive(Debug)]
+pub struct StrayPartition {
+    pub id: u32,
+    /// The id of the table under whose name its rows come.
+    pub root: u32,
+    /// What to reload if it has already left: the table that holds those rows, and the one that lacks them.
+    pub to_reload: Vec<TableName>,
 }
 
 /// A stretch of the log. It either ends between transactions or lies within one.

@@ -26,7 +26,7 @@ pub mod value;
 pub mod window;
 
 pub use activity::{Activity, Counts, LogFigures, Period};
-pub use change::{Batch, Change, Chunk, Entry, Message, Operation, Transaction};
+pub use change::{Batch, Change, Chunk, Entry, Message, Operation, StrayPartition, Transaction};
 pub use checkpoint::{
     Checkpoint, LastError, LastWindow, LoadProgress, Refill, Requests, SourceState, Stale, TableRecord,
 };

@@ -39,8 +39,9 @@ pub enum RuleError {
     OtherKey(TableName),
 
     #[error(
-        "the columns or partitions of {0} were altered so often between two windows that the log cannot show which \
-         values have a rule, so its changes were kept in. Run `tidegate resync` to load the tables afresh"
+        "the columns or partitions of {0} were altered so that the log cannot show which values have a rule, so its \
+         changes were kept in. If a table with rules was attached to it, give {0} the same rules. Otherwise run \
+         `tidegate resync` to load the tables afresh"
     )]
     Untraceable(TableName),
 

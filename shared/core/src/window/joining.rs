@@ -28,6 +28,7 @@ impl Window<'_> {
         let known = self.tables.records.get(&schema.name);
         let former_names =
             || self.tables.records().filter(|other| other.schema.id == schema.id && other.schema.name != schema.name);
+        let was_renamed = former_names().next().is_some();
         let is_intact = |known: &TableRecord| {
             let was_left_out = known.schema.id == schema.id && known.membership.is_none();
             known.generation == checkpoint.generation && !was_left_out && !known.is_pending(cursor)
@@ -45,11 +46,9 @@ impl Window<'_> {
             });
         let is_whole = is_in_the_log || is_vouched_for;
         // To a target that keeps rows, a new name or a new table under an old one is worth nothing without them.
-        let has_rows_elsewhere =
-            keeps_rows && !schema.holds_documents() && (known.is_some() || former_names().next().is_some());
-        let was_renamed_in_a_break = !schema.holds_documents()
-            && former_names().next().is_some()
-            && !former_names().any(|it| table.continues(it));
+        let has_rows_elsewhere = keeps_rows && !schema.holds_documents() && (known.is_some() || was_renamed);
+        let was_renamed_in_a_break =
+            was_renamed && !schema.holds_documents() && !former_names().any(|it| table.continues(it));
         let has_missed_changes = matches!(table.history, History::Missed | History::Incomplete)
             || was_renamed_in_a_break
             || known.is_some_and(|known| known.schema.id == schema.id || !schema.holds_documents());

@@ -1,6 +1,6 @@
 //! Noticing the tables that come, go and change, and numbering their loads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Window;
 use super::tables::Backlog;
@@ -22,6 +22,7 @@ impl Window<'_> {
         let of_tables = capture.tables.iter().flat_map(|table| &table.warnings);
         self.warnings.set_of_source(capture.warnings.iter().chain(of_tables).cloned().collect());
 
+        let keeps_rows = self.ports.target.mirror().is_some();
         let (mut changed, mut touched) = (Vec::new(), Vec::new());
         for table in &capture.tables {
             if let Some(known) = self.unbroken_record(table) {
@@ -30,7 +31,6 @@ impl Window<'_> {
                     .extend((record != known).then_some(record));
                 continue;
             }
-            let keeps_rows = self.ports.target.mirror().is_some();
             changed.push(match self.record_before_rename(table, keeps_rows) {
                 Some(former) => {
                     TableRecord { schema: table.schema.clone(), ..self.record_after_drift(former, table).await? }
@@ -125,17 +125,28 @@ impl Window<'_> {
     /// Queues a load of each table that `batch` asks to have reloaded, before the batch can be committed. Returns
     /// whether it asked for that, or for a refresh.
     pub(super) async fn queue_reloads(&mut self, batch: &Batch) -> Result<bool> {
-        let asked =
-            batch.entries.iter().filter_map(|entry| if let Entry::Reload(name) = entry { Some(name) } else { None });
-        let asked: BTreeSet<_> = asked.collect();
-        let needs_refresh = !asked.is_empty() || batch.entries.iter().any(|entry| matches!(entry, Entry::Refresh));
-        if needs_refresh {
-            self.refresh_tables(Backlog::Unknown).await?;
+        if !batch.entries.iter().any(|entry| matches!(entry, Entry::Reload(_) | Entry::Stray(_) | Entry::Refresh)) {
+            return Ok(false);
         }
-        for name in asked {
-            self.reload(name, "the log does not explain some of its rows").await?;
+        self.refresh_tables(Backlog::Unknown).await?;
+        let mut causes = BTreeMap::new();
+        for entry in &batch.entries {
+            match entry {
+                Entry::Reload(name) => _ = causes.insert(name, "the log does not explain some of its rows"),
+                Entry::Stray(stray) if !self.has_partition(stray.root, stray.id) => {
+                    causes.extend(stray.to_reload.iter().map(|name| (name, "a partition was detached or dropped")));
+                }
+                _ => {}
+            }
         }
-        Ok(needs_refresh)
+        for (name, cause) in causes {
+            self.reload(name, cause).await?;
+        }
+        Ok(true)
+    }
+
+    fn has_partition(&self, root: u32, partition: u32) -> bool {
+        self.tables.present.values().any(|table| table.schema.id == root && table.partitions.contains(&partition))
     }
 
     /// Must come before any drain, which drops the changes of keyless tables that await their load.

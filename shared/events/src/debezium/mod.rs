@@ -341,7 +341,7 @@ impl Encode for Encoder {
                 self.out.events.truncate(events);
                 Ok(())
             }
-            Entry::Replayed(_) | Entry::Reload(_) | Entry::Refresh => Ok(()),
+            Entry::Replayed(_) | Entry::Reload(_) | Entry::Stray(_) | Entry::Refresh => Ok(()),
             Entry::Commit { transaction, at, next } => {
                 self.transactions.iter_mut().for_each(|transactions| transactions.follow(transaction));
                 if self.transactions.as_ref().is_some_and(Transactions::has_begun) {

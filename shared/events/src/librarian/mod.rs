@@ -172,7 +172,7 @@ impl Encode for LibrarianEncoder {
                     self.count(change);
                 }
             }
-            Entry::Message(_) | Entry::Commit { .. } | Entry::Reload(_) | Entry::Refresh => {}
+            Entry::Message(_) | Entry::Commit { .. } | Entry::Reload(_) | Entry::Stray(_) | Entry::Refresh => {}
         }
         Ok(())
     }

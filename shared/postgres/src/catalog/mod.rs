@@ -1,16 +1,18 @@
 //! What the catalog says about tables now.
 
 mod nested;
+mod partitions;
 mod types;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use tidegate_core::{Column, TableName, TableSchema};
 use tokio_postgres::types::Type;
 
 pub use self::nested::{Composite, Nested};
+pub use self::partitions::{Partition, ancestors, find_partition, has_attached_rows};
 pub use self::types::Types;
 use crate::connection::{Sql, identifier, literal, qualified};
 use crate::error::{PostgresError, PostgresResult};
@@ -96,26 +98,6 @@ pub enum Identity {
     Full,
     #[serde(rename = "n")]
     Nothing,
-}
-
-/// A table may have thousands, and all are in its record, so each is stored as an array.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(into = "(u32, u32, u32, u32, bool)")]
-pub struct Partition {
-    pub id: u32,
-    pub parent: u32,
-    /// 0 if it is partitioned itself.
-    pub file: u32,
-    /// The transaction that made it a partition.
-    pub link: u32,
-    /// Created as a partition, rather than attached.
-    pub was_born_there: bool,
-}
-
-impl From<Partition> for (u32, u32, u32, u32, bool) {
-    fn from(Partition { id, parent, file, link, was_born_there }: Partition) -> Self {
-        (id, parent, file, link, was_born_there)
-    }
 }
 
 /// A table, or a partitioned table above it, with the transactions that put it where it is.
@@ -264,13 +246,4 @@ impl Table {
             format!("{path}, {}", identifier(schema))
         })
     }
-}
-
-/// The partitioned tables above a table.
-pub async fn ancestors(sql: &Sql, oid: u32) -> PostgresResult<Vec<TableName>> {
-    let query = "
-        SELECT n.nspname AS schema, c.relname AS name
-        FROM pg_partition_ancestors($1) a JOIN pg_class c ON c.oid = a.relid JOIN pg_namespace n ON n.oid = c.relnamespace
-        WHERE c.oid <> $1";
-    sql.rows(query, &[(&oid, Type::OID)], DOING).await
 }

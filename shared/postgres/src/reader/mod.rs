@@ -19,7 +19,7 @@ use tokio_postgres::CopyOutStream;
 use tokio_postgres::types::Type;
 
 use self::give_way::GiveWay;
-use crate::catalog::Table;
+use crate::catalog::{Table, describe_tables, has_attached_rows};
 use crate::connection::{Connector, Sql, identifier, literal, qualified};
 use crate::copy_text::CopyText;
 use crate::error::{Doing, PostgresError, PostgresResult};
@@ -120,16 +120,7 @@ impl Reader {
             table.search_path_for_key()
         );
         self.sql.batch_execute(&begin).await.doing(doing)?;
-        // To a snapshot from before it was rewritten, a table looks empty.
-        let check = format!(
-            "SELECT to_json(to_regclass($2)::oid IS NOT DISTINCT FROM $1 AND NOT EXISTS (
-                 SELECT FROM pg_class WHERE oid = ANY ({TABLE_AND_PARTITIONS}) AND relfilenode <> pg_relation_filenode(oid)))"
-        );
-        if !self
-            .sql
-            .value::<bool>(&check, &[(&table.oid, Type::OID), (&qualified(&table.name), Type::TEXT)], doing)
-            .await?
-        {
+        if !self.is_as_described(table, doing).await? {
             return Err(PostgresError::TableChanged(table.name.to_string()));
         }
         // An exported snapshot is built from the flushed log. Any other may see commits that a crash would undo.
@@ -152,6 +143,27 @@ impl Reader {
         }
         let lines = self.sql.copy_out(&format!("COPY ({query}) TO STDOUT")).await.doing(doing)?;
         Ok(Range { lines: Box::pin(lines), rows: 0, bytes: 0 })
+    }
+
+    /// Call within the reading transaction.
+    async fn is_as_described(&self, table: &Table, doing: &str) -> PostgresResult<bool> {
+        // To a snapshot from before it was rewritten, a table looks empty.
+        let query = format!(
+            "SELECT json_build_array(
+                 to_regclass($2)::oid IS NOT DISTINCT FROM $1 AND NOT EXISTS (
+                     SELECT FROM pg_class WHERE oid = ANY ({TABLE_AND_PARTITIONS}) AND relfilenode <> pg_relation_filenode(oid)),
+                 EXISTS (SELECT relid::oid FROM pg_partition_tree($1) WHERE level > 0 EXCEPT SELECT unnest($3)))"
+        );
+        let known: Vec<_> = table.partitions.iter().map(|partition| partition.id).collect();
+        let values =
+            [(&table.oid as _, Type::OID), (&qualified(&table.name) as _, Type::TEXT), (&known as _, Type::OID_ARRAY)];
+        let (is_in_place, has_new_partitions): (bool, bool) = self.sql.value(&query, &values, doing).await?;
+        if !is_in_place || !has_new_partitions {
+            return Ok(is_in_place);
+        }
+        // Were such a partition to leave before the next look, nothing would show that the load had read its rows.
+        let Some(now) = describe_tables(&self.other_session, &[table.oid]).await?.pop() else { return Ok(false) };
+        Ok(!has_attached_rows(&self.other_session, &table.partitions, &now.partitions).await?)
     }
 
     async fn read(&mut self, scan: &mut Scan) -> PostgresResult<Rows> {

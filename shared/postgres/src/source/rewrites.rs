@@ -10,7 +10,7 @@ use tidegate_core::{CapturedTable, Column, Divergence, Drift, TableRecord, Table
 use tokio_postgres::types::Type;
 
 use super::unlogged::may_have_been_unlogged;
-use crate::catalog::{Composite, Partition, reads_the_same};
+use crate::catalog::{Composite, Partition, find_partition, has_attached_rows, reads_the_same};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::look::Look;
@@ -108,7 +108,7 @@ fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &
     if has_lost_its_index && old_key == new_key {
         return Some("its key was dropped and made again, and two rows may have shared a key meanwhile");
     }
-    if was.partitions.iter().any(|old| find(&is.partitions, old.id).is_some_and(|now| now.link != old.link)) {
+    if was.partitions.iter().any(|old| find_partition(&is.partitions, old.id).is_some_and(|now| now.link != old.link)) {
         return Some("a partition was detached and attached again");
     }
     // A record's schema keeps its key until the log is read to its end, but its storage is as the last window saw it.
@@ -133,7 +133,7 @@ fn is_newly_retyped(earlier: &TableSchema, now: &TableSchema, was: &Storage, is:
 /// The table, or those of its partitions, whose file is not the one that they had.
 fn with_new_files(table: u32, was: &Storage, is: &Storage) -> Vec<u32> {
     // A table's first file has the table's id.
-    let file_before = |id| find(&was.partitions, id).map_or(id, |old| old.file);
+    let file_before = |id| find_partition(&was.partitions, id).map_or(id, |old| old.file);
     let parts = is.partitions.iter().filter(|part| part.file != 0 && part.file != file_before(part.id));
     parts.map(|part| part.id).chain((was.file != is.file).then_some(table)).collect()
 }
@@ -145,10 +145,11 @@ fn changed_values(was: &Storage, is: &Storage) -> Option<&'static str> {
             || was.label_revisions.get(index).is_some_and(|it| Some(it) != is.label_revisions.get(now))
     };
     let is_reshaped = |old: &Composite| is.composites.iter().any(|now| now.relation == old.relation && now != old);
-    let is_intact =
-        |old: &Partition| find(&is.partitions, old.id).is_some_and(|it| (it.file, it.link) == (old.file, old.link));
+    let is_intact = |old: &Partition| {
+        find_partition(&is.partitions, old.id).is_some_and(|it| (it.file, it.link) == (old.file, old.link))
+    };
     let is_new_and_rewritten =
-        |it: &Partition| find(&was.partitions, it.id).is_none() && ![0, it.id].contains(&it.file);
+        |it: &Partition| find_partition(&was.partitions, it.id).is_none() && ![0, it.id].contains(&it.file);
     // TRUNCATE, VACUUM FULL and CLUSTER also give a table a new file, but they leave its columns alone.
     if was.file != is.file && is.revisions.iter().any(|revision| !was.revisions.contains(revision)) {
         Some("ALTER TABLE has rewritten its rows")
@@ -171,13 +172,15 @@ async fn has_gained_an_altered_enum(
     last_look: Option<&Look>,
 ) -> PostgresResult<bool> {
     let is_gained = |id: u32| was.labels.binary_search_by_key(&id, |label| label.0).is_err();
-    let gained = is.labels.iter().zip(&is.label_revisions).filter(|(label, _)| is_gained(label.0));
-    let revisions: Vec<u32> = gained.map(|(_, revision)| *revision).collect();
-    let Some(last) = last_look.filter(|_| revisions.len() > 1) else { return Ok(false) };
+    let gained: Vec<u32> = is.labels.iter().map(|label| label.0).filter(|id| is_gained(*id)).collect();
+    let Some(last) = last_look.filter(|_| gained.len() > 1) else { return Ok(false) };
+    let query = "
+        SELECT to_json(ARRAY(SELECT json_agg(xmin::text::int8) FROM pg_enum WHERE oid = ANY ($1) GROUP BY enumtypid))";
+    let enums: Vec<Vec<u32>> = sql.value(query, &[(&gained, Type::OID_ARRAY)], "looking at a new enum").await?;
     let now = Snapshot::take(sql).await?;
-    let recent = revisions.iter().filter(|revision| now.is_newer(**revision, &last.snapshot)).count();
+    let is_recent = |revision: &u32| now.is_newer(*revision, &last.snapshot);
     // If all are recent, they were only just added.
-    Ok(0 < recent && recent < revisions.len())
+    Ok(enums.iter().any(|revisions| revisions.iter().any(is_recent) && !revisions.iter().all(is_recent)))
 }
 
 fn changed_column(earlier: &[Column], now: &[Column], was: &Storage, is: &Storage) -> Option<String> {
@@ -204,22 +207,4 @@ fn changed_column(earlier: &[Column], now: &[Column], was: &Storage, is: &Storag
         };
         Some(format!("column \"{}\" {cause}", column.name))
     })
-}
-
-fn find(partitions: &[Partition], id: u32) -> Option<&Partition> {
-    partitions.binary_search_by_key(&id, |partition| partition.id).ok().map(|index| &partitions[index])
-}
-
-async fn has_attached_rows(sql: &Sql, was: &[Partition], is: &[Partition]) -> PostgresResult<bool> {
-    let new = |id: u32| find(is, id).filter(|_| find(was, id).is_none());
-    let was_attached = |leaf: &&Partition| {
-        let levels = std::iter::successors(Some(*leaf), |part| find(is, part.parent));
-        levels.filter_map(|part| new(part.id)).any(|part| !part.was_born_there)
-    };
-    let attached: Vec<_> = is.iter().filter(|part| part.file != 0).filter(was_attached).map(|leaf| leaf.id).collect();
-    if attached.is_empty() {
-        return Ok(false);
-    }
-    let query = "SELECT to_json(bool_or(pg_relation_size(id) > 0) IS NOT FALSE) FROM unnest($1) id";
-    sql.value(query, &[(&attached, Type::OID_ARRAY)], "looking at a new partition").await
 }

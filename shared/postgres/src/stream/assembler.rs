@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tidegate_core::{Batch, Change, Entry, Operation, Position, TableName, TableSchema, Transaction};
+use tidegate_core::{Batch, Change, Entry, Operation, Position, StrayPartition, TableName, TableSchema, Transaction};
 
 use super::pgoutput::Message;
 use crate::error::{PostgresError, PostgresResult};
@@ -82,6 +82,10 @@ impl Assembler {
 
     pub fn reload(&mut self, tables: impl IntoIterator<Item = TableName>) {
         self.pile.entries.extend(tables.into_iter().map(Entry::Reload));
+    }
+
+    pub fn note_stray(&mut self, partition: Option<StrayPartition>) {
+        self.pile.entries.extend(partition.map(Box::new).map(Entry::Stray));
     }
 
     pub fn boundary(&self) -> u64 {

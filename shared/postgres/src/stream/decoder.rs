@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::assembler::Assembler;
 use super::completion::Completion;
 use super::pgoutput::{self, Message};
-use super::relations::{Departure, Relations};
+use super::relations::Relations;
 use super::{ended, malformed};
 use crate::error::{PostgresError, PostgresResult};
 use crate::trail::Trail;
@@ -68,10 +68,11 @@ impl Decoder {
                 // The server describes a partition right after the table through which it publishes the next row.
                 if let (&[.., root, partition], Message::Row { table, .. }) = (&self.just_described[..], &message)
                     && *table == root
-                    && let Some(Departure { to_reload, on_its_own }) = self.relations.departure(partition, root).await?
                 {
-                    self.assembler.reload(to_reload);
-                    on_its_own.into_iter().for_each(|table| self.assembler.note_rows_of(table, root));
+                    self.assembler.note_stray(self.relations.stray(partition, root));
+                    if let Some(visitor) = self.relations.visitor(partition, root) {
+                        self.assembler.note_rows_of(visitor, root);
+                    }
                 }
                 self.just_described.clear();
                 if let Some((trail, commit)) = self.trail.as_ref().zip(message.begun()) {

@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidegate_core::{Column, TableName, TableSchema};
+use tidegate_core::{Column, StrayPartition, TableName, TableSchema};
 
 use super::pgoutput::{Relation, RelationColumn};
-use crate::catalog::{self, Attribute, Nested, Table, Types};
+use crate::catalog::{self, Attribute, Nested, Table, Types, find_partition};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::publication::Carried;
@@ -31,14 +31,6 @@ pub struct Described {
     pub is_append_only: bool,
     /// Its changes go by a key that it had neither at the last window nor now.
     pub has_passing_key: bool,
-}
-
-/// A partition that has left its table since the log's rows of it were written.
-pub struct Departure {
-    /// The table that holds those rows, and the one that lacks them.
-    pub to_reload: Vec<TableName>,
-    /// Its name, if it is captured now.
-    pub on_its_own: Option<TableName>,
 }
 
 impl Relations {
@@ -97,24 +89,26 @@ impl Relations {
         names.any(|name| self.options.selection.append_only.matches(name))
     }
 
-    /// For a partition whose rows the log publishes through `root`. `None` if it is still there.
-    pub async fn departure(&self, partition: u32, root: u32) -> PostgresResult<Option<Departure>> {
-        let root = self.carried.tables.get(&root).map(|root| &root.table);
-        let on_its_own = self.carried.tables.get(&partition).map(|it| it.table.name.clone());
-        if root.is_some_and(|root| root.partitions.iter().any(|part| part.id == partition)) {
-            return Ok(None);
-        }
-        if let Some(root) = root
-            && catalog::ancestors(&self.sql, partition).await?.contains(&root.name)
-        {
-            return Ok(None);
-        }
-        // An append-only table keeps such rows anyway. Events keep them in the topic that they were sent to.
-        let holds_phantoms =
-            |root: &&Table| self.options.keeps_rows && !self.options.selection.append_only.matches(&root.name);
-        let mut to_reload: Vec<_> = root.filter(holds_phantoms).map(|root| root.name.clone()).into_iter().collect();
-        to_reload.extend(on_its_own.clone().filter(|_| self.options.keeps_rows));
-        Ok(Some(Departure { to_reload, on_its_own }))
+    /// For a partition whose rows the log publishes through `root`. `None` if the last look found it there, or if its
+    /// leaving would do no harm: events keep such rows in the topic that they were sent to, and so does an archive.
+    pub fn stray(&self, id: u32, root: u32) -> Option<StrayPartition> {
+        let holder = self.captured_name(root).filter(|name| !self.options.selection.append_only.matches(name));
+        let to_reload: Vec<_> = holder.into_iter().chain(self.captured_name(id)).collect();
+        let matters = self.options.keeps_rows && !to_reload.is_empty();
+        (matters && !self.was_found_under(root, id)).then_some(StrayPartition { id, root, to_reload })
+    }
+
+    /// The name of such a partition, if the last look found it to be a table of its own.
+    pub fn visitor(&self, id: u32, root: u32) -> Option<TableName> {
+        self.captured_name(id).filter(|_| !self.was_found_under(root, id))
+    }
+
+    fn was_found_under(&self, root: u32, partition: u32) -> bool {
+        self.carried.tables.get(&root).is_some_and(|root| find_partition(&root.table.partitions, partition).is_some())
+    }
+
+    fn captured_name(&self, table: u32) -> Option<TableName> {
+        self.carried.tables.get(&table).map(|it| it.table.name.clone())
     }
 
     async fn name_to_deliver(&self, relation: &Relation) -> PostgresResult<Option<TableName>> {

@@ -1,0 +1,202 @@
+"""A partition that comes and goes, between two windows or during one, leaves no rows behind and takes none away."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from harness.doctor import diagnose
+from harness.lake import in_source, skipped
+from harness.planted import SECRET, files_with_secret
+from harness.printed import Printed
+from servers import wait_until
+
+ALL_TABLES = "CREATE PUBLICATION p FOR ALL TABLES"
+PARTITIONED = [
+    "CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id)",
+    "CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (2000)",
+]
+VISIT = [
+    "ALTER TABLE t ATTACH PARTITION u DEFAULT",
+    f"INSERT INTO t VALUES (5000, '{SECRET}')",
+    "ALTER TABLE t DETACH PARTITION u",
+]
+
+
+@pytest.mark.parametrize("columns", [None, "u.v=mask"])
+def test_a_table_that_was_a_partition_for_a_while_keeps_its_rows_and_its_rules(empty_db, pipe, lake, columns):
+    db, pipe = empty_db, pipe.but(columns=columns)
+    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
+    pipe.drain()
+    db(*VISIT)
+    pipe.drain()
+    assert (lake.current(), lake.current("public.u")) == ([], [(5000, "****" if columns else SECRET)])
+    assert bool(files_with_secret(lake.root)) == (not columns)
+
+
+def test_a_visiting_partitions_rules_hold_after_rows_of_another_partition(empty_db, pipe, lake):
+    db, pipe = empty_db, pipe.but(columns="u.v=mask")
+    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
+    db("CREATE PUBLICATION p FOR TABLE t, u WITH (publish_via_partition_root)")
+    pipe.drain()
+    db(*VISIT[:2], f"INSERT INTO t VALUES (5001, '{SECRET}'), (1, 'v'), (5002, '{SECRET}')", VISIT[2])
+    pipe.drain()
+    assert (lake.current(), lake.current("public.u")) == ([(1, "v")], [(key, "****") for key in (5000, 5001, 5002)])
+    assert not files_with_secret(lake.root)
+
+
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        ["ALTER TABLE t DETACH PARTITION t1", "INSERT INTO t1 VALUES (1)", "ALTER TABLE t ATTACH PARTITION t1 DEFAULT"],
+        ["CREATE TABLE u (LIKE t)", "INSERT INTO u VALUES (5000)", "ALTER TABLE t ATTACH PARTITION u DEFAULT"],
+    ],
+    ids=["attached again", "filled and attached"],
+)
+def test_events_under_a_partitioned_tables_name_get_the_rows_that_a_partition_brings(empty_db, pipe, ddl):
+    db, events = empty_db, Printed(pipe, tables="t")
+    db(*PARTITIONED, "CREATE PUBLICATION p FOR TABLE t WITH (publish_via_partition_root)")
+    events.drain()
+    db(*ddl)
+    events.drain()
+    assert events.replayed() == in_source(db) != [] and "a partition was" in events.warnings()
+
+
+def test_a_partition_that_came_and_left_for_a_life_of_its_own_takes_its_rows(empty_db, pipe, lake):
+    db = empty_db
+    db(*PARTITIONED)
+    pipe.drain()
+    db("CREATE TABLE t2 PARTITION OF t DEFAULT", "INSERT INTO t VALUES (5000)", "ALTER TABLE t DETACH PARTITION t2")
+    pipe.drain()
+    assert (lake.current(), lake.current("public.t2")) == ([], [(5000, None)])
+
+
+@pytest.mark.parametrize("publication", [None, f"{ALL_TABLES} WITH (publish_via_partition_root = true)"])
+def test_a_table_with_an_unlogged_partition_is_stale_until_that_is_logged(empty_db, pipe, lake, publication):
+    db = empty_db
+    db(*PARTITIONED, "CREATE TABLE u (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", *filter(None, [publication]))
+    pipe.drain()
+    db("CREATE UNLOGGED TABLE t2 PARTITION OF t DEFAULT", "INSERT INTO t VALUES (5000, 'unlogged')")
+    for _ in range(2):
+        assert "its partition public.t2 is unlogged" in skipped(pipe.drain())["public.t"]
+    assert lake.entry()["status"] == "stale"
+    assert "public.t2 is unlogged" in pipe.run("discover")["tables"][0]["reason"]
+    db(diagnose(pipe, "warning")["source.tables"]["fix"])
+    assert pipe.drain()["skipped_tables"] == []
+    assert lake.current() == in_source(db)
+
+
+@pytest.mark.parametrize("publication", [None, ALL_TABLES], ids=["ours", "all tables"])
+def test_an_unlogged_partition_is_listed_while_the_events_of_the_others_go_on(empty_db, pipe, publication):
+    db, events = empty_db, Printed(pipe)
+    db(*PARTITIONED, "CREATE UNLOGGED TABLE t2 PARTITION OF t DEFAULT", *filter(None, [publication]))
+    events.drain()
+    db("INSERT INTO t VALUES (1), (5000)")
+    assert events.drain() == [("t1", "c", 1)]
+    assert "it is unlogged" in skipped(events.report)["public.t2"]
+    db("ALTER TABLE t2 SET LOGGED")
+    assert events.drain() == [("t2", "r", 5000)]
+
+
+def test_a_partition_that_left_a_published_table_and_came_back_is_loaded(empty_db, pipe):
+    db, events = empty_db, Printed(pipe)
+    db(*PARTITIONED, "CREATE PUBLICATION p FOR TABLE t")
+    events.drain()
+    db("ALTER TABLE t DETACH PARTITION t1", "INSERT INTO t1 VALUES (1)", "ALTER TABLE t ATTACH PARTITION t1 DEFAULT")
+    assert events.drain() == [("t1", "r", 1)]
+
+
+@contextmanager
+def streaming(db, pipe):
+    """A window that has had its look at the catalog, and is stopped before its next."""
+    window = pipe.spawn("drain", linger="1h", window="5m", flush_interval="20ms")
+    db.wait_until_streaming()
+    yield
+    window.terminate()
+    window.communicate()
+    assert window.returncode == 0
+
+
+def deliver(db, *statements):
+    db(*statements)
+    end = db.log_end()
+    wait_until(lambda: db.confirmed() >= end, "all has arrived")
+
+
+@pytest.mark.parametrize("leaving", ["DROP TABLE t2", "ALTER TABLE t DETACH PARTITION t2"])
+def test_a_partition_that_only_a_running_stream_has_seen_takes_its_rows(empty_db, pipe, lake, leaving):
+    db = empty_db
+    db(*PARTITIONED)
+    pipe.drain()
+    with streaming(db, pipe):
+        deliver(db, "CREATE TABLE t2 PARTITION OF t DEFAULT", "INSERT INTO t VALUES (1), (5000)")
+    db(leaving)
+    pipe.drain()
+    assert lake.current() == [(1, None)]
+
+
+def test_a_partition_that_is_born_under_a_running_stream_and_stays_loads_nothing(empty_db, pipe, lake):
+    db = empty_db
+    db(*PARTITIONED)
+    pipe.drain()
+    with streaming(db, pipe):
+        deliver(db, "CREATE TABLE t2 PARTITION OF t DEFAULT", "INSERT INTO t VALUES (5000)")
+    pipe.drain()
+    assert (lake.base(), lake.changes()) == ([], [("I", 5000)])
+
+
+def test_a_table_that_visits_under_a_running_stream_keeps_its_rows(empty_db, pipe, lake):
+    db = empty_db
+    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
+    pipe.drain()
+    with streaming(db, pipe):
+        deliver(db, *VISIT[:2])
+    db(VISIT[2])
+    pipe.drain()
+    assert (lake.current(), lake.current("public.u")) == ([], [(5000, SECRET)])
+
+
+def test_a_table_that_is_attached_under_a_running_stream_keeps_its_rules(empty_db, pipe, lake):
+    db, pipe = empty_db, pipe.but(columns="u.v=mask")
+    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
+    pipe.drain()
+    window = pipe.spawn("drain", linger="1h", window="5m", flush_interval="20ms")
+    db.wait_until_streaming()
+    db(*VISIT[:2])
+    assert "public.u" in window.communicate()[1] and window.returncode == 1
+    db(VISIT[2])
+    pipe.drain()
+    assert (lake.current(), lake.current("public.u")) == ([], [(5000, "****")])
+    assert not files_with_secret(lake.root)
+
+
+def test_events_keep_the_rules_of_a_table_that_is_attached_under_a_running_stream(empty_db, pipe):
+    db, pipe = empty_db, pipe.but(target="stdout", id="tg", columns="u.v=mask")
+    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)")
+    db("CREATE PUBLICATION p FOR TABLE t, u WITH (publish_via_partition_root)")
+    pipe.drain()
+    window = pipe.spawn("drain", linger="1h", window="5m", flush_interval="20ms")
+    db.wait_until_streaming()
+    db(*VISIT[:2])
+    printed, error = window.communicate()
+    assert not printed and "give public.t the same rules" in error
+    events = Printed(pipe, columns="t.v=mask")
+    events.drain()
+    assert events.replayed() == [(5000, "****")] and SECRET not in str(events.records)
+
+
+@pytest.mark.parametrize("is_attached", [True, False], ids=["attached with rows", "born there"])
+def test_a_partition_that_only_a_load_has_seen_takes_its_rows(empty_db, pipe, lake, is_attached):
+    db, pipe = empty_db, pipe.but(tables="t")
+    db(*PARTITIONED, "INSERT INTO t SELECT generate_series(1, 300)")
+    pipe.drain()
+    window = pipe.spawn("resync", "t", yes=True, max_rows_per_second=100, window="5m")
+    assert any("loading public.t" in line for line in window.stderr)
+    if is_attached:
+        db("CREATE TABLE u (LIKE t INCLUDING ALL)", "INSERT INTO u VALUES (5000)", VISIT[0])
+    else:
+        db("CREATE TABLE u PARTITION OF t DEFAULT", "INSERT INTO u VALUES (5000)")
+    window.communicate()
+    assert is_attached or window.returncode == 0
+    db(VISIT[2])
+    pipe.drain()
+    assert lake.current() == in_source(db)
