@@ -183,6 +183,19 @@ def test_gaining_an_old_enum_and_a_new_one_at_once_loads_nothing(db, pipe, lake)
     assert lake.current() == [(1, "v", "glad", "small")]
 
 
+@pytest.mark.parametrize("is_old", [True, False], ids=["old type", "new type"])
+@pytest.mark.parametrize("change", [None, "DROP ATTRIBUTE a", "ADD ATTRIBUTE c int"])
+def test_a_composite_type_that_changes_just_after_it_joins_a_table_is_noticed(db, pipe, lake, is_old, change):
+    create = "CREATE TYPE pair AS (a int, b int)"
+    db(create if is_old else "SELECT")
+    pipe.drain()
+    db("SELECT" if is_old else create, "ALTER TABLE t ADD p pair", "INSERT INTO t VALUES (1, 'v', ROW(1, 2))")
+    if change:
+        db(f"ALTER TYPE pair {change}")
+    assert pipe.drain()["snapshot_rows"] == bool(change)
+    assert lake.current() == [(1, "v", db.value("SELECT p::text FROM t"))]
+
+
 def test_a_first_long_column_does_not_hide_that_a_table_was_unlogged(empty_db, pipe, lake):
     db = empty_db
     db("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)", ALL_TABLES)

@@ -1,5 +1,6 @@
 """A partition that comes and goes, between two windows or during one, leaves no rows behind and takes none away."""
 
+import json
 from contextlib import contextmanager
 
 import pytest
@@ -31,6 +32,35 @@ def test_a_table_that_was_a_partition_for_a_while_keeps_its_rows_and_its_rules(e
     pipe.drain()
     assert (lake.current(), lake.current("public.u")) == ([], [(5000, "****" if columns else SECRET)])
     assert bool(files_with_secret(lake.root)) == (not columns)
+
+
+PARTITIONED_TOO = [
+    "CREATE TABLE u (LIKE t INCLUDING ALL) PARTITION BY RANGE (id)",
+    "CREATE TABLE u1 PARTITION OF u DEFAULT",
+]
+LOAN = ["ALTER TABLE u DETACH PARTITION u1", "ALTER TABLE t ATTACH PARTITION u1 DEFAULT", VISIT[1]]
+RETURN = ["ALTER TABLE t DETACH PARTITION u1", "ALTER TABLE u ATTACH PARTITION u1 DEFAULT"]
+
+
+@pytest.mark.parametrize("visit", [VISIT, LOAN + RETURN], ids=["whole", "one partition"])
+def test_a_partitioned_visitor_keeps_its_rows_and_its_rules(empty_db, pipe, lake, visit):
+    db, pipe = empty_db, pipe.but(columns="u.v=mask")
+    db(*PARTITIONED, *PARTITIONED_TOO)
+    pipe.drain()
+    db(*visit)
+    pipe.drain()
+    assert (lake.current(), lake.current("public.u")) == ([], [(5000, "****")])
+    assert not files_with_secret(lake.root)
+
+
+def test_a_partition_cannot_move_to_a_table_without_its_rules(empty_db, pipe, lake):
+    db, pipe = empty_db, pipe.but(columns="u.v=mask")
+    db(*PARTITIONED, *PARTITIONED_TOO, f"INSERT INTO u VALUES (6000, '{SECRET}')")
+    pipe.drain()
+    db(*LOAN)
+    assert "public.t" in pipe.refused()
+    pipe.drain(columns=["u.v=mask", "t.v=mask"])
+    assert lake.current() == [(5000, "****"), (6000, "****")] and not files_with_secret(lake.root)
 
 
 def test_a_visiting_partitions_rules_hold_after_rows_of_another_partition(empty_db, pipe, lake):
@@ -184,19 +214,46 @@ def test_events_keep_the_rules_of_a_table_that_is_attached_under_a_running_strea
     assert events.replayed() == [(5000, "****")] and SECRET not in str(events.records)
 
 
-@pytest.mark.parametrize("is_attached", [True, False], ids=["attached with rows", "born there"])
-def test_a_partition_that_only_a_load_has_seen_takes_its_rows(empty_db, pipe, lake, is_attached):
+def slow_reading(db, pipe, *command):
+    """A command that has read its first range of `t`, and has more to read for some seconds."""
+    db(*PARTITIONED, "INSERT INTO t SELECT n, repeat('x', 5000) FROM generate_series(1, 900) n")
+    pipe.drain()
+    process = pipe.spawn(*command, max_rows_per_second=200)
+    copying = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'COPY (%'"
+    wait_until(lambda: db.value(f"SELECT EXISTS ({copying})"), "it reads")
+    return process
+
+
+ARRIVALS = {
+    "born there": ["CREATE TABLE u PARTITION OF t DEFAULT", "INSERT INTO u VALUES (5000)"],
+    "born unlogged": ["CREATE UNLOGGED TABLE u PARTITION OF t DEFAULT", "INSERT INTO u VALUES (5000)"],
+    "attached with rows": ["CREATE TABLE u (LIKE t INCLUDING ALL)", "INSERT INTO u VALUES (5000)", VISIT[0]],
+}
+
+
+@pytest.mark.parametrize("arrival", ARRIVALS)
+def test_a_partition_that_only_a_load_has_seen_takes_its_rows(empty_db, pipe, lake, arrival):
     db, pipe = empty_db, pipe.but(tables="t")
-    db(*PARTITIONED, "INSERT INTO t SELECT generate_series(1, 300)")
-    pipe.drain()
-    window = pipe.spawn("resync", "t", yes=True, max_rows_per_second=100, window="5m")
-    assert any("loading public.t" in line for line in window.stderr)
-    if is_attached:
-        db("CREATE TABLE u (LIKE t INCLUDING ALL)", "INSERT INTO u VALUES (5000)", VISIT[0])
-    else:
-        db("CREATE TABLE u PARTITION OF t DEFAULT", "INSERT INTO u VALUES (5000)")
-    window.communicate()
-    assert is_attached or window.returncode == 0
-    db(VISIT[2])
-    pipe.drain()
+    window = slow_reading(db, pipe, "resync", "t", "--yes")
+    db(*ARRIVALS[arrival])
+    log = window.communicate()[1]
+    assert window.returncode == 0 if arrival == "born there" else "gained a partition with rows" in log
+    db("DROP TABLE u")
+    pipe.catch_up()
     assert lake.current() == in_source(db)
+
+
+def test_a_load_blocks_no_ddl_on_a_partition_that_it_did_not_know(empty_db, pipe):
+    db, pipe = empty_db, pipe.but(tables="t")
+    window = slow_reading(db, pipe, "resync", "t", "--yes")
+    db("SET lock_timeout = '5s'", "CREATE TABLE u (LIKE t INCLUDING ALL)", VISIT[0])
+    while window.poll() is None:
+        db("ALTER TABLE u ALTER v SET DEFAULT 'a'")
+    assert window.returncode == 0 or "waited for its lock" in window.communicate()[1]
+
+
+def test_a_new_partition_does_not_stop_a_verification(empty_db, pipe):
+    db = empty_db
+    verification = slow_reading(db, pipe, "verify")
+    db("CREATE TABLE u (LIKE t INCLUDING ALL)", VISIT[0], "INSERT INTO t VALUES (5000)")
+    assert json.loads(verification.communicate()[0])["status"] == "equal"

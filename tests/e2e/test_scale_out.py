@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.lambda_api import Lambda
+from harness.planted import SECRET, files_with_secret
 from harness.workload import Workload
 
 
@@ -96,6 +97,20 @@ def test_a_worker_that_runs_out_of_time_keeps_what_it_has_read(db, cloud):
     assert 0 < cloud.run("status")["tables"][0]["progress"]["rows"] <= 1600
     cloud.catch_up()
     assert_equal_with_each_row_once(cloud)
+
+
+def test_a_worker_reads_no_partition_that_was_attached_since_the_plan(empty_db, cloud, s3_lake):
+    db, cloud = empty_db, cloud.but(workers=2, columns="u.v=mask")
+    db("CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id)", "CREATE TABLE u (LIKE t INCLUDING ALL)")
+    db("CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (1) TO (MAXVALUE)", f"INSERT INTO u VALUES (0, '{SECRET}')")
+    db("INSERT INTO t SELECT n, repeat('x', 1500) FROM generate_series(1, 20000) n")
+    item = step(cloud, "plan")["items"][0]
+    db("ALTER TABLE t ATTACH PARTITION u DEFAULT")
+    with Lambda(cloud) as function:
+        assert "gained a partition with rows" in function.invoke({"step": "work", "item": item}).get("errorMessage", "")
+    db("ALTER TABLE t DETACH PARTITION u")
+    cloud.catch_up()
+    assert len(s3_lake.current()) == 20000 and not files_with_secret(s3_lake.root)
 
 
 @pytest.mark.parametrize("event", [{"step": "dance"}, {"step": "work"}, {"step": "work", "item": {"load": 7}}])

@@ -91,7 +91,7 @@ def test_the_audit_finds_what_is_wrong_in_a_stream(servers, monkeypatch):
         records = reader.records()
         for tables in [("t", "u"), ("keyed", "named", "parted_low")]:
             changes = [at for at, it in enumerate(records) if it.value["op"] != "r" and table_of(it) in tables]
-            # The earliest may be from before the set-up had ended, and so not be due. The last is in order at the end.
+            # The first may predate the set-up, and so not be due. Moving the last would not misplace it.
             at = max(at for at in changes[:-1] if records[at].value["op"] == "u")
             update, others = records[at], records[:at] + records[at + 1 :]
             altered = update._replace(value=update.value | {"after": update.value["after"] | {"big": "other"}})

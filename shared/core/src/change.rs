@@ -71,13 +71,13 @@ pub enum Entry {
     },
     /// The log does not explain some of the table's rows.
     Reload(TableName),
-    /// Rows come from a partition that the last look at the tables did not show.
     Stray(Box<StrayPartition>),
     /// The source has something to put on record about its tables before this batch is committed.
     Refresh,
 }
 
-/// Only a look that finds it can put it on record, so that a later one would notice it leave.
+/// A partition that the log has rows of, and that the last look at the catalog did not show. A new look must put it on
+/// record, or no later one would notice it leave.
 #[derive(Debug)]
 pub struct StrayPartition {
     pub id: u32,

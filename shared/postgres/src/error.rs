@@ -102,6 +102,11 @@ pub enum PostgresError {
     )]
     TableChanged(String),
 
+    #[error(
+        "table {0} gained a partition with rows of its own while it was being loaded. Nothing is lost; the next window resumes"
+    )]
+    PartitionArrived(String),
+
     #[error("reading {0} was stopped for a session that waited for its lock. Nothing is lost; the next window resumes")]
     GaveWay(String),
 
@@ -213,7 +218,7 @@ impl Fault for PostgresError {
             Self::BadTlsFile { .. } | Self::NothingSelected(_) | Self::TooManyTables(_) => ErrorKind::Config,
             Self::Unreachable { .. } | Self::ConnectionLost { .. } | Self::SlotInUse { .. } => ErrorKind::Transient,
             Self::NoPrimary(_) | Self::NotPromoted(_) => ErrorKind::Transient,
-            Self::GaveWay(_) | Self::TableChanged(_) => ErrorKind::Conflict,
+            Self::GaveWay(_) | Self::TableChanged(_) | Self::PartitionArrived(_) => ErrorKind::Conflict,
             Self::Cloud(error) => error.kind(),
             Self::Server { code, .. } if is_passing(code) && code != "53400" => ErrorKind::Transient,
             _ => ErrorKind::Stop,

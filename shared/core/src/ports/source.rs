@@ -73,7 +73,7 @@ pub struct CapturedTable {
     pub storage: SourceState,
     /// The highest number that any of its columns has ever had.
     pub highest_column: i16,
-    /// The ids of its partitions.
+    /// The ids of its partitions, in order.
     pub partitions: Vec<u32>,
     /// What the user should know about how it is captured.
     pub warnings: Vec<String>,
@@ -254,8 +254,8 @@ pub trait Source: Send + Sync {
 pub trait Observer: Send + Sync {
     fn tables(&self) -> Vec<Arc<TableSchema>>;
 
-    /// Its reads are not at any exact position.
-    async fn reader(&self) -> Result<Box<dyn TableReader>>;
+    /// Its reads are not at any exact position. `to_load` is the table's record, if its rows are to reach a target.
+    async fn reader(&self, to_load: Option<&TableRecord>) -> Result<Box<dyn TableReader>>;
 
     /// No row that has been read is newer than this.
     async fn log_end(&self) -> Result<u64>;

@@ -39,7 +39,8 @@ impl ColumnRules {
         let mut ruled = Ruled { named: self.named(source), ..Ruled::default() };
         for old in &earlier.ruled {
             let Some(was) = &old.ruled else { continue };
-            let has_its_rows = was.partitions.contains(&source.id) || partitions.contains(&old.id);
+            let is_part = |id: &u32| *id == source.id || partitions.binary_search(id).is_ok();
+            let has_its_rows = is_part(&old.id) || was.partitions.iter().any(is_part);
             // It may have been made a partition and detached again since the last window.
             let may_have_its_rows =
                 !earlier.ids.contains(&source.id) && source.parents.is_empty() && is_like_a_part(old, source);

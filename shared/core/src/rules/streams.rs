@@ -12,7 +12,7 @@ use super::trace::{Tracer, Verdict};
 use super::{Doubt, HashKey, ruled};
 use crate::{
     Batch, Change, ChangeStream, Durable, Entry, KeyRange, Observer, Operation, Position, Result, Rows, TableName,
-    TableReader, TableSchema,
+    TableReader, TableRecord, TableSchema,
 };
 
 pub struct RuledStream {
@@ -158,8 +158,8 @@ impl Observer for RuledObserver {
         self.tables.clone()
     }
 
-    async fn reader(&self) -> Result<Box<dyn TableReader>> {
-        Ok(RuledReader::wrap(self.observer.reader().await?, self.tracer.rules.key.clone()))
+    async fn reader(&self, to_load: Option<&TableRecord>) -> Result<Box<dyn TableReader>> {
+        Ok(RuledReader::wrap(self.observer.reader(to_load).await?, self.tracer.rules.key.clone()))
     }
 
     async fn log_end(&self) -> Result<u64> {

@@ -40,8 +40,8 @@ struct OpenTransaction {
     is_large: bool,
     /// Other changes came before it in this window.
     is_latecomer: bool,
-    /// It, or one before it, has had a table queued for a load.
-    has_queued_a_load: bool,
+    /// It, or one before it, has led to a new look at the tables, which the stream lacks.
+    has_refreshed_tables: bool,
 }
 
 impl Window<'_> {
@@ -79,7 +79,7 @@ impl Window<'_> {
             }
             self.settle().await?;
         }
-        Ok(if open.has_queued_a_load { DrainEnd::Yielded } else { end })
+        Ok(if open.has_refreshed_tables { DrainEnd::Yielded } else { end })
     }
 
     /// A row whose key moves from ahead of a load's cursor to behind it is never read, so its change must carry it all.
@@ -120,7 +120,7 @@ impl Window<'_> {
                 if self.settled.position.log >= self.log_end {
                     self.note_loads_replayed();
                 }
-                if open.has_queued_a_load {
+                if open.has_refreshed_tables {
                     return Ok(DrainEnd::Yielded);
                 }
                 let leave_at = caught_up_at.zip(linger).and_then(|(at, linger)| at.checked_add(linger));
@@ -173,7 +173,7 @@ impl Window<'_> {
         let Some(transaction) = &batch.open else {
             open.held.push(batch);
             self.write_held(open).await?;
-            *open = OpenTransaction { has_queued_a_load: open.has_queued_a_load, ..OpenTransaction::default() };
+            *open = OpenTransaction { has_refreshed_tables: open.has_refreshed_tables, ..OpenTransaction::default() };
             return Ok(());
         };
         if open.held.is_empty() && !open.is_large {
@@ -202,7 +202,7 @@ impl Window<'_> {
         let may_stop = !self.ports.target.is_atomic();
         let must_stop = || may_stop && clock.is_over(Duration::ZERO);
         for mut batch in open.held.drain(..) {
-            open.has_queued_a_load |= self.queue_reloads(&batch).await?;
+            open.has_refreshed_tables |= self.refresh_for(&batch).await?;
             self.tables.drop_unwanted_changes(&mut batch, &self.settled.backfill);
             while let Some(portion) = batch.take_first(self.ports.target.portion()) {
                 self.write_batch(portion).await?;

@@ -40,6 +40,7 @@ pub fn range_count(size: TableSize, workers: usize) -> usize {
 #[derive(Clone)]
 struct Worker {
     target: Arc<dyn RangeTarget>,
+    record: Arc<TableRecord>,
     table: Arc<TableSchema>,
     clock: Clock,
     yield_at: Option<Instant>,
@@ -85,7 +86,7 @@ impl Worker {
     }
 
     async fn take_from(self, queue: Arc<Mutex<std::vec::IntoIter<RangeId>>>, source: Arc<dyn Observer>) -> Result<()> {
-        let mut reader = source.reader().await?;
+        let mut reader = source.reader(Some(&self.record)).await?;
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
         while let Some(id) = next() {
             if !self.load(&mut *reader, &id).await? {
@@ -119,6 +120,7 @@ impl Window<'_> {
             let (workers, loaded) = (self.settings.loads.workers.min(open.ranges.len()), open.rows);
             let worker = Worker {
                 target: target.clone(),
+                record: Arc::new(record.clone()),
                 table: table.clone(),
                 clock: self.clock.clone(),
                 yield_at,
@@ -170,14 +172,16 @@ pub async fn load_range(
         return Ok(true);
     }
     let remembered = saved.schemas();
+    let record = saved.tables.into_iter().find(|record| record.schema.name == id.table).map(Arc::new);
     let source =
         source.observe(&saved.checkpoint.source_state.unwrap_or_default(), &remembered, Scope::Captured).await?;
     // The next window will notice that it is gone, and end the load.
-    let Some(table) = source.tables().into_iter().find(|table| table.name == id.table) else { return Ok(true) };
+    let table = source.tables().into_iter().find(|table| table.name == id.table);
+    let Some((table, record)) = table.zip(record) else { return Ok(true) };
     let pace = Pace::new(settings.loads.rows_per_second);
     let (rows_at_once, read, committed) = (pace.rows_at_once(1), Arc::default(), Arc::default());
-    let worker = Worker { target, table, clock, yield_at: None, pace, rows_at_once, read, committed };
-    match worker.load(&mut *source.reader().await?, id).await? {
+    let worker = Worker { target, record, table, clock, yield_at: None, pace, rows_at_once, read, committed };
+    match worker.load(&mut *source.reader(Some(&worker.record)).await?, id).await? {
         false if worker.committed.load(Ordering::Relaxed) == 0 => {
             Err(WindowError::OutOfTime { step: format!("waiting for rows of {}", id.table) }.into())
         }

@@ -122,10 +122,14 @@ impl Window<'_> {
         Ok(record)
     }
 
-    /// Queues a load of each table that `batch` asks to have reloaded, before the batch can be committed. Returns
-    /// whether it asked for that, or for a refresh.
-    pub(super) async fn queue_reloads(&mut self, batch: &Batch) -> Result<bool> {
-        if !batch.entries.iter().any(|entry| matches!(entry, Entry::Reload(_) | Entry::Stray(_) | Entry::Refresh)) {
+    /// Looks at the tables again if `batch` asks for that, and queues the loads that it needs, before it can be
+    /// committed. Returns whether it looked.
+    pub(super) async fn refresh_for(&mut self, batch: &Batch) -> Result<bool> {
+        let needs_a_look = |entry: &Entry| match entry {
+            Entry::Stray(stray) => !self.has_partition(stray.root, stray.id),
+            _ => matches!(entry, Entry::Reload(_) | Entry::Refresh),
+        };
+        if !batch.entries.iter().any(needs_a_look) {
             return Ok(false);
         }
         self.refresh_tables(Backlog::Unknown).await?;

@@ -114,7 +114,8 @@ async fn compare(
     let (job, expected) =
         (format!("verifying {}", table.name), table.base_rows().max(table.log.head.rows - table.floor().rows));
     let read_source = async {
-        let (mut reader, pace) = (source.reader().await?, tidegate_core::window::Pace::new(settings.rows_per_second));
+        let (mut reader, pace) =
+            (source.reader(None).await?, tidegate_core::window::Pace::new(settings.rows_per_second));
         reader.open(&schema, &KeyRange::default(), pace.rows_at_once(1)).await?;
         let (mut rows, mut count) = (pace.of(&mut *reader), 0);
         loop {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    ChangeStream, Observer, Position, Result, Source, SourceState, StreamRequest, TableReader, TableSchema,
+    ChangeStream, Observer, Position, Result, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
 };
 
 use super::{MongoSource, State};
@@ -34,7 +34,7 @@ impl Observer for Onlooker {
         self.0.schemas.clone()
     }
 
-    async fn reader(&self) -> Result<Box<dyn TableReader>> {
+    async fn reader(&self, _: Option<&TableRecord>) -> Result<Box<dyn TableReader>> {
         self.0.clone().reader(0).await
     }
 

@@ -5,6 +5,7 @@
 //! published is never in our log at all. Both kinds hold their lock on the table until they are visible, so we wait for
 //! those who hold one now. Waiting for every open transaction would let any long one, anywhere, stop the load.
 
+mod checks;
 mod give_way;
 
 use std::collections::HashSet;
@@ -16,11 +17,11 @@ use futures_util::StreamExt;
 use tidegate_core::stored::unique_id;
 use tidegate_core::{KeyRange, Position, Result, Row, Rows, TableReader, TableSchema};
 use tokio_postgres::CopyOutStream;
-use tokio_postgres::types::Type;
 
+use self::checks::{check_in_place, check_new_partitions};
 use self::give_way::GiveWay;
-use crate::catalog::{Table, describe_tables, has_attached_rows};
-use crate::connection::{Connector, Sql, identifier, literal, qualified};
+use crate::catalog::{Partition, Table};
+use crate::connection::{Connector, Sql, identifier, literal};
 use crate::copy_text::CopyText;
 use crate::error::{Doing, PostgresError, PostgresResult};
 use crate::publication::{Carried, Published};
@@ -32,21 +33,19 @@ const CHUNK_BYTES: usize = 512 << 10;
 const RANGE_BYTES: usize = 64 << 20;
 const FIRST_RANGE_ROWS: usize = 1000;
 
-const TABLE_AND_PARTITIONS: &str = "ARRAY(SELECT relid::oid FROM pg_partition_tree($1)) || $1";
-
 pub struct SlotSnapshot {
     pub snapshot: ExportedSnapshot,
     /// The tables that were published before it was taken.
     pub covered: HashSet<u32>,
 }
 
-pub enum Snapshots {
-    /// A table with no key is read at an exact position of this generation.
-    Exact {
-        generation: u32,
-        of_slot: Option<SlotSnapshot>,
-    },
-    Any,
+pub enum Purpose {
+    /// A window's own. A table with no key is read at an exact position of this generation.
+    Load { generation: u32, of_slot: Option<SlotSnapshot> },
+    /// A worker's part of a load, with the partitions that the window has on record.
+    Ranges { recorded: Vec<Partition> },
+    /// Its rows reach no target.
+    Comparison,
 }
 
 pub struct Reader {
@@ -56,7 +55,7 @@ pub struct Reader {
     other_session: Arc<Sql>,
     give_way: GiveWay,
     carried: Arc<Carried>,
-    snapshots: Snapshots,
+    purpose: Purpose,
     scan: Option<Scan>,
     text: CopyText,
 }
@@ -86,7 +85,7 @@ impl Reader {
         connector: Connector,
         other_session: Arc<Sql>,
         carried: Arc<Carried>,
-        snapshots: Snapshots,
+        purpose: Purpose,
     ) -> PostgresResult<Self> {
         let sql = connector.sql().await?;
         // A sort would read the rest of the table for each range.
@@ -95,7 +94,7 @@ impl Reader {
             tokio::join!(settings, sql.value("SELECT to_json(pg_backend_pid())", &[], "connecting"));
         settings.doing("connecting")?;
         let give_way = GiveWay::watch(other_session.clone(), process?);
-        Ok(Self { connector, sql, other_session, give_way, carried, snapshots, scan: None, text: CopyText::default() })
+        Ok(Self { connector, sql, other_session, give_way, carried, purpose, scan: None, text: CopyText::default() })
     }
 
     async fn explain<T>(&self, outcome: PostgresResult<T>, table: &Table) -> PostgresResult<T> {
@@ -120,8 +119,11 @@ impl Reader {
             table.search_path_for_key()
         );
         self.sql.batch_execute(&begin).await.doing(doing)?;
-        if !self.is_as_described(table, doing).await? {
-            return Err(PostgresError::TableChanged(table.name.to_string()));
+        check_in_place(&self.sql, table, doing).await?;
+        match &self.purpose {
+            Purpose::Load { .. } => check_new_partitions(&self.sql, table, &table.partitions, doing).await?,
+            Purpose::Ranges { recorded } => check_new_partitions(&self.sql, table, recorded, doing).await?,
+            Purpose::Comparison => {}
         }
         // An exported snapshot is built from the flushed log. Any other may see commits that a crash would undo.
         if scan.snapshot.is_none() {
@@ -143,27 +145,6 @@ impl Reader {
         }
         let lines = self.sql.copy_out(&format!("COPY ({query}) TO STDOUT")).await.doing(doing)?;
         Ok(Range { lines: Box::pin(lines), rows: 0, bytes: 0 })
-    }
-
-    /// Call within the reading transaction.
-    async fn is_as_described(&self, table: &Table, doing: &str) -> PostgresResult<bool> {
-        // To a snapshot from before it was rewritten, a table looks empty.
-        let query = format!(
-            "SELECT json_build_array(
-                 to_regclass($2)::oid IS NOT DISTINCT FROM $1 AND NOT EXISTS (
-                     SELECT FROM pg_class WHERE oid = ANY ({TABLE_AND_PARTITIONS}) AND relfilenode <> pg_relation_filenode(oid)),
-                 EXISTS (SELECT relid::oid FROM pg_partition_tree($1) WHERE level > 0 EXCEPT SELECT unnest($3)))"
-        );
-        let known: Vec<_> = table.partitions.iter().map(|partition| partition.id).collect();
-        let values =
-            [(&table.oid as _, Type::OID), (&qualified(&table.name) as _, Type::TEXT), (&known as _, Type::OID_ARRAY)];
-        let (is_in_place, has_new_partitions): (bool, bool) = self.sql.value(&query, &values, doing).await?;
-        if !is_in_place || !has_new_partitions {
-            return Ok(is_in_place);
-        }
-        // Were such a partition to leave before the next look, nothing would show that the load had read its rows.
-        let Some(now) = describe_tables(&self.other_session, &[table.oid]).await?.pop() else { return Ok(false) };
-        Ok(!has_attached_rows(&self.other_session, &table.partitions, &now.partitions).await?)
     }
 
     async fn read(&mut self, scan: &mut Scan) -> PostgresResult<Rows> {
@@ -207,9 +188,9 @@ impl TableReader for Reader {
         let published = self.carried.tables.get(&table.id).cloned();
         let published = published.ok_or_else(|| PostgresError::TableChanged(table.name.to_string()))?;
         let doing = format!("loading {}", table.name);
-        let (generation, from_slot) = match &self.snapshots {
-            Snapshots::Exact { generation, of_slot } => (Some(*generation), of_slot.as_ref()),
-            Snapshots::Any => (None, None),
+        let (generation, from_slot) = match &self.purpose {
+            Purpose::Load { generation, of_slot } => (Some(*generation), of_slot.as_ref()),
+            Purpose::Ranges { .. } | Purpose::Comparison => (None, None),
         };
         let from_slot = from_slot.filter(|slot| slot.covered.contains(&table.id));
         let mut temporary = None;

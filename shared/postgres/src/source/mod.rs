@@ -1,6 +1,7 @@
 //! The [`Source`] port for Postgres.
 
 mod capture;
+mod gained_types;
 mod history;
 mod inspect;
 mod observer;
@@ -25,7 +26,7 @@ use self::rewrites::Storage;
 use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
 use crate::error::{PostgresError, PostgresResult, gap};
 use crate::publication::{Carried, Names, Survey};
-use crate::reader::{Reader, SlotSnapshot, Snapshots};
+use crate::reader::{Purpose, Reader, SlotSnapshot};
 use crate::slot;
 use crate::state::{Server, State};
 use crate::stream::{self, CatchUp, Feed, Relations};
@@ -277,9 +278,9 @@ impl Source for PostgresSource {
     }
 
     async fn reader(&mut self, generation: u32) -> Result<Box<dyn TableReader>> {
-        let snapshots = Snapshots::Exact { generation, of_slot: self.slot_snapshot.take() };
+        let purpose = Purpose::Load { generation, of_slot: self.slot_snapshot.take() };
         let Link { connector, sql, .. } = self.link();
-        Ok(Box::new(Reader::connect(connector.clone(), sql.clone(), self.carried.clone(), snapshots).await?))
+        Ok(Box::new(Reader::connect(connector.clone(), sql.clone(), self.carried.clone(), purpose).await?))
     }
 
     fn note_progress(&self, stored: &mut SourceState, settled: &Position) {

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidegate_core::stored::unique_id;
 use tidegate_core::{
-    ChangeStream, Observer, Position, Result, Scope, SourceState, StreamRequest, TableReader, TableSchema,
+    ChangeStream, Observer, Position, Result, Scope, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
 };
 
-use super::{PostgresSource, SourceOptions};
+use super::{PostgresSource, SourceOptions, Storage};
 use crate::connection::{Connector, Sql, literal};
 use crate::error::{Gap, PostgresError, gap};
 use crate::publication::{Carried, Survey};
-use crate::reader::{Reader, Snapshots};
+use crate::reader::{Purpose, Reader};
 use crate::slot;
 use crate::state::{Server, State};
 use crate::stream::{self, Feed, Relations};
@@ -66,10 +66,12 @@ impl Observer for Onlooker {
         self.carried.tables.values().map(|published| published.schema.clone()).collect()
     }
 
-    async fn reader(&self) -> Result<Box<dyn TableReader>> {
-        Ok(Box::new(
-            Reader::connect(self.connector.clone(), self.sql.clone(), self.carried.clone(), Snapshots::Any).await?,
-        ))
+    async fn reader(&self, to_load: Option<&TableRecord>) -> Result<Box<dyn TableReader>> {
+        let purpose = match to_load {
+            Some(record) => Purpose::Ranges { recorded: Storage::read(&record.storage).partitions },
+            None => Purpose::Comparison,
+        };
+        Ok(Box::new(Reader::connect(self.connector.clone(), self.sql.clone(), self.carried.clone(), purpose).await?))
     }
 
     async fn log_end(&self) -> Result<u64> {

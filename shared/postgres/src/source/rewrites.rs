@@ -7,15 +7,14 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::{CapturedTable, Column, Divergence, Drift, TableRecord, TableSchema};
-use tokio_postgres::types::Type;
 
+use super::gained_types::{may_have_been_relabelled, may_have_been_reshaped};
 use super::unlogged::may_have_been_unlogged;
 use crate::catalog::{Composite, Partition, find_partition, has_attached_rows, reads_the_same};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::look::Look;
 use crate::publication::{Published, Revision};
-use crate::transactions::Snapshot;
 use crate::wal::make_durable;
 
 /// What changes in the catalog when a table's rows are written anew, come to read differently, or bypass the log.
@@ -32,7 +31,7 @@ pub struct Storage {
     key_collations: Vec<u32>,
     /// The ids and texts of its enums' labels.
     labels: Vec<(u32, String)>,
-    partitions: Vec<Partition>,
+    pub partitions: Vec<Partition>,
     /// One for each of `labels`.
     label_revisions: Vec<u32>,
     composites: Vec<Composite>,
@@ -41,6 +40,10 @@ pub struct Storage {
 }
 
 impl Storage {
+    pub fn read(stored: &serde_json::Value) -> Self {
+        Self::deserialize(stored).unwrap_or_default()
+    }
+
     pub fn of(Published { table, schema, revision, .. }: &Published) -> serde_json::Value {
         let published =
             || table.attributes.iter().filter(|a| schema.columns.iter().any(|column| column.number == a.number));
@@ -77,11 +80,11 @@ pub async fn drift(
     }
     // The target must not follow DDL that a crash could still undo.
     make_durable(sql).await?;
-    let [was, is] = [&earlier.storage, &now.storage].map(|stored| Storage::deserialize(stored).unwrap_or_default());
+    let [was, is] = [&earlier.storage, &now.storage].map(Storage::read);
     let mut altered = changed_column(&earlier.schema.columns, &now.schema.columns, &was, &is)
         .or_else(|| changed_values(&was, &is).map(str::to_owned));
-    if altered.is_none() && has_gained_an_altered_enum(sql, &was, &is, last_look).await? {
-        altered = Some("it has gained an enum, and a label of that may have been renamed since".to_owned());
+    if altered.is_none() {
+        altered = gained_type_was_altered(sql, &was, &is, last_look).await?.map(str::to_owned);
     }
     let divergence = if let Some(cause) = missed_changes(&earlier.schema, &now.schema, &was, &is) {
         Some(Divergence::Missed(cause.to_owned()))
@@ -164,23 +167,24 @@ fn changed_values(was: &Storage, is: &Storage) -> Option<&'static str> {
     }
 }
 
-/// No window has seen this enum's labels in the table, so only their age can show that one was renamed.
-async fn has_gained_an_altered_enum(
+async fn gained_type_was_altered(
     sql: &Sql,
     was: &Storage,
     is: &Storage,
     last_look: Option<&Look>,
-) -> PostgresResult<bool> {
-    let is_gained = |id: u32| was.labels.binary_search_by_key(&id, |label| label.0).is_err();
-    let gained: Vec<u32> = is.labels.iter().map(|label| label.0).filter(|id| is_gained(*id)).collect();
-    let Some(last) = last_look.filter(|_| gained.len() > 1) else { return Ok(false) };
-    let query = "
-        SELECT to_json(ARRAY(SELECT json_agg(xmin::text::int8) FROM pg_enum WHERE oid = ANY ($1) GROUP BY enumtypid))";
-    let enums: Vec<Vec<u32>> = sql.value(query, &[(&gained, Type::OID_ARRAY)], "looking at a new enum").await?;
-    let now = Snapshot::take(sql).await?;
-    let is_recent = |revision: &u32| now.is_newer(*revision, &last.snapshot);
-    // If all are recent, they were only just added.
-    Ok(enums.iter().any(|revisions| revisions.iter().any(is_recent) && !revisions.iter().all(is_recent)))
+) -> PostgresResult<Option<&'static str>> {
+    let Some(last) = last_look else { return Ok(None) };
+    let is_new_label = |id: &u32| was.labels.binary_search_by_key(id, |label| label.0).is_err();
+    let labels: Vec<_> = is.labels.iter().map(|label| label.0).filter(is_new_label).collect();
+    let is_new_composite = |id: &u32| was.composites.iter().all(|old| old.relation != *id);
+    let composites: Vec<_> = is.composites.iter().map(|it| it.relation).filter(is_new_composite).collect();
+    Ok(if may_have_been_relabelled(sql, &labels, last).await? {
+        Some("it has gained an enum, and a label of that may have been renamed since")
+    } else if may_have_been_reshaped(sql, &composites, last).await? {
+        Some("it has gained a composite type, which may have gained or lost an attribute since")
+    } else {
+        None
+    })
 }
 
 fn changed_column(earlier: &[Column], now: &[Column], was: &Storage, is: &Storage) -> Option<String> {

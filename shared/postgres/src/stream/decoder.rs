@@ -68,11 +68,11 @@ impl Decoder {
                 // The server describes a partition right after the table through which it publishes the next row.
                 if let (&[.., root, partition], Message::Row { table, .. }) = (&self.just_described[..], &message)
                     && *table == root
+                    && !self.relations.was_found_under(root, partition)
                 {
-                    self.assembler.note_stray(self.relations.stray(partition, root));
-                    if let Some(visitor) = self.relations.visitor(partition, root) {
-                        self.assembler.note_rows_of(visitor, root);
-                    }
+                    let home = self.relations.home_of(partition);
+                    self.assembler.note_stray(self.relations.stray(partition, root, home.clone()));
+                    home.into_iter().for_each(|table| self.assembler.note_rows_of(table, root));
                 }
                 self.just_described.clear();
                 if let Some((trail, commit)) = self.trail.as_ref().zip(message.begun()) {

@@ -89,26 +89,25 @@ impl Relations {
         names.any(|name| self.options.selection.append_only.matches(name))
     }
 
-    /// For a partition whose rows the log publishes through `root`. `None` if the last look found it there, or if its
-    /// leaving would do no harm: events keep such rows in the topic that they were sent to, and so does an archive.
-    pub fn stray(&self, id: u32, root: u32) -> Option<StrayPartition> {
-        let holder = self.captured_name(root).filter(|name| !self.options.selection.append_only.matches(name));
-        let to_reload: Vec<_> = holder.into_iter().chain(self.captured_name(id)).collect();
-        let matters = self.options.keeps_rows && !to_reload.is_empty();
-        (matters && !self.was_found_under(root, id)).then_some(StrayPartition { id, root, to_reload })
-    }
-
-    /// The name of such a partition, if the last look found it to be a table of its own.
-    pub fn visitor(&self, id: u32, root: u32) -> Option<TableName> {
-        self.captured_name(id).filter(|_| !self.was_found_under(root, id))
-    }
-
-    fn was_found_under(&self, root: u32, partition: u32) -> bool {
+    /// Whether the last look found this partition under `root`.
+    pub fn was_found_under(&self, root: u32, partition: u32) -> bool {
         self.carried.tables.get(&root).is_some_and(|root| find_partition(&root.table.partitions, partition).is_some())
     }
 
-    fn captured_name(&self, table: u32) -> Option<TableName> {
-        self.carried.tables.get(&table).map(|it| it.table.name.clone())
+    /// The captured table that the last look found this one to be, or to be part of.
+    pub fn home_of(&self, id: u32) -> Option<TableName> {
+        let mut tables = self.carried.tables.values().map(|published| &published.table);
+        let home = tables.find(|table| table.oid == id || find_partition(&table.partitions, id).is_some());
+        home.map(|table| table.name.clone())
+    }
+
+    /// `None` if its leaving would do no harm: events keep its rows in the topic that they were sent to, and so does
+    /// an append-only table.
+    pub fn stray(&self, id: u32, root: u32, home: Option<TableName>) -> Option<StrayPartition> {
+        let holder = self.carried.tables.get(&root).map(|root| root.table.name.clone());
+        let holder = holder.filter(|name| !self.options.selection.append_only.matches(name));
+        let to_reload: Vec<_> = holder.into_iter().chain(home).collect();
+        (self.options.keeps_rows && !to_reload.is_empty()).then_some(StrayPartition { id, root, to_reload })
     }
 
     async fn name_to_deliver(&self, relation: &Relation) -> PostgresResult<Option<TableName>> {

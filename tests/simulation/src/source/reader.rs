@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tidegate_core::{ChangeStream, KeyRange, Observer, Position, Result, Rows, TableReader, TableSchema};
+use tidegate_core::{ChangeStream, KeyRange, Observer, Position, Result, Rows, TableReader, TableRecord, TableSchema};
 use tokio::time::sleep;
 
 use super::{Link, NOT_A_WINDOW};
@@ -98,7 +98,7 @@ impl Observer for Onlooker {
         self.tables.clone()
     }
 
-    async fn reader(&self) -> Result<Box<dyn TableReader>> {
+    async fn reader(&self, _: Option<&TableRecord>) -> Result<Box<dyn TableReader>> {
         Ok(Box::new(Reader::new(self.link.clone(), 0, None)))
     }
 
