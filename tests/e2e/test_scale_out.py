@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.database import swap_columns
 from harness.lambda_api import Lambda
 from harness.planted import SECRET, files_with_secret
 from harness.workload import Workload
@@ -111,6 +112,20 @@ def test_a_worker_reads_no_partition_that_was_attached_since_the_plan(empty_db, 
     db("ALTER TABLE t DETACH PARTITION u")
     cloud.catch_up()
     assert len(s3_lake.current()) == 20000 and not files_with_secret(s3_lake.root)
+
+
+def test_a_worker_follows_columns_that_have_swapped_names_since_the_plan(db, cloud, s3_lake):
+    cloud = cloud.but(workers=2, columns="t.ssn=mask")
+    db("ALTER TABLE t ADD ssn text")
+    db(f"INSERT INTO t SELECT n, repeat('x', 1500), '{SECRET}' FROM generate_series(1, 20000) n")
+    item = step(cloud, "plan")["items"][0]
+    db(swap_columns("v", "ssn"))
+    with Lambda(cloud) as function:
+        function.invoke({"step": "work", "item": item})
+    db(swap_columns("v", "ssn"))
+    cloud.catch_up()
+    assert [row[1:] for row in s3_lake.current()] == [("x" * 1500, "****")] * 20000
+    assert not files_with_secret(s3_lake.root)
 
 
 @pytest.mark.parametrize("event", [{"step": "dance"}, {"step": "work"}, {"step": "work", "item": {"load": 7}}])

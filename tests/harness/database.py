@@ -73,3 +73,8 @@ class Database:
                 "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s", [self.name]
             )
             admin.execute(f"DROP DATABASE {self.name} WITH (FORCE)")
+
+
+def swap_columns(one, other):
+    """DDL that gives each of two columns of `t` the other's name."""
+    return "; ".join(f"ALTER TABLE t RENAME {a} TO {b}" for a, b in [(one, "x"), (other, one), ("x", other)])

@@ -98,7 +98,7 @@ pub enum PostgresError {
     Gap(#[from] Gap),
 
     #[error(
-        "table {0} was replaced or rewritten, or lost a column, while it was being read. Nothing is lost; the next window resumes"
+        "table {0} was replaced or rewritten, or its columns changed, while it was being read. Nothing is lost; the next window resumes"
     )]
     TableChanged(String),
 

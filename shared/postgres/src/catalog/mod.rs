@@ -1,5 +1,6 @@
 //! What the catalog says about tables now.
 
+mod by_name;
 mod nested;
 mod partitions;
 mod types;
@@ -15,7 +16,7 @@ pub use self::nested::{Composite, Nested};
 pub use self::partitions::{Partition, ancestors, find_partition, has_attached_rows};
 pub use self::types::Types;
 use crate::connection::{Sql, identifier, literal, qualified};
-use crate::error::{PostgresError, PostgresResult};
+use crate::error::PostgresResult;
 
 const DOING: &str = "reading the catalog";
 
@@ -160,23 +161,6 @@ pub async fn describe_tables(sql: &Sql, oids: &[u32]) -> PostgresResult<Vec<Tabl
 }
 
 impl Table {
-    /// A query that was written for this description fails in many ways once DDL has outdated it. Says so, if it has.
-    pub async fn explain(&self, sql: &Sql, error: PostgresError) -> PostgresError {
-        let shape = |table: &Self| {
-            let columns = table.attributes.iter().map(|a| (a.name.clone(), a.type_name.clone(), a.revision));
-            (table.name.clone(), columns.collect::<Vec<_>>(), table.lineage.first().map(|level| level.named_by))
-        };
-        if !matches!(error, PostgresError::Server { .. }) {
-            return error;
-        }
-        match describe_tables(sql, &[self.oid]).await {
-            Ok(now) if now.first().map(shape) != Some(shape(self)) => {
-                PostgresError::TableChanged(self.name.to_string())
-            }
-            _ => error,
-        }
-    }
-
     /// The index whose columns the log gives for an old row, unless it gives all or none.
     pub fn identity_index(&self) -> Option<&UniqueIndex> {
         self.indexes.iter().filter(|index| index.is_immediate).find(|index| match self.identity {

@@ -5,17 +5,19 @@
 use tokio_postgres::types::Type;
 
 use crate::catalog::{Partition, Table, describe_tables, find_partition, has_attached_rows};
-use crate::connection::{Sql, qualified};
+use crate::connection::Sql;
 use crate::error::{PostgresError, PostgresResult};
 
 pub async fn check_in_place(sql: &Sql, table: &Table, doing: &str) -> PostgresResult<()> {
     // To a snapshot from before it was rewritten, a table looks empty.
-    let query = "
-        SELECT to_json(to_regclass($2)::oid IS NOT DISTINCT FROM $1 AND NOT EXISTS (
-            SELECT FROM pg_class
-            WHERE oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree($1)) || $1)
-              AND relfilenode <> pg_relation_filenode(oid)))";
-    match sql.value(query, &[(&table.oid, Type::OID), (&qualified(&table.name), Type::TEXT)], doing).await? {
+    let query = format!(
+        "SELECT to_json({} AND NOT EXISTS (
+             SELECT FROM pg_class
+             WHERE oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree($1)) || $1)
+               AND relfilenode <> pg_relation_filenode(oid)))",
+        table.is_as_described()
+    );
+    match sql.value(&query, &[(&table.oid, Type::OID)], doing).await? {
         true => Ok(()),
         false => Err(PostgresError::TableChanged(table.name.to_string())),
     }

@@ -1,7 +1,7 @@
 //! How large a table is, and where to cut it, without reading it.
 
 use tidegate_core::TableSize;
-use tokio_postgres::SimpleQueryMessage;
+use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
 use crate::connection::{Sql, identifier};
 use crate::error::{Doing, LOCK_NOT_AVAILABLE, PostgresResult};
@@ -56,18 +56,17 @@ pub async fn cuts(sql: &Sql, published: &Published, parts: usize) -> PostgresRes
         search_path = table.search_path_for_key(),
         rows = table.rows_in_sql(),
     );
-    match texts(sql, &query, &doing).await {
-        Err(error) => Err(table.explain(sql, error).await),
-        cuts => cuts,
-    }
+    Ok(table.select(sql, &query, &doing).await?.iter().map(cells).collect())
 }
 
 async fn texts(sql: &Sql, query: &str, doing: &str) -> PostgresResult<Vec<Vec<String>>> {
     let row = |message| match message {
-        SimpleQueryMessage::Row(row) => {
-            Some((0..row.len()).map(|at| row.get(at).unwrap_or_default().to_owned()).collect())
-        }
+        SimpleQueryMessage::Row(row) => Some(cells(&row)),
         _ => None,
     };
     Ok(sql.simple_query(query).await.doing(doing)?.into_iter().filter_map(row).collect())
+}
+
+fn cells(row: &SimpleQueryRow) -> Vec<String> {
+    (0..row.len()).map(|at| row.get(at).unwrap_or_default().to_owned()).collect()
 }

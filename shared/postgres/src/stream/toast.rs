@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_core::{Cell, Change, Column, Row, TableSchema};
-use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
 use crate::catalog::{self, Attribute, Table, reads_the_same};
 use crate::connection::{Sql, identifier};
-use crate::error::{Doing, PostgresResult};
+use crate::error::PostgresResult;
 use crate::wal::{INSERTED, parse_lsn};
 
 const DOING: &str = "reading the unchanged values of a row whose key changed";
@@ -44,25 +43,18 @@ impl LookUps {
         let Some(now) = &self.tables[&oid] else { return Ok(None) };
         let present: Vec<_> = logged.columns.iter().map(|column| present_form(now, column)).collect();
         let Some(query) = query(now, &present, logged, row) else { return Ok(None) };
-        let messages = match self.sql.simple_query(&query).await.doing(DOING) {
-            Ok(messages) => messages,
-            Err(error) => return Err(now.explain(&self.sql, error).await),
+        let Some(found) = now.select(&self.sql, &query, DOING).await?.pop() else { return Ok(None) };
+        let cell = |(index, attribute): (usize, &Option<&Attribute>)| match attribute {
+            Some(_) => found.get(index + 3).map_or(Cell::Null, |text| Cell::Value(text.as_bytes())),
+            None => Cell::Unchanged,
         };
-        for message in messages {
-            let SimpleQueryMessage::Row(found) = message else { continue };
-            let cell = |(index, attribute): (usize, &Option<&Attribute>)| match attribute {
-                Some(_) => found.get(index + 3).map_or(Cell::Null, |text| Cell::Value(text.as_bytes())),
-                None => Cell::Unchanged,
-            };
-            // The log does not number a transaction's statements, so only its first is known not to be a later one.
-            let in_doubt_until = match (found.get(1) == Some(&change.transaction.id.to_string()), found.get(2)) {
-                (true, Some("t")) => None,
-                (true, _) => Some(change.transaction.start.log + 1),
-                (false, _) => Some(parse_lsn(found.get(0).unwrap_or_default())?.0),
-            };
-            return Ok(Some(Found { row: present.iter().enumerate().map(cell).collect(), in_doubt_until }));
-        }
-        Ok(None)
+        // The log does not number a transaction's statements, so only its first is known not to be a later one.
+        let in_doubt_until = match (found.get(1) == Some(&change.transaction.id.to_string()), found.get(2)) {
+            (true, Some("t")) => None,
+            (true, _) => Some(change.transaction.start.log + 1),
+            (false, _) => Some(parse_lsn(found.get(0).unwrap_or_default())?.0),
+        };
+        Ok(Some(Found { row: present.iter().enumerate().map(cell).collect(), in_doubt_until }))
     }
 
     /// A commit that waits for a synchronous standby is streamed, yet invisible until it lets go of its own id.
