@@ -4,6 +4,7 @@ import pytest
 
 from harness.current import from_view
 from harness.lake import skipped
+from harness.printed import Printed
 
 DDL = {
     "a column replaced": ["ALTER TABLE audit DROP v", "ALTER TABLE audit ADD w text"],
@@ -110,3 +111,29 @@ def test_a_new_column_rule_marks_it_stale_because_its_files_keep_the_values(empt
     pipe = archive(empty_db, pipe, "PRIMARY KEY")
     assert "other column rules" in skipped(pipe.drain(columns="audit.v=exclude"))["public.audit"]
     assert ids(pipe) == list(range(1, 1001))
+
+
+def attached_with_rows(db, pipe):
+    db("CREATE TABLE more (LIKE audit)", "INSERT INTO more VALUES (2000)")
+    db("ALTER TABLE audit ATTACH PARTITION more FOR VALUES IN (2000)")
+
+
+def published_again(db, pipe):
+    db("ALTER PUBLICATION p DROP TABLE audit", MISSED, "ALTER PUBLICATION p ADD TABLE audit")
+
+
+@pytest.mark.parametrize("gap", [attached_with_rows, published_again])
+def test_only_a_resync_tells_consumers_of_events_to_clear_it(empty_db, pipe, gap):
+    db, events = empty_db, Printed(pipe, append_only="audit", tables="audit")
+    db("CREATE TABLE audit (id int) PARTITION BY LIST (id)", "CREATE TABLE rest PARTITION OF audit DEFAULT")
+    db("CREATE PUBLICATION p FOR TABLE audit WITH (publish_via_partition_root, publish = 'insert')")
+    db("INSERT INTO audit VALUES (1)")
+    assert events.drain() == [("audit", "r", 1)]
+    db("DELETE FROM audit")
+    gap(db, pipe)
+    db("INSERT INTO audit VALUES (2)")
+    assert events.drain() == [("audit", "c", 2)]
+    assert "append-only" in skipped(events.report)["public.audit"]
+    reloaded = events.drain("resync", "audit", yes=True)
+    assert reloaded[0] == ("audit", "t", None) and {event[2] for event in reloaded[1:]} == {2, 2000}
+    assert events.report["skipped_tables"] == []

@@ -1,9 +1,9 @@
-//! Append-only tables in a mirror. It holds rows that the source has deleted since, so no load may replace them.
+//! Append-only tables. The target holds rows that the source has deleted since, so no load may replace them unasked.
 //!
-//! Every record passes through here before it is saved, whatever queued its load.
+//! A mirror's records pass through here before they are saved, whatever queued their loads.
 
 use super::{Settings, Window, WindowError, read_checkpoint};
-use crate::{CheckpointStore, Holding, Patterns, Present, Refill, Result, Stale, TableName, TableRecord};
+use crate::{CheckpointStore, Holding, Patterns, Present, Refill, Result, Stale, TableName, TableRecord, TableSchema};
 
 /// Refuses a resync that could only leave a table stale.
 pub async fn check_archives_can_merge(
@@ -25,6 +25,13 @@ pub async fn check_archives_can_merge(
 impl Window<'_> {
     pub(super) fn is_archive(&mut self, name: &TableName) -> bool {
         self.settings.selection.append_only.matches(name) && self.ports.target.mirror().is_some()
+    }
+
+    /// Why events must not load the table again unasked: that load would begin with a truncate.
+    pub(super) fn archive_in_events(&mut self, table: &TableSchema) -> Option<&'static str> {
+        let is_append_only = self.settings.selection.append_only.matches(&table.name);
+        (is_append_only && table.key.is_empty() && self.ports.target.mirror().is_none())
+            .then_some("it is append-only with no key, so a load would have consumers clear their rows first")
     }
 
     /// What of an archive the record's load would replace.

@@ -23,15 +23,17 @@ impl Window<'_> {
 
     /// Its load, if it needs one, has no number yet.
     pub(super) fn joined_record(&mut self, table: &CapturedTable, backlog: Backlog) -> TableRecord {
-        let keeps_rows = self.ports.target.mirror().is_some();
+        let (keeps_rows, archive) = (self.ports.target.mirror().is_some(), self.archive_in_events(&table.schema));
         let (checkpoint, schema, cursor) = (&self.session.checkpoint, &table.schema, &self.written.backfill);
         let known = self.tables.records.get(&schema.name);
         let former_names =
             || self.tables.records().filter(|other| other.schema.id == schema.id && other.schema.name != schema.name);
         let was_renamed = former_names().next().is_some();
+        // A new generation is a resync, which a person has asked for.
+        let is_delivered = |known: &TableRecord| known.generation == checkpoint.generation && !known.is_pending(cursor);
         let is_intact = |known: &TableRecord| {
             let was_left_out = known.schema.id == schema.id && known.membership.is_none();
-            known.generation == checkpoint.generation && !was_left_out && !known.is_pending(cursor)
+            is_delivered(known) && !was_left_out
         };
         let inherits_a_load = former_names().any(|other| other.is_pending(cursor) || other.is_paused());
         let is_in_the_log = matches!(table.history, History::Logged { .. })
@@ -57,13 +59,16 @@ impl Window<'_> {
             || known.is_some_and(|known| known.generation != checkpoint.generation)
             || inherits_a_load
             || has_rows_elsewhere;
-        let loads = !is_whole && self.settings.selection.loads(&schema.name, must_load);
+        let archive = archive.filter(|_| known.is_some_and(is_delivered));
+        let loads = !is_whole && archive.is_none() && self.settings.selection.loads(&schema.name, must_load);
+        let obstacle = archive.unwrap_or("its snapshot is `never`");
         if has_missed_changes && !is_whole && !keeps_rows && checkpoint.tables_recorded {
             let outcome = match loads {
                 true => {
                     "they were replaced by a load of its present rows, so rows that are already deleted get no event"
+                        .to_owned()
                 }
-                false => "its snapshot is `never`, so they get no event",
+                false => format!("they get no event, because {obstacle}"),
             };
             self.warnings.notice(format!("{} may have had changes before the log carried it; {outcome}", schema.name));
         }
@@ -71,7 +76,7 @@ impl Window<'_> {
         let is_old = known.is_some() || was_renamed_in_a_break || schema.holds_documents();
         let was_promised = has_missed_changes && checkpoint.tables_recorded && is_old;
         let has_a_gap = !is_whole && (keeps_rows && known.is_some() || was_promised);
-        let gap = has_a_gap.then(|| Stale::Altered("it has missed changes, and its snapshot is `never`".to_owned()));
+        let gap = has_a_gap.then(|| Stale::Altered(format!("it has missed changes, and {obstacle}")));
         TableRecord {
             schema: schema.clone(),
             membership: Some(table.membership.clone()),

@@ -22,6 +22,8 @@ impl Window<'_> {
             None
         } else if !self.settings.selection.loads(name, true) {
             Some("its snapshot is `never`")
+        } else if let Some(obstacle) = self.archive_in_events(present) {
+            Some(obstacle)
         } else {
             let is_limited = self.ports.target.mirror().is_some();
             (is_limited && self.ports.source.size_of(present).await?.bytes > limit)
