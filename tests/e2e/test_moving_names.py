@@ -50,7 +50,9 @@ def test_a_load_reads_the_types_that_it_planned(empty_db, pipe):
     db("INSERT INTO t VALUES (1, 'v')")
     pipe = pipe.but(target="stdout", id="tg")
     pipe.drain()
-    printed, log = load_with_ddl(db, pipe, "ALTER TABLE t ALTER v TYPE bytea USING v::bytea", "resync", "a", "t", "--yes")
+    printed, log = load_with_ddl(
+        db, pipe, "ALTER TABLE t ALTER v TYPE bytea USING v::bytea", "resync", "a", "t", "--yes"
+    )
     assert "x76" not in printed and "its columns changed" in log
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from harness.cutter import Cutter, Link
 from harness.doctor import diagnose
 from harness.lake import in_source, skipped
 from harness.planted import SECRET, files_with_secret
@@ -53,11 +54,13 @@ def test_a_partitioned_visitor_keeps_its_rows_and_its_rules(empty_db, pipe, lake
     assert not files_with_secret(lake.root)
 
 
-def test_a_partition_cannot_move_to_a_table_without_its_rules(empty_db, pipe, lake):
+@pytest.mark.parametrize("seen", [3, 1], ids=["a known one", "a new one"])
+def test_a_partition_cannot_move_to_a_table_without_its_rules(empty_db, pipe, lake, seen):
     db, pipe = empty_db, pipe.but(columns="u.v=mask")
-    db(*PARTITIONED, *PARTITIONED_TOO, f"INSERT INTO u VALUES (6000, '{SECRET}')")
+    filling = [*PARTITIONED_TOO, f"INSERT INTO u VALUES (6000, '{SECRET}')"]
+    db(*PARTITIONED, filling[0], "CREATE TABLE u0 PARTITION OF u FOR VALUES FROM (0) TO (1)", *filling[1:seen])
     pipe.drain()
-    db(*LOAN)
+    db(*filling[seen:], *LOAN)
     assert "public.t" in pipe.refused()
     pipe.drain(columns=["u.v=mask", "t.v=mask"])
     assert lake.current() == [(5000, "****"), (6000, "****")] and not files_with_secret(lake.root)
@@ -241,6 +244,36 @@ def test_a_partition_that_only_a_load_has_seen_takes_its_rows(empty_db, pipe, la
     db("DROP TABLE u")
     pipe.catch_up()
     assert lake.current() == in_source(db)
+
+
+def test_a_load_reads_no_partition_that_is_attached_just_before_its_query(empty_db, pipe, lake):
+    db, pipe, pending = empty_db, pipe.but(columns="u.v=mask"), [VISIT[0]]
+    db(*PARTITIONED, "CREATE TABLE u (LIKE t INCLUDING ALL)", f"INSERT INTO u VALUES (5000, '{SECRET}')")
+
+    class AttachingLink(Link):
+        def translate(self, data, is_reply):
+            if b"COPY (" in data and b'"public"."t"' in data and pending:
+                db(pending.pop())
+            return data
+
+    with Cutter(db.server.port) as front:
+        front.RequestHandlerClass = AttachingLink
+        pipe.attempt("drain", source=db.url(sslmode="disable").replace(f":{db.server.port}/", f":{front.port}/"))
+    db(VISIT[2])
+    pipe.catch_up()
+    assert lake.current() == [] and not files_with_secret(lake.root)
+
+
+def test_a_load_reads_no_partition_whose_frozen_rows_are_younger_than_its_snapshot(empty_db, pipe, lake):
+    db = empty_db
+    db(*PARTITIONED, "CREATE TABLE a (id int PRIMARY KEY)", "INSERT INTO a SELECT generate_series(1, 600)")
+    window = pipe.spawn("drain", max_rows_per_second=200)
+    assert any("loading public.a" in line for line in window.stderr)
+    db("CREATE TABLE u (LIKE t INCLUDING ALL); COPY u (id) FROM PROGRAM 'echo 5000' WITH (FREEZE)", VISIT[0])
+    window.communicate()
+    db("DROP TABLE u")
+    pipe.catch_up()
+    assert lake.current() == []
 
 
 def test_a_load_blocks_no_ddl_on_a_partition_that_it_did_not_know(empty_db, pipe):

@@ -120,10 +120,13 @@ pub enum Divergence {
 }
 
 /// What has become of a table since its record was made, beyond what the log says.
+#[derive(Default)]
 pub struct Drift {
     pub divergence: Option<Divergence>,
     /// Whether its keys sort differently.
     pub is_reordered: bool,
+    /// The ids of the partitions that have brought it rows of their own.
+    pub attached: Vec<u32>,
     /// What to remember until the log has caught up with the catalog.
     pub storage: SourceState,
 }

@@ -23,6 +23,20 @@ impl Earlier {
         Self { ruled, ids: remembered.iter().map(|schema| schema.id).collect() }
     }
 
+    pub fn has_no_rules(&self) -> bool {
+        self.ruled.is_empty()
+    }
+
+    /// A partition that no window has seen may have been filled under any table that looks like its present one.
+    pub fn check_attached(&self, table: &Arc<TableSchema>, attached: &[u32]) -> Result<()> {
+        if attached.iter().all(|id| self.ids.contains(id)) {
+            return Ok(());
+        }
+        let (source, is) = (ruled::restore(table), table.ruled.clone().unwrap_or_default());
+        let mut alike = self.ruled.iter().filter(|old| is_like_a_part(old, &source));
+        alike.try_for_each(|old| old.ruled.iter().try_for_each(|was| check_none_lost(old, was, &source, &is)))
+    }
+
     pub fn novelty_of(&self, table: &TableSchema) -> Novelty {
         if self.ids.is_empty() || self.ids.contains(&table.id) { Novelty::Known } else { Novelty::New }
     }

@@ -29,6 +29,7 @@ pub struct RuledSource {
     source: Box<dyn Source>,
     rules: Arc<ColumnRules>,
     doubt: Doubt,
+    earlier: Earlier,
     present: Vec<Arc<TableSchema>>,
     renamed: Renamed,
 }
@@ -36,7 +37,8 @@ pub struct RuledSource {
 impl RuledSource {
     /// Wrap a source that has no rules too: its checkpoint may know of some.
     pub fn new(source: Box<dyn Source>, rules: ColumnRules, doubt: Doubt) -> Self {
-        Self { source, rules: Arc::new(rules), doubt, present: Vec::new(), renamed: Renamed::default() }
+        let (rules, earlier, renamed) = (Arc::new(rules), Earlier::default(), Renamed::default());
+        Self { source, rules, doubt, earlier, present: Vec::new(), renamed }
     }
 
     async fn review(&mut self) -> Result<()> {
@@ -89,15 +91,17 @@ impl Source for RuledSource {
             }
         }
         self.present = capture.tables.iter().map(|table| table.schema.clone()).collect();
+        self.earlier = earlier;
         Ok(capture)
     }
 
     async fn drift(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Drift> {
-        if earlier.schema.ruled.is_none() && now.schema.ruled.is_none() {
+        if self.earlier.has_no_rules() && now.schema.ruled.is_none() {
             return self.source.drift(earlier, now).await;
         }
         let was = TableRecord { schema: restore(&earlier.schema), ..earlier.clone() };
         let drift = self.source.drift(&was, &CapturedTable { schema: restore(&now.schema), ..now.clone() }).await?;
+        self.earlier.check_attached(&now.schema, &drift.attached)?;
         if !rules_differ(&earlier.schema, &now.schema) {
             return Ok(drift);
         }
@@ -106,7 +110,7 @@ impl Source for RuledSource {
         Ok(Drift {
             divergence: graver.or(Some(Divergence::Altered("its column rules have changed".to_owned()))),
             is_reordered: drift.is_reordered || key(&earlier.schema) != key(&now.schema),
-            storage: drift.storage,
+            ..drift
         })
     }
 

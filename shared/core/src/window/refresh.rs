@@ -80,7 +80,7 @@ impl Window<'_> {
     /// A load that it queues has no number yet.
     async fn record_after_drift(&mut self, known: TableRecord, table: &CapturedTable) -> Result<TableRecord> {
         let (name, keeps_rows) = (&table.schema.name, self.ports.target.mirror().is_some());
-        let Drift { divergence, is_reordered, storage } = self.ports.source.drift(&known, table).await?;
+        let Drift { divergence, is_reordered, storage, .. } = self.ports.source.drift(&known, table).await?;
         let is_pending = known.is_pending(&self.written.backfill);
         let key = |schema: &TableSchema| schema.key_columns().map(|c| (c.number, c.type_id)).collect::<Vec<_>>();
         // A new key voids a load's cursor, and all that a target keeps by the old one.

@@ -281,7 +281,7 @@ impl Source for MongoSource {
     async fn drift(&self, earlier: &TableRecord, now: &CapturedTable) -> Result<Drift> {
         let unfilled = fields::unfilled_column(&earlier.schema, &now.schema);
         let altered = unfilled.map(|column| format!("its older rows lack the typed column \"{}\"", column.name));
-        Ok(Drift { divergence: altered.map(Divergence::Altered), is_reordered: false, storage: SourceState::Null })
+        Ok(Drift { divergence: altered.map(Divergence::Altered), ..Drift::default() })
     }
 
     async fn size_of(&self, table: &TableSchema) -> Result<TableSize> {

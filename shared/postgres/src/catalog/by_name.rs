@@ -5,30 +5,16 @@
 
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
-use super::{Table, describe_tables};
-use crate::connection::{Sql, identifier, literal, qualified};
+use super::{Attribute, Table, describe_tables};
+use crate::connection::{Sql, literal, qualified};
 use crate::error::{Doing, PostgresError, PostgresResult};
 
 impl Table {
-    /// A condition in SQL: the table and its columns have the names and types described. It stays true while the
-    /// transaction holds a lock on the table. Like a query's names, it goes by the present catalog, not by a snapshot.
-    pub fn is_as_described(&self) -> String {
-        let (oid, table) = (self.oid, qualified(&self.name));
-        let columns = self.attributes.iter().map(|column| {
-            let (number, name, type_id) = (column.number, literal(&column.name), column.type_id);
-            format!(
-                " AND (pg_identify_object_as_address('pg_class'::regclass, {oid}::oid, {number})).object_names[3] = {name}
-                  AND pg_typeof((NULL::{table}).{})::oid = {type_id}::oid",
-                identifier(&column.name)
-            )
-        });
-        format!("(to_regclass({})::oid = {oid}::oid{}) IS TRUE", literal(&table), columns.collect::<String>())
-    }
-
-    /// The rows of `query`, which reads this table.
+    /// The rows of `query`, which reads this table. Fails unless the table and its columns have the names and types
+    /// described.
     pub async fn select(&self, sql: &Sql, query: &str, doing: &str) -> PostgresResult<Vec<SimpleQueryRow>> {
-        // One message is one transaction, so the query's lock lasts until the condition is checked.
-        let query = format!("{query}; SELECT {}", self.is_as_described());
+        // One message is one transaction, so the query's lock lasts until the catalog has been read.
+        let query = format!("{query}; {}", self.description_check());
         let messages = match sql.simple_query(&query).await.doing(doing) {
             Ok(messages) => messages,
             Err(error) => return Err(self.explain(sql, error).await),
@@ -39,6 +25,23 @@ impl Table {
             true => Ok(rows),
             false => Err(PostgresError::TableChanged(self.name.to_string())),
         }
+    }
+
+    /// The same check, for a table that another session has locked. It waits for no lock itself.
+    pub async fn check_as_described(&self, sql: &Sql, doing: &str) -> PostgresResult<()> {
+        self.select(sql, "", doing).await.map(drop)
+    }
+
+    fn description_check(&self) -> String {
+        let Self { oid, highest_column, .. } = self;
+        let described = |column: &Attribute| literal(&format!("{} {} {}", column.number, column.type_id, column.name));
+        let columns = self.attributes.iter().map(described).collect::<Vec<_>>().join(", ");
+        format!(
+            "SELECT to_regclass({name})::oid = {oid}::oid AND ARRAY[{columns}]::text[] = ARRAY(
+                 SELECT concat_ws(' ', attnum, atttypid, attname) FROM pg_attribute
+                 WHERE attrelid = {oid}::oid AND attnum BETWEEN 1 AND {highest_column} AND NOT attisdropped ORDER BY attnum)",
+            name = literal(&qualified(&self.name))
+        )
     }
 
     /// A query that was written for this description fails in many ways once DDL has outdated it. Says so, if it has.

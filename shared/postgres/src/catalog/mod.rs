@@ -13,7 +13,7 @@ use tidegate_core::{Column, TableName, TableSchema};
 use tokio_postgres::types::Type;
 
 pub use self::nested::{Composite, Nested};
-pub use self::partitions::{Partition, ancestors, find_partition, has_attached_rows};
+pub use self::partitions::{Partition, ancestors, attached_with_rows, find_partition};
 pub use self::types::Types;
 use crate::connection::{Sql, identifier, literal, qualified};
 use crate::error::PostgresResult;

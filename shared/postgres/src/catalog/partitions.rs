@@ -32,8 +32,8 @@ pub fn find_partition(partitions: &[Partition], id: u32) -> Option<&Partition> {
     partitions.binary_search_by_key(&id, |partition| partition.id).ok().map(|index| &partitions[index])
 }
 
-/// Whether a partition in `is` that was not in `was` may hold rows that the log does not have.
-pub async fn has_attached_rows(sql: &Sql, was: &[Partition], is: &[Partition]) -> PostgresResult<bool> {
+/// The partitions in `is` that were not in `was`, and may hold rows that the log does not have.
+pub async fn attached_with_rows(sql: &Sql, was: &[Partition], is: &[Partition]) -> PostgresResult<Vec<u32>> {
     let new = |id: u32| find_partition(is, id).filter(|_| find_partition(was, id).is_none());
     let was_attached = |leaf: &&Partition| {
         let levels = std::iter::successors(Some(*leaf), |part| find_partition(is, part.parent));
@@ -41,9 +41,10 @@ pub async fn has_attached_rows(sql: &Sql, was: &[Partition], is: &[Partition]) -
     };
     let attached: Vec<_> = is.iter().filter(|part| part.file != 0).filter(was_attached).map(|leaf| leaf.id).collect();
     if attached.is_empty() {
-        return Ok(false);
+        return Ok(attached);
     }
-    let query = "SELECT to_json(bool_or(pg_relation_size(id) > 0) IS NOT FALSE) FROM unnest($1) id";
+    let query =
+        "SELECT to_json(ARRAY(SELECT id::int8 FROM unnest($1) id WHERE pg_relation_size(id) IS DISTINCT FROM 0))";
     sql.value(query, &[(&attached, Type::OID_ARRAY)], "looking at a new partition").await
 }
 

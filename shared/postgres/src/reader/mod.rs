@@ -18,7 +18,7 @@ use tidegate_core::stored::unique_id;
 use tidegate_core::{KeyRange, Position, Result, Row, Rows, TableReader, TableSchema};
 use tokio_postgres::CopyOutStream;
 
-use self::checks::{check_in_place, check_new_partitions};
+use self::checks::{check_not_rewritten, partitions_to_load};
 use self::give_way::GiveWay;
 use crate::catalog::{Partition, Table};
 use crate::connection::{Connector, Sql, identifier, literal};
@@ -119,12 +119,10 @@ impl Reader {
             table.search_path_for_key()
         );
         self.sql.batch_execute(&begin).await.doing(doing)?;
-        check_in_place(&self.sql, table, doing).await?;
-        match &self.purpose {
-            Purpose::Load { .. } => check_new_partitions(&self.sql, table, &table.partitions, doing).await?,
-            Purpose::Ranges { recorded } => check_new_partitions(&self.sql, table, recorded, doing).await?,
-            Purpose::Comparison => {}
-        }
+        // A query's names mean what they do now, whereas this session sees the catalog as of its snapshot.
+        table.check_as_described(&self.other_session, doing).await?;
+        check_not_rewritten(&self.sql, table, doing).await?;
+        let in_partitions = self.partition_filter(table, doing).await?;
         // An exported snapshot is built from the flushed log. Any other may see commits that a crash would undo.
         if scan.snapshot.is_none() {
             make_durable(&self.other_session).await?;
@@ -132,6 +130,7 @@ impl Reader {
 
         let columns = comma_separated(schema.columns.iter().map(|column| identifier(&column.name)));
         let mut query = format!("SELECT {columns} FROM {rows} WHERE ({})", row_filter.as_deref().unwrap_or("true"));
+        query += &in_partitions;
         let key = comma_separated(schema.key_columns().map(|column| identifier(&column.name)));
         for (comparison, bound) in [(">", &scan.keys.after), ("<=", &scan.keys.until)] {
             let Some(bound) = bound else { continue };
@@ -145,6 +144,19 @@ impl Reader {
         }
         let lines = self.sql.copy_out(&format!("COPY ({query}) TO STDOUT")).await.doing(doing)?;
         Ok(Range { lines: Box::pin(lines), rows: 0, bytes: 0 })
+    }
+
+    /// Our lock does not keep a partition from being attached, so the query names those that were checked.
+    async fn partition_filter(&self, table: &Table, doing: &str) -> PostgresResult<String> {
+        let known = match &self.purpose {
+            Purpose::Load { .. } if table.is_partitioned => &table.partitions,
+            Purpose::Ranges { recorded } if table.is_partitioned => recorded,
+            _ => return Ok(String::new()),
+        };
+        let ids = comma_separated(partitions_to_load(&self.sql, table, known, doing).await?.iter().map(u32::to_string));
+        // Without `coalesce`, the planner would weigh each id for each partition.
+        let filter = format!(" AND coalesce(tableoid = ANY ('{{{ids}}}'), false)");
+        Ok(if table.is_readable { filter } else { String::new() })
     }
 
     async fn read(&mut self, scan: &mut Scan) -> PostgresResult<Rows> {

@@ -10,7 +10,7 @@ use tidegate_core::{CapturedTable, Column, Divergence, Drift, TableRecord, Table
 
 use super::gained_types::{may_have_been_relabelled, may_have_been_reshaped};
 use super::unlogged::may_have_been_unlogged;
-use crate::catalog::{Composite, Partition, find_partition, has_attached_rows, reads_the_same};
+use crate::catalog::{Composite, Partition, attached_with_rows, find_partition, reads_the_same};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::look::Look;
@@ -76,7 +76,7 @@ pub async fn drift(
     last_look: Option<&Look>,
 ) -> PostgresResult<Drift> {
     if earlier.storage == now.storage && earlier.schema == now.schema {
-        return Ok(Drift { divergence: None, is_reordered: false, storage: now.storage.clone() });
+        return Ok(Drift { storage: now.storage.clone(), ..Drift::default() });
     }
     // The target must not follow DDL that a crash could still undo.
     make_durable(sql).await?;
@@ -86,9 +86,10 @@ pub async fn drift(
     if altered.is_none() {
         altered = gained_type_was_altered(sql, &was, &is, last_look).await?.map(str::to_owned);
     }
+    let attached = attached_with_rows(sql, &was.partitions, &is.partitions).await?;
     let divergence = if let Some(cause) = missed_changes(&earlier.schema, &now.schema, &was, &is) {
         Some(Divergence::Missed(cause.to_owned()))
-    } else if has_attached_rows(sql, &was.partitions, &is.partitions).await? {
+    } else if !attached.is_empty() {
         Some(Divergence::Missed("a partition was attached with rows".to_owned()))
     } else if may_have_been_unlogged(sql, &with_new_files(now.schema.id, &was, &is), last_look).await? {
         let cause = altered.unwrap_or_else(|| "it was rewritten, and may have been unlogged".to_owned());
@@ -101,7 +102,7 @@ pub async fn drift(
     };
     let is_reordered = was.key_collations != is.key_collations;
     let storage = serde_json::json!(Storage { highest_column: was.highest_column, ..is });
-    Ok(Drift { divergence, is_reordered, storage })
+    Ok(Drift { divergence, is_reordered, attached, storage })
 }
 
 fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &Storage) -> Option<&'static str> {

@@ -178,7 +178,7 @@ impl Source for Postgres {
     }
 
     async fn drift(&self, _: &TableRecord, _: &CapturedTable) -> Result<Drift> {
-        Ok(Drift { divergence: None, is_reordered: false, storage: SourceState::Null })
+        Ok(Drift::default())
     }
 
     async fn size_of(&self, table: &TableSchema) -> Result<TableSize> {
