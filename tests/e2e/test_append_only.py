@@ -122,7 +122,7 @@ def published_again(db, pipe):
     db("ALTER PUBLICATION p DROP TABLE audit", MISSED, "ALTER PUBLICATION p ADD TABLE audit")
 
 
-@pytest.mark.parametrize("gap", [attached_with_rows, published_again])
+@pytest.mark.parametrize("gap", [attached_with_rows, published_again, paused])
 def test_only_a_resync_tells_consumers_of_events_to_clear_it(empty_db, pipe, gap):
     db, events = empty_db, Printed(pipe, append_only="audit", tables="audit")
     db("CREATE TABLE audit (id int) PARTITION BY LIST (id)", "CREATE TABLE rest PARTITION OF audit DEFAULT")
@@ -130,7 +130,7 @@ def test_only_a_resync_tells_consumers_of_events_to_clear_it(empty_db, pipe, gap
     db("INSERT INTO audit VALUES (1)")
     assert events.drain() == [("audit", "r", 1)]
     db("DELETE FROM audit")
-    gap(db, pipe)
+    gap(db, events.pipeline)
     db("INSERT INTO audit VALUES (2)")
     assert events.drain() == [("audit", "c", 2)]
     assert "append-only" in skipped(events.report)["public.audit"]

@@ -57,15 +57,16 @@ impl Window<'_> {
     /// Sets aside the tables that a person has paused, and queues the loads of those that they have resumed.
     pub(super) async fn obey_table_pauses(&mut self) -> Result<()> {
         let mut next_load = self.tables.unused_load_number(&self.written.backfill)..;
-        let obey = |record: &TableRecord| match (
-            self.session.requests.paused_tables.contains(&record.schema.name),
-            record.is_paused(),
-        ) {
-            (true, false) => Some(TableRecord { stale: Some(Stale::Paused), load: None, ..record.clone() }),
-            (false, true) => next_load.next().map(|load| record.clone().with_new_load(load)),
-            _ => None,
+        let is_asked = |record: &TableRecord| self.session.requests.paused_tables.contains(&record.schema.name);
+        let due: Vec<_> = self.tables.records().filter(|it| is_asked(it) != it.is_paused()).cloned().collect();
+        let obey = |record: TableRecord| match (record.is_paused(), self.archive_in_events(&record.schema)) {
+            (false, _) => Some(TableRecord { stale: Some(Stale::Paused), load: None, ..record }),
+            (true, Some(obstacle)) => {
+                Some(TableRecord { stale: Some(Stale::Altered(format!("it was paused, and {obstacle}"))), ..record })
+            }
+            (true, None) => next_load.next().map(|load| record.with_new_load(load)),
         };
-        let changed = self.tables.records().filter_map(obey).collect();
+        let changed = due.into_iter().filter_map(obey).collect();
         self.save_records(changed).await
     }
 
