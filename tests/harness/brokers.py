@@ -149,7 +149,8 @@ class NatsReader(EventReader):
     def each_record(self):
         async def subscribe():
             client = await self.connect()
-            config = nats.js.api.ConsumerConfig(ack_policy="none")
+            # By default the server deletes a consumer whose reader has been busy for five seconds.
+            config = nats.js.api.ConsumerConfig(ack_policy="none", inactive_threshold=300)
             subscription = await client.jetstream().pull_subscribe(
                 f"{self.prefix}.>", stream=self.stream, config=config
             )
