@@ -137,3 +137,13 @@ def test_only_a_resync_tells_consumers_of_events_to_clear_it(empty_db, pipe, gap
     reloaded = events.drain("resync", "audit", yes=True)
     assert reloaded[0] == ("audit", "t", None) and {event[2] for event in reloaded[1:]} == {2, 2000}
     assert events.report["skipped_tables"] == []
+
+
+def test_a_pause_does_not_cost_events_their_first_load(empty_db, pipe):
+    db, events = empty_db, Printed(pipe, append_only="audit")
+    db("CREATE TABLE audit (id int)", "INSERT INTO audit VALUES (1)")
+    assert events.drain_to_a_full_disk().returncode == 1
+    events.pipeline.run("pause", "audit")
+    assert events.drain() == []
+    events.pipeline.run("resume", "audit")
+    assert events.drain()[-1] == ("audit", "r", 1) and events.report["skipped_tables"] == []

@@ -61,7 +61,8 @@ def test_a_partition_cannot_move_to_a_table_without_its_rules(empty_db, pipe, la
     db(*PARTITIONED, filling[0], "CREATE TABLE u0 PARTITION OF u FOR VALUES FROM (0) TO (1)", *filling[1:seen])
     pipe.drain()
     db(*filling[seen:], *LOAN)
-    assert "public.t" in pipe.refused()
+    assert "public.t.v has no rule" in pipe.refused()
+    assert "public.t.v has no rule" in pipe.refused("resync", yes=True)
     pipe.drain(columns=["u.v=mask", "t.v=mask"])
     assert lake.current() == [(5000, "****"), (6000, "****")] and not files_with_secret(lake.root)
 

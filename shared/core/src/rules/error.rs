@@ -24,6 +24,12 @@ pub enum RuleError {
     RuleLost { now: String, was: String, rule: Rule },
 
     #[error(
+        "{now} has no rule, and its table has a new partition that may have been filled where {was} has `{rule}`, so \
+         nothing was delivered. Add `{now}: {rule}` to `columns`, or `{now}: keep` to let its values out"
+    )]
+    DoubtfulPartition { now: String, was: String, rule: Rule },
+
+    #[error(
         "{table}.{column} is part of the key, and with `{rule}` no row could be told from another. Use `hash`, or \
          exclude the table"
     )]
@@ -55,7 +61,11 @@ pub enum RuleError {
 impl Fault for RuleError {
     fn kind(&self) -> ErrorKind {
         match self {
-            Self::RuleLost { .. } | Self::Untraceable(_) | Self::Misshapen(_) | Self::Withheld(_) => ErrorKind::Stop,
+            Self::RuleLost { .. }
+            | Self::DoubtfulPartition { .. }
+            | Self::Untraceable(_)
+            | Self::Misshapen(_)
+            | Self::Withheld(_) => ErrorKind::Stop,
             _ => ErrorKind::Config,
         }
     }

@@ -34,7 +34,10 @@ impl Earlier {
         }
         let (source, is) = (ruled::restore(table), table.ruled.clone().unwrap_or_default());
         let mut alike = self.ruled.iter().filter(|old| is_like_a_part(old, &source));
-        alike.try_for_each(|old| old.ruled.iter().try_for_each(|was| check_none_lost(old, was, &source, &is)))
+        match alike.find_map(|old| lost_rule(old, old.ruled.as_ref()?, &source, &is)) {
+            Some((now, was, rule)) => Err(RuleError::DoubtfulPartition { now, was, rule }.into()),
+            None => Ok(()),
+        }
     }
 
     pub fn novelty_of(&self, table: &TableSchema) -> Novelty {
@@ -59,8 +62,10 @@ impl ColumnRules {
             let may_have_its_rows =
                 !earlier.ids.contains(&source.id) && source.parents.is_empty() && is_like_a_part(old, source);
             let is_successor = old.id == source.id || old.name == source.name;
-            if is_successor || has_its_rows || may_have_its_rows {
-                check_none_lost(old, was, source, &ruled)?;
+            if (is_successor || has_its_rows || may_have_its_rows)
+                && let Some((now, was, rule)) = lost_rule(old, was, source, &ruled)
+            {
+                return Err(RuleError::RuleLost { now, was, rule }.into());
             }
             if is_successor && !source.holds_documents() {
                 ruled.retire(was, source);
@@ -179,7 +184,8 @@ fn is_like_a_part(earlier: &Arc<TableSchema>, now: &TableSchema) -> bool {
 }
 
 /// A rename, a detached partition or a forgotten configuration file must not let out what has been kept in.
-fn check_none_lost(earlier: &TableSchema, was: &Ruled, now: &TableSchema, is: &Ruled) -> Result<()> {
+/// Returns a column that has no rule, its earlier name, and the rule that it had.
+fn lost_rule(earlier: &TableSchema, was: &Ruled, now: &TableSchema, is: &Ruled) -> Option<(String, String, Rule)> {
     let is_same = earlier.id == now.id && now.id != 0;
     let lost = if now.holds_documents() {
         let is_lost = |(path, _): &(&String, &Rule)| !is.named.keys().any(|outer| is_within(path, outer));
@@ -191,8 +197,7 @@ fn check_none_lost(earlier: &TableSchema, was: &Ruled, now: &TableSchema, is: &R
             (!is.named.contains_key(&column.name)).then_some((&old.name, &column.name, *rule))
         })
     };
-    let Some((old, new, rule)) = lost else { return Ok(()) };
-    Err(RuleError::RuleLost { now: format!("{}.{new}", now.name), was: format!("{}.{old}", earlier.name), rule }.into())
+    lost.map(|(old, new, rule)| (format!("{}.{new}", now.name), format!("{}.{old}", earlier.name), rule))
 }
 
 /// False only if some collection has documents, and none has the field.

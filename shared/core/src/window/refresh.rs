@@ -35,7 +35,10 @@ impl Window<'_> {
                 Some(former) => {
                     TableRecord { schema: table.schema.clone(), ..self.record_after_drift(former, table).await? }
                 }
-                None => self.joined_record(table, backlog),
+                None => {
+                    self.check_partitions(table).await?;
+                    self.joined_record(table, backlog)
+                }
             });
             let (name, exclusions) = (&table.schema.name, &self.settings.selection.exclusions);
             let lack = exclusions.lack(name).filter(|_| table.schema.parents.is_empty());
@@ -75,6 +78,15 @@ impl Window<'_> {
     fn unbroken_record(&self, table: &CapturedTable) -> Option<TableRecord> {
         let known = self.tables.records.get(&table.schema.name)?;
         (table.continues(known) && known.generation == self.session.checkpoint.generation).then(|| known.clone())
+    }
+
+    /// A table that joins again is loaded whatever its drift, but the column rules may refuse its new partitions.
+    async fn check_partitions(&mut self, table: &CapturedTable) -> Result<()> {
+        let is_it = |record: &&TableRecord| !table.partitions.is_empty() && record.schema.id == table.schema.id;
+        for former in self.tables.records.values().filter(is_it) {
+            self.ports.source.drift(former, table).await?;
+        }
+        Ok(())
     }
 
     /// A load that it queues has no number yet.

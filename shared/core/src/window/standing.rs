@@ -60,11 +60,15 @@ impl Window<'_> {
         let is_asked = |record: &TableRecord| self.session.requests.paused_tables.contains(&record.schema.name);
         let due: Vec<_> = self.tables.records().filter(|it| is_asked(it) != it.is_paused()).cloned().collect();
         let obey = |record: TableRecord| match (record.is_paused(), self.archive_in_events(&record.schema)) {
+            // A load that was due may still clear the consumers' rows.
+            (false, Some(_)) if record.is_pending(&self.written.backfill) => {
+                Some(TableRecord { stale: Some(Stale::Paused), load: None, refill: Refill::DiscardArchive, ..record })
+            }
             (false, _) => Some(TableRecord { stale: Some(Stale::Paused), load: None, ..record }),
-            (true, Some(obstacle)) => {
+            (true, Some(obstacle)) if record.refill != Refill::DiscardArchive => {
                 Some(TableRecord { stale: Some(Stale::Altered(format!("it was paused, and {obstacle}"))), ..record })
             }
-            (true, None) => next_load.next().map(|load| record.with_new_load(load)),
+            (true, _) => next_load.next().map(|load| record.with_new_load(load)),
         };
         let changed = due.into_iter().filter_map(obey).collect();
         self.save_records(changed).await

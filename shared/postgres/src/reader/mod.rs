@@ -153,9 +153,10 @@ impl Reader {
             Purpose::Ranges { recorded } if table.is_partitioned => recorded,
             _ => return Ok(String::new()),
         };
-        let ids = comma_separated(partitions_to_load(&self.sql, table, known, doing).await?.iter().map(u32::to_string));
-        // Without `coalesce`, the planner would weigh each id for each partition.
-        let filter = format!(" AND coalesce(tableoid = ANY ('{{{ids}}}'), false)");
+        let ids = partitions_to_load(&self.sql, table, known, doing).await?;
+        // All partitions share a subquery's value, and a multirange is searched by halves. An array would be copied for each.
+        let ids = comma_separated(ids.iter().map(|id| format!("[{id},{id}]")));
+        let filter = format!(" AND tableoid::int8 <@ (SELECT '{{{ids}}}'::int8multirange)");
         Ok(if table.is_readable { filter } else { String::new() })
     }
 
