@@ -1,4 +1,4 @@
-"""A name that passes to another column while a table is read takes no value to the wrong column or past its rule."""
+"""A name that passes to another column takes no value to the wrong column or past its rule."""
 
 import signal
 
@@ -7,7 +7,8 @@ import pytest
 from harness.binary import freeze
 from harness.database import swap_columns
 from harness.lake import in_source
-from harness.planted import SECRET, files_with_secret
+from harness.planted import KEY, SECRET, files_with_secret
+from harness.printed import Printed
 from servers import wait_until
 
 EARLIER_TABLE = "CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a SELECT generate_series(1, 600)"
@@ -87,3 +88,75 @@ def test_an_unchanged_value_is_looked_up_in_its_own_column(empty_db, pipe, lake,
     pipe.catch_up()
     assert lake.current() == ([(2, "v" * 9000, "****")] if columns else in_source(db))
     assert bool(files_with_secret(lake.root)) == (not columns)
+
+
+def replacing(column, new_type="text", retire="DROP {}"):
+    """A migration that fills a new column and gives it the name of the old one."""
+    steps = [f"ADD next_{column} {new_type}", retire.format(column), f"RENAME next_{column} TO {column}"]
+    add, *switch = (f"ALTER TABLE t {step}" for step in steps)
+    return [add, f"UPDATE t SET next_{column} = {column}", *switch]
+
+
+REPLACEMENTS = {
+    "same type": replacing("ssn"),
+    "another type": replacing("ssn", "varchar(40)"),
+    "the old one is kept": replacing("ssn", retire="RENAME {} TO old"),
+    "and a column is added": [*replacing("ssn"), "ALTER TABLE t ADD later text"],
+    "and so is another": replacing("ssn") + replacing("v"),
+    "twice": replacing("ssn") + replacing("ssn"),
+}
+
+
+@pytest.fixture(params=["ssn text, v text", "v text, ssn text"], ids=["in the middle", "last"])
+def people(request, empty_db):
+    empty_db(f"CREATE TABLE t (id int PRIMARY KEY, {request.param})")
+    empty_db(f"INSERT INTO t (id, ssn, v) VALUES (1, '{SECRET}', 'v')")
+    return empty_db
+
+
+@pytest.mark.parametrize("migration", REPLACEMENTS)
+@pytest.mark.parametrize("target", ["lake", "events"])
+def test_a_column_that_replaces_one_with_a_rule_obeys_it_from_the_start(people, pipe, lake, target, migration):
+    rules = ["t.ssn=mask", *["t.old=mask"] * ("kept" in migration)]
+    reader = pipe if target == "lake" else Printed(pipe)
+    reader.drain(columns=rules[0])
+    people(*REPLACEMENTS[migration])
+    reader.drain(columns=rules)
+    if target == "lake":
+        assert not files_with_secret(lake.root) and lake.current()[0].count("****") == len(rules)
+    else:
+        after = reader.records[1]["value"]["after"]
+        assert SECRET not in str(reader.records) and (after["v"], after["next_ssn"]) == ("v", "****")
+
+
+def test_it_does_so_in_the_events_of_a_table_that_is_renamed_too(people, pipe):
+    events = Printed(pipe)
+    events.drain(columns="t.ssn=mask")
+    people(*replacing("ssn"), "ALTER TABLE t RENAME TO u")
+    assert events.drain(columns="u.ssn=mask") == [("t", "u", 1)] and SECRET not in str(events.records)
+
+
+@pytest.mark.parametrize("rule", ["hash", "exclude"])
+def test_a_running_stream_applies_the_rule_to_such_a_column(people, pipe, rule):
+    pipe = pipe.but(target="stdout", id="tg", columns=f"t.ssn={rule}", hash_key=KEY)
+    pipe.drain()
+    window = pipe.spawn("drain", linger="2s", flush_interval="20ms")
+    people.wait_until_streaming()
+    people("; ".join(replacing("ssn", "varchar(40)")))
+    printed, _ = window.communicate()
+    assert '"op":"u"' in printed and SECRET not in printed
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [replacing("v"), ["ALTER TABLE t ADD next_v text", "UPDATE t SET next_v = v", "ALTER TABLE t RENAME next_v TO w"]],
+    ids=["replaces another", "is renamed"],
+)
+def test_the_rule_does_not_spread_to_a_later_new_column(people, pipe, migration):
+    events = Printed(pipe, columns="t.ssn=mask")
+    events.drain()
+    people(*replacing("ssn"))
+    events.drain()
+    people(*migration)
+    events.drain()
+    assert events.records[-1]["value"]["after"]["next_v"] == "v" and SECRET not in str(events.records)

@@ -126,6 +126,9 @@ pub struct Column {
     /// The ids of the tables and composite types whose rows lie anywhere within its values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub holds_rows_of: Vec<u32>,
+    /// If only the log knows it by this name: the names that it may have now.
+    #[serde(skip)]
+    pub later_names: Vec<String>,
 }
 
 impl Column {
@@ -143,6 +146,7 @@ impl Column {
             initial: None,
             rule: None,
             holds_rows_of: Vec::new(),
+            later_names: Vec::new(),
         }
     }
 }

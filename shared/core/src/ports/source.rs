@@ -103,9 +103,18 @@ pub struct StreamRequest<'a> {
     pub from: &'a Position,
     /// Tables as they were, which the log may still mention and the catalog may not.
     pub remembered: Vec<Arc<TableSchema>>,
+    /// The ids of those that await a load, and are remembered as they were at some time after `from`.
+    pub ahead_of_the_log: Vec<u32>,
     /// Before this point in the log, a change of key must carry the values that it left unchanged.
     /// If the row has already left its new key, the stream moves the point past the change that took it away.
     pub whole_rows_before: Arc<AtomicU64>,
+}
+
+impl<'a> StreamRequest<'a> {
+    /// For a reader that remembers nothing and loads nothing.
+    pub fn at(from: &'a Position) -> Self {
+        Self { from, remembered: Vec::new(), ahead_of_the_log: Vec::new(), whole_rows_before: Arc::default() }
+    }
 }
 
 /// How a table's rows have come to differ from what the log has made of them, with the cause.

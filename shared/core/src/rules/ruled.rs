@@ -40,7 +40,7 @@ pub fn by_name(source: &TableSchema, named: &Named) -> Vec<Rule> {
             named.iter().filter(|(path, _)| is_within(path, "_id")).map(|(_, rule)| *rule).max()
         }
         1 if source.holds_documents() => None,
-        _ => named.get(&column.name).copied(),
+        _ => column.later_names.iter().chain([&column.name]).filter_map(|name| named.get(name).copied()).max(),
     };
     source.columns.iter().enumerate().map(|column| rule_of(column).unwrap_or_default()).collect()
 }

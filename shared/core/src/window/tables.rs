@@ -37,6 +37,11 @@ impl Tables {
         self.records.values().map(|record| record.schema.clone()).collect()
     }
 
+    /// The ids of the tables whose records were made for a load that waits for the log to get past `log`.
+    pub fn ahead_of(&self, log: u64) -> Vec<u32> {
+        self.records().filter(|record| record.not_before > Some(log)).map(|record| record.schema.id).collect()
+    }
+
     pub fn records(&self) -> impl Iterator<Item = &TableRecord> {
         self.records.values()
     }

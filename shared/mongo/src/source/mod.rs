@@ -365,7 +365,7 @@ impl Source for MongoSource {
         let mut state = self.plan(false).await?;
         let from = self.set_up(&mut state, 0, None).await?;
         tracing::info!("watching {}; Ctrl-C ends it", self.url);
-        self.stream(StreamRequest { from: &from, remembered: Vec::new(), whole_rows_before: Default::default() }).await
+        self.stream(StreamRequest::at(&from)).await
     }
 
     async fn unwatch(&mut self) -> Result<()> {

@@ -43,7 +43,7 @@ impl Observer for Onlooker {
     }
 
     async fn peek(&self, from: &Position, end: u64) -> Result<Option<Box<dyn ChangeStream>>> {
-        let request = StreamRequest { from, remembered: Vec::new(), whole_rows_before: Default::default() };
+        let request = StreamRequest::at(from);
         if from.log < end { self.0.clone().stream(request).await.map(Some) } else { Ok(None) }
     }
 }

@@ -205,6 +205,7 @@ impl Table {
             initial: attribute.initial.clone(),
             rule: None,
             holds_rows_of: attribute.nested.relations(),
+            later_names: Vec::new(),
         };
         let columns: Vec<_> = self.attributes.iter().filter(|attribute| is_sent(attribute)).map(column).collect();
         let key = self.key_index().and_then(|index| {

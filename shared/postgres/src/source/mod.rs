@@ -272,7 +272,7 @@ impl Source for PostgresSource {
             feed = feed.reopening_through(link.connector.clone(), link.identity.clone());
             catch_up = least_backlog.map(|least| CatchUp::new(link.connector.clone(), least));
         }
-        let relations = Relations::new(link.sql.clone(), options, carried, &request.remembered);
+        let relations = Relations::new(link.sql.clone(), options, carried, &request);
         let connection = link.replication().await?;
         Ok(Box::new(stream::start(connection, feed, relations, &request, catch_up, trail).await?))
     }

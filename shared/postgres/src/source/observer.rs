@@ -97,8 +97,8 @@ impl Observer for Onlooker {
         if from.log >= end {
             return Ok(None);
         }
-        let relations = Relations::new(self.sql.clone(), self.options.clone(), self.carried.clone(), &self.remembered);
-        let request = StreamRequest { from: &from, remembered: Vec::new(), whole_rows_before: Default::default() };
+        let request = StreamRequest { remembered: self.remembered.clone(), ..StreamRequest::at(&from) };
+        let relations = Relations::new(self.sql.clone(), self.options.clone(), self.carried.clone(), &request);
         Ok(Some(Box::new(
             stream::start(connection, Feed::new(self.sql.clone(), state), relations, &request, None, None).await?,
         )))

@@ -30,9 +30,7 @@ impl PostgresSource {
             slot::create(self.link_mut().replication().await?, &self.names.slot, Lifetime::Temporary).await?;
         let from = Position::between_transactions(0, snapshot.at.0);
         self.link_mut().spare = Some(snapshot.connection);
-        let stream = self
-            .stream(StreamRequest { from: &from, remembered: Vec::new(), whole_rows_before: Default::default() })
-            .await?;
+        let stream = self.stream(StreamRequest::at(&from)).await?;
         tracing::info!("watching {} tables; Ctrl-C ends it", capture.tables.len());
         Ok(stream)
     }

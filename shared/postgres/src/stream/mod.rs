@@ -9,6 +9,7 @@ mod decoder;
 mod feed;
 #[cfg(test)]
 mod fuzz;
+mod later_names;
 mod pgoutput;
 mod recheck;
 mod relations;

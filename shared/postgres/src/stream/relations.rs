@@ -6,8 +6,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidegate_core::{Column, StrayPartition, TableName, TableSchema};
+use tidegate_core::{Column, StrayPartition, StreamRequest, TableName, TableSchema};
 
+use super::later_names::note_later_names;
 use super::pgoutput::{Relation, RelationColumn};
 use crate::catalog::{self, Attribute, Nested, Table, Types, find_partition};
 use crate::connection::Sql;
@@ -23,6 +24,8 @@ pub struct Relations {
     known: HashMap<u32, Vec<Arc<TableSchema>>>,
     /// The numbers of the columns that each table had when the log was last read to its end.
     remembered: HashMap<u32, Vec<i16>>,
+    /// Those remembered shapes that are older than every change to come.
+    before: HashMap<u32, Arc<TableSchema>>,
 }
 
 pub struct Described {
@@ -34,39 +37,46 @@ pub struct Described {
 }
 
 impl Relations {
-    pub fn new(sql: Arc<Sql>, options: SourceOptions, carried: Arc<Carried>, remembered: &[Arc<TableSchema>]) -> Self {
+    pub fn new(sql: Arc<Sql>, options: SourceOptions, carried: Arc<Carried>, request: &StreamRequest<'_>) -> Self {
+        let StreamRequest { remembered, ahead_of_the_log, .. } = request;
         let mut known = HashMap::<_, Vec<_>>::new();
         for schema in remembered.iter().chain(carried.tables.values().map(|published| &published.schema)) {
             known.entry(schema.id).or_default().push(schema.clone());
         }
         let numbers =
             |schema: &Arc<TableSchema>| (schema.id, schema.columns.iter().map(|column| column.number).collect());
-        Self { sql, options, carried, known, remembered: remembered.iter().map(numbers).collect() }
+        let before = remembered.iter().filter(|schema| !ahead_of_the_log.contains(&schema.id));
+        let before = before.map(|schema| (schema.id, schema.clone())).collect();
+        Self { sql, options, carried, known, remembered: remembered.iter().map(numbers).collect(), before }
     }
 
     /// `None` if its changes are not to be delivered.
     pub async fn describe(&mut self, relation: &Relation) -> PostgresResult<Option<Described>> {
         let Some(name) = self.name_to_deliver(relation).await? else { return Ok(None) };
         let known = self.known.entry(relation.oid).or_default();
-        let (mut types, mut nested) = (Types::default(), HashMap::new());
+        let (mut types, mut nested, mut now) = (Types::default(), HashMap::new(), None);
         let captured = self.carried.tables.get(&relation.oid);
         let prefers_primary_key = captured.map_or(self.carried.prefers_primary_keys, |it| it.table.prefers_primary_key);
         let has_new_column = relation.columns.iter().any(|logged| find_column(known, logged).is_none());
         if has_new_column || known_key(relation, known, prefers_primary_key).is_none() {
             let table = catalog::describe_tables(&self.sql, &[relation.oid]).await?.pop();
-            let table = table.map(|table| Table { prefers_primary_key, ..table });
+            now = table.map(|table| Table { prefers_primary_key, ..table });
             let type_ids: Vec<_> = relation.columns.iter().map(|column| column.type_id).collect();
             nested = Nested::read(&self.sql, type_ids.iter().copied()).await?;
             types = Types::read(&self.sql, type_ids).await?;
             known.truncate(2);
             let is_sent =
                 |a: &Attribute| !a.is_generated || relation.columns.iter().any(|logged| logged.name == a.name);
-            known.extend(table.map(|table| table.schema(&types, is_sent)));
+            known.extend(now.as_ref().map(|table| table.schema(&types, is_sent)));
         }
         let column = |logged: &RelationColumn| {
             find_column(known, logged).cloned().unwrap_or_else(|| from_log(logged, &types, &nested))
         };
         let mut columns: Vec<_> = relation.columns.iter().map(column).collect();
+        if let Some(now) = &now {
+            let before = self.before.get(&relation.oid).map_or(&[][..], |table| &table.columns);
+            note_later_names(&mut columns, known, before, now);
+        }
         if let Some((remembered, newest)) = self.remembered.get(&relation.oid).zip(known.last())
             && !are_plausible(&columns, remembered, newest)
         {
