@@ -9,7 +9,7 @@ use tokio_postgres::types::Type;
 
 use super::routes::{Route, Routes};
 use super::{DOING, Publication, Survey};
-use crate::catalog::{Attribute, Listed, Table};
+use crate::catalog::{Attribute, Listed, Partition, Table};
 use crate::connection::{Sql, qualified};
 use crate::error::PostgresResult;
 
@@ -163,7 +163,13 @@ impl Published {
 /// Says that a query of `table` also returns rows that no captured table holds, and what to do.
 pub fn rows_elsewhere(survey: &Survey, table: &Table, is_captured: impl Fn(u32) -> bool) -> Option<Advice> {
     let name = &table.name;
-    if table.partitions.iter().any(|partition| !survey.described.contains_key(&partition.id)) {
+    // One with a file, or with partitions below it, is only newer than the survey.
+    let is_foreign = |it: &Partition| {
+        it.file == 0
+            && !survey.described.contains_key(&it.id)
+            && table.partitions.iter().all(|part| part.parent != it.id)
+    };
+    if table.partitions.iter().any(is_foreign) {
         let problem = format!("{name} has a foreign table as a partition, whose changes reach no log");
         return Some(Advice { problem, remedy: format!("Run `tidegate resync {name}` when those rows change") });
     }
