@@ -129,11 +129,20 @@ def test_a_column_that_replaces_one_with_a_rule_obeys_it_from_the_start(people, 
         assert SECRET not in str(reader.records) and (after["v"], after["next_ssn"]) == ("v", "****")
 
 
-def test_it_does_so_in_the_events_of_a_table_that_is_renamed_too(people, pipe):
+@pytest.mark.parametrize("more", [[], ["ALTER TABLE t ADD later text"]], ids=["alone", "and a column is added"])
+def test_it_does_so_in_the_events_of_a_table_that_is_renamed_too(people, pipe, more):
     events = Printed(pipe)
     events.drain(columns="t.ssn=mask")
-    people(*replacing("ssn"), "ALTER TABLE t RENAME TO u")
+    people(*replacing("ssn"), *more, "ALTER TABLE t RENAME TO u")
     assert events.drain(columns="u.ssn=mask") == [("t", "u", 1)] and SECRET not in str(events.records)
+
+
+def test_it_does_so_in_a_table_that_no_window_has_seen(empty_db, pipe):
+    db, events = empty_db, Printed(pipe, columns="*.ssn=mask")
+    db("CREATE TABLE first (id int PRIMARY KEY, ssn text)", "CREATE PUBLICATION p FOR ALL TABLES")
+    events.drain()
+    db("CREATE TABLE t (LIKE first INCLUDING ALL)", f"INSERT INTO t VALUES (1, '{SECRET}')", *replacing("ssn"))
+    assert ("t", "u", 1) in events.drain() and SECRET not in str(events.records)
 
 
 @pytest.mark.parametrize("rule", ["hash", "exclude"])
@@ -149,8 +158,8 @@ def test_a_running_stream_applies_the_rule_to_such_a_column(people, pipe, rule):
 
 @pytest.mark.parametrize(
     "migration",
-    [replacing("v"), ["ALTER TABLE t ADD next_v text", "UPDATE t SET next_v = v", "ALTER TABLE t RENAME next_v TO w"]],
-    ids=["replaces another", "is renamed"],
+    [replacing("v"), *([*replacing("v")[:2], f"ALTER TABLE t {end}"] for end in ["RENAME next_v TO w", "DROP next_v"])],
+    ids=["replaces another", "is renamed", "is dropped"],
 )
 def test_the_rule_does_not_spread_to_a_later_new_column(people, pipe, migration):
     events = Printed(pipe, columns="t.ssn=mask")
@@ -160,3 +169,19 @@ def test_the_rule_does_not_spread_to_a_later_new_column(people, pipe, migration)
     people(*migration)
     events.drain()
     assert events.records[-1]["value"]["after"]["next_v"] == "v" and SECRET not in str(events.records)
+
+
+def test_the_rule_of_a_column_that_the_log_leaves_out_does_not_spread(people, pipe):
+    events = Printed(pipe, columns=["t.ssn=mask", "t.lower=exclude"])
+    people("ALTER TABLE t ADD lower text GENERATED ALWAYS AS (lower(ssn)) STORED")
+    events.drain()
+    people(*replacing("v"))
+    events.drain()
+    assert events.records[-1]["value"]["after"]["next_v"] == "v"
+
+
+def test_a_new_rule_does_not_spread_to_a_renamed_column_in_the_deltas(people, pipe, lake):
+    pipe.drain(columns="t.ssn=mask")
+    people("UPDATE t SET v = 'new'", "ALTER TABLE t RENAME v TO w", "ALTER TABLE t ADD phone text")
+    pipe.drain(columns=["t.ssn=mask", "t.phone=mask"])
+    assert lake.changes("v") == [("U", "new")]

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use crate::rules::restore;
 use crate::stored::{Stored, is_absurd, unique_id};
-use crate::{Activity, BackfillCursor, Position, Progress, Report, TableName, TableSchema};
+use crate::{Activity, BackfillCursor, NumberedNames, Position, Progress, Report, TableName, TableSchema};
 
 /// What a source needs to recognise its log again. Only the source reads it.
 pub type SourceState = serde_json::Value;
@@ -213,11 +214,20 @@ pub struct TableRecord {
     pub refill: Refill,
     /// For a table with no key: the load holds exactly the changes before this position.
     pub exact_at: Option<Position>,
+    /// For a table with column rules whose `schema` has been taken ahead of the log: the columns that it had before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_columns: Option<NumberedNames>,
 }
 
 impl TableRecord {
     pub fn is_pending(&self, cursor: &BackfillCursor) -> bool {
         self.load.is_some_and(|load| load >= cursor.load)
+    }
+
+    /// From before every change that the log has yet to bring. Empty for a table that is newer than those may be.
+    pub(crate) fn columns_before_backlog(&self) -> NumberedNames {
+        let own = || restore(&self.schema).columns.iter().map(|column| (column.number, column.name.clone())).collect();
+        self.earlier_columns.clone().unwrap_or_else(own)
     }
 
     pub fn is_paused(&self) -> bool {

@@ -101,6 +101,9 @@ impl ColumnType {
     }
 }
 
+/// The number and name of each of a table's columns in the source, in order.
+pub type NumberedNames = Vec<(i16, String)>;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,

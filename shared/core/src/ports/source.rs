@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use crate::rules::Rule;
 use crate::{
-    Batch, Claim, Exclusions, LogFigures, Position, Result, Row, SkippedTable, SourceState, TableName, TableRecord,
-    TableSchema,
+    Batch, Claim, Exclusions, LogFigures, NumberedNames, Position, Result, Row, SkippedTable, SourceState, TableName,
+    TableRecord, TableSchema,
 };
 
 /// A position that the target and the checkpoint both hold. Only the window can make one, so a source cannot be
@@ -103,8 +103,8 @@ pub struct StreamRequest<'a> {
     pub from: &'a Position,
     /// Tables as they were, which the log may still mention and the catalog may not.
     pub remembered: Vec<Arc<TableSchema>>,
-    /// The ids of those that await a load, and are remembered as they were at some time after `from`.
-    pub ahead_of_the_log: Vec<u32>,
+    /// By id, the columns that tables with rules had at some time before `from`.
+    pub earlier_columns: HashMap<u32, NumberedNames>,
     /// Before this point in the log, a change of key must carry the values that it left unchanged.
     /// If the row has already left its new key, the stream moves the point past the change that took it away.
     pub whole_rows_before: Arc<AtomicU64>,
@@ -113,7 +113,7 @@ pub struct StreamRequest<'a> {
 impl<'a> StreamRequest<'a> {
     /// For a reader that remembers nothing and loads nothing.
     pub fn at(from: &'a Position) -> Self {
-        Self { from, remembered: Vec::new(), ahead_of_the_log: Vec::new(), whole_rows_before: Arc::default() }
+        Self { from, remembered: Vec::new(), earlier_columns: HashMap::new(), whole_rows_before: Arc::default() }
     }
 }
 

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::hash::HashKey;
 pub use self::ruled::Ruled;
-pub(crate) use self::ruled::rules_differ;
+pub(crate) use self::ruled::{restore, rules_differ};
 pub use self::source::{Doubt, RuledSource};
 use crate::{Patterns, TableName, TableSchema};
 

@@ -89,6 +89,7 @@ impl Window<'_> {
             repeats: known.is_some() || (checkpoint.tables_recorded && table.history != History::Missed),
             refill: known.map_or(Refill::Replace, |known| known.refill_of_next_load(cursor)),
             exact_at: None,
+            earlier_columns: None,
         }
     }
 

@@ -60,7 +60,8 @@ impl Window<'_> {
             .iter()
             .filter(|(name, record)| !self.tables.present.contains_key(name) && record.membership.is_some());
         touched.extend(left.map(|(_, record)| TableRecord { membership: None, load: None, ..record.clone() }));
-        self.save_records([changed, touched].concat()).await?;
+        let records = changed.into_iter().chain(touched);
+        self.save_records(records.map(|record| self.tables.with_earlier_columns(record, backlog)).collect()).await?;
         let checkpoint = &mut self.session.checkpoint;
         // The source's new state stands on those records, and the next commit on that state.
         let has_changed = checkpoint.source_state.replace(state.clone()) != Some(state);
@@ -204,10 +205,17 @@ impl Window<'_> {
         let (mut changed, mut gone, mut any_changed) = (Vec::new(), Vec::new(), false);
         for (name, record) in &self.tables.records {
             match self.tables.present.get(name) {
-                Some(table) if (&table.schema, &table.storage) == (&record.schema, &record.storage) => {}
+                Some(table)
+                    if (&table.schema, &table.storage) == (&record.schema, &record.storage)
+                        && record.earlier_columns.is_none() => {}
                 Some(CapturedTable { schema, storage, .. }) => {
                     any_changed |= *schema != record.schema;
-                    changed.push(TableRecord { schema: schema.clone(), storage: storage.clone(), ..record.clone() })
+                    changed.push(TableRecord {
+                        schema: schema.clone(),
+                        storage: storage.clone(),
+                        earlier_columns: None,
+                        ..record.clone()
+                    })
                 }
                 // It may come back, and must then be loaded: it missed changes, or its drop fell in a gap.
                 None if skipped.contains(&name.to_string())

@@ -1,9 +1,12 @@
 //! The captured tables, as the checkpoint records them and as the catalog shows them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use crate::{BackfillCursor, Batch, CapturedTable, Entry, Progress, SkippedTable, TableName, TableRecord, TableSchema};
+use crate::{
+    BackfillCursor, Batch, CapturedTable, Entry, NumberedNames, Progress, SkippedTable, TableName, TableRecord,
+    TableSchema,
+};
 
 #[derive(Default)]
 pub struct Tables {
@@ -37,9 +40,22 @@ impl Tables {
         self.records.values().map(|record| record.schema.clone()).collect()
     }
 
-    /// The ids of the tables whose records were made for a load that waits for the log to get past `log`.
-    pub fn ahead_of(&self, log: u64) -> Vec<u32> {
-        self.records().filter(|record| record.not_before > Some(log)).map(|record| record.schema.id).collect()
+    pub fn earlier_columns(&self) -> HashMap<u32, NumberedNames> {
+        let ruled = self.records().filter(|record| record.schema.ruled.is_some());
+        ruled.map(|record| (record.schema.id, record.columns_before_backlog())).collect()
+    }
+
+    /// `record`, with what column rules must know of the record that it succeeds under any name.
+    pub fn with_earlier_columns(&self, record: TableRecord, backlog: Backlog) -> TableRecord {
+        if record.schema.ruled.is_none() || record.schema.holds_documents() || backlog == Backlog::None {
+            return record;
+        }
+        let former = self.records().find(|former| former.schema.id == record.schema.id);
+        let earlier = former.map(TableRecord::columns_before_backlog).unwrap_or_default();
+        match earlier == record.columns_before_backlog() {
+            true => record,
+            false => TableRecord { earlier_columns: Some(earlier), ..record },
+        }
     }
 
     pub fn records(&self) -> impl Iterator<Item = &TableRecord> {

@@ -144,11 +144,17 @@ impl Carried {
 }
 
 impl Published {
+    /// Whether the table had that column at the look, and the log does not carry it.
+    pub fn leaves_out(&self, number: i16) -> bool {
+        self.table.attributes.iter().any(|a| a.number == number)
+            && self.schema.columns.iter().all(|column| column.number != number)
+    }
+
     /// What a query of the table shows and its capture does not.
     pub fn warnings(&self, survey: &Survey, is_captured: impl Fn(u32) -> bool) -> Vec<String> {
-        let Self { table, schema, .. } = self;
+        let table = &self.table;
         let mut warnings = survey.partition_warnings(table);
-        let is_left_out = |a: &&Attribute| schema.columns.iter().all(|column| column.number != a.number);
+        let is_left_out = |a: &&Attribute| self.leaves_out(a.number);
         let left_out: Vec<_> = table.attributes.iter().filter(is_left_out).map(|a| a.name.as_str()).collect();
         if !left_out.is_empty() {
             let left_out = left_out.join(", ");

@@ -6,9 +6,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidegate_core::{Column, StrayPartition, StreamRequest, TableName, TableSchema};
+use tidegate_core::{Column, NumberedNames, StrayPartition, StreamRequest, TableName, TableSchema};
 
-use super::later_names::note_later_names;
+use super::later_names::Timeline;
 use super::pgoutput::{Relation, RelationColumn};
 use crate::catalog::{self, Attribute, Nested, Table, Types, find_partition};
 use crate::connection::Sql;
@@ -24,8 +24,7 @@ pub struct Relations {
     known: HashMap<u32, Vec<Arc<TableSchema>>>,
     /// The numbers of the columns that each table had when the log was last read to its end.
     remembered: HashMap<u32, Vec<i16>>,
-    /// Those remembered shapes that are older than every change to come.
-    before: HashMap<u32, Arc<TableSchema>>,
+    earlier_columns: HashMap<u32, NumberedNames>,
 }
 
 pub struct Described {
@@ -38,16 +37,21 @@ pub struct Described {
 
 impl Relations {
     pub fn new(sql: Arc<Sql>, options: SourceOptions, carried: Arc<Carried>, request: &StreamRequest<'_>) -> Self {
-        let StreamRequest { remembered, ahead_of_the_log, .. } = request;
+        let StreamRequest { remembered, earlier_columns, .. } = request;
         let mut known = HashMap::<_, Vec<_>>::new();
         for schema in remembered.iter().chain(carried.tables.values().map(|published| &published.schema)) {
             known.entry(schema.id).or_default().push(schema.clone());
         }
         let numbers =
             |schema: &Arc<TableSchema>| (schema.id, schema.columns.iter().map(|column| column.number).collect());
-        let before = remembered.iter().filter(|schema| !ahead_of_the_log.contains(&schema.id));
-        let before = before.map(|schema| (schema.id, schema.clone())).collect();
-        Self { sql, options, carried, known, remembered: remembered.iter().map(numbers).collect(), before }
+        Self {
+            sql,
+            options,
+            carried,
+            known,
+            remembered: remembered.iter().map(numbers).collect(),
+            earlier_columns: earlier_columns.clone(),
+        }
     }
 
     /// `None` if its changes are not to be delivered.
@@ -57,6 +61,7 @@ impl Relations {
         let (mut types, mut nested, mut now) = (Types::default(), HashMap::new(), None);
         let captured = self.carried.tables.get(&relation.oid);
         let prefers_primary_key = captured.map_or(self.carried.prefers_primary_keys, |it| it.table.prefers_primary_key);
+        let is_sent = |a: &Attribute| !a.is_generated || relation.columns.iter().any(|logged| logged.name == a.name);
         let has_new_column = relation.columns.iter().any(|logged| find_column(known, logged).is_none());
         if has_new_column || known_key(relation, known, prefers_primary_key).is_none() {
             let table = catalog::describe_tables(&self.sql, &[relation.oid]).await?.pop();
@@ -65,8 +70,6 @@ impl Relations {
             nested = Nested::read(&self.sql, type_ids.iter().copied()).await?;
             types = Types::read(&self.sql, type_ids).await?;
             known.truncate(2);
-            let is_sent =
-                |a: &Attribute| !a.is_generated || relation.columns.iter().any(|logged| logged.name == a.name);
             known.extend(now.as_ref().map(|table| table.schema(&types, is_sent)));
         }
         let column = |logged: &RelationColumn| {
@@ -74,8 +77,10 @@ impl Relations {
         };
         let mut columns: Vec<_> = relation.columns.iter().map(column).collect();
         if let Some(now) = &now {
-            let before = self.before.get(&relation.oid).map_or(&[][..], |table| &table.columns);
-            note_later_names(&mut columns, known, before, now);
+            let is_carried = |a: &&Attribute| is_sent(a) && captured.is_none_or(|it| !it.leaves_out(a.number));
+            let (present, none) = (now.attributes.iter().filter(is_carried).collect(), NumberedNames::new());
+            let before = self.earlier_columns.get(&relation.oid).unwrap_or(&none);
+            Timeline { known, before, present, highest_column: now.highest_column }.note_later_names(&mut columns);
         }
         if let Some((remembered, newest)) = self.remembered.get(&relation.oid).zip(known.last())
             && !are_plausible(&columns, remembered, newest)
