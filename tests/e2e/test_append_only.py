@@ -139,6 +139,15 @@ def test_only_a_resync_tells_consumers_of_events_to_clear_it(empty_db, pipe, gap
     assert events.report["skipped_tables"] == []
 
 
+def test_leave_to_discard_it_does_not_outlast_its_load(empty_db, pipe):
+    db, events = empty_db, Printed(pipe, append_only="audit")
+    db("CREATE TABLE audit (id int)", "INSERT INTO audit VALUES (1)")
+    events.drain()
+    events.drain("resync", "audit", yes=True, discard_archive=True)
+    paused(db, events.pipeline)
+    assert events.drain() == [] and "append-only" in skipped(events.report)["public.audit"]
+
+
 def test_a_pause_does_not_cost_events_their_first_load(empty_db, pipe):
     db, events = empty_db, Printed(pipe, append_only="audit")
     db("CREATE TABLE audit (id int)", "INSERT INTO audit VALUES (1)")

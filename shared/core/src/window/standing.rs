@@ -64,7 +64,9 @@ impl Window<'_> {
             (false, Some(_)) if record.is_pending(&self.written.backfill) => {
                 Some(TableRecord { stale: Some(Stale::Paused), load: None, refill: Refill::DiscardArchive, ..record })
             }
-            (false, _) => Some(TableRecord { stale: Some(Stale::Paused), load: None, ..record }),
+            (false, _) => {
+                Some(TableRecord { stale: Some(Stale::Paused), load: None, refill: Refill::Replace, ..record })
+            }
             (true, Some(obstacle)) if record.refill != Refill::DiscardArchive => {
                 Some(TableRecord { stale: Some(Stale::Altered(format!("it was paused, and {obstacle}"))), ..record })
             }
