@@ -137,11 +137,18 @@ def test_it_does_so_in_the_events_of_a_table_that_is_renamed_too(people, pipe, m
     assert events.drain(columns="u.ssn=mask") == [("t", "u", 1)] and SECRET not in str(events.records)
 
 
-def test_it_does_so_in_a_table_that_no_window_has_seen(empty_db, pipe):
+@pytest.mark.parametrize("more", [[], ["ALTER TABLE t RENAME ssn TO raw"]], ids=["ruled from birth", "named later"])
+def test_it_does_so_in_a_table_that_no_window_has_seen(empty_db, pipe, more):
     db, events = empty_db, Printed(pipe, columns="*.ssn=mask")
     db("CREATE TABLE first (id int PRIMARY KEY, ssn text)", "CREATE PUBLICATION p FOR ALL TABLES")
     events.drain()
-    db("CREATE TABLE t (LIKE first INCLUDING ALL)", f"INSERT INTO t VALUES (1, '{SECRET}')", *replacing("ssn"))
+    db("CREATE TABLE t (LIKE first INCLUDING ALL)", *more, "INSERT INTO t VALUES (1)")
+    db(
+        "ALTER TABLE t ADD next text",
+        f"UPDATE t SET next = '{SECRET}'",
+        f"ALTER TABLE t DROP {'raw' if more else 'ssn'}",
+    )
+    db("ALTER TABLE t RENAME next TO ssn", "ALTER TABLE t ADD later text")
     assert ("t", "u", 1) in events.drain() and SECRET not in str(events.records)
 
 
@@ -185,3 +192,13 @@ def test_a_new_rule_does_not_spread_to_a_renamed_column_in_the_deltas(people, pi
     people("UPDATE t SET v = 'new'", "ALTER TABLE t RENAME v TO w", "ALTER TABLE t ADD phone text")
     pipe.drain(columns=["t.ssn=mask", "t.phone=mask"])
     assert lake.changes("v") == [("U", "new")]
+
+
+def test_a_tables_first_rule_does_not_spread_to_a_new_column(empty_db, pipe):
+    db, events = empty_db, Printed(pipe)
+    db("CREATE TABLE t (id int PRIMARY KEY, gone int, v text, ssn text)", "ALTER TABLE t DROP gone")
+    db("INSERT INTO t VALUES (1, 'v')")
+    events.drain()
+    db(*replacing("v"))
+    events.drain(columns="t.ssn=mask")
+    assert events.records[-1]["value"]["after"]["next_v"] == "v"

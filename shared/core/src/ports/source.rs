@@ -103,7 +103,7 @@ pub struct StreamRequest<'a> {
     pub from: &'a Position,
     /// Tables as they were, which the log may still mention and the catalog may not.
     pub remembered: Vec<Arc<TableSchema>>,
-    /// By id, the columns that tables with rules had at some time before `from`.
+    /// By id, the columns that tables had at some time before `from`.
     pub earlier_columns: HashMap<u32, NumberedNames>,
     /// Before this point in the log, a change of key must carry the values that it left unchanged.
     /// If the row has already left its new key, the stream moves the point past the change that took it away.

@@ -41,8 +41,7 @@ impl Tables {
     }
 
     pub fn earlier_columns(&self) -> HashMap<u32, NumberedNames> {
-        let ruled = self.records().filter(|record| record.schema.ruled.is_some());
-        ruled.map(|record| (record.schema.id, record.columns_before_backlog())).collect()
+        self.records().map(|record| (record.schema.id, record.columns_before_backlog())).collect()
     }
 
     /// `record`, with what column rules must know of the record that it succeeds under any name.

@@ -25,8 +25,10 @@ impl Timeline<'_> {
         let highest_before = self.before.last().map_or(0, |(number, _)| *number);
         let added = || self.present.iter().copied().filter(|it| it.number > highest_before);
         let unlogged: Vec<_> = added().filter(|it| place_of(it).is_none()).collect();
+        let may_have_dropped_one =
+            self.before.is_empty() && usize::try_from(self.highest_column) != Ok(self.present.len());
         // Then each can simply be a new column that has been renamed.
-        let are_explained = unknown.len() <= unlogged.len();
+        let are_explained = unknown.len() <= unlogged.len() && !may_have_dropped_one;
         let may_have_taken_a_name = |it: &Attribute| self.before.is_empty() || self.number_before(&it.name).is_some();
 
         let names_of = |(nth, &index): (usize, &usize)| {
