@@ -91,7 +91,7 @@ def test_a_row_that_moves_again_as_the_load_ends_keeps_its_toasted_value(db, pip
     db("UPDATE a SET id = 2001", "UPDATE t SET id = -1 WHERE id = 1000")
     with holder.transaction():
         holder.execute("LOCK TABLE a")
-        waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'relation' AND query LIKE '%LIMIT 1'"
+        waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'relation' AND query LIKE '%LIMIT 1;%'"
         wait_until(lambda: db(waiting), "the drain waits for the lock")
         db("UPDATE t SET id = -2 WHERE id = -1")
     window.communicate()
