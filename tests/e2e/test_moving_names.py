@@ -137,18 +137,56 @@ def test_it_does_so_in_the_events_of_a_table_that_is_renamed_too(people, pipe, m
     assert events.drain(columns="u.ssn=mask") == [("t", "u", 1)] and SECRET not in str(events.records)
 
 
-@pytest.mark.parametrize("more", [[], ["ALTER TABLE t RENAME ssn TO raw"]], ids=["ruled from birth", "named later"])
-def test_it_does_so_in_a_table_that_no_window_has_seen(empty_db, pipe, more):
+def test_it_does_so_after_a_window_without_rules_failed_ahead_of_the_log(people, pipe):
+    events = Printed(pipe)
+    events.drain()
+    people(*replacing("ssn"), "ALTER TABLE t RENAME TO u")
+    assert events.drain_to_a_full_disk().returncode
+    assert events.drain(columns="u.ssn=mask") == [("t", "u", 1)] and SECRET not in str(events.records[1:])
+
+
+def altering(*steps):
+    return [step if step.startswith("UPDATE") else f"ALTER TABLE t {step}" for step in steps]
+
+
+FILL = f"UPDATE t SET next = '{SECRET}'"
+ARRIVALS = {
+    "replaces a new one": altering("ADD ssn text", "ADD next text", FILL, "DROP ssn", "RENAME next TO ssn"),
+    "is before the one that it replaces": altering(
+        "ADD next text", "ADD ssn text", FILL, "DROP ssn", "RENAME next TO ssn"
+    ),
+    "replaces one of another name": altering("ADD raw text", "ADD next text", FILL, "DROP raw", "RENAME next TO ssn"),
+    "is an old one": altering("DROP a", "RENAME v TO next", FILL, "RENAME next TO ssn"),
+}
+
+
+@pytest.mark.parametrize("arrival", ARRIVALS)
+@pytest.mark.parametrize("more", [[], altering("ADD later text")], ids=["alone", "and a column is added"])
+@pytest.mark.parametrize("is_seen", [True, False], ids=["a known table", "a new table"])
+def test_a_column_that_gets_a_ruled_name_after_it_is_filled_never_leaks(empty_db, pipe, arrival, more, is_seen):
+    """If too little is left to place it, its changes are kept in until a resync."""
+    db, events = empty_db, Printed(pipe, columns="*.ssn=mask")
+    table = ["CREATE TABLE t (id int PRIMARY KEY, a text, v text)", "INSERT INTO t VALUES (1)"]
+    db("CREATE TABLE first (id int PRIMARY KEY, ssn text)", "CREATE PUBLICATION p FOR ALL TABLES", *table * is_seen)
+    events.drain()
+    db(*table * (not is_seen), *ARRIVALS[arrival], *more)
+    done = events.pipeline.attempt("drain")
+    assert SECRET not in done.stdout
+    if more or not done.returncode:
+        assert '"next":"****"' in done.stdout
+    else:
+        assert "the log cannot show which values have a rule" in done.stderr
+        events.drain("resync", "--yes")
+        events.drain()
+        assert [row[-1] for row in events.replayed()] == ["****"]
+
+
+@pytest.mark.parametrize("more", [[], altering("ADD later text")], ids=["alone", "and a column is added"])
+def test_a_replacement_obeys_the_rule_in_a_table_that_no_window_has_seen(empty_db, pipe, more):
     db, events = empty_db, Printed(pipe, columns="*.ssn=mask")
     db("CREATE TABLE first (id int PRIMARY KEY, ssn text)", "CREATE PUBLICATION p FOR ALL TABLES")
     events.drain()
-    db("CREATE TABLE t (LIKE first INCLUDING ALL)", *more, "INSERT INTO t VALUES (1)")
-    db(
-        "ALTER TABLE t ADD next text",
-        f"UPDATE t SET next = '{SECRET}'",
-        f"ALTER TABLE t DROP {'raw' if more else 'ssn'}",
-    )
-    db("ALTER TABLE t RENAME next TO ssn", "ALTER TABLE t ADD later text")
+    db("CREATE TABLE t (LIKE first INCLUDING ALL)", f"INSERT INTO t VALUES (1, '{SECRET}')", *replacing("ssn"), *more)
     assert ("t", "u", 1) in events.drain() and SECRET not in str(events.records)
 
 
@@ -202,3 +240,15 @@ def test_a_tables_first_rule_does_not_spread_to_a_new_column(empty_db, pipe):
     db(*replacing("v"))
     events.drain(columns="t.ssn=mask")
     assert events.records[-1]["value"]["after"]["next_v"] == "v"
+
+
+@pytest.mark.parametrize("is_seen", [True, False], ids=["a known table", "a new table"])
+def test_a_new_columns_rule_does_not_spread_to_a_passing_name_if_nothing_is_dropped(empty_db, pipe, is_seen):
+    db, events = empty_db, Printed(pipe, columns="*.ssn=mask")
+    table = ["CREATE TABLE t (id int PRIMARY KEY, v text, double int GENERATED ALWAYS AS (id * 2) STORED)"]
+    db("CREATE TABLE first (id int PRIMARY KEY, ssn text)", "CREATE PUBLICATION p FOR ALL TABLES", *table * is_seen)
+    events.drain()
+    db(*table * (not is_seen), "ALTER TABLE t RENAME v TO passing", "INSERT INTO t VALUES (1, 'v')")
+    db(*altering("RENAME passing TO w", "ADD ssn text"))
+    events.drain()
+    assert [it["value"]["after"]["passing"] for it in events.records if it["value"]["op"] == "c"] == ["v"]

@@ -214,7 +214,7 @@ pub struct TableRecord {
     pub refill: Refill,
     /// For a table with no key: the load holds exactly the changes before this position.
     pub exact_at: Option<Position>,
-    /// For a table with column rules whose `schema` has been taken ahead of the log: the columns that it had before.
+    /// For column rules, if `schema` has been taken ahead of the log: the columns that the table had before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_columns: Option<NumberedNames>,
 }

@@ -44,9 +44,10 @@ impl Tables {
         self.records().map(|record| (record.schema.id, record.columns_before_backlog())).collect()
     }
 
-    /// `record`, with what column rules must know of the record that it succeeds under any name.
+    /// `record`, with what column rules must know of the record that it succeeds under any name. A table with no
+    /// rules needs that too, since its first may come with the next window.
     pub fn with_earlier_columns(&self, record: TableRecord, backlog: Backlog) -> TableRecord {
-        if record.schema.ruled.is_none() || record.schema.holds_documents() || backlog == Backlog::None {
+        if record.schema.holds_documents() || backlog == Backlog::None {
             return record;
         }
         let former = self.records().find(|former| former.schema.id == record.schema.id);

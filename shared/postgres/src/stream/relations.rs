@@ -78,7 +78,8 @@ impl Relations {
         let mut columns: Vec<_> = relation.columns.iter().map(column).collect();
         if let Some(now) = &now {
             let is_carried = |a: &&Attribute| is_sent(a) && captured.is_none_or(|it| !it.leaves_out(a.number));
-            let (present, none) = (now.attributes.iter().filter(is_carried).collect(), NumberedNames::new());
+            let present = now.attributes.iter().filter(is_carried).map(|a| (a.number, a.name.clone())).collect();
+            let none = NumberedNames::new();
             let before = self.earlier_columns.get(&relation.oid).unwrap_or(&none);
             Timeline { known, before, present, highest_column: now.highest_column }.note_later_names(&mut columns);
         }
