@@ -252,3 +252,26 @@ def test_a_new_columns_rule_does_not_spread_to_a_passing_name_if_nothing_is_drop
     db(*altering("RENAME passing TO w", "ADD ssn text"))
     events.drain()
     assert [it["value"]["after"]["passing"] for it in events.records if it["value"]["op"] == "c"] == ["v"]
+
+
+GENERATED = "text GENERATED ALWAYS AS (id::text) STORED"
+
+
+@pytest.mark.parametrize("gap", [["ADD gap text", "DROP gap"], [f"ADD gap {GENERATED}"]], ids=["dropped", "generated"])
+def test_nor_does_it_spread_past_a_column_that_the_log_has_long_been_without(empty_db, pipe, gap):
+    db, events = empty_db, Printed(pipe, columns="*.ssn=mask")
+    db("CREATE TABLE first (id int PRIMARY KEY, ssn text)", "CREATE TABLE t (id int PRIMARY KEY)", *altering(*gap))
+    events.drain()
+    db(*altering("ADD ssn text", "ADD passing text"), f"INSERT INTO t (id, ssn, passing) VALUES (1, '{SECRET}', 'v')")
+    db(*altering("RENAME passing TO w"))
+    events.drain()
+    created = [it["value"]["after"] for it in events.records if it["value"]["op"] == "c"]
+    assert created == [{"id": 1, "ssn": "****", "passing": "v"}]
+
+
+def test_a_column_that_the_log_gains_later_does_not_pass_for_a_replacement(people, pipe):
+    people(*altering(f"ADD last {GENERATED}"))
+    events = Printed(pipe, columns="t.ssn=mask")
+    events.drain()
+    people(*replacing("ssn"), *altering("ALTER last DROP EXPRESSION"))
+    assert ("t", "u", 1) in events.drain() and SECRET not in str(events.records)

@@ -105,6 +105,8 @@ pub struct StreamRequest<'a> {
     pub remembered: Vec<Arc<TableSchema>>,
     /// By id, the columns that tables had at some time before `from`.
     pub earlier_columns: HashMap<u32, NumberedNames>,
+    /// The [`CapturedTable::storage`] that went with those columns, where it is still known.
+    pub earlier_storage: HashMap<u32, SourceState>,
     /// Before this point in the log, a change of key must carry the values that it left unchanged.
     /// If the row has already left its new key, the stream moves the point past the change that took it away.
     pub whole_rows_before: Arc<AtomicU64>,
@@ -113,7 +115,8 @@ pub struct StreamRequest<'a> {
 impl<'a> StreamRequest<'a> {
     /// For a reader that remembers nothing and loads nothing.
     pub fn at(from: &'a Position) -> Self {
-        Self { from, remembered: Vec::new(), earlier_columns: HashMap::new(), whole_rows_before: Arc::default() }
+        let (earlier_columns, earlier_storage) = Default::default();
+        Self { from, remembered: Vec::new(), earlier_columns, earlier_storage, whole_rows_before: Arc::default() }
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::{
-    BackfillCursor, Batch, CapturedTable, Entry, NumberedNames, Progress, SkippedTable, TableName, TableRecord,
-    TableSchema,
+    BackfillCursor, Batch, CapturedTable, Entry, NumberedNames, Progress, SkippedTable, SourceState, TableName,
+    TableRecord, TableSchema,
 };
 
 #[derive(Default)]
@@ -42,6 +42,11 @@ impl Tables {
 
     pub fn earlier_columns(&self) -> HashMap<u32, NumberedNames> {
         self.records().map(|record| (record.schema.id, record.columns_before_backlog())).collect()
+    }
+
+    pub fn earlier_storage(&self) -> HashMap<u32, SourceState> {
+        let behind_the_log = self.records().filter(|record| record.earlier_columns.is_none());
+        behind_the_log.map(|record| (record.schema.id, record.storage.clone())).collect()
     }
 
     /// `record`, with what column rules must know of the record that it succeeds under any name. A table with no

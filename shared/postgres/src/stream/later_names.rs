@@ -2,26 +2,38 @@
 //!
 //! Column rules go by present names. The usual case is a migration that adds a column, fills it, and then gives it the
 //! name of the one that it replaces. The log has columns in the order of their numbers, so a column's place shows which
-//! it can be. Only a drop leaves doubt. Then it gets several names, and so the strongest of their rules.
+//! it can be. A column that the log may or may not have had then, such as one dropped since, leaves doubt. Then it gets
+//! several names, and so the strongest of their rules.
 
 use std::sync::Arc;
 
 use tidegate_core::{Column, NumberedNames, TableSchema};
 
+/// A table at some time before the logged change. Each field is empty where that is not known.
+#[derive(Default)]
+pub struct Earlier {
+    /// Those that the log carried.
+    pub columns: NumberedNames,
+    pub highest_column: i16,
+    pub dropped: Vec<i16>,
+}
+
 pub struct Timeline<'a> {
     pub known: &'a [Arc<TableSchema>],
-    /// At some time before the logged change. Empty if no such time is known.
-    pub before: &'a NumberedNames,
+    pub before: &'a Earlier,
     /// Those that the log carries now.
     pub present: NumberedNames,
+    pub generated: Vec<i16>,
+    /// The generated ones that the publication is known to leave out.
+    pub never_logged: Vec<i16>,
     pub highest_column: i16,
 }
 
-/// A place among the logged columns whose number is certain.
+/// A place among the logged columns whose rank is taken as known.
 #[derive(Clone, Copy)]
 struct Landmark {
     place: i64,
-    number: i64,
+    rank: i64,
 }
 
 impl Timeline<'_> {
@@ -33,37 +45,45 @@ impl Timeline<'_> {
         }
     }
 
+    /// A column's number, counting only those that the logged change can have had.
+    fn rank(&self, number: i16) -> i64 {
+        let absent = self.before.dropped.iter().chain(&self.never_logged);
+        i64::from(number) - absent.filter(|absent| **absent <= number).count() as i64
+    }
+
     /// Both ends, and between them each column that had the same name before the change as it has now.
     fn landmarks(&self, logged: &[Column]) -> Vec<Landmark> {
         let steady = (1..).zip(logged).filter_map(|(place, column)| {
             let now = self.present.iter().find(|(_, name)| *name == column.name)?;
-            self.before.contains(now).then_some(Landmark { place, number: now.0.into() })
+            self.before.columns.contains(now).then(|| Landmark { place, rank: self.rank(now.0) })
         });
-        let end = Landmark { place: logged.len() as i64 + 1, number: i64::from(self.highest_column) + 1 };
-        [Landmark { place: 0, number: 0 }].into_iter().chain(steady).chain([end]).collect()
+        let end = Landmark { place: logged.len() as i64 + 1, rank: self.rank(self.highest_column) + 1 };
+        [Landmark { place: 0, rank: 0 }].into_iter().chain(steady).chain([end]).collect()
     }
 
     fn names_that_fit(&self, place: i64, left: Landmark, right: Landmark) -> Vec<String> {
-        // The logged columns on either side need numbers of their own.
-        let numbers = left.number + (place - left.place)..=right.number - (right.place - place);
+        // The logged columns on either side need ranks of their own.
+        let ranks = left.rank + (place - left.place)..=right.rank - (right.place - place);
         let (mut names, mut places_left) = (Vec::new(), place - left.place);
-        for (number, name) in self.present.iter().filter(|(number, _)| i64::from(*number) > left.number) {
-            if places_left > 0 && numbers.contains(&i64::from(*number)) {
+        for (number, name) in self.present.iter().filter(|(number, _)| self.rank(*number) > left.rank) {
+            if places_left > 0 && ranks.contains(&self.rank(*number)) {
                 names.push(name.clone());
             }
-            // A column that is still there was there when any later one was, and took a place before it.
-            places_left -= i64::from(!self.was_left_out(*number));
+            // A column that is still there was there when any later one was, and took a place before it if logged.
+            places_left -= i64::from(!self.may_have_been_left_out(*number));
         }
         names
     }
 
     /// By a publication's list of columns, or as a generated one.
-    fn was_left_out(&self, number: i16) -> bool {
-        self.before.iter().map(|(old, _)| *old).find(|old| *old >= number).is_some_and(|old| old > number)
+    fn may_have_been_left_out(&self, number: i16) -> bool {
+        let Earlier { columns, highest_column, .. } = self.before;
+        let existed = number <= *highest_column || columns.iter().any(|(old, _)| *old > number);
+        (existed || self.generated.contains(&number)) && columns.iter().all(|(old, _)| *old != number)
     }
 
     fn is_known(&self, name: &str) -> bool {
-        self.before.iter().any(|(_, old)| old == name)
+        self.before.columns.iter().any(|(_, old)| old == name)
             || self.known.iter().flat_map(|table| &table.columns).any(|column| column.name == name)
     }
 }
@@ -80,6 +100,8 @@ mod tests {
     #[derive(Clone, Debug)]
     enum Step {
         Add,
+        AddGenerated,
+        DropExpression(Index),
         Drop(Index),
         Rename(Index),
         /// Renames a column to the name of the last one dropped.
@@ -92,10 +114,12 @@ mod tests {
         highest: i16,
         names_made: u32,
         free_names: Vec<String>,
+        generated: Vec<i16>,
+        once_generated: Vec<i16>,
     }
 
     impl Table {
-        fn after(&mut self, steps: &[Step]) -> NumberedNames {
+        fn after(&mut self, steps: &[Step]) -> Earlier {
             for step in steps {
                 self.names_made += 1;
                 let (name, width) = (format!("c{}", self.names_made), self.columns.len());
@@ -105,23 +129,33 @@ mod tests {
                     Step::Succeed(at) if width > 0 => {
                         self.columns[at.index(width)].1 = self.free_names.pop().unwrap_or(name)
                     }
+                    Step::DropExpression(at) if !self.generated.is_empty() => {
+                        self.once_generated.push(self.generated.remove(at.index(self.generated.len())))
+                    }
                     _ => {
                         self.highest += 1;
+                        self.generated.extend(matches!(step, Step::AddGenerated).then_some(self.highest));
                         self.columns.push((self.highest, name));
                     }
                 }
             }
-            self.columns.clone()
+            Earlier {
+                columns: self.columns.iter().filter(|it| !self.generated.contains(&it.0)).cloned().collect(),
+                highest_column: self.highest,
+                dropped: (1..=self.highest).filter(|number| self.columns.iter().all(|it| it.0 != *number)).collect(),
+            }
         }
     }
 
     fn steps() -> impl Strategy<Value = Vec<Step>> {
         let of_a_column = |step: fn(Index) -> Step| any::<Index>().prop_map(step);
         let step = prop_oneof![
-            3 => Just(Step::Add),
-            1 => of_a_column(Step::Drop),
-            1 => of_a_column(Step::Rename),
-            1 => of_a_column(Step::Succeed),
+            6 => Just(Step::Add),
+            1 => Just(Step::AddGenerated),
+            1 => of_a_column(Step::DropExpression),
+            2 => of_a_column(Step::Drop),
+            2 => of_a_column(Step::Rename),
+            2 => of_a_column(Step::Succeed),
         ];
         prop::collection::vec(step, 0..8)
     }
@@ -130,22 +164,36 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 5_000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn a_column_gets_its_true_name_and_no_other_unless_one_was_dropped(
+        fn a_column_gets_its_true_name_and_no_other_unless_the_log_lost_or_gained_one(
             history in [steps(), steps(), steps()],
             is_seen_before in any::<bool>(),
         ) {
             let mut table = Table::default();
-            let [before, then, present] = history.map(|steps| table.after(&steps));
-            let before = if is_seen_before { before } else { NumberedNames::new() };
-            let timeline = Timeline { known: &[], before: &before, present, highest_column: table.highest };
-            let mut logged: Vec<_> = then.iter().map(|(_, name)| Column::new(name, ColumnType::Text, "text")).collect();
+            let [before, then, now] = history.map(|steps| table.after(&steps));
+            let before = if is_seen_before { before } else { Earlier::default() };
+            // A new column that was generated for a while leaves no trace of that.
+            if table.once_generated.iter().any(|number| *number > before.highest_column) {
+                return Ok(());
+            }
+            let generated: Vec<_> = table.generated.iter().copied().filter(|it| !now.dropped.contains(it)).collect();
+            let timeline = Timeline {
+                known: &[],
+                before: &before,
+                present: now.columns,
+                never_logged: generated.clone(),
+                generated,
+                highest_column: table.highest,
+            };
+            let column = |(_, name): &(i16, String)| Column::new(name, ColumnType::Text, "text");
+            let mut logged: Vec<_> = then.columns.iter().map(column).collect();
             timeline.note_later_names(&mut logged);
 
-            let has_dropped_one = table.columns.len() < table.highest as usize;
-            for ((number, _), column) in then.iter().zip(&logged).filter(|(_, it)| !timeline.is_known(&it.name)) {
-                let Some((_, name)) = table.columns.iter().find(|it| it.0 == *number) else { continue };
+            let is_in_doubt = now.dropped != before.dropped || !table.once_generated.is_empty();
+            for ((number, _), column) in then.columns.iter().zip(&logged) {
+                let name = table.columns.iter().find(|it| it.0 == *number && !timeline.is_known(&column.name));
+                let Some((_, name)) = name else { continue };
                 prop_assert!(column.later_names.contains(name), "{column:?} is now {name}");
-                prop_assert!(has_dropped_one || column.later_names.len() == 1, "{column:?} is only {name}");
+                prop_assert!(is_in_doubt || column.later_names.len() == 1, "{column:?} is only {name}");
             }
         }
     }

@@ -6,15 +6,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidegate_core::{Column, NumberedNames, StrayPartition, StreamRequest, TableName, TableSchema};
+use tidegate_core::{Column, StrayPartition, StreamRequest, TableName, TableSchema};
 
-use super::later_names::Timeline;
+use super::later_names::{Earlier, Timeline};
 use super::pgoutput::{Relation, RelationColumn};
 use crate::catalog::{self, Attribute, Nested, Table, Types, find_partition};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::publication::Carried;
-use crate::source::SourceOptions;
+use crate::source::{SourceOptions, Storage};
 
 pub struct Relations {
     sql: Arc<Sql>,
@@ -24,7 +24,7 @@ pub struct Relations {
     known: HashMap<u32, Vec<Arc<TableSchema>>>,
     /// The numbers of the columns that each table had when the log was last read to its end.
     remembered: HashMap<u32, Vec<i16>>,
-    earlier_columns: HashMap<u32, NumberedNames>,
+    earlier: HashMap<u32, Earlier>,
 }
 
 pub struct Described {
@@ -37,21 +37,20 @@ pub struct Described {
 
 impl Relations {
     pub fn new(sql: Arc<Sql>, options: SourceOptions, carried: Arc<Carried>, request: &StreamRequest<'_>) -> Self {
-        let StreamRequest { remembered, earlier_columns, .. } = request;
+        let StreamRequest { remembered, earlier_columns, earlier_storage, .. } = request;
         let mut known = HashMap::<_, Vec<_>>::new();
         for schema in remembered.iter().chain(carried.tables.values().map(|published| &published.schema)) {
             known.entry(schema.id).or_default().push(schema.clone());
         }
         let numbers =
             |schema: &Arc<TableSchema>| (schema.id, schema.columns.iter().map(|column| column.number).collect());
-        Self {
-            sql,
-            options,
-            carried,
-            known,
-            remembered: remembered.iter().map(numbers).collect(),
-            earlier_columns: earlier_columns.clone(),
-        }
+        let earlier = earlier_columns.iter().map(|(id, columns)| {
+            let storage = earlier_storage.get(id).map(Storage::read).unwrap_or_default();
+            let (highest_column, dropped) = (storage.highest_column, storage.dropped_columns);
+            (*id, Earlier { columns: columns.clone(), highest_column, dropped })
+        });
+        let (remembered, earlier) = (remembered.iter().map(numbers).collect(), earlier.collect());
+        Self { sql, options, carried, known, remembered, earlier }
     }
 
     /// `None` if its changes are not to be delivered.
@@ -77,11 +76,18 @@ impl Relations {
         };
         let mut columns: Vec<_> = relation.columns.iter().map(column).collect();
         if let Some(now) = &now {
-            let is_carried = |a: &&Attribute| is_sent(a) && captured.is_none_or(|it| !it.leaves_out(a.number));
-            let present = now.attributes.iter().filter(is_carried).map(|a| (a.number, a.name.clone())).collect();
-            let none = NumberedNames::new();
-            let before = self.earlier_columns.get(&relation.oid).unwrap_or(&none);
-            Timeline { known, before, present, highest_column: now.highest_column }.note_later_names(&mut columns);
+            let is_left_out = |a: &Attribute| captured.is_some_and(|it| it.leaves_out(a.number));
+            let carried = now.attributes.iter().filter(|a| is_sent(a) && !is_left_out(a));
+            let generated = now.attributes.iter().filter(|a| a.is_generated);
+            let timeline = Timeline {
+                known,
+                before: self.earlier.entry(relation.oid).or_default(),
+                present: carried.map(|a| (a.number, a.name.clone())).collect(),
+                generated: generated.clone().map(|a| a.number).collect(),
+                never_logged: generated.filter(|a| is_left_out(a)).map(|a| a.number).collect(),
+                highest_column: now.highest_column,
+            };
+            timeline.note_later_names(&mut columns);
         }
         if let Some((remembered, newest)) = self.remembered.get(&relation.oid).zip(known.last())
             && !are_plausible(&columns, remembered, newest)
