@@ -275,3 +275,16 @@ def test_a_column_that_the_log_gains_later_does_not_pass_for_a_replacement(peopl
     events.drain()
     people(*replacing("ssn"), *altering("ALTER last DROP EXPRESSION"))
     assert ("t", "u", 1) in events.drain() and SECRET not in str(events.records)
+
+
+def test_nor_does_it_while_the_table_is_loaded_again(empty_db, pipe, lake):
+    db, pipe = empty_db, pipe.but(columns="*.ssn=mask")
+    db(
+        "CREATE TABLE first (id int PRIMARY KEY, ssn text)",
+        f"CREATE TABLE t (id int PRIMARY KEY, v text, last {GENERATED})",
+    )
+    pipe.drain()
+    db(*altering("ADD next text"), f"INSERT INTO t (id, next) VALUES (1, '{SECRET}')")
+    db(*altering("RENAME next TO ssn", "ALTER last DROP EXPRESSION"))
+    pipe.catch_up()
+    assert lake.current() == [(1, None, "1", "****")] and not files_with_secret(lake.root)

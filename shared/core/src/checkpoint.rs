@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::rules::restore;
 use crate::stored::{Stored, is_absurd, unique_id};
-use crate::{Activity, BackfillCursor, NumberedNames, Position, Progress, Report, TableName, TableSchema};
+use crate::{Activity, BackfillCursor, NumberedNames, Numbering, Position, Progress, Report, TableName, TableSchema};
 
 /// What a source needs to recognise its log again. Only the source reads it.
 pub type SourceState = serde_json::Value;
@@ -217,6 +217,9 @@ pub struct TableRecord {
     /// For column rules, if `schema` has been taken ahead of the log: the columns that the table had before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_columns: Option<NumberedNames>,
+    /// For column rules. It is never taken ahead of the log.
+    #[serde(default, skip_serializing_if = "Numbering::is_empty")]
+    pub numbering: Numbering,
 }
 
 impl TableRecord {

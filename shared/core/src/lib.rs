@@ -39,5 +39,5 @@ pub use ports::*;
 pub use position::{BackfillCursor, Lsn, Position, Progress};
 pub use report::{Lag, Report, SkippedTable, Status};
 pub use row::{Cell, Row, RowWriter};
-pub use schema::{Column, ColumnType, NumberedNames, TableName, TableSchema};
+pub use schema::{Column, ColumnType, EarlierColumns, NumberedNames, Numbering, TableName, TableSchema};
 pub use selection::{Selection, SnapshotMode};

@@ -104,6 +104,27 @@ impl ColumnType {
 /// The number and name of each of a table's columns in the source, in order.
 pub type NumberedNames = Vec<(i16, String)>;
 
+/// The column numbers that a table has used. No number is used twice, so this stays true as the table changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Numbering {
+    pub highest: i16,
+    pub dropped: Vec<i16>,
+}
+
+impl Numbering {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.highest == 0
+    }
+}
+
+/// A table's columns before every change that the log has yet to bring. Empty where that is not known.
+#[derive(Clone, Default)]
+pub struct EarlierColumns {
+    /// Those that the log carried.
+    pub carried: NumberedNames,
+    pub numbering: Numbering,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,

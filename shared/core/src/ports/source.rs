@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use crate::rules::Rule;
 use crate::{
-    Batch, Claim, Exclusions, LogFigures, NumberedNames, Position, Result, Row, SkippedTable, SourceState, TableName,
-    TableRecord, TableSchema,
+    Batch, Claim, EarlierColumns, Exclusions, LogFigures, Numbering, Position, Result, Row, SkippedTable, SourceState,
+    TableName, TableRecord, TableSchema,
 };
 
 /// A position that the target and the checkpoint both hold. Only the window can make one, so a source cannot be
@@ -71,8 +71,7 @@ pub struct CapturedTable {
     pub history: History,
     /// What the source needs to tell, later, whether its rows were altered behind the log's back.
     pub storage: SourceState,
-    /// The highest number that any of its columns has ever had.
-    pub highest_column: i16,
+    pub numbering: Numbering,
     /// The ids of its partitions, in order.
     pub partitions: Vec<u32>,
     /// What the user should know about how it is captured.
@@ -104,9 +103,7 @@ pub struct StreamRequest<'a> {
     /// Tables as they were, which the log may still mention and the catalog may not.
     pub remembered: Vec<Arc<TableSchema>>,
     /// By id, the columns that tables had at some time before `from`.
-    pub earlier_columns: HashMap<u32, NumberedNames>,
-    /// The [`CapturedTable::storage`] that went with those columns, where it is still known.
-    pub earlier_storage: HashMap<u32, SourceState>,
+    pub earlier_columns: HashMap<u32, EarlierColumns>,
     /// Before this point in the log, a change of key must carry the values that it left unchanged.
     /// If the row has already left its new key, the stream moves the point past the change that took it away.
     pub whole_rows_before: Arc<AtomicU64>,
@@ -115,8 +112,7 @@ pub struct StreamRequest<'a> {
 impl<'a> StreamRequest<'a> {
     /// For a reader that remembers nothing and loads nothing.
     pub fn at(from: &'a Position) -> Self {
-        let (earlier_columns, earlier_storage) = Default::default();
-        Self { from, remembered: Vec::new(), earlier_columns, earlier_storage, whole_rows_before: Arc::default() }
+        Self { from, remembered: Vec::new(), earlier_columns: HashMap::new(), whole_rows_before: Arc::default() }
     }
 }
 

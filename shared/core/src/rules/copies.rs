@@ -50,7 +50,7 @@ impl Originals {
             return false;
         }
         let source = ruled::restore(&table.schema);
-        usize::try_from(table.highest_column) != Ok(source.columns.len())
+        usize::try_from(table.numbering.highest) != Ok(source.columns.len())
             || self.copied_column(&source, |_| true, |_| Novelty::New).is_some()
     }
 

@@ -44,7 +44,7 @@ impl Window<'_> {
         let (Some(mirror), Some(table)) = (self.ports.target.mirror(), self.tables.present.get(name)) else {
             return Holding::Nothing;
         };
-        let (schema, highest_column) = (&table.schema, table.highest_column);
+        let (schema, highest_column) = (&table.schema, table.numbering.highest);
         mirror.holding(&Present { schema, generation: record.generation, highest_column })
     }
 

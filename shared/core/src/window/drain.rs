@@ -62,7 +62,6 @@ impl Window<'_> {
             from: &from,
             remembered: self.tables.schemas(),
             earlier_columns: self.tables.earlier_columns(),
-            earlier_storage: self.tables.earlier_storage(),
             whole_rows_before: self.whole_rows_before.clone(),
         });
         let Some(stream) = self.clock.while_reading(Duration::ZERO, None, start).await else {

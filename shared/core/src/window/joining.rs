@@ -90,6 +90,7 @@ impl Window<'_> {
             refill: known.map_or(Refill::Replace, |known| known.refill_of_next_load(cursor)),
             exact_at: None,
             earlier_columns: None,
+            numbering: table.numbering.clone(),
         }
     }
 

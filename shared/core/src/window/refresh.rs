@@ -207,13 +207,15 @@ impl Window<'_> {
             match self.tables.present.get(name) {
                 Some(table)
                     if (&table.schema, &table.storage) == (&record.schema, &record.storage)
+                        && table.numbering == record.numbering
                         && record.earlier_columns.is_none() => {}
-                Some(CapturedTable { schema, storage, .. }) => {
+                Some(CapturedTable { schema, storage, numbering, .. }) => {
                     any_changed |= *schema != record.schema;
                     changed.push(TableRecord {
                         schema: schema.clone(),
                         storage: storage.clone(),
                         earlier_columns: None,
+                        numbering: numbering.clone(),
                         ..record.clone()
                     })
                 }

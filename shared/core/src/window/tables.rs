@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::{
-    BackfillCursor, Batch, CapturedTable, Entry, NumberedNames, Progress, SkippedTable, SourceState, TableName,
-    TableRecord, TableSchema,
+    BackfillCursor, Batch, CapturedTable, EarlierColumns, Entry, Progress, SkippedTable, TableName, TableRecord,
+    TableSchema,
 };
 
 #[derive(Default)]
@@ -40,13 +40,10 @@ impl Tables {
         self.records.values().map(|record| record.schema.clone()).collect()
     }
 
-    pub fn earlier_columns(&self) -> HashMap<u32, NumberedNames> {
-        self.records().map(|record| (record.schema.id, record.columns_before_backlog())).collect()
-    }
-
-    pub fn earlier_storage(&self) -> HashMap<u32, SourceState> {
-        let behind_the_log = self.records().filter(|record| record.earlier_columns.is_none());
-        behind_the_log.map(|record| (record.schema.id, record.storage.clone())).collect()
+    pub fn earlier_columns(&self) -> HashMap<u32, EarlierColumns> {
+        let earlier =
+            |it: &TableRecord| EarlierColumns { carried: it.columns_before_backlog(), numbering: it.numbering.clone() };
+        self.records().map(|record| (record.schema.id, earlier(record))).collect()
     }
 
     /// `record`, with what column rules must know of the record that it succeeds under any name. A table with no
@@ -57,6 +54,7 @@ impl Tables {
         }
         let former = self.records().find(|former| former.schema.id == record.schema.id);
         let earlier = former.map(TableRecord::columns_before_backlog).unwrap_or_default();
+        let record = TableRecord { numbering: former.map(|it| it.numbering.clone()).unwrap_or_default(), ..record };
         match earlier == record.columns_before_backlog() {
             true => record,
             false => TableRecord { earlier_columns: Some(earlier), ..record },
@@ -80,7 +78,7 @@ impl Tables {
     }
 
     pub fn highest_column(&self, name: &TableName) -> i16 {
-        self.present.get(name).map_or(0, |table| table.highest_column)
+        self.present.get(name).map_or(0, |table| table.numbering.highest)
     }
 
     /// A captured table's record, with the table as it is now.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use tidegate_core::limits::check_table_count;
-use tidegate_core::{Capture, CapturedTable, History, Result, Selection, SkippedTable, SourceState, TableSchema};
+use tidegate_core::{
+    Capture, CapturedTable, History, Numbering, Result, Selection, SkippedTable, SourceState, TableSchema,
+};
 
 use super::{MongoOptions, MongoSource, State};
 use crate::collections::{self, Collection};
@@ -38,7 +40,7 @@ impl MongoSource {
                 schema: self.schema_of(collection, remembered).await?,
                 history,
                 storage: SourceState::Null,
-                highest_column: 0,
+                numbering: Numbering::default(),
                 partitions: Vec::new(),
                 warnings: Vec::new(),
             });

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use tidegate_core::{Column, TableName, TableSchema};
+use tidegate_core::{Column, Numbering, TableName, TableSchema};
 use tokio_postgres::types::Type;
 
 pub use self::nested::{Composite, Nested};
@@ -161,6 +161,11 @@ pub async fn describe_tables(sql: &Sql, oids: &[u32]) -> PostgresResult<Vec<Tabl
 }
 
 impl Table {
+    pub fn numbering(&self) -> Numbering {
+        let is_dropped = |number: &i16| self.attributes.binary_search_by_key(number, |a| a.number).is_err();
+        Numbering { highest: self.highest_column, dropped: (1..=self.highest_column).filter(is_dropped).collect() }
+    }
+
     /// The index whose columns the log gives for an old row, unless it gives all or none.
     pub fn identity_index(&self) -> Option<&UniqueIndex> {
         self.indexes.iter().filter(|index| index.is_immediate).find(|index| match self.identity {

@@ -138,7 +138,7 @@ impl PostgresSource {
             membership: Vec::from_iter(ways).join(" "),
             history,
             storage: Storage::of(it),
-            highest_column: it.table.highest_column,
+            numbering: it.table.numbering(),
             partitions: it.table.partitions.iter().map(|partition| partition.id).collect(),
             warnings: it.warnings(survey, |oid| carried.tables.contains_key(&oid)),
         }

@@ -22,7 +22,7 @@ use tidegate_core::{
 
 use self::capture::Stage;
 pub use self::inspect::SlotStatus;
-pub(crate) use self::rewrites::Storage;
+use self::rewrites::Storage;
 use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
 use crate::error::{PostgresError, PostgresResult, gap};
 use crate::publication::{Carried, Names, Survey};

@@ -25,7 +25,7 @@ use crate::wal::make_durable;
 pub struct Storage {
     file: u32,
     /// As of when the log was last read to its end, like the columns that a window remembers.
-    pub highest_column: i16,
+    highest_column: i16,
     /// Each published column's number, and a value that `ALTER COLUMN … TYPE` changes even when the type stays.
     revisions: Vec<(i16, u32)>,
     key_collations: Vec<u32>,
@@ -37,8 +37,6 @@ pub struct Storage {
     composites: Vec<Composite>,
     key_marks: Vec<u32>,
     publication: Option<Revision>,
-    /// Their numbers, as of the same time as `highest_column`.
-    pub dropped_columns: Vec<i16>,
 }
 
 impl Storage {
@@ -67,9 +65,6 @@ impl Storage {
             composites: composites.into_iter().copied().collect(),
             key_marks: table.key_marks(),
             publication: Some(*revision),
-            dropped_columns: (1..=table.highest_column)
-                .filter(|number| table.attributes.iter().all(|attribute| attribute.number != *number))
-                .collect(),
         })
     }
 }
@@ -106,8 +101,7 @@ pub async fn drift(
         altered.map(Divergence::Altered)
     };
     let is_reordered = was.key_collations != is.key_collations;
-    let Storage { highest_column, dropped_columns, .. } = was;
-    let storage = serde_json::json!(Storage { highest_column, dropped_columns, ..is });
+    let storage = serde_json::json!(Storage { highest_column: was.highest_column, ..is });
     Ok(Drift { divergence, is_reordered, attached, storage })
 }
 

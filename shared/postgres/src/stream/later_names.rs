@@ -7,24 +7,15 @@
 
 use std::sync::Arc;
 
-use tidegate_core::{Column, NumberedNames, TableSchema};
-
-/// A table at some time before the logged change. Each field is empty where that is not known.
-#[derive(Default)]
-pub struct Earlier {
-    /// Those that the log carried.
-    pub columns: NumberedNames,
-    pub highest_column: i16,
-    pub dropped: Vec<i16>,
-}
+use tidegate_core::{Column, EarlierColumns, NumberedNames, TableSchema};
 
 pub struct Timeline<'a> {
     pub known: &'a [Arc<TableSchema>],
-    pub before: &'a Earlier,
+    pub before: &'a EarlierColumns,
     /// Those that the log carries now.
     pub present: NumberedNames,
     pub generated: Vec<i16>,
-    /// The generated ones that the publication is known to leave out.
+    /// The generated ones that the publication leaves out, and this change has under no name of theirs.
     pub never_logged: Vec<i16>,
     pub highest_column: i16,
 }
@@ -47,7 +38,7 @@ impl Timeline<'_> {
 
     /// A column's number, counting only those that the logged change can have had.
     fn rank(&self, number: i16) -> i64 {
-        let absent = self.before.dropped.iter().chain(&self.never_logged);
+        let absent = self.before.numbering.dropped.iter().chain(&self.never_logged);
         i64::from(number) - absent.filter(|absent| **absent <= number).count() as i64
     }
 
@@ -55,7 +46,7 @@ impl Timeline<'_> {
     fn landmarks(&self, logged: &[Column]) -> Vec<Landmark> {
         let steady = (1..).zip(logged).filter_map(|(place, column)| {
             let now = self.present.iter().find(|(_, name)| *name == column.name)?;
-            self.before.columns.contains(now).then(|| Landmark { place, rank: self.rank(now.0) })
+            self.before.carried.contains(now).then(|| Landmark { place, rank: self.rank(now.0) })
         });
         let end = Landmark { place: logged.len() as i64 + 1, rank: self.rank(self.highest_column) + 1 };
         [Landmark { place: 0, rank: 0 }].into_iter().chain(steady).chain([end]).collect()
@@ -77,13 +68,13 @@ impl Timeline<'_> {
 
     /// By a publication's list of columns, or as a generated one.
     fn may_have_been_left_out(&self, number: i16) -> bool {
-        let Earlier { columns, highest_column, .. } = self.before;
-        let existed = number <= *highest_column || columns.iter().any(|(old, _)| *old > number);
-        (existed || self.generated.contains(&number)) && columns.iter().all(|(old, _)| *old != number)
+        let EarlierColumns { carried, numbering } = self.before;
+        let existed = number <= numbering.highest || carried.iter().any(|(old, _)| *old > number);
+        (existed || self.generated.contains(&number)) && carried.iter().all(|(old, _)| *old != number)
     }
 
     fn is_known(&self, name: &str) -> bool {
-        self.before.columns.iter().any(|(_, old)| old == name)
+        self.before.carried.iter().any(|(_, old)| old == name)
             || self.known.iter().flat_map(|table| &table.columns).any(|column| column.name == name)
     }
 }
@@ -93,7 +84,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::sample::Index;
     use proptest::test_runner::RngSeed;
-    use tidegate_core::ColumnType;
+    use tidegate_core::{ColumnType, Numbering};
 
     use super::*;
 
@@ -119,7 +110,7 @@ mod tests {
     }
 
     impl Table {
-        fn after(&mut self, steps: &[Step]) -> Earlier {
+        fn after(&mut self, steps: &[Step]) -> EarlierColumns {
             for step in steps {
                 self.names_made += 1;
                 let (name, width) = (format!("c{}", self.names_made), self.columns.len());
@@ -139,10 +130,10 @@ mod tests {
                     }
                 }
             }
-            Earlier {
-                columns: self.columns.iter().filter(|it| !self.generated.contains(&it.0)).cloned().collect(),
-                highest_column: self.highest,
-                dropped: (1..=self.highest).filter(|number| self.columns.iter().all(|it| it.0 != *number)).collect(),
+            let dropped = (1..=self.highest).filter(|number| self.columns.iter().all(|it| it.0 != *number)).collect();
+            EarlierColumns {
+                carried: self.columns.iter().filter(|it| !self.generated.contains(&it.0)).cloned().collect(),
+                numbering: Numbering { highest: self.highest, dropped },
             }
         }
     }
@@ -170,26 +161,26 @@ mod tests {
         ) {
             let mut table = Table::default();
             let [before, then, now] = history.map(|steps| table.after(&steps));
-            let before = if is_seen_before { before } else { Earlier::default() };
+            let before = if is_seen_before { before } else { EarlierColumns::default() };
             // A new column that was generated for a while leaves no trace of that.
-            if table.once_generated.iter().any(|number| *number > before.highest_column) {
+            if table.once_generated.iter().any(|number| *number > before.numbering.highest) {
                 return Ok(());
             }
-            let generated: Vec<_> = table.generated.iter().copied().filter(|it| !now.dropped.contains(it)).collect();
+            let generated: Vec<_> = table.generated.iter().copied().filter(|it| !now.numbering.dropped.contains(it)).collect();
             let timeline = Timeline {
                 known: &[],
                 before: &before,
-                present: now.columns,
+                present: now.carried,
                 never_logged: generated.clone(),
                 generated,
                 highest_column: table.highest,
             };
             let column = |(_, name): &(i16, String)| Column::new(name, ColumnType::Text, "text");
-            let mut logged: Vec<_> = then.columns.iter().map(column).collect();
+            let mut logged: Vec<_> = then.carried.iter().map(column).collect();
             timeline.note_later_names(&mut logged);
 
-            let is_in_doubt = now.dropped != before.dropped || !table.once_generated.is_empty();
-            for ((number, _), column) in then.columns.iter().zip(&logged) {
+            let is_in_doubt = now.numbering.dropped != before.numbering.dropped || !table.once_generated.is_empty();
+            for ((number, _), column) in then.carried.iter().zip(&logged) {
                 let name = table.columns.iter().find(|it| it.0 == *number && !timeline.is_known(&column.name));
                 let Some((_, name)) = name else { continue };
                 prop_assert!(column.later_names.contains(name), "{column:?} is now {name}");

@@ -6,15 +6,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tidegate_core::{Column, StrayPartition, StreamRequest, TableName, TableSchema};
+use tidegate_core::{Column, EarlierColumns, StrayPartition, StreamRequest, TableName, TableSchema};
 
-use super::later_names::{Earlier, Timeline};
+use super::later_names::Timeline;
 use super::pgoutput::{Relation, RelationColumn};
 use crate::catalog::{self, Attribute, Nested, Table, Types, find_partition};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::publication::Carried;
-use crate::source::{SourceOptions, Storage};
+use crate::source::SourceOptions;
 
 pub struct Relations {
     sql: Arc<Sql>,
@@ -24,7 +24,7 @@ pub struct Relations {
     known: HashMap<u32, Vec<Arc<TableSchema>>>,
     /// The numbers of the columns that each table had when the log was last read to its end.
     remembered: HashMap<u32, Vec<i16>>,
-    earlier: HashMap<u32, Earlier>,
+    earlier: HashMap<u32, EarlierColumns>,
 }
 
 pub struct Described {
@@ -37,19 +37,14 @@ pub struct Described {
 
 impl Relations {
     pub fn new(sql: Arc<Sql>, options: SourceOptions, carried: Arc<Carried>, request: &StreamRequest<'_>) -> Self {
-        let StreamRequest { remembered, earlier_columns, earlier_storage, .. } = request;
+        let StreamRequest { remembered, earlier_columns, .. } = request;
         let mut known = HashMap::<_, Vec<_>>::new();
         for schema in remembered.iter().chain(carried.tables.values().map(|published| &published.schema)) {
             known.entry(schema.id).or_default().push(schema.clone());
         }
         let numbers =
             |schema: &Arc<TableSchema>| (schema.id, schema.columns.iter().map(|column| column.number).collect());
-        let earlier = earlier_columns.iter().map(|(id, columns)| {
-            let storage = earlier_storage.get(id).map(Storage::read).unwrap_or_default();
-            let (highest_column, dropped) = (storage.highest_column, storage.dropped_columns);
-            (*id, Earlier { columns: columns.clone(), highest_column, dropped })
-        });
-        let (remembered, earlier) = (remembered.iter().map(numbers).collect(), earlier.collect());
+        let (remembered, earlier) = (remembered.iter().map(numbers).collect(), earlier_columns.clone());
         Self { sql, options, carried, known, remembered, earlier }
     }
 
@@ -84,7 +79,7 @@ impl Relations {
                 before: self.earlier.entry(relation.oid).or_default(),
                 present: carried.map(|a| (a.number, a.name.clone())).collect(),
                 generated: generated.clone().map(|a| a.number).collect(),
-                never_logged: generated.filter(|a| is_left_out(a)).map(|a| a.number).collect(),
+                never_logged: generated.filter(|a| is_left_out(a) && !is_sent(a)).map(|a| a.number).collect(),
                 highest_column: now.highest_column,
             };
             timeline.note_later_names(&mut columns);

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use serde_json::json;
 use tidegate_core::{
     Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, History, Lineage, LogFigures,
-    Observer, Position, Result, Scope, Source, SourceState, StreamRequest, TableReader, TableRecord, TableSchema,
-    TableSize,
+    Numbering, Observer, Position, Result, Scope, Source, SourceState, StreamRequest, TableReader, TableRecord,
+    TableSchema, TableSize,
 };
 
 use self::reader::{Onlooker, Reader, Snapshot};
@@ -168,7 +168,7 @@ impl Source for Postgres {
                 membership: format!("{:?}", table.membership),
                 history: if u64::from(table.schema.id) < tables_at_set_up { History::Unknown } else { History::Missed },
                 storage: SourceState::Null,
-                highest_column: 2,
+                numbering: Numbering { highest: 2, dropped: Vec::new() },
                 partitions: Vec::new(),
                 warnings: Vec::new(),
             });
