@@ -217,7 +217,7 @@ pub struct TableRecord {
     /// For column rules, if `schema` has been taken ahead of the log: the columns that the table had before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_columns: Option<NumberedNames>,
-    /// For column rules. It is never taken ahead of the log.
+    /// For column rules. A column counts as dropped only once the log has been read past that.
     #[serde(default, skip_serializing_if = "Numbering::is_empty")]
     pub numbering: Numbering,
 }

@@ -61,7 +61,7 @@ impl Window<'_> {
         let start = self.ports.source.stream(StreamRequest {
             from: &from,
             remembered: self.tables.schemas(),
-            earlier_columns: self.tables.earlier_columns(),
+            earlier_columns: self.tables.earlier_columns(self.session.checkpoint.generation),
             whole_rows_before: self.whole_rows_before.clone(),
         });
         let Some(stream) = self.clock.while_reading(Duration::ZERO, None, start).await else {

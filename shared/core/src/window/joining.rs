@@ -3,7 +3,7 @@
 use super::Window;
 use super::tables::Backlog;
 use crate::rules::rules_differ;
-use crate::{CapturedTable, History, Refill, Stale, TableRecord};
+use crate::{CapturedTable, History, Numbering, Refill, Stale, TableRecord};
 
 impl Window<'_> {
     /// The record that the table had under another name, if its events only move to another topic.
@@ -90,7 +90,8 @@ impl Window<'_> {
             refill: known.map_or(Refill::Replace, |known| known.refill_of_next_load(cursor)),
             exact_at: None,
             earlier_columns: None,
-            numbering: table.numbering.clone(),
+            // Even at set-up, the log may yet bring a column that has been dropped.
+            numbering: Numbering { highest: table.numbering.highest, dropped: Vec::new() },
         }
     }
 

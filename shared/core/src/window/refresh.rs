@@ -226,6 +226,10 @@ impl Window<'_> {
                 None => gone.push(name.clone()),
             }
         }
+        if self.unsaved && !(changed.is_empty() && gone.is_empty()) {
+            // Or a target that keeps no position could be sent that past again.
+            self.session.save().await?;
+        }
         self.session.save_tables(&[], &gone).await?;
         self.tables.records.retain(|name, _| !gone.contains(name));
         self.save_records(changed).await.map(|()| any_changed)

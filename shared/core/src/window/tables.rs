@@ -40,19 +40,25 @@ impl Tables {
         self.records.values().map(|record| record.schema.clone()).collect()
     }
 
-    pub fn earlier_columns(&self) -> HashMap<u32, EarlierColumns> {
+    pub fn earlier_columns(&self, generation: u32) -> HashMap<u32, EarlierColumns> {
         let earlier =
             |it: &TableRecord| EarlierColumns { carried: it.columns_before_backlog(), numbering: it.numbering.clone() };
-        self.records().map(|record| (record.schema.id, earlier(record))).collect()
+        self.records_of(generation).map(|record| (record.schema.id, earlier(record))).collect()
+    }
+
+    /// An older one may be of another history, in which its id was another table's or had other columns.
+    fn records_of(&self, generation: u32) -> impl Iterator<Item = &TableRecord> {
+        self.records().filter(move |record| record.generation == generation)
     }
 
     /// `record`, with what column rules must know of the record that it succeeds under any name. A table with no
     /// rules needs that too, since its first may come with the next window.
     pub fn with_earlier_columns(&self, record: TableRecord, backlog: Backlog) -> TableRecord {
-        if record.schema.holds_documents() || backlog == Backlog::None {
+        // A set-up that is resumed has a backlog after all. Only tables with rules pay a second write for that.
+        if record.schema.holds_documents() || backlog == Backlog::None && record.schema.ruled.is_none() {
             return record;
         }
-        let former = self.records().find(|former| former.schema.id == record.schema.id);
+        let former = self.records_of(record.generation).find(|former| former.schema.id == record.schema.id);
         let earlier = former.map(TableRecord::columns_before_backlog).unwrap_or_default();
         let record = TableRecord { numbering: former.map(|it| it.numbering.clone()).unwrap_or_default(), ..record };
         match earlier == record.columns_before_backlog() {
