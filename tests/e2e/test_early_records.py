@@ -10,6 +10,7 @@ import pytest
 from harness.database import Database
 from harness.planted import SECRET
 from harness.printed import Printed
+from servers import wait_until
 
 TABLES = ["CREATE TABLE first (id int PRIMARY KEY, ssn text)", "CREATE TABLE t (id int PRIMARY KEY, junk text)"]
 
@@ -81,3 +82,25 @@ def test_what_a_restore_has_undone_does_not_hide_a_replacement(own_postgres, tid
 
     db("ALTER TABLE t ADD passing text", *replacing("passing"))
     assert ("t", "c", 1) in events.drain() and SECRET not in str(events.records)
+
+
+def test_a_column_that_was_not_logged_at_set_up_does_not_pass_for_a_replacement(empty_db, pipe):
+    db, events = empty_db, Printed(pipe, columns="t.ssn=mask")
+    generated = [f"{name} text GENERATED ALWAYS AS (id::text) STORED" for name in "ab"]
+    db(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(generated)}, ssn text)")
+    db("INSERT INTO t (id) VALUES (0)")
+    assert events.drain_to_a_full_disk().returncode
+    db(*replacing("ssn")[:-1], "ALTER TABLE t ALTER a DROP EXPRESSION, ALTER b DROP EXPRESSION")
+    assert ("t", "c", 1) in events.drain() and SECRET not in str(events.records)
+
+
+def test_a_running_stream_learns_the_columns_that_it_set_out_with(empty_db, pipe, tmp_path):
+    db = empty_db
+    db("CREATE TABLE t (id int PRIMARY KEY, junk text, a text, ssn text)", "ALTER TABLE t DROP junk")
+    running = Printed(pipe, columns="t.ssn=mask").pipeline.spawn("run", listen="off")
+    db.wait_until_streaming()
+    with contextlib.closing(sqlite3.connect(tmp_path / ".tidegate/state.db")) as store:
+        has_caught_up = "SELECT 1 FROM tables WHERE document ->> 'earlier_columns' IS NULL"
+        wait_until(lambda: store.execute(has_caught_up).fetchall(), "the record is as of the log")
+    db("ALTER TABLE t ADD passing text; INSERT INTO t (id, passing) VALUES (1, 'v'); ALTER TABLE t RENAME passing TO w")
+    assert '"passing":"v"' in running.stdout.readline()

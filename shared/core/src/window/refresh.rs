@@ -196,7 +196,7 @@ impl Window<'_> {
     }
 
     /// Once the log has been read past the catalog's present, no change can need what was remembered before it.
-    /// Returns whether a table's shape is remembered differently now.
+    /// Returns whether a stream must start again, because a table's columns are remembered differently now.
     pub(super) async fn forget_the_past(&mut self) -> Result<bool> {
         if self.settled.position.log < self.tables.captured_at {
             return Ok(false);
@@ -210,7 +210,8 @@ impl Window<'_> {
                         && table.numbering == record.numbering
                         && record.earlier_columns.is_none() => {}
                 Some(CapturedTable { schema, storage, numbering, .. }) => {
-                    any_changed |= *schema != record.schema;
+                    any_changed |=
+                        *schema != record.schema || schema.ruled.is_some() && record.earlier_columns.is_some();
                     changed.push(TableRecord {
                         schema: schema.clone(),
                         storage: storage.clone(),

@@ -54,13 +54,14 @@ impl Tables {
     /// `record`, with what column rules must know of the record that it succeeds under any name. A table with no
     /// rules needs that too, since its first may come with the next window.
     pub fn with_earlier_columns(&self, record: TableRecord, backlog: Backlog) -> TableRecord {
-        // A set-up that is resumed has a backlog after all. Only tables with rules pay a second write for that.
+        // A set-up that is resumed has a backlog after all. That matters only to a table with rules.
         if record.schema.holds_documents() || backlog == Backlog::None && record.schema.ruled.is_none() {
             return record;
         }
         let former = self.records_of(record.generation).find(|former| former.schema.id == record.schema.id);
         let earlier = former.map(TableRecord::columns_before_backlog).unwrap_or_default();
-        let record = TableRecord { numbering: former.map(|it| it.numbering.clone()).unwrap_or_default(), ..record };
+        let numbered = former.or((backlog == Backlog::None).then_some(&record));
+        let record = TableRecord { numbering: numbered.map(|it| it.numbering.clone()).unwrap_or_default(), ..record };
         match earlier == record.columns_before_backlog() {
             true => record,
             false => TableRecord { earlier_columns: Some(earlier), ..record },
