@@ -110,7 +110,10 @@ impl Reader {
     async fn run(&mut self) -> MongoResult<std::convert::Infallible> {
         loop {
             match self.read_until_invalidated().await {
-                Err(error @ MongoError::Unavailable { .. }) if self.failures < REOPENINGS => {
+                // Once the window has let go, a warning could come after its report.
+                Err(error @ MongoError::Unavailable { .. })
+                    if self.failures < REOPENINGS && !self.sender.is_closed() =>
+                {
                     tracing::warn!("opening the change stream again: {error}");
                     self.failures += 1;
                     tokio::time::sleep(Duration::from_millis(100) * self.failures).await;
