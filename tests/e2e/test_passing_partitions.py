@@ -131,6 +131,36 @@ def test_an_unlogged_partition_is_listed_while_the_events_of_the_others_go_on(em
     assert events.drain() == [("t2", "r", 5000)]
 
 
+BREAKS_OF_A_WHOLE_TABLE = {
+    "unlogged": (ALL_TABLES, "ALTER TABLE t1 SET UNLOGGED", "ALTER TABLE t1 SET LOGGED", "public.t1 is unlogged"),
+    "unpublished": (
+        "CREATE PUBLICATION p FOR TABLE t",
+        "ALTER PUBLICATION p DROP TABLE t",
+        "ALTER PUBLICATION p ADD TABLE t",
+        "not in publication",
+    ),
+    "keyless": (None, "ALTER TABLE t DROP CONSTRAINT t_pkey", "ALTER TABLE t ADD PRIMARY KEY (id)", "primary key"),
+}
+
+
+@pytest.mark.parametrize("kind", BREAKS_OF_A_WHOLE_TABLE)
+@pytest.mark.parametrize("snapshot", ["initial", "never"])
+def test_a_partition_is_not_forgotten_while_its_whole_table_is_skipped(empty_db, pipe, kind, snapshot):
+    db, events = empty_db, Printed(pipe, snapshot=snapshot)
+    publication, there, back, reason = BREAKS_OF_A_WHOLE_TABLE[kind]
+    db(*PARTITIONED, "CREATE TABLE u (id int PRIMARY KEY)", *filter(None, [publication]))
+    events.drain()
+    db("INSERT INTO t VALUES (1), (2)")
+    events.drain()
+    db(there, "INSERT INTO u VALUES (1)")
+    for _ in range(2):
+        events.drain()
+    reasons = " ".join(skipped(events.report).values())
+    db("DELETE FROM t WHERE id = 1", back)
+    assert events.drain() == [("t1", "r", 2)]
+    assert "public.t1 may have had changes" in events.warnings() and reason in reasons
+
+
 def test_a_partition_that_left_a_published_table_and_came_back_is_loaded(empty_db, pipe):
     db, events = empty_db, Printed(pipe)
     db(*PARTITIONED, "CREATE PUBLICATION p FOR TABLE t")

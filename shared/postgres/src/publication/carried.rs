@@ -100,7 +100,7 @@ impl Carried {
                 is_listed && (!attribute.is_generated || survey.server_version >= 18)
             };
             let schema = table.schema(&survey.types, is_sent);
-            if let Some(part) = survey.unlogged_part(table) {
+            if let Some(part) = survey.unlogged_part(table.oid) {
                 carried.refused.insert(oid, Refusal::Unlogged(part.clone()));
             } else if table.identity_index().is_some() && schema.key.is_empty() {
                 carried.refused.insert(oid, Refusal::KeyLeftOut);

@@ -132,8 +132,8 @@ impl Survey {
     }
 
     /// The table itself, or one of its partitions, if that writes no log.
-    pub fn unlogged_part(&self, table: &Table) -> Option<&TableName> {
-        let parts = self.leaves.get(&table.oid).into_iter().flatten().chain([&table.oid]);
+    pub fn unlogged_part(&self, table: u32) -> Option<&TableName> {
+        let parts = self.leaves.get(&table).into_iter().flatten().chain([&table]);
         let mut parts = parts.filter_map(|oid| self.find(*oid));
         parts.find(|part| !part.is_logged && !part.is_partitioned).map(|part| &part.name)
     }

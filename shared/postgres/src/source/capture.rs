@@ -148,7 +148,7 @@ impl PostgresSource {
         let (selection, skipped) = (&self.options.selection, &mut capture.skipped);
         skipped.extend(carried.refusals(survey).map(|(it, why)| SkippedTable::new(&it.name, why.reason(&it.name))));
         if !is_managed {
-            skipped.extend(carried.absent(survey).map(|table| SkippedTable::new(&table.name, self.why_absent(table))));
+            skipped.extend(carried.absent(survey).map(|it| SkippedTable::new(&it.name, self.why_absent(survey, it))));
         }
         skipped
             .extend(self.misspelt_tables(survey).iter().map(|name| SkippedTable::new(name, "there is no such table")));
@@ -156,16 +156,18 @@ impl PostgresSource {
         skipped.extend(tables.filter_map(|table| selection.held_back(&table.name)));
         let names: BTreeSet<_> = skipped.iter().map(|skipped| &skipped.table).collect();
         let existing = survey.listed.iter().filter(|table| names.contains(&table.name.to_string()));
-        capture.skipped_ids = existing.map(|table| table.oid).collect();
+        let named: BTreeSet<_> = existing.map(|table| table.oid).collect();
+        let is_skipped = |table: &&Listed| table.ancestors.iter().chain([&table.oid]).any(|oid| named.contains(oid));
+        capture.skipped_ids = survey.listed.iter().filter(is_skipped).map(|table| table.oid).collect();
         let idle = selection.exclusions.idle_patterns(survey.listed.iter().map(|table| &table.name));
         capture.warnings.extend(idle.iter().map(ToString::to_string));
     }
 
     /// For a table that someone else's publication does not carry.
-    pub(crate) fn why_absent(&self, table: &Listed) -> String {
-        match table.is_logged {
-            true => format!("it is not in publication \"{}\", which tidegate does not manage", self.names.main),
-            false => Refusal::Unlogged(table.name.clone()).reason(&table.name),
+    pub(crate) fn why_absent(&self, survey: &Survey, table: &Listed) -> String {
+        match survey.unlogged_part(table.oid) {
+            None => format!("it is not in publication \"{}\", which tidegate does not manage", self.names.main),
+            Some(part) => Refusal::Unlogged(part.clone()).reason(&table.name),
         }
     }
 

@@ -67,7 +67,7 @@ impl PostgresSource {
             let note = generated.into_iter().chain(elsewhere).collect::<Vec<_>>().join("; ");
             let (status, reason) = match survey.choice(listed.oid) {
                 _ if let Some(refusal) = refusal(listed) => ("exclude", refusal.reason(&listed.name)),
-                _ if absent.contains(&listed.oid) => ("exclude", self.why_absent(listed)),
+                _ if absent.contains(&listed.oid) => ("exclude", self.why_absent(&survey, listed)),
                 None if table.is_some() => return None,
                 None => ("exclude", exclusion(listed).unwrap_or_else(|| "not matched by --tables".to_owned())),
                 Some(Choice::AppendOnly) => ("append_only", note),
@@ -93,7 +93,7 @@ impl PostgresSource {
             true => is_chosen(&table.oid),
             false => !table.is_partitioned && table.ancestors.iter().any(is_chosen),
         };
-        let part = survey.unlogged_part(survey.described.get(&table.oid).filter(|_| arrives_by_name)?)?;
+        let part = survey.unlogged_part(survey.described.get(&table.oid).filter(|_| arrives_by_name)?.oid)?;
         Some(Refusal::Unlogged(part.clone()))
     }
 
