@@ -161,6 +161,26 @@ def test_a_partition_is_not_forgotten_while_its_whole_table_is_skipped(empty_db,
     assert "public.t1 may have had changes" in events.warnings() and reason in reasons
 
 
+def test_a_table_is_not_said_to_be_left_out_for_one_unlogged_partition_among_others(empty_db, pipe):
+    db = empty_db
+    db(*PARTITIONED, "CREATE UNLOGGED TABLE t2 PARTITION OF t DEFAULT", "CREATE TABLE u (id int PRIMARY KEY)")
+    db("CREATE PUBLICATION p FOR TABLE u")
+    assert "not in publication" in skipped(pipe.drain())["public.t"]
+
+
+def test_a_captured_partition_of_a_skipped_table_sheds_the_rules_of_its_old_name(empty_db, pipe):
+    db, events = empty_db, Printed(pipe)
+    db(PARTITIONED[0], "CREATE TABLE mid PARTITION OF t DEFAULT PARTITION BY RANGE (id)")
+    db("CREATE TABLE leaf PARTITION OF mid DEFAULT")
+    db("CREATE PUBLICATION p FOR TABLE mid WITH (publish_via_partition_root)")
+    events.drain(columns="t.v=mask")
+    db("ALTER TABLE mid RENAME TO renamed")
+    events.drain(columns="t.v=mask")
+    events.drain(columns="t.v=keep")
+    db("INSERT INTO t VALUES (1, 'v')")
+    assert events.drain() == [("renamed", "c", 1)]
+
+
 def test_a_partition_that_left_a_published_table_and_came_back_is_loaded(empty_db, pipe):
     db, events = empty_db, Printed(pipe)
     db(*PARTITIONED, "CREATE PUBLICATION p FOR TABLE t")

@@ -90,7 +90,7 @@ impl CapturedTable {
 pub struct Capture {
     pub tables: Vec<CapturedTable>,
     pub skipped: Vec<SkippedTable>,
-    /// Of those among them that exist, and of their partitions. Each may have been captured under another name.
+    /// Of those among them that exist, and of their uncaptured partitions. Each may have had another name before.
     pub skipped_ids: Vec<u32>,
     /// What the user should know that is about no one captured table.
     pub warnings: Vec<String>,

@@ -138,6 +138,15 @@ impl Survey {
         parts.find(|part| !part.is_logged && !part.is_partitioned).map(|part| &part.name)
     }
 
+    /// The table itself if it is unlogged, or one of its partitions if all of them are.
+    pub fn unlogged_whole<'a>(&'a self, table: &'a Listed) -> Option<&'a TableName> {
+        if !table.is_logged {
+            return Some(&table.name);
+        }
+        let mut leaves = self.leaves.get(&table.oid).into_iter().flatten().filter_map(|oid| self.find(*oid));
+        self.unlogged_part(table.oid).filter(|_| leaves.all(|leaf| !leaf.is_logged))
+    }
+
     /// The tables that inherit from it, at any depth, by name.
     pub fn heirs_of(&self, oid: u32) -> Vec<&Listed> {
         let (mut places, mut unvisited) = (BTreeSet::new(), vec![oid]);

@@ -158,14 +158,15 @@ impl PostgresSource {
         let existing = survey.listed.iter().filter(|table| names.contains(&table.name.to_string()));
         let named: BTreeSet<_> = existing.map(|table| table.oid).collect();
         let is_skipped = |table: &&Listed| table.ancestors.iter().chain([&table.oid]).any(|oid| named.contains(oid));
-        capture.skipped_ids = survey.listed.iter().filter(is_skipped).map(|table| table.oid).collect();
+        let skipped_ids = survey.listed.iter().filter(is_skipped).map(|table| table.oid);
+        capture.skipped_ids = skipped_ids.filter(|oid| !carried.tables.contains_key(oid)).collect();
         let idle = selection.exclusions.idle_patterns(survey.listed.iter().map(|table| &table.name));
         capture.warnings.extend(idle.iter().map(ToString::to_string));
     }
 
     /// For a table that someone else's publication does not carry.
     pub(crate) fn why_absent(&self, survey: &Survey, table: &Listed) -> String {
-        match survey.unlogged_part(table.oid) {
+        match survey.unlogged_whole(table) {
             None => format!("it is not in publication \"{}\", which tidegate does not manage", self.names.main),
             Some(part) => Refusal::Unlogged(part.clone()).reason(&table.name),
         }
