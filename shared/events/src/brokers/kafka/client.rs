@@ -66,7 +66,8 @@ impl Client {
             ("queue.buffering.max.kbytes", &queue),
             // Each topic's own limit is what counts.
             ("message.max.bytes", "16000000"),
-            ("delivery.report.only.error", "true"),
+            // Each report of success is checked for an offset.
+            ("delivery.report.only.error", "false"),
             // Makes its watermarks count open transactions.
             ("isolation.level", "read_uncommitted"),
         ];

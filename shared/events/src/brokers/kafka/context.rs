@@ -23,6 +23,8 @@ pub struct Context {
     /// A call that fails often says only that it timed out; the cause arrives here.
     pub trouble: Arc<Mutex<Option<Trouble>>>,
     pub has_logged_in: Arc<AtomicBool>,
+    /// The library has called a message delivered that no broker has given an offset.
+    pub has_unconfirmed: Arc<AtomicBool>,
     /// Tells a call that nobody waits for any more to give up.
     pub is_closing: Arc<AtomicBool>,
 }
@@ -81,6 +83,10 @@ impl Context {
     pub fn check(&self, doing: &str) -> Result<(), EventError> {
         if self.is_closing.load(Ordering::Relaxed) {
             return Err(EventError::Interrupted(self.broker.clone()));
+        }
+        if self.has_unconfirmed.load(Ordering::Relaxed) {
+            let cause = "the broker took a later batch without confirming the one before it".to_owned();
+            return Err(self.explain(doing, Trouble { code: None, cause }));
         }
         self.noted()
             .filter(|trouble| trouble.advice().is_some())
@@ -168,6 +174,11 @@ impl ProducerContext for Context {
 
     /// A failed delivery also fails its transaction's commit. What is purged after it has no fault of its own.
     fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
+        // The library takes a batch's success as proof of those before it. But a partition that has yet to see this
+        // producer accepts any sequence number, so an earlier batch that it refused would be lost (KAFKA-14312).
+        if outcome.as_ref().is_ok_and(|message| message.offset() < 0) {
+            self.has_unconfirmed.store(true, Ordering::Relaxed);
+        }
         if let Err((error, message)) = outcome
             && !matches!(error.rdkafka_error_code(), Some(Code::PurgeQueue | Code::PurgeInflight))
         {

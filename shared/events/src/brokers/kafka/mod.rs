@@ -121,6 +121,7 @@ impl Kafka {
             runtime: tokio::runtime::Handle::current(),
             trouble: Default::default(),
             has_logged_in: Default::default(),
+            has_unconfirmed: Default::default(),
             is_closing: Default::default(),
         };
         self.blocking(move || Client::start(url, context, &transactional_id)).await

@@ -103,13 +103,22 @@ impl Client {
         }
         self.replication = Some(replication);
         tracing::info!("created topic {topic}");
-        // The producer would otherwise go on for a while believing that it is missing.
+        // The producer would otherwise go on for a while believing that it is missing, or have its first batch refused.
         let started = Instant::now();
-        while !self.exists(topic).unwrap_or(false) && started.elapsed() < PATIENCE {
+        while !(self.exists(topic).unwrap_or(false) && self.is_served(topic)) && started.elapsed() < PATIENCE {
             self.context.check(&doing)?;
             std::thread::sleep(Duration::from_millis(20));
         }
         Ok(())
+    }
+
+    /// Brokers list a new partition before its leader has opened it.
+    fn is_served(&self, topic: &str) -> bool {
+        let (client, wait) = (self.producer.client(), Duration::from_secs(1));
+        client.fetch_metadata(Some(topic), wait).is_ok_and(|metadata| {
+            let mut partitions = metadata.topics().iter().flat_map(|found| found.partitions());
+            partitions.all(|partition| client.fetch_watermarks(topic, partition.id(), wait).is_ok())
+        })
     }
 
     fn has_had_brokers_for(&self, replication: Replication) -> bool {
