@@ -21,13 +21,6 @@ def started(server, tidegate):
     return db, pipe
 
 
-def restart(db, how=None, meanwhile=lambda: None):
-    db.server.stop(how)
-    meanwhile()
-    db.server.start()
-    db.connection = db.connect()
-
-
 def rows(first, last, table="t"):
     return f"INSERT INTO {table} SELECT generate_series({first}, {last})"
 
@@ -46,11 +39,11 @@ def test_a_copy_that_was_put_back_and_has_grown_is_a_gap(own_postgres, tidegate,
     server = own_postgres()
     db, pipe = started(server, tidegate)
     copy = server.folder / "copy"
-    restart(db, signal.SIGINT, lambda: shutil.copytree(server.data, copy))
+    db.restart(signal.SIGINT, lambda: shutil.copytree(server.data, copy))
     db(delivered)
     pipe.drain()
     position = db.confirmed()
-    restart(db, meanwhile=lambda: (shutil.rmtree(server.data), server.restore(copy)))
+    db.restart(meanwhile=lambda: (shutil.rmtree(server.data), server.restore(copy)))
     db(*after_restore)
     while db.log_end() <= position:
         db(rows(1, 500, "noise"))
@@ -68,7 +61,7 @@ def test_a_slot_that_a_crash_has_moved_back_is_no_gap(own_postgres, tidegate, la
         db(rows(number * 10, number * 10 + 1, table), rows(number * 10 + 2, number * 10 + 3, table))
         pipe.drain()
         position = db.confirmed()
-        restart(db)
+        db.restart()
         moved_back += db.confirmed() < position
     db(rows(100, 100))
     assert pipe.drain()["changes"] == 1 and moved_back

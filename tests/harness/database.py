@@ -19,6 +19,12 @@ class Database:
         self.connections.append(self.server.connect(self.name))
         return self.connections[-1]
 
+    def restart(self, how=None, meanwhile=lambda: None):
+        self.server.stop(how)
+        meanwhile()
+        self.server.start()
+        self.connection = self.connect()
+
     def url(self, login="postgres:postgres", **parameters):
         parameters = {"slot": "s", "publication": "p"} | parameters
         query = "&".join(f"{name}={value}" for name, value in parameters.items() if value is not None)
