@@ -1,0 +1,3 @@
+//! The files and messages of the tools that tidegate replaces. The lake and the brokers do not know these tools.
+
+pub mod messages;

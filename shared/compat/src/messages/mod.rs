@@ -1,0 +1,1 @@
+//! The other tools' message formats.
