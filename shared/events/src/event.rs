@@ -77,6 +77,10 @@ impl Events {
     pub fn part(&self, range: &Option<Range<usize>>) -> Option<&[u8]> {
         range.clone().map(|range| &self.bytes[range])
     }
+
+    pub fn headers<'a>(&'a self, event: &'a Event) -> impl Iterator<Item = (&'a str, &'a [u8])> {
+        event.header.iter().map(|(name, value)| (*name, &self.bytes[value.clone()]))
+    }
 }
 
 impl Event {
