@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from harness.aws_proxy import LoopbackServer, QuietHandler
 from harness.lambda_api import Lambda
+from harness.loopback import LoopbackServer, QuietHandler
 from harness.served import Served
 from servers import HOST, wait_until
 

@@ -4,8 +4,8 @@ import contextlib
 import http.client
 import threading
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from harness.loopback import LoopbackServer, QuietHandler
 from servers import HOST
 
 
@@ -25,44 +25,6 @@ class Request:
     def is_write(self):
         action = self.target.partition(".")[2]
         return not action.startswith(("Get", "Query", "Describe")) if action else self.method not in ("GET", "HEAD")
-
-
-class LoopbackServer(ThreadingHTTPServer):
-    request_queue_size = 256
-
-    def __init__(self, handler, tls=None):
-        super().__init__((HOST, 0), handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
-        self.port = self.server_address[1]
-        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
-
-    def handle_error(self, *_):
-        """Clients get killed here on purpose."""
-
-    def close(self):
-        self.shutdown()
-        self.server_close()
-
-
-class QuietHandler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
-    def body(self):
-        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-
-    def reply(self, status, body=b"", headers=()):
-        self.send_response_only(status)
-        for name, value in headers:
-            if name.lower() not in ("content-length", "connection", "transfer-encoding"):
-                self.send_header(name, value)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
 
 
 class AwsProxy(LoopbackServer):

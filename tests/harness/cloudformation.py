@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
-from harness.aws_proxy import LoopbackServer, QuietHandler
 from harness.iam import arn
+from harness.loopback import LoopbackServer, QuietHandler
 from harness.templates import Refused, Stack, snake_case
 from servers import HOME, HOST, aws_environment
 
@@ -20,10 +20,10 @@ SAM_STACK, SAM_BUCKET = "aws-sam-cli-managed-default", "sam-artifacts"
 class CloudFormation(LoopbackServer):
     """`create` is given each stack that is executed, and `delete` the name of each that is deleted."""
 
-    def __init__(self, aws, folder, template=Stack):
+    def __init__(self, aws, folder):
         super().__init__(Calls)
         aws.client("s3").create_bucket(Bucket=SAM_BUCKET)
-        self.template, self.parameters, self.planned, self.stacks = template, None, {}, {}
+        self.parameters, self.planned, self.stacks = None, {}, {}
         # Or the SAM CLI asks PyPI for a newer version.
         (folder / ".aws-sam").mkdir()
         (folder / ".aws-sam/metadata.json").write_text(json.dumps({"lastVersionCheck": time.time()}))
@@ -38,9 +38,6 @@ class CloudFormation(LoopbackServer):
             "SAM_CLI_POLL_DELAY": "0.05",
         }
 
-    def __exit__(self, *_):
-        self.close()
-
     def answer(self, action, request):
         name = request.get("StackName", "")
         match action:
@@ -52,7 +49,7 @@ class CloudFormation(LoopbackServer):
             case "CreateChangeSet":
                 keys = {field: key for field, key in request.items() if field.endswith(".ParameterKey")}
                 self.parameters = {key: request[field.replace("Key", "Value")] for field, key in keys.items()}
-                self.planned[name] = self.template(name, **{snake_case(k): v for k, v in self.parameters.items()})
+                self.planned[name] = Stack(name, **{snake_case(k): v for k, v in self.parameters.items()})
                 return {"Id": arn("cloudformation", f"changeSet/{name}/1"), "StackId": name}
             case "DescribeChangeSet":
                 return {"Status": "CREATE_COMPLETE", "ExecutionStatus": "AVAILABLE", "Changes": []}

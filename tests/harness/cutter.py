@@ -7,6 +7,7 @@ import socketserver
 import struct
 import threading
 
+from harness.loopback import LoopbackServer
 from servers import HOST
 
 ADD_PARTITIONS_TO_TRANSACTION, END_TRANSACTION = 24, 26
@@ -37,16 +38,17 @@ class Link(socketserver.BaseRequestHandler):
             self.request.shutdown(socket.SHUT_RDWR)
 
 
-class Cutter(socketserver.ThreadingTCPServer):
+class Cutter(LoopbackServer):
     """`cuts(link, is_reply)` is asked before anything is passed on. If it says so, that is lost, and its link ends."""
 
-    daemon_threads, request_queue_size, link = True, 64, Link
+    link = Link
+    # A link expects hang-ups, so any other error is worth seeing.
+    handle_error = socketserver.BaseServer.handle_error
 
     def __init__(self, upstream_port):
-        super().__init__((HOST, 0), self.link)
-        self.upstream_port, self.port, self.links = upstream_port, self.server_address[1], set()
+        super().__init__(self.link)
+        self.upstream_port, self.links = upstream_port, set()
         self.behave()
-        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.1}, daemon=True).start()
 
     def behave(self):
         self.cuts = lambda link, is_reply: False
@@ -55,9 +57,8 @@ class Cutter(socketserver.ThreadingTCPServer):
         for link in self.links.copy():
             link.hang_up()
 
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+    def close(self):
+        super().close()
         self.cut_all()
 
 

@@ -3,8 +3,8 @@
 import contextlib
 import json
 
-from harness.aws_proxy import LoopbackServer, QuietHandler
 from harness.lambda_api import Lambda
+from harness.loopback import LoopbackServer, QuietHandler
 from servers import HOST, aws_environment
 
 

@@ -6,7 +6,7 @@ import threading
 from urllib.parse import parse_qs, unquote, urlsplit
 from xml.sax.saxutils import escape
 
-from harness.aws_proxy import LoopbackServer, QuietHandler
+from harness.loopback import LoopbackServer, QuietHandler
 from servers import HOST
 
 MODIFIED = "Thu, 01 Jan 2026 00:00:00 GMT"

@@ -7,8 +7,8 @@ import time
 import uuid
 import zipfile
 
-from harness.aws_proxy import LoopbackServer, QuietHandler
 from harness.binary import BINARIES, BUILD
+from harness.loopback import LoopbackServer, QuietHandler
 from servers import HOST
 
 SCHEDULED_EVENT = {

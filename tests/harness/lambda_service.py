@@ -4,7 +4,7 @@ import json
 from urllib.parse import unquote
 
 from aws_models import flaws_of_request
-from harness.aws_proxy import LoopbackServer, QuietHandler
+from harness.loopback import LoopbackServer, QuietHandler
 from servers import HOST
 
 
@@ -15,9 +15,6 @@ class LambdaService(LoopbackServer):
         super().__init__(Invoke)
         self.invoke, self.events = invoke, []
         self.environment = {"AWS_ENDPOINT_URL_LAMBDA": f"http://{HOST}:{self.port}"}
-
-    def __exit__(self, *_):
-        self.close()
 
 
 class Invoke(QuietHandler):

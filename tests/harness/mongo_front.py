@@ -5,14 +5,13 @@ import os
 import socket
 import socketserver
 import struct
-import threading
 
 import bson
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from harness.postgres_front import read
+from harness.loopback import LoopbackServer, read
 from servers import HOST
 
 OP_MSG = 2013
@@ -37,22 +36,12 @@ def is_signed_for_sts(proof, nonce):
     return proof["a"].endswith(f"Signature={signature}")
 
 
-class MongoFront(socketserver.ThreadingTCPServer):
+class MongoFront(LoopbackServer):
     """It speaks TLS, answers the login itself, and passes all else on. Clients need `directConnection`."""
 
-    daemon_threads = True
-
     def __init__(self, upstream_port, tls):
-        super().__init__((HOST, 0), Relay)
-        self.upstream_port, self.tls, self.port, self.logins = upstream_port, tls, self.server_address[1], 0
-        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
-
-    def handle_error(self, *_):
-        """Clients hang up without a word."""
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+        super().__init__(Relay)
+        self.upstream_port, self.tls, self.logins = upstream_port, tls, 0
 
 
 def read_message(connection):

@@ -4,13 +4,13 @@ import select
 import socket
 import socketserver
 import struct
-import threading
 from urllib.parse import parse_qsl
 
 from botocore.auth import SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from harness.loopback import LoopbackServer, read
 from servers import HOST
 
 SSL_REQUEST = struct.pack("!i", 80877103)
@@ -30,32 +30,13 @@ def is_rds_token(token, server, user):
     return signature == signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request)
 
 
-class PostgresFront(socketserver.ThreadingTCPServer):
+class PostgresFront(LoopbackServer):
     """With `tls`, it takes only IAM tokens, and the server behind must trust it. Without, it hides process ids."""
 
-    daemon_threads = True
-
     def __init__(self, upstream_port, tls=None):
-        super().__init__((HOST, 0), Relay)
-        self.upstream_port, self.tls, self.port, self.tokens = upstream_port, tls, self.server_address[1], []
+        super().__init__(Relay)
+        self.upstream_port, self.tls, self.tokens = upstream_port, tls, []
         self.rewrite = lambda sent: sent
-        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
-
-    def handle_error(self, *_):
-        """Clients hang up without a word."""
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-
-def read(connection, count):
-    data = b""
-    while len(data) < count:
-        if not (more := connection.recv(count - len(data))):
-            raise ConnectionError
-        data += more
-    return data
 
 
 def read_sized(connection):

@@ -4,8 +4,8 @@ import json
 import subprocess
 from collections import defaultdict
 
-from harness.aws_proxy import LoopbackServer, QuietHandler
 from harness.iam import Role
+from harness.loopback import LoopbackServer, QuietHandler
 from harness.templates import comparable, copy_infra, leaves
 from servers import HOME, HOST, aws_environment
 

@@ -1,0 +1,58 @@
+"""What the stand-ins and proxies share: a server on a free port of the loopback address, in a thread."""
+
+import socketserver
+import threading
+from http.server import BaseHTTPRequestHandler
+
+from servers import HOST
+
+
+class LoopbackServer(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, handler, tls=None):
+        super().__init__((HOST, 0), handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        self.port = self.server_address[1]
+        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
+
+    def handle_error(self, *_):
+        """Clients hang up without a word, or get killed on purpose."""
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+    def __exit__(self, *_):
+        self.close()
+
+
+def read(connection, count):
+    data = b""
+    while len(data) < count:
+        if not (more := connection.recv(count - len(data))):
+            raise ConnectionError
+        data += more
+    return data
+
+
+class QuietHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def body(self):
+        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+
+    def reply(self, status, body=b"", headers=()):
+        self.send_response_only(status)
+        for name, value in headers:
+            if name.lower() not in ("content-length", "connection", "transfer-encoding"):
+                self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
