@@ -239,7 +239,13 @@ def test_a_rule_covers_partitions_and_heirs_whenever_they_come(empty_db, pipe, t
     db(f"INSERT INTO t VALUES (2, '{SECRET}'), (3, '{SECRET}')", f"INSERT INTO heir VALUES (4, '{SECRET}')")
     db("DROP TABLE gone")
     done = quietly(ruled, "init")
-    assert done.stdout.count("****") >= 3 or from_view(ruled, "t")[1] == [(1, "****"), (2, "****")]
+    if target == "lake":
+        assert from_view(ruled, "t")[1] == [(1, "****"), (2, "****")]
+        assert from_view(ruled, "heir")[1] == [(4, "****")]
+    else:
+        values = [json.loads(line)["value"] for line in done.stdout.splitlines()]
+        rows = {(v["source"]["table"], v["after"]["id"], v["after"]["v"]) for v in values if v["after"]}
+        assert rows == {("two", 2, "****"), ("gone", 3, "****"), ("heir", 4, "****")}
     db("ALTER TABLE t DETACH PARTITION one")
     assert "public.one.v has no rule" in ruled.refused()
     assert files_with_secret(pipe.folder) == []

@@ -10,6 +10,7 @@ import pytest
 
 from harness.binary import lsn
 from harness.brokers import KafkaReader, NatsReader, per_key
+from harness.cutter import Rationer
 from servers import Kafka, Nats, wait_until
 
 BROKERS = ["kafka", "nats"]
@@ -38,31 +39,36 @@ def pipeline(tidegate, source, target):
     tidegate.end_children()
 
 
+def wait_for_more(window, count, what):
+    before = count()
+
+    def has_risen():
+        assert window.poll() is None, window.communicate()
+        return count() > before
+
+    wait_until(has_risen, what, pause=0.1)
+
+
+def wait_for_a_commit(window, source, target):
+    wait_for_more(window, lambda: len(source.delivered(target)), "the window has committed")
+
+
+def kill_at_work(window, pipeline):
+    window.kill()
+    assert window.wait() == -signal.SIGKILL and pipeline.lease().is_held, window.communicate()
+
+
 def test_killed_windows_lose_and_repeat_nothing(source, pipeline, target):
     pipeline.drain()
     chance = random.Random(11)
-
-    def spawn():
-        return pipeline.spawn("drain", lease="150ms", linger="5s", flush_rows=10)
-
-    def spawn_one_that_commits():
-        before, windows = len(source.delivered(target)), [spawn()]
-
-        def has_committed():
-            if windows[-1].poll() is not None:
-                windows.append(spawn())
-            return len(source.delivered(target)) > before
-
-        wait_until(has_committed, "a window has committed", pause=0.2)
-        return windows[-1]
-
     with source.workload() as workload:
         for turn in range(12):
-            # On a busy machine the others die before their first commit.
-            window = spawn_one_that_commits() if turn % 4 == 1 else spawn()
-            time.sleep(chance.uniform(0.05, 0.9))
-            window.kill()
-            time.sleep(0.15)
+            window = pipeline.take_over(lease="150ms", linger="1m", flush_rows=10)
+            # The others die at any point from their recovery on.
+            if turn % 3 == 1:
+                wait_for_a_commit(window, source, target)
+            workload.wait_for(chance.randrange(250))
+            kill_at_work(window, pipeline)
     pipeline.catch_up()
     assert per_key(source.delivered(target)) == per_key(workload.changes)
 
@@ -71,19 +77,24 @@ def test_a_frozen_predecessor_does_no_harm_when_it_wakes(source, pipeline, targe
     pipeline.drain()
     chance = random.Random(5)
     with source.workload() as workload:
-        for _ in range(5):
-            frozen = pipeline.spawn("drain", lease="300ms", linger="2s", flush_rows=20)
-            source.wait_until_streaming()
-            time.sleep(chance.uniform(0, 0.4))
-            frozen.send_signal(signal.SIGSTOP)
-            time.sleep(0.35)
-            # It wakes while its successor is still at work.
-            successor = pipeline.spawn("drain", linger="500ms", flush_rows=20)
-            time.sleep(chance.uniform(0.1, 0.8))
+        for turn in range(5):
+            frozen = pipeline.take_over(lease="300ms", linger="1m", flush_rows=20)
+            wait_for_a_commit(frozen, source, target)
+            workload.wait_for(chance.randrange(100))
+            pipeline.freeze(frozen)
+            assert pipeline.lease().is_held
+            # It wakes while its successor is at work: recovering, or past a commit of its own.
+            successor = pipeline.take_over(linger="1m", flush_rows=20)
+            if turn % 2:
+                wait_for_a_commit(successor, source, target)
+            workload.wait_for(chance.randrange(100))
             frozen.send_signal(signal.SIGCONT)
-            for window in (frozen, successor):
-                errors = window.communicate()[1]
-                assert window.returncode == 0, errors
+            report, errors = frozen.communicate()
+            assert frozen.returncode == 0 and json.loads(report)["status"] == "busy", errors
+            wait_for_a_commit(successor, source, target)
+            successor.terminate()
+            errors = successor.communicate()[1]
+            assert successor.returncode == 0, errors
     pipeline.catch_up()
     assert per_key(source.delivered(target)) == per_key(workload.changes)
 
@@ -92,12 +103,16 @@ def test_a_frozen_predecessor_does_no_harm_when_it_wakes(source, pipeline, targe
 def test_a_transaction_split_over_windows_arrives_once(source, pipeline, target, how):
     pipeline = pipeline.but(set=None if pipeline.options["target"] == "lake" else "provide.transaction.metadata=true")
     pipeline.drain()
-    rows = 25000
-    source.insert(range(1, rows + 1), "x" * 2500)
-    window = pipeline.spawn("drain", lease="200ms")
-    wait_until(target.has_begun, "part of it has been sent")
-    window.send_signal(how)
-    window.communicate()
+    rows, width = 25000, 2500
+    source.insert(range(1, rows + 1), "x" * width)
+    # The transaction's end never reaches this window, however late the signal comes.
+    rationer, url = source.behind(lambda port: Rationer(port, left=rows * width * 0.9))
+    with rationer:
+        window = pipeline.spawn("drain", source=url, lease="200ms")
+        wait_until(target.has_begun, "part of it has been sent")
+        window.send_signal(how)
+        errors = window.communicate()[1]
+    assert window.returncode == (0 if how == signal.SIGTERM else -how), errors
     reports = pipeline.catch_up()
     assert 0 < reports[-1]["changes"] < rows + (how == signal.SIGKILL)
     assert sorted(change[:2] for change in source.delivered(target)) == [("I", n) for n in range(1, rows + 1)]
@@ -155,20 +170,20 @@ def test_a_load_across_killed_windows_reads_each_row_once_and_converges(source, 
     workload = source.workload()
     workload.live, workload.next_id = list(range(1, 30001)), 30001
 
-    def load_a_little():
-        window = pipeline.spawn("drain", lease="100ms", flush_rows=2000)
-        while "loading" not in window.stderr.readline() and window.poll() is None:
-            pass
-        time.sleep(0.3)
-        window.kill()
-        time.sleep(0.2)
+    def keys_read():
+        return [key for operation, key, _ in source.delivered(target) if operation == "R"]
 
     with workload:
         for _ in range(4):
-            load_a_little()
+            # At this pace the load takes longer than a window lasts.
+            options = {"lease": "100ms", "flush_rows": 200, "max_rows_per_second": 400}
+            window = pipeline.take_over(**options)
+            wait_for_more(window, lambda: len(keys_read()), "the load has got further")
+            kill_at_work(window, pipeline)
+    read_by_the_killed = len(keys_read())
     pipeline.catch_up()
-    delivered = source.delivered(target)
-    read = [key for operation, key, _ in delivered if operation == "R"]
+    delivered, read = source.delivered(target), keys_read()
+    assert 0 < read_by_the_killed < len(read)
     assert len(read) == len(set(read))
     latest = {key: changes[-1] for key, changes in per_key(delivered).items()}
     assert sorted((key, value) for key, (operation, value) in latest.items() if operation != "D") == source.rows()

@@ -6,12 +6,20 @@ import signal
 import sqlite3
 import subprocess
 import time
+from collections import namedtuple
 from contextlib import closing
 from pathlib import Path
+
+from servers import wait_until
 
 PROJECT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("CARGO_TARGET_DIR", PROJECT / "target"))
 BINARIES = BUILD / os.environ.get("TEST_PROFILE", "debug")
+
+# It is held from when a window takes it until one releases it, whether or not it has run out.
+Lease = namedtuple("Lease", "epoch is_held")
+NO_LEASE = Lease(0, False)
+CHECKPOINT = ".tidegate/state.db"
 
 
 class Pipeline:
@@ -73,11 +81,36 @@ class Pipeline:
         assert len(errors) == 1, done.stderr
         return errors[0]
 
+    def lease(self):
+        if not (self.folder / CHECKPOINT).exists():
+            return NO_LEASE
+        with closing(sqlite3.connect(self.folder / CHECKPOINT)) as store:
+            has_tables = store.execute("PRAGMA user_version").fetchone()[0]
+            row = has_tables and store.execute("SELECT epoch, leased_until > 0 FROM checkpoints").fetchone()
+        return Lease(*row) if row else NO_LEASE
+
+    def take_over(self, **options):
+        """Starts windows until one has taken the lease, and returns that one."""
+        epoch, windows = self.lease().epoch, [self.spawn("drain", **options)]
+
+        def is_taken():
+            has_ended = windows[-1].poll() is not None
+            if self.lease().epoch > epoch:
+                return True
+            if has_ended:
+                errors = windows[-1].communicate()[1]
+                assert windows[-1].returncode == 0, errors
+                windows.append(self.spawn("drain", **options))
+            return False
+
+        wait_until(is_taken, "a window has taken the lease")
+        return windows[-1]
+
     def freeze(self, process):
         """Stops a window between two writes to its SQLite checkpoint, whose lock would keep its successor out."""
         while freeze(process):
             try:
-                with closing(sqlite3.connect(self.folder / ".tidegate/state.db", timeout=0)) as store:
+                with closing(sqlite3.connect(self.folder / CHECKPOINT, timeout=0)) as store:
                     store.execute("BEGIN IMMEDIATE")
                 return
             except sqlite3.OperationalError:

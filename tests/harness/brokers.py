@@ -73,7 +73,7 @@ class KafkaReader(EventReader):
 
     def has_begun(self):
         """Whether any event has been sent, committed or not."""
-        return bool(self.topics())
+        return any(self.ends("read_uncommitted").values())
 
     def is_in_sync(self):
         topics = self.admin.list_topics(timeout=30).topics.values()
@@ -86,17 +86,17 @@ class KafkaReader(EventReader):
         }
         level = confluent_kafka.IsolationLevel[isolation.upper()]
         found = self.admin.list_offsets(places, isolation_level=level, request_timeout=30) if places else {}
-        return {(place.topic, place.partition): end.result().offset for place, end in found.items()}
-
-    def has_open_transaction(self):
         try:
-            sent = self.ends("read_uncommitted")
-            return any(end < sent.get(place, 0) for place, end in self.ends("read_committed").items())
+            return {(place.topic, place.partition): end.result().offset for place, end in found.items()}
         except confluent_kafka.KafkaException as error:
             # A topic is listed a moment before its partitions have leaders.
             if error.args[0].code() not in (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_TOPIC_OR_PART):
                 raise
-            return self.has_open_transaction()
+            return self.ends(isolation)
+
+    def has_open_transaction(self):
+        sent = self.ends("read_uncommitted")
+        return any(end < sent.get(place, 0) for place, end in self.ends("read_committed").items())
 
 
 async def ignore(_error):

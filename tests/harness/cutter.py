@@ -62,6 +62,29 @@ class Cutter(LoopbackServer):
         self.cut_all()
 
 
+class RationedLink(Link):
+    replied = 0
+
+    def translate(self, data, is_reply):
+        if is_reply:
+            self.replied += len(data)
+        if not is_reply or self.replied < self.server.SMALL:
+            return data
+        self.server.left -= len(data)
+        return data if self.server.left >= 0 else b""
+
+
+class Rationer(Cutter):
+    """Passes about `left` bytes of long replies, and loses the rest in silence. Other conversations go on."""
+
+    link = RationedLink
+    SMALL = 1 << 20
+
+    def __init__(self, upstream_port, left):
+        super().__init__(upstream_port)
+        self.left = left
+
+
 def sized(data):
     return struct.pack(">i", len(data)) + data
 

@@ -30,6 +30,11 @@ class Database:
         query = "&".join(f"{name}={value}" for name, value in parameters.items() if value is not None)
         return f"{self.server.url(self.name, login)}?{query}"
 
+    def behind(self, front):
+        """`front` makes a proxy for a port. Returns it, and the URL that leads through it."""
+        proxy = front(self.server.port)
+        return proxy, self.url().replace(f":{self.server.port}/", f":{proxy.port}/")
+
     def __call__(self, *statements):
         """Runs each argument as one transaction, and returns the rows of the last."""
         for statement in statements:

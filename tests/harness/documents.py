@@ -20,6 +20,10 @@ class Documents:
     def url(self, path="app"):
         return f"{self.address}/{path}"
 
+    def behind(self, front):
+        proxy = front(int(self.address.rpartition(":")[2]))
+        return proxy, f"mongodb://{HOST}:{proxy.port}/app?directConnection=true"
+
     def connect(self):
         return self.client.start_session()
 

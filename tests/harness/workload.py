@@ -4,6 +4,8 @@ import random
 import threading
 import time
 
+from servers import wait_until
+
 
 class Workload:
     def __init__(self, db, seed=1):
@@ -40,6 +42,11 @@ class Workload:
             "K": "UPDATE t SET id = %(new)s, v = %(v)s WHERE id = %(old)s",
         }
         self.connection.execute(sql[kind], {"old": old, "new": new, "v": value})
+
+    def wait_for(self, count):
+        """Until that many more changes have been written."""
+        goal = len(self.changes) + count
+        wait_until(lambda: len(self.changes) >= goal, f"{count} more changes are written", pause=0.002)
 
     def __enter__(self):
         def write():
