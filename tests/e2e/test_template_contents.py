@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from harness.binary import BINARIES, PROJECT
-from harness.iam import ACCOUNT, arn
+from harness.iam import ACCOUNT, arn, denies_anyone, is_met
 from harness.templates import Governance, Perimeter, Refused, Stack, as_text, snake_case
 from harness.terraform import Terraform
 
@@ -167,19 +167,12 @@ def test_every_parameter_is_documented(stack, page):
     assert [name for name in stack.TEMPLATE["Parameters"] if f"`{name}`" not in text] == []
 
 
-@pytest.mark.parametrize(
-    ("stack", "kinds"),
-    [
-        (Stack, {"S3::Bucket", "S3::BucketPolicy", "DynamoDB::Table", "Glue::Database"}),
-        (Governance, {"S3::Bucket", "S3::BucketPolicy", "DynamoDB::Table", "LakeFormation::Tag"}),
-        (Perimeter, {"KMS::Key"}),
-    ],
-)
-def test_deleting_the_stack_keeps_what_holds_data(stack, kinds):
-    resources = [r for r in stack.TEMPLATE["Resources"].values() if isinstance(r, dict)]
-    assert {
-        r["Type"].removeprefix("AWS::") for r in resources if r.get("DeletionPolicy", "").startswith("Retain")
-    } == kinds
+@pytest.mark.parametrize("stack", DEPLOYMENTS)
+def test_deleting_the_stack_keeps_all_that_holds_or_guards_data_and_nothing_else(stack):
+    holds_or_guards_data = re.compile(r"AWS::(S3::.*|DynamoDB::.*|Glue::.*|KMS::Key|LakeFormation::Tag)")
+    resources = {name: r for name, r in stack.TEMPLATE["Resources"].items() if isinstance(r, dict)}
+    kept = {name for name, r in resources.items() if r.get("DeletionPolicy", "").startswith("Retain")}
+    assert kept and kept == {name for name, r in resources.items() if holds_or_guards_data.fullmatch(r["Type"])}
 
 
 def test_no_template_sets_a_variable_that_is_not_read():
@@ -221,13 +214,22 @@ def test_no_role_can_read_rows_grant_access_or_erase_the_trail():
 
 
 def test_the_workflows_role_trusts_one_environment_of_one_repository():
-    (trust,) = Governance(**LAKE, github_repository="shop/access").role("WorkflowRole").trust
-    assert trust["Condition"] == {
-        "StringEquals": {
-            "token.actions.githubusercontent.com:aud": "sts.amazonaws.com",
-            "token.actions.githubusercontent.com:sub": "repo:shop/access:environment:access",
-        }
-    }
+    trust = Governance(**LAKE, github_repository="shop/access").role("WorkflowRole").trust
+
+    def admits(subject, audience="sts.amazonaws.com"):
+        issuer = "token.actions.githubusercontent.com"
+        return any(is_met(statement, {f"{issuer}:sub": subject, f"{issuer}:aud": audience}) for statement in trust)
+
+    assert admits("repo:shop/access:environment:access")
+    assert not admits("repo:shop/access:environment:access", audience="another service")
+    others = [
+        "repo:shop/access:pull_request",
+        "repo:shop/access:ref:refs/heads/main",
+        "repo:shop/access:environment:access-test",
+        "repo:shop/access-fork:environment:access",
+        "repo:other/access:environment:access",
+    ]
+    assert [subject for subject in others if admits(subject)] == []
     with pytest.raises(Refused, match="GithubRepository"):
         Governance(**LAKE, github_repository="shop/*")
 
@@ -256,20 +258,18 @@ def test_hardened_functions_reach_data_only_through_the_vpc(stack):
 @pytest.mark.parametrize("stack", [Stack(**SOURCE), Governance(**LAKE), *HARDENED_STACKS])
 def test_every_bucket_refuses_plain_http(stack):
     (bucket,), (policy,) = stack.deployed()["s3_bucket"], stack.deployed()["s3_bucket_policy"]
-    assert policy["policy"]["Statement"] == [
-        {
-            "Effect": "Deny",
-            "Principal": "*",
-            "Action": "s3:*",
-            "Resource": [arn("s3", bucket["bucket"]), arn("s3", bucket["bucket"] + "/*")],
-            "Condition": {"Bool": {"aws:SecureTransport": "false"}},
-        }
-    ]
+    for action, path in [("s3:ListBucket", ""), ("s3:GetObject", "/a/b"), ("s3:PutObject", "/a/b")]:
+        request = policy["policy"], action, arn("s3", bucket["bucket"] + path)
+        assert denies_anyone(*request, {"aws:SecureTransport": "false"}), action
+        assert not denies_anyone(*request, {"aws:SecureTransport": "true"}), action
 
 
-def test_the_hardened_audit_bucket_is_locked():
-    (bucket,) = HARDENED_STACKS[1].deployed()["s3_bucket"]
-    assert (bucket["status"], bucket["mode"], bucket["days"]) == ("Enabled", "COMPLIANCE", 30)
+def test_only_a_hardened_audit_bucket_is_locked_and_for_the_days_that_were_asked():
+    (locked,) = Governance(**LAKE | HARDENED, audit_lock_days=11).deployed()["s3_bucket"]
+    (ordinary,) = Governance(**LAKE, audit_lock_days=11).deployed()["s3_bucket"]
+    # An administrator can lift a lock in the other mode.
+    assert (locked["status"], locked["mode"], locked["days"]) == ("Enabled", "COMPLIANCE", 11)
+    assert ordinary.get("mode") is None
 
 
 @pytest.mark.parametrize(("stack", "settings"), [(Stack, SOURCE), (Governance, LAKE)])
@@ -345,9 +345,19 @@ def test_no_template_with_loops_rests_on_retain_except_on_create(stack):
     assert not (has_loops and "RetainExceptOnCreate" in str(stack.TEMPLATE))
 
 
-def test_alarms_watch_the_functions_own_errors_and_fill_a_silence():
-    alarms = {alarm["alarm_name"]: alarm for alarm in Stack("s", **SOURCE).deployed()["cloudwatch_metric_alarm"]}
-    watched = {a["dimensions"]["FunctionName"] for a in alarms.values() if a.get("metric_name") == "Errors"}
-    assert watched == {"s-drain", "s-worker", "s-compact"}
-    filled, windows = alarms["s-tidegate-silence"]["metric_query"]
-    assert (filled["expression"], windows["period"]) == (f"FILL({windows['id']}, 0)", 900)
+@pytest.mark.parametrize("name", ["the defaults", "many pipelines in a VPC", "Kafka"])
+def test_an_alarm_watches_the_errors_of_every_function_that_runs_unattended(name):
+    stack = Stack(**PIPELINES[name])
+    alarms = stack.deployed()["cloudwatch_metric_alarm"]
+    watched = {alarm["dimensions"]["FunctionName"] for alarm in alarms if alarm.get("metric_name") == "Errors"}
+    assert watched == {f["function_name"] for role, f in stack.functions().items() if role != "status"}
+
+
+def test_the_silence_alarm_counts_a_period_without_windows_as_none():
+    alarms = Stack("s", **SOURCE, max_silence_seconds=1200).deployed()["cloudwatch_metric_alarm"]
+    (alarm,) = (alarm for alarm in alarms if alarm["alarm_name"] == "s-tidegate-silence")
+    filled, windows = alarm["metric_query"]
+    # Without FILL, CloudWatch goes by the last sample for several periods more.
+    filling = re.fullmatch(rf"FILL\({windows['id']}, (\d+)\)", filled["expression"])
+    assert alarm["comparison_operator"] == "LessThanThreshold" and int(filling[1]) < alarm["threshold"] <= 1
+    assert windows["period"] * alarm["evaluation_periods"] == 1200

@@ -20,6 +20,27 @@ def as_list(value):
     return value if isinstance(value, list) else [value]
 
 
+def is_met(statement, context):
+    """Whether a request with these condition keys meets the statement's conditions."""
+    tests = {"StringEquals": str.__eq__, "Bool": str.__eq__, "StringLike": fnmatchcase}
+    return all(
+        key in context and any(tests[operator](context[key], value) for value in as_list(values))
+        for operator, keys in statement.get("Condition", {}).items()
+        for key, values in keys.items()
+    )
+
+
+def denies_anyone(policy, action, resource, context):
+    """Whether a resource's own policy refuses a request, whoever makes it."""
+    return any(
+        (statement["Effect"], statement["Principal"]) == ("Deny", "*")
+        and any(fnmatchcase(action, pattern) for pattern in as_list(statement["Action"]))
+        and any(fnmatchcase(resource, pattern) for pattern in as_list(statement["Resource"]))
+        and is_met(statement, context)
+        for statement in policy["Statement"]
+    )
+
+
 @dataclass
 class Role:
     trust: list
