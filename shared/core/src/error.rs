@@ -19,82 +19,205 @@ pub enum ErrorKind {
     Stop,
 }
 
-/// A named hazard. Its text says what happened, to which object, and what to do.
-pub trait Fault: std::error::Error + Send + Sync + 'static {
-    fn kind(&self) -> ErrorKind;
+/// What several adapters' errors have in common, or what a caller handles apart from the rest of their kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// The log that the checkpoint describes can no longer be read.
+    Gap,
+    /// A newer password might fix it.
+    RefusedLogin,
+    /// A longer window might get past it.
+    NeedsMoreTime,
+    /// The checkpoint has never heard of the pipeline, or has forgotten it.
+    UnknownPipeline,
+    /// Nothing was done because a window holds the lease.
+    Busy,
+    /// The service has no such table or resource yet.
+    NotCreated,
+}
 
-    /// Whether the log that the checkpoint describes can no longer be read.
+/// It prints as its cause, then a full stop and its remedy. Logic asks for its parts, and never reads that text.
+#[derive(Clone)]
+pub struct Error(Box<Parts>);
+
+#[derive(Clone)]
+struct Parts {
+    code: &'static str,
+    kind: ErrorKind,
+    class: Option<Class>,
+    cause: String,
+    remedy: Option<String>,
+    table: Option<String>,
+    without_values: Option<String>,
+}
+
+/// Makes an [`Error`] from a code, a kind, a cause and perhaps a remedy. The last two are format strings.
+///
+/// Each code is written once, never changes, and has a line in docs/errors.md.
+#[macro_export]
+macro_rules! fault {
+    ($code:literal, $kind:expr, $cause:literal $(, $remedy:literal)? $(,)?) => {
+        $crate::Error::new($code, { #[allow(unused_imports)] use $crate::ErrorKind::*; $kind }, format!($cause))
+            $(.with_remedy(format!($remedy)))?
+    };
+}
+
+/// Declares an enum of hazards that an adapter can match on, with the [`Error`] that each variant stands for.
+///
+/// A variant is written as `Name(field: Type) => error,`. Its fields are in scope there, so a tuple's have names too.
+#[macro_export]
+macro_rules! faults {
+    ($(#[$attribute:meta])* $visibility:vis enum $name:ident {$(
+        $(#[$variant_attribute:meta])*
+        $variant:ident $(($($item:ident: $item_type:ty),+))? $({$($field:ident: $field_type:ty),+})? => $error:expr,
+    )+}) => {
+        $(#[$attribute])*
+        #[derive(Debug)]
+        $visibility enum $name {$(
+            $(#[$variant_attribute])*
+            $variant $(($($item_type),+))? $({$($field: $field_type),+})?,
+        )+}
+
+        impl $crate::Fault for $name {
+            fn to_error(&self) -> $crate::Error {
+                match self {$(
+                    Self::$variant $(($($item),+))? $({$($field),+})? => $error,
+                )+}
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(&$crate::Fault::to_error(self), f)
+            }
+        }
+
+        impl std::error::Error for $name {}
+    };
+}
+
+/// An adapter's own type for what can go wrong. [`faults!`] implements it.
+pub trait Fault: fmt::Display {
+    /// The default serves a fault that has no code yet, and gives only its kind.
+    fn to_error(&self) -> Error {
+        let error = Error::of_text(self.kind(), &self.to_string());
+        if self.is_gap() { error.in_class(Class::Gap) } else { error }
+    }
+
+    fn kind(&self) -> ErrorKind {
+        self.to_error().kind()
+    }
+
     fn is_gap(&self) -> bool {
         false
     }
-
-    /// Whether a newer password might mend it.
-    fn is_refused_login(&self) -> bool {
-        false
-    }
-
-    /// Whether a longer window might get past it.
-    fn needs_more_time(&self) -> bool {
-        false
-    }
-
-    /// Whether the checkpoint has never heard of the pipeline, or has forgotten it.
-    fn is_unknown_pipeline(&self) -> bool {
-        false
-    }
-
-    /// Whether nothing was done because a window holds the lease.
-    fn is_busy(&self) -> bool {
-        false
-    }
-
-    /// What happened, for a fault whose own text repeats a server's, and so may quote a row.
-    fn without_values(&self) -> Option<String> {
-        None
-    }
 }
 
-pub struct Error(Box<dyn Fault>);
-
 impl Error {
+    /// Call it through [`fault!`], which the test of docs/errors.md looks for.
+    #[doc(hidden)]
+    pub fn new(code: &'static str, kind: ErrorKind, cause: String) -> Self {
+        Self(Box::new(Parts { code, kind, class: None, cause, remedy: None, table: None, without_values: None }))
+    }
+
+    pub(crate) fn of_text(kind: ErrorKind, text: &str) -> Self {
+        match text.split_once(". ") {
+            Some((cause, remedy)) => Self::new("unknown", kind, cause.to_owned()).with_remedy(remedy),
+            None => Self::new("unknown", kind, text.to_owned()),
+        }
+    }
+
+    pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.0.remedy = Some(remedy.into());
+        self
+    }
+
+    /// Adds a clause to the cause.
+    pub fn with_consequence(mut self, clause: &str) -> Self {
+        self.0.cause += &format!(", {clause}");
+        self
+    }
+
+    pub fn in_class(mut self, class: Class) -> Self {
+        self.0.class = Some(class);
+        self
+    }
+
+    /// Names the table that it concerns, unless it has one already.
+    pub fn about(mut self, table: impl fmt::Display) -> Self {
+        self.0.table.get_or_insert_with(|| table.to_string());
+        self
+    }
+
+    /// For a cause that repeats a server's words, and so may quote a row: what to say under column rules.
+    pub fn or_without_values(mut self, cause: Option<String>) -> Self {
+        self.0.without_values = cause;
+        self
+    }
+
+    /// Such as `postgres.slot_missing`. Scripts may rely on it.
+    pub fn code(&self) -> &'static str {
+        self.0.code
+    }
+
     pub fn kind(&self) -> ErrorKind {
-        self.0.kind()
+        self.0.kind
+    }
+
+    pub fn is(&self, class: Class) -> bool {
+        self.0.class == Some(class)
+    }
+
+    /// What happened, and to which object.
+    pub fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    /// What is safe, and what to do.
+    pub fn remedy(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+
+    /// As a [`TableName`](crate::TableName) prints.
+    pub fn table(&self) -> Option<&str> {
+        self.0.table.as_deref()
     }
 
     pub fn is_gap(&self) -> bool {
-        self.0.is_gap()
+        self.is(Class::Gap)
     }
 
     pub fn is_refused_login(&self) -> bool {
-        self.0.is_refused_login()
+        self.is(Class::RefusedLogin)
     }
 
-    pub(crate) fn needs_more_time(&self) -> bool {
-        self.0.needs_more_time()
+    pub fn needs_more_time(&self) -> bool {
+        self.is(Class::NeedsMoreTime)
     }
 
     pub fn is_unknown_pipeline(&self) -> bool {
-        self.0.is_unknown_pipeline()
+        self.is(Class::UnknownPipeline)
     }
 
     pub fn is_busy(&self) -> bool {
-        self.0.is_busy()
+        self.is(Class::Busy)
     }
 
     pub(crate) fn without_values(&self) -> Option<String> {
-        self.0.without_values()
+        self.0.without_values.clone()
     }
 }
 
 impl<F: Fault> From<F> for Error {
     fn from(fault: F) -> Self {
-        Self(Box::new(fault))
+        fault.to_error()
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, f)
+        f.write_str(self.cause())?;
+        self.remedy().map_or(Ok(()), |remedy| write!(f, ". {remedy}"))
     }
 }
 

@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Error, ErrorKind, Fault};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
@@ -65,20 +67,42 @@ impl Findings {
         self.add(Severity::Blocker, check, message, fix);
     }
 
-    /// For text in the form of an error: a sentence on what happened, then what to do.
-    pub fn explain(&mut self, severity: Severity, check: &'static str, error: impl Display) {
-        let text = error.to_string();
-        let (message, fix) = text.split_once(". ").map_or((&*text, None), |(message, fix)| (message, Some(fix)));
+    /// The error's cause is the message, and its remedy is the fix.
+    pub fn explain(&mut self, severity: Severity, check: &'static str, error: impl Explained) {
+        let error = error.into_error();
         self.0.push(Finding {
             severity,
             check: check.to_owned(),
-            message: message.to_owned(),
-            fix: fix.map(str::to_owned),
+            message: error.cause().to_owned(),
+            fix: error.remedy().map(str::to_owned),
         });
     }
 
     /// A failure is a blocker.
-    pub fn require<T>(&mut self, check: &'static str, outcome: Result<T, impl Display>) -> Option<T> {
+    pub fn require<T>(&mut self, check: &'static str, outcome: Result<T, impl Explained>) -> Option<T> {
         outcome.map_err(|error| self.explain(Severity::Blocker, check, error)).ok()
+    }
+}
+
+/// An error, or text in the form of one.
+pub trait Explained {
+    fn into_error(self) -> Error;
+}
+
+impl Explained for Error {
+    fn into_error(self) -> Error {
+        self
+    }
+}
+
+impl<F: Fault> Explained for F {
+    fn into_error(self) -> Error {
+        self.into()
+    }
+}
+
+impl Explained for String {
+    fn into_error(self) -> Error {
+        Error::of_text(ErrorKind::Stop, &self)
     }
 }

@@ -17,12 +17,14 @@ mod patterns;
 mod ports;
 mod position;
 mod report;
+pub mod retry;
 mod row;
 pub mod rules;
 mod schema;
 mod selection;
 pub mod stored;
 pub mod text;
+pub mod url;
 pub mod value;
 pub mod window;
 
@@ -31,7 +33,7 @@ pub use change::{Batch, Change, Chunk, Entry, Message, Operation, StrayPartition
 pub use checkpoint::{
     Checkpoint, LastError, LastWindow, LoadProgress, Refill, Requests, SourceState, Stale, TableRecord,
 };
-pub use error::{Error, ErrorKind, Fault, Result, with_causes};
+pub use error::{Class, Error, ErrorKind, Fault, Result, with_causes};
 pub use exclusions::{Exclusions, Registered};
 pub use finding::{Advice, Finding, Findings, Severity};
 pub use meter::{Meter, Reading};

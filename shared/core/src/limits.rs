@@ -1,6 +1,6 @@
 //! What a pipeline refuses to go past. Each limit is in docs/limits.md.
 
-use crate::{ErrorKind, Fault};
+use crate::{Error, Fault, fault};
 
 /// Every window reads each table's description, and holds them all.
 const MOST_TABLES: usize = 50_000;
@@ -12,15 +12,18 @@ pub const MOST_ARRAY_DIMENSIONS: usize = 6;
 pub const MOST_DIGITS: usize = 131_072 + 16_383;
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "{0} tables are selected, and a pipeline takes at most {MOST_TABLES}, partitions included. Nothing is lost; narrow \
-     --tables or --exclude, and give the rest to pipelines with another --id"
-)]
+#[error("{}", self.to_error())]
 pub struct TooManyTables(usize);
 
 impl Fault for TooManyTables {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Config
+    fn to_error(&self) -> Error {
+        let Self(count) = self;
+        fault!(
+            "limits.too_many_tables",
+            Config,
+            "{count} tables are selected, and a pipeline takes at most {MOST_TABLES}, partitions included",
+            "Nothing is lost; narrow --tables or --exclude, and give the rest to pipelines with another --id"
+        )
     }
 }
 

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{ErrorKind, Fault, Result};
+use crate::{Result, fault, faults};
 
 pub trait Stored: Serialize + DeserializeOwned {
     const VERSION: u32;
@@ -40,17 +40,14 @@ pub trait Stored: Serialize + DeserializeOwned {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Unreadable {
-    #[error("{object} is damaged ({cause}). Nothing was changed; restore it from a backup")]
-    Damaged { object: String, cause: serde_json::Error },
-    #[error("{object} has format version {version}, and this tidegate knows versions up to {known}. Upgrade tidegate")]
-    Newer { object: String, version: u32, known: u32 },
-}
+faults! {
+    pub enum Unreadable {
+        Damaged { object: String, cause: serde_json::Error } => fault!("stored.damaged", Stop,
+            "{object} is damaged ({cause})", "Nothing was changed; restore it from a backup"),
 
-impl Fault for Unreadable {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Stop
+        Newer { object: String, version: u32, known: u32 } => fault!("stored.newer_version", Stop,
+            "{object} has format version {version}, and this tidegate knows versions up to {known}",
+            "Upgrade tidegate"),
     }
 }
 

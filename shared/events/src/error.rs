@@ -1,57 +1,41 @@
-use tidegate_core::{ErrorKind, Fault};
+use tidegate_core::{Class, fault, faults};
 
-#[derive(Debug, thiserror::Error)]
-#[cfg_attr(not(all(feature = "kafka", feature = "nats")), allow(dead_code))]
-pub enum EventError {
-    #[error(
-        "the event for {subject} is {size} bytes, and {broker} takes at most {limit}. Nothing after it was delivered. \
-         Raise the broker's limit ({setting}), or give --overflow a folder or s3:// URL for such bodies"
-    )]
-    TooLarge { subject: String, size: usize, limit: usize, broker: String, setting: &'static str },
+faults! {
+    #[cfg_attr(not(all(feature = "kafka", feature = "nats")), allow(dead_code))]
+    pub enum EventError {
+        TooLarge { subject: String, size: usize, limit: usize, broker: String, setting: &'static str } =>
+            fault!("events.too_large", Stop,
+            "the event for {subject} is {size} bytes, and {broker} takes at most {limit}",
+            "Nothing after it was delivered. Raise the broker's limit ({setting}), or give --overflow a folder or \
+             s3:// URL for such bodies"),
 
-    #[error("message.key.columns names a column \"{column}\" that {table} does not have. Correct that property")]
-    NoSuchKeyColumn { table: String, column: String },
+        NoSuchKeyColumn { table: String, column: String } => fault!("events.no_such_key_column", Config,
+            "message.key.columns names a column \"{column}\" that {table} does not have",
+            "Correct that property").about(table),
 
-    #[error("{0} cannot be loaded, because mongodb-nats-connector has no message for that. Use --format change-event")]
-    NoEventForRows(String),
+        NoEventForRows(table: String) => fault!("events.no_event_for_rows", Config,
+            "{table} cannot be loaded, because mongodb-nats-connector has no message for that",
+            "Use --format change-event").about(table),
 
-    #[error("{0} was committed, but neither it nor its staged copy exists. Restore it, or use an empty --target")]
-    CommittedFileGone(String),
+        CommittedFileGone(file: String) => fault!("events.committed_file_missing", Stop,
+            "{file} was committed, but neither it nor its staged copy exists", "Restore it, or use an empty --target"),
 
-    #[error("cannot write to standard output: {0}. What was not committed will be delivered again")]
-    Stdout(std::io::Error),
+        Stdout(cause: std::io::Error) => fault!("events.stdout", Stop,
+            "cannot write to standard output: {cause}", "What was not committed will be delivered again"),
 
-    #[error("{broker} failed while {doing}: {cause}. Nothing is lost; the next window tries again")]
-    Unavailable { broker: String, doing: String, cause: String },
+        Unavailable { broker: String, doing: String, cause: String } => fault!("events.unavailable", Transient,
+            "{broker} failed while {doing}: {cause}", "Nothing is lost; the next window tries again"),
 
-    #[error("{broker} refused while {doing}: {cause}. {advice}")]
-    Refused { broker: String, doing: String, cause: String, advice: &'static str },
+        Refused { broker: String, doing: String, cause: String, advice: &'static str } => fault!("events.refused", Stop,
+            "{broker} refused while {doing}: {cause}", "{advice}"),
 
-    #[error("{broker} refused while {doing}: {cause}. {advice}")]
-    LoginRefused { broker: String, doing: String, cause: String, advice: &'static str },
+        LoginRefused { broker: String, doing: String, cause: String, advice: &'static str } =>
+            fault!("events.login_refused", Stop,
+            "{broker} refused while {doing}: {cause}", "{advice}").in_class(Class::RefusedLogin),
 
-    #[error("--target is not valid: {0}")]
-    BadSetting(String),
+        BadSetting(reason: String) => fault!("events.bad_setting", Config, "--target is not valid: {reason}"),
 
-    #[error("another writer came between this window and {0}; it starts again from that broker's position")]
-    Interrupted(String),
-}
-
-impl Fault for EventError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::NoSuchKeyColumn { .. } | Self::NoEventForRows(_) | Self::BadSetting(_) => ErrorKind::Config,
-            Self::Unavailable { .. } => ErrorKind::Transient,
-            Self::Interrupted(_) => ErrorKind::Conflict,
-            Self::TooLarge { .. }
-            | Self::Stdout(_)
-            | Self::CommittedFileGone(_)
-            | Self::Refused { .. }
-            | Self::LoginRefused { .. } => ErrorKind::Stop,
-        }
-    }
-
-    fn is_refused_login(&self) -> bool {
-        matches!(self, Self::LoginRefused { .. })
+        Interrupted(broker: String) => fault!("events.interrupted", Conflict,
+            "another writer came between this window and {broker}; it starts again from that broker's position"),
     }
 }

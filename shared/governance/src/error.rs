@@ -1,89 +1,75 @@
-use tidegate_core::{ErrorKind, Fault};
+use tidegate_core::{fault, faults};
 
-#[derive(Debug, thiserror::Error)]
-pub enum AccessError {
-    #[error("{text:?} is not a resource: {reason}. Write db, db.schema, db.schema.table or db.schema.table.column")]
-    BadResource { text: String, reason: &'static str },
+faults! {
+    pub enum AccessError {
+        BadResource { text: String, reason: &'static str } => fault!("access.bad_resource", Config,
+            "{text:?} is not a resource: {reason}", "Write db, db.schema, db.schema.table or db.schema.table.column"),
 
-    #[error("{0:?} is not a tag. Write it as KEY=VALUE. Nothing was changed")]
-    BadTag(String),
+        BadTag(text: String) => fault!("access.bad_tag", Config,
+            "{text:?} is not a tag", "Write it as KEY=VALUE. Nothing was changed"),
 
-    #[error("the tag `{0}` is given twice, and can have only one value. Nothing was changed")]
-    RepeatedTag(String),
+        RepeatedTag(key: String) => fault!("access.repeated_tag", Config,
+            "the tag `{key}` is given twice, and can have only one value", "Nothing was changed"),
 
-    #[error("{taxonomy} has no tag {key:?}; it has {known}.{hint} Nothing was changed")]
-    UnknownKey { taxonomy: String, key: String, known: String, hint: String },
+        UnknownKey { taxonomy: String, key: String, known: String, hint: String } =>
+            fault!("access.unknown_key", Config, "{taxonomy} has no tag {key:?}; it has {known}")
+            .with_remedy(format!("{hint} Nothing was changed").trim_start()),
 
-    #[error("{taxonomy} has no value {value:?} for `{key}`; it has {known}. Nothing was changed")]
-    UnknownValue { taxonomy: String, key: String, value: String, known: String },
+        UnknownValue { taxonomy: String, key: String, value: String, known: String } =>
+            fault!("access.unknown_value", Config,
+            "{taxonomy} has no value {value:?} for `{key}`; it has {known}", "Nothing was changed"),
 
-    #[error("{path} is not a policy file: {reason}")]
-    BadPolicy { path: String, reason: String },
+        BadPolicy { path: String, reason: String } => fault!("access.bad_policy", Config,
+            "{path} is not a policy file: {reason}"),
 
-    #[error("the {what} must have {least} to {most} characters, and has {length}. Nothing was changed")]
-    BadLength { what: &'static str, least: usize, most: usize, length: usize },
+        BadLength { what: &'static str, least: usize, most: usize, length: usize } =>
+            fault!("access.bad_length", Config,
+            "the {what} must have {least} to {most} characters, and has {length}", "Nothing was changed"),
 
-    #[error("an override must expire in the future, and within {0} days. For a lasting change use `tidegate acl set`")]
-    BadExpiry(i64),
+        BadExpiry(days: i64) => fault!("access.bad_expiry", Config,
+            "an override must expire in the future, and within {days} days",
+            "For a lasting change use `tidegate acl set`"),
 
-    #[error("{resource} is not in {registry}, and inherits no tag. `tidegate acl list` shows what is")]
-    Unregistered { resource: String, registry: String },
+        Unregistered { resource: String, registry: String } => fault!("access.unregistered", Stop,
+            "{resource} is not in {registry}, and inherits no tag", "`tidegate acl list` shows what is"),
 
-    #[error("others keep changing {0}. Nothing was changed; try again")]
-    Contended(String),
+        Contended(resource: String) => fault!("access.contended", Transient,
+            "others keep changing {resource}", "Nothing was changed; try again"),
 
-    #[error("{cause}. The change may have been made: `tidegate acl history` shows, and it is safe to repeat")]
-    Unconfirmed { cause: String },
+        Unconfirmed { cause: String } => fault!("access.unconfirmed", Transient,
+            "{cause}", "The change may have been made: `tidegate acl history` shows, and it is safe to repeat"),
 
-    #[error("cannot use the registry {path}: {cause}. Check that --registry names a SQLite file that can be written")]
-    Sqlite { path: String, cause: String },
+        Sqlite { path: String, cause: String } => fault!("access.sqlite", Stop,
+            "cannot use the registry {path}: {cause}", "Check that --registry names a SQLite file that can be written"),
 
-    #[error("{0} is not an access registry, whose keys are resource_id and entry. Name a new table in --registry")]
-    NotARegistry(String),
+        NotARegistry(address: String) => fault!("access.not_a_registry", Stop,
+            "{address} is not an access registry, whose keys are resource_id and entry",
+            "Name a new table in --registry"),
 
-    #[error("{action} on {object} failed: {cause}")]
-    AwsUnavailable { action: &'static str, object: String, cause: String },
+        AwsUnavailable { action: &'static str, object: String, cause: String } =>
+            fault!("access.aws_unavailable", Transient,
+            "{action} on {object} failed: {cause}"),
 
-    #[error("{action} on {object} was refused: {cause}. {advice}")]
-    AwsRefused { action: &'static str, object: String, cause: String, advice: &'static str },
+        AwsRefused { action: &'static str, object: String, cause: String, advice: &'static str } =>
+            fault!("access.aws_refused", Stop,
+            "{action} on {object} was refused: {cause}", "{advice}"),
 
-    #[error(
-        "{0} is empty or missing, so a sync would only remove tags. Check --registry, or register a resource first"
-    )]
-    EmptyRegistry(String),
+        EmptyRegistry(registry: String) => fault!("access.empty_registry", Stop,
+            "{registry} is empty or missing, so a sync would only remove tags",
+            "Check --registry, or register a resource first"),
 
-    #[error("there is no database {0}. Check --catalog and AWS_REGION, or run a window, which creates it")]
-    NoCatalog(String),
+        NoCatalog(database: String) => fault!("access.no_catalog", Stop,
+            "there is no database {database}", "Check --catalog and AWS_REGION, or run a window, which creates it"),
 
-    #[error(
-        "the tables of {lake} cannot be matched with the registry: {cause}. Let its pipeline commit a change, or delete them from Glue"
-    )]
-    UnknownLake { lake: String, cause: String },
+        UnknownLake { lake: String, cause: String } => fault!("access.unknown_lake", Stop,
+            "the tables of {lake} cannot be matched with the registry: {cause}",
+            "Let its pipeline commit a change, or delete them from Glue"),
 
-    #[error("the tags of {0} still differ after they were set. Something else is changing them; run the sync again")]
-    Unsettled(String),
+        Unsettled(object: String) => fault!("access.unsettled", Transient,
+            "the tags of {object} still differ after they were set",
+            "Something else is changing them; run the sync again"),
 
-    #[error("the sync ran out of time. The next one goes on with what is left; give the function a longer time-out")]
-    OutOfTime,
-}
-
-impl Fault for AccessError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::BadResource { .. }
-            | Self::BadTag(_)
-            | Self::RepeatedTag(_)
-            | Self::UnknownKey { .. }
-            | Self::UnknownValue { .. }
-            | Self::BadPolicy { .. }
-            | Self::BadLength { .. }
-            | Self::BadExpiry(_) => ErrorKind::Config,
-            Self::Contended(_)
-            | Self::Unconfirmed { .. }
-            | Self::AwsUnavailable { .. }
-            | Self::Unsettled(_)
-            | Self::OutOfTime => ErrorKind::Transient,
-            _ => ErrorKind::Stop,
-        }
+        OutOfTime => fault!("access.out_of_time", Transient,
+            "the sync ran out of time", "The next one goes on with what is left; give the function a longer time-out"),
     }
 }

@@ -4,19 +4,18 @@
 //! are read: writing a database's tag into all its tables would take more items than one transaction holds.
 
 use std::path::Path;
-use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::future::try_join_all;
 use serde::Serialize;
-use tidegate_core::{ErrorKind, Result};
+use tidegate_core::{ErrorKind, Result, retry};
 
 use crate::entry::{Entry, Override, decode};
 use crate::stores::{CURRENT, Item, Sqlite, Store, key_of};
 use crate::{AccessError, Action, Audit, Classified, Described, Detail, Intent, Resource, TagChange, Tags, Taxonomy};
 
 const LONGEST_OVERRIDE: TimeDelta = TimeDelta::days(30);
-const MOST_ATTEMPTS: u64 = 50;
+const MOST_REFRESHES: u64 = 50;
 
 pub struct Registry(Box<dyn Store>);
 
@@ -152,7 +151,8 @@ impl Registry {
         intent: &Intent,
         edit: impl Fn(&mut Entry) -> Result<Detail>,
     ) -> Result<bool> {
-        for attempt in 1..=MOST_ATTEMPTS {
+        let mut backoff = retry::ENTRY_RACE.start();
+        while !backoff.is_spent() {
             let lineage = self.lineage(resource).await?;
             let before = lineage.entry(resource);
             let mut entry = before.cloned().unwrap_or_else(|| Entry::new(resource));
@@ -175,7 +175,7 @@ impl Registry {
             if self.swap(&entry.item(), before.map(|entry| entry.version), &audit).await? {
                 return Ok(true);
             }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(..10 * attempt))).await;
+            backoff.pause().await;
         }
         Err(AccessError::Contended(resource.to_string()).into())
     }
@@ -198,7 +198,7 @@ impl Registry {
 
     /// Looks again after writing, in case what it wrote was outdated meanwhile.
     async fn refresh_resolved_tags(&self) -> Result<Classified> {
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MOST_REFRESHES {
             let (classified, mut has_written) = (self.classified().await?, false);
             for entry in classified.entries() {
                 let tags = classified.lasting_tags(entry);

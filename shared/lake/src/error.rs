@@ -1,75 +1,67 @@
-use tidegate_core::{BlobStore, ErrorKind, Fault};
+use tidegate_core::{BlobStore, fault, faults};
 
-#[derive(Debug, thiserror::Error)]
-pub enum LakeError {
-    #[error(
-        "{table} is {status}, so the rows of its earlier load are still there. All else has been purged. Let its load \
-         finish (`tidegate init`, or `tidegate resync {table}` if it is stale) and purge again, or name only the other tables"
-    )]
-    NotPurged { table: String, status: &'static str },
+faults! {
+    pub enum LakeError {
+        NotPurged { table: String, status: &'static str } => fault!("lake.not_purged", Stop,
+            "{table} is {status}, so the rows of its earlier load are still there",
+            "All else has been purged. Let its load finish (`tidegate init`, or `tidegate resync {table}` if it is \
+             stale) and purge again, or name only the other tables").about(table),
 
-    #[error("another window committed to {0} meanwhile; this one starts again from that commit")]
-    Moved(String),
+        Moved(lake: String) => fault!("lake.moved", Conflict,
+            "another window committed to {lake} meanwhile; this one starts again from that commit"),
 
-    #[error("{0} holds no lake yet. Check --target, or run `tidegate init`")]
-    Absent(String),
+        Absent(lake: String) => fault!("lake.absent", Stop,
+            "{lake} holds no lake yet", "Check --target, or run `tidegate init`"),
 
-    #[error(
-        "{0} has a manifest.json but no commit record, so it is not a tidegate lake. Use an empty --target, or, if it is \
-         pg-cdc's, take it over with `tidegate init` and its pg-cdc.yml"
-    )]
-    Foreign(String),
+        Foreign(lake: String) => fault!("lake.foreign", Stop,
+            "{lake} has a manifest.json but no commit record, so it is not a tidegate lake",
+            "Use an empty --target, or, if it is pg-cdc's, take it over with `tidegate init` and its pg-cdc.yml"),
 
-    #[error("the lake at {0} was not started in pg-cdc's format. Use its own configuration, or an empty --target")]
-    NotForPgCdc(String),
+        NotForPgCdc(lake: String) => fault!("lake.not_for_pg_cdc", Stop,
+            "the lake at {lake} was not started in pg-cdc's format", "Use its own configuration, or an empty --target"),
 
-    #[error("{0}/manifest.json is damaged. Nothing was changed; delete that file, and the next window writes it again")]
-    DamagedManifest(String),
+        DamagedManifest(lake: String) => fault!("lake.damaged_manifest", Stop,
+            "{lake}/manifest.json is damaged",
+            "Nothing was changed; delete that file, and the next window writes it again"),
 
-    #[error(
-        "{lake}/{path} was committed, but neither it nor its staged copy exists. Restore {lake}/{staged}, or run \
-         `tidegate resync` with an empty --target"
-    )]
-    CommittedFileGone { lake: String, path: String, staged: String },
+        CommittedFileGone { lake: String, path: String, staged: String } => fault!("lake.committed_file_missing", Stop,
+            "{lake}/{path} was committed, but neither it nor its staged copy exists",
+            "Restore {lake}/{staged}, or run `tidegate resync` with an empty --target"),
 
-    #[error(
-        "{lake} has no one table named {table}. Give it as schema.table. `tidegate status` lists them, and any that are not captured"
-    )]
-    NoSuchTable { lake: String, table: String },
+        NoSuchTable { lake: String, table: String } => fault!("lake.no_such_table", Config,
+            "{lake} has no one table named {table}",
+            "Give it as schema.table. `tidegate status` lists them, and any that are not captured").about(table),
 
-    #[error("{0} is still being loaded, so its rows are not all there. Run more windows, or `tidegate init`")]
-    StillLoading(String),
+        StillLoading(table: String) => fault!("lake.still_loading", Stop,
+            "{table} is still being loaded, so its rows are not all there",
+            "Run more windows, or `tidegate init`").about(table),
 
-    #[error("{table} was dropped from the source. Its last rows are still in {folder}, and the manifest lists them")]
-    Dropped { table: String, folder: String },
+        Dropped { table: String, folder: String } => fault!("lake.table_dropped", Stop,
+            "{table} was dropped from the source",
+            "Its last rows are still in {folder}, and the manifest lists them").about(table),
 
-    #[error(
-        "{file} is damaged: {cause}. Nothing was deleted. Restore that file, or load its table again with `tidegate resync \
-         TABLE`"
-    )]
-    Damaged { file: String, cause: String },
+        Damaged { file: String, cause: String } => fault!("lake.damaged_file", Stop,
+            "{file} is damaged: {cause}",
+            "Nothing was deleted. Restore that file, or load its table again with `tidegate resync TABLE`"),
 
-    #[error(
-        "files for {0} were staged before its last clean-up, so they cannot be committed. Nothing is lost; if this repeats, \
-         raise --keep-replaced, or purge less often"
-    )]
-    StagedTooLongAgo(String),
+        StagedTooLongAgo(lake: String) => fault!("lake.staged_too_long_ago", Conflict,
+            "files for {lake} were staged before its last clean-up, so they cannot be committed",
+            "Nothing is lost; if this repeats, raise --keep-replaced, or purge less often"),
 
-    #[error(
-        "the columns of {0} have changed since a window last saw them. Nothing is lost; try again after the next one"
-    )]
-    Reshaped(String),
+        Reshaped(table: String) => fault!("lake.columns_changed", Transient,
+            "the columns of {table} have changed since a window last saw them",
+            "Nothing is lost; try again after the next one").about(table),
 
-    #[error(
-        "the lake at {0} belongs to another pipeline than this checkpoint's. Check --target, --checkpoint and --id"
-    )]
-    OtherPipeline(String),
+        OtherPipeline(lake: String) => fault!("lake.other_pipeline", Stop,
+            "the lake at {lake} belongs to another pipeline than this checkpoint's",
+            "Check --target, --checkpoint and --id"),
 
-    #[error("cannot use a temporary file: {0}. Point TMPDIR at a folder with space")]
-    Scratch(#[from] std::io::Error),
+        Scratch(cause: std::io::Error) => fault!("lake.temporary_file", Stop,
+            "cannot use a temporary file: {cause}", "Point TMPDIR at a folder with space"),
 
-    #[error("cannot encode rows for the lake: {0}. Nothing was committed; please report this")]
-    Encoding(String),
+        Encoding(cause: String) => fault!("lake.encoding", Stop,
+            "cannot encode rows for the lake: {cause}", "Nothing was committed; please report this"),
+    }
 }
 
 impl LakeError {
@@ -86,13 +78,8 @@ impl LakeError {
     }
 }
 
-impl Fault for LakeError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::Moved(_) | Self::StagedTooLongAgo(_) => ErrorKind::Conflict,
-            Self::Reshaped(_) => ErrorKind::Transient,
-            Self::NoSuchTable { .. } => ErrorKind::Config,
-            _ => ErrorKind::Stop,
-        }
+impl From<std::io::Error> for LakeError {
+    fn from(cause: std::io::Error) -> Self {
+        Self::Scratch(cause)
     }
 }

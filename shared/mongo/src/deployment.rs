@@ -35,6 +35,13 @@ pub fn to_time(log: u64) -> Timestamp {
     Timestamp { time: (log >> 32) as u32, increment: log as u32 }
 }
 
+impl MongoUrl {
+    /// Whether the deployment can be reached and logged in to.
+    pub async fn answers(&self) -> bool {
+        Deployment::connect(self).await.is_ok()
+    }
+}
+
 impl Deployment {
     pub async fn connect(url: &MongoUrl) -> MongoResult<Self> {
         let mut options = ClientOptions::parse(url.connection.clone()).await.doing("connecting")?;

@@ -1,81 +1,74 @@
 //! Everything that can go wrong with MongoDB, and what it means.
 
 use mongodb::error::ErrorKind as Driver;
-use tidegate_core::{ErrorKind, Fault, TableName};
+use tidegate_core::{Class, TableName, fault, faults};
 
-#[derive(Debug, thiserror::Error)]
-pub enum MongoError {
-    #[error("--source is not valid: {0}")]
-    BadUrl(String),
+faults! {
+    pub enum MongoError {
+        BadUrl(reason: String) => fault!("mongo.bad_url", Config, "--source is not valid: {reason}"),
 
-    #[error("cannot keep tlsCAFile in a temporary file: {0}. Point TMPDIR at a folder with space")]
-    Scratch(std::io::Error),
+        Scratch(cause: std::io::Error) => fault!("mongo.temporary_file", Stop,
+            "cannot keep tlsCAFile in a temporary file: {cause}", "Point TMPDIR at a folder with space"),
 
-    #[error("MongoDB failed while {doing}: {cause}. Nothing is lost; check the host and the network if this repeats")]
-    Unavailable { doing: String, cause: String },
+        Unavailable { doing: String, cause: String } => fault!("mongo.unavailable", Transient,
+            "MongoDB failed while {doing}: {cause}", "Nothing is lost; check the host and the network if this repeats"),
 
-    #[error("cannot log in to MongoDB: {0}. Check the user, password and authSource in --source")]
-    Login(String),
+        Login(cause: String) => fault!("mongo.login_refused", Stop,
+            "cannot log in to MongoDB: {cause}",
+            "Check the user, password and authSource in --source").in_class(Class::RefusedLogin),
 
-    #[error(
-        "this user may not do what {0} needs. Grant it the role `read` on the database, or `readAnyDatabase` for a \
-         whole deployment"
-    )]
-    NotAuthorized(String),
+        NotAuthorized(doing: String) => fault!("mongo.not_authorized", Stop,
+            "this user may not do what {doing} needs",
+            "Grant it the role `read` on the database, or `readAnyDatabase` for a whole deployment"),
 
-    #[error("MongoDB refused while {doing}: {cause}. Nothing is lost; correct the cause and run again")]
-    Refused { doing: String, cause: String },
+        Refused { doing: String, cause: String } => fault!("mongo.refused", Stop,
+            "MongoDB refused while {doing}: {cause}", "Nothing is lost; correct the cause and run again")
+            .or_without_values(Some(format!("MongoDB refused while {doing}"))),
 
-    #[error(
-        "this MongoDB is a standalone server, which has no change streams. Start it with --replSet rs0 and run \
-         rs.initiate() once; one member is enough"
-    )]
-    Standalone,
+        Standalone => fault!("mongo.standalone", Stop,
+            "this MongoDB is a standalone server, which has no change streams",
+            "Start it with --replSet rs0 and run rs.initiate() once; one member is enough"),
 
-    #[error("this MongoDB is older than 7.0, which tidegate needs for events over 16 MB. Upgrade it")]
-    TooOld,
+        TooOld => fault!("mongo.server_too_old", Stop,
+            "this MongoDB is older than 7.0, which tidegate needs for events over 16 MB", "Upgrade it"),
 
-    #[error(
-        "the oplog no longer reaches back to the checkpoint, so changes are missing. Run `tidegate resync` to load the \
-         collections afresh, and make the oplog longer or the windows more frequent"
-    )]
-    HistoryLost,
+        HistoryLost => fault!("mongo.history_lost", Stop,
+            "the oplog no longer reaches back to the checkpoint, so changes are missing",
+            "Run `tidegate resync` to load the collections afresh, and make the oplog longer or the windows more \
+             frequent").in_class(Class::Gap),
 
-    #[error(
-        "the deployment's clock is behind the checkpoint: it was restored from a backup, so changes may be missing. Run \
-         `tidegate resync` to load the collections afresh"
-    )]
-    CheckpointBeyondLog,
+        CheckpointBeyondLog => fault!("mongo.checkpoint_beyond_log", Stop,
+            "the deployment's clock is behind the checkpoint: it was restored from a backup, so changes may be missing",
+            "Run `tidegate resync` to load the collections afresh").in_class(Class::Gap),
 
-    #[error(
-        "the oplog lacks writes that were delivered: the deployment was restored from a backup or a copy, or rolled back \
-         by force, so the target differs from it. Run `tidegate resync` to load the collections afresh"
-    )]
-    HistoryRewritten,
+        HistoryRewritten => fault!("mongo.history_rewritten", Stop,
+            "the oplog lacks writes that were delivered: the deployment was restored from a backup or a copy, or \
+             rolled back by force, so the target differs from it",
+            "Run `tidegate resync` to load the collections afresh").in_class(Class::Gap),
 
-    #[error(
-        "MongoDB did not show the last delivered event in time. Nothing is lost if it is only slow. If it was restored \
-         from a backup, run `tidegate resync` to load the collections afresh"
-    )]
-    HistoryUnconfirmed,
+        HistoryUnconfirmed => fault!("mongo.history_unconfirmed", Transient,
+            "MongoDB did not show the last delivered event in time",
+            "Nothing is lost if it is only slow. If it was restored from a backup, run `tidegate resync` to load the \
+             collections afresh"),
 
-    #[error("{0} was renamed or dropped as its load began. Nothing is lost; the next window goes on")]
-    Replaced(TableName),
+        Replaced(table: TableName) => fault!("mongo.collection_replaced", Transient,
+            "{table} was renamed or dropped as its load began",
+            "Nothing is lost; the next window goes on").about(table),
 
-    #[error(
-        "the checkpoint belongs to another source: it was made with {recorded}, and this is {given}. Correct --source, \
-         or use another --id. If the source really was replaced, run `tidegate resync` to load it afresh"
-    )]
-    OtherSource { recorded: String, given: String },
+        OtherSource { recorded: String, given: String } => fault!("mongo.other_source", Stop,
+            "the checkpoint belongs to another source: it was made with {recorded}, and this is {given}",
+            "Correct --source, or use another --id. If the source really was replaced, run `tidegate resync` to load \
+             it afresh").in_class(Class::Gap),
 
-    #[error("the resume token to start from is not one of MongoDB's. Correct it, or remove it to start from now")]
-    BadToken,
+        BadToken => fault!("mongo.bad_token", Stop,
+            "the resume token to start from is not one of MongoDB's", "Correct it, or remove it to start from now"),
 
-    #[error("this user may not do what {0} needs. Grant it the role `readWrite` on that database")]
-    MayNotWrite(String),
+        MayNotWrite(doing: String) => fault!("mongo.may_not_write", Stop,
+            "this user may not do what {doing} needs", "Grant it the role `readWrite` on that database"),
 
-    #[error("MongoDB sent {0}, which tidegate does not understand")]
-    Protocol(&'static str),
+        Protocol(what: &'static str) => fault!("mongo.protocol", Stop,
+            "MongoDB sent {what}, which tidegate does not understand"),
+    }
 }
 
 pub type MongoResult<T> = Result<T, MongoError>;
@@ -100,31 +93,6 @@ impl MongoError {
             },
             _ => Self::Unavailable { doing, cause },
         }
-    }
-}
-
-impl Fault for MongoError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::BadUrl(_) => ErrorKind::Config,
-            Self::Unavailable { .. } | Self::HistoryUnconfirmed | Self::Replaced(_) => ErrorKind::Transient,
-            _ => ErrorKind::Stop,
-        }
-    }
-
-    fn is_gap(&self) -> bool {
-        matches!(
-            self,
-            Self::HistoryLost | Self::HistoryRewritten | Self::CheckpointBeyondLog | Self::OtherSource { .. }
-        )
-    }
-
-    fn is_refused_login(&self) -> bool {
-        matches!(self, Self::Login(_))
-    }
-
-    fn without_values(&self) -> Option<String> {
-        if let Self::Refused { doing, .. } = self { Some(format!("MongoDB refused while {doing}")) } else { None }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use mongodb::options::{ConnectionString, HostInfo, Tls};
-use percent_encoding::percent_decode_str;
+use tidegate_core::url::{Parts, decode_lossy, split_query};
 
 use crate::commands::CommandWatcher;
 
@@ -22,23 +22,20 @@ pub struct MongoUrl {
 impl MongoUrl {
     /// The error says what is wrong with it.
     pub fn parse(url: &str) -> Result<Self, String> {
-        let (address, query) = url.split_once('?').unwrap_or((url, ""));
-        let has_path = address.matches('/').count() > 2;
-        let path = if has_path { address.splitn(4, '/').nth(3).unwrap_or_default() } else { "" };
-        if path.contains('@') || query.contains('@') {
+        let Parts { path, query, .. } = Parts::of(url);
+        let (address, pairs) = split_query(url);
+        if path.is_some_and(|path| path.contains('@')) || query.contains('@') {
             return Err("in a user name or password, write @ / ? : as %40 %2F %3F %3A".into());
         }
         // The driver panics when it cuts such an escape out.
         if address.split('%').skip(1).any(|escape| !escape.is_char_boundary(escape.len().min(2))) {
             return Err("a % in it starts no escape; write a plain % as %25".into());
         }
-        let (ours, theirs): (Vec<_>, Vec<_>) =
-            query.split('&').filter(|pair| !pair.is_empty()).partition(|pair| pair.starts_with("collection="));
-        let collection =
-            ours.last().map(|pair| percent_decode_str(&pair["collection=".len()..]).decode_utf8_lossy().into_owned());
+        let (ours, theirs): (Vec<_>, Vec<_>) = pairs.partition(|pair| pair.starts_with("collection="));
+        let collection = ours.last().map(|pair| decode_lossy(&pair["collection=".len()..]));
         let separator = if theirs.is_empty() {
             ""
-        } else if has_path {
+        } else if path.is_some() {
             "?"
         } else {
             "/?"
@@ -75,11 +72,6 @@ impl MongoUrl {
 
     pub fn watched_by(self, watcher: CommandWatcher) -> Self {
         Self { watcher: Some(watcher), ..self }
-    }
-
-    /// Whether the deployment can be reached and logged in to.
-    pub async fn answers(&self) -> bool {
-        crate::deployment::Deployment::connect(self).await.is_ok()
     }
 }
 

@@ -1,150 +1,156 @@
 //! Everything that can go wrong with Postgres, and what it means.
 
 use tidegate_core::limits::TooManyTables;
-use tidegate_core::{Error, ErrorKind, Fault, Lsn, with_causes};
+use tidegate_core::{Class, Error, Fault, Lsn, fault, faults, with_causes};
 
-#[derive(Debug, thiserror::Error)]
-pub enum PostgresError {
-    #[error("cannot use the TLS file {path}: {cause}. Correct the source URL's {parameter}")]
-    BadTlsFile { parameter: &'static str, path: String, cause: String },
+faults! {
+    pub enum PostgresError {
+        BadTlsFile { parameter: &'static str, path: String, cause: String } => fault!("postgres.bad_tls_file", Config,
+            "cannot use the TLS file {path}: {cause}", "Correct the source URL's {parameter}"),
 
-    #[error("cannot connect to Postgres at {server}: {cause}. Check the host and port in --source, and the network")]
-    Unreachable { server: String, cause: String },
+        Unreachable { server: String, cause: String } => fault!("postgres.unreachable", Transient,
+            "cannot connect to Postgres at {server}: {cause}", "Check the host and port in --source, and the network"),
 
-    #[error("none of the hosts in {0} is a primary. Nothing is lost; the next window tries again")]
-    NoPrimary(String),
+        NoPrimary(url: String) => fault!("postgres.no_primary", Transient,
+            "none of the hosts in {url} is a primary", "Nothing is lost; the next window tries again"),
 
-    #[error(
-        "this server is a standby, and its slot \"{0}\" is a copy that cannot be read until it is promoted. Nothing is \
-         lost; promote it, or put the primary in --source"
-    )]
-    NotPromoted(String),
+        NotPromoted(slot: String) => fault!("postgres.not_promoted", Transient,
+            "this server is a standby, and its slot \"{slot}\" is a copy that cannot be read until it is promoted",
+            "Nothing is lost; promote it, or put the primary in --source"),
 
-    #[error(
-        "a standby that synchronized_standby_slots names has stopped short of {0}, so the server holds back later \
-         changes. Nothing is lost; start that standby, or take it out of the setting"
-    )]
-    StandbyStalled(Lsn),
+        StandbyStalled(lsn: Lsn) => fault!("postgres.standby_stalled", Transient,
+            "a standby that synchronized_standby_slots names has stopped short of {lsn}, so the server holds back \
+             later changes",
+            "Nothing is lost; start that standby, or take it out of the setting"),
 
-    #[error(transparent)]
-    Cloud(Error),
+        Cloud(error: Error) => error.clone(),
 
-    #[error("TLS with Postgres at {server} failed: {cause}. Check sslmode and sslrootcert in --source")]
-    Tls { server: String, cause: String },
+        Tls { server: String, cause: String } => fault!("postgres.tls_failed", Stop,
+            "TLS with Postgres at {server} failed: {cause}", "Check sslmode and sslrootcert in --source"),
 
-    #[error("cannot log in to Postgres: {0}. Check the user and password in --source, and the server's pg_hba.conf")]
-    Login(String),
+        Login(cause: String) => fault!("postgres.login_refused", Stop,
+            "cannot log in to Postgres: {cause}",
+            "Check the user and password in --source, and the server's pg_hba.conf").in_class(Class::RefusedLogin),
 
-    #[error("the connection to Postgres was lost while {doing}: {cause}. Nothing is lost; the next window resumes")]
-    ConnectionLost { doing: String, cause: String },
+        ConnectionLost { doing: String, cause: String } => fault!("postgres.connection_lost", Transient,
+            "the connection to Postgres was lost while {doing}: {cause}", "Nothing is lost; the next window resumes"),
 
-    #[error("Postgres failed while {doing}: {message} (SQLSTATE {code}). {}", advice(code, message))]
-    Server { doing: String, code: String, message: String },
+        Server { doing: String, code: String, message: String } => fault!("postgres.server_error",
+            if is_passing(code) && code != "53400" { Transient } else { Stop },
+            "Postgres failed while {doing}: {message} (SQLSTATE {code})")
+            .with_remedy(advice(code, message))
+            .or_without_values(may_quote(code).then(|| format!("Postgres failed while {doing} (SQLSTATE {code})"))),
 
-    #[error(transparent)]
-    TooManyTables(#[from] TooManyTables),
+        TooManyTables(excess: TooManyTables) => excess.to_error(),
 
-    #[error("Postgres sent {0}, which tidegate does not understand. Check that --source names a Postgres 14 or later")]
-    Protocol(String),
+        Protocol(what: String) => fault!("postgres.protocol", Stop,
+            "Postgres sent {what}, which tidegate does not understand",
+            "Check that --source names a Postgres 14 or later"),
 
-    #[error(
-        "the server's wal_level is \"{0}\", and change capture needs \"logical\". Run ALTER SYSTEM SET wal_level = \
-         logical (on RDS, set rds.logical_replication = 1) and restart the server"
-    )]
-    WalLevelTooLow(String),
+        WalLevelTooLow(level: String) => fault!("postgres.wal_level_too_low", Stop,
+            "the server's wal_level is \"{level}\", and change capture needs \"logical\"",
+            "Run ALTER SYSTEM SET wal_level = logical (on RDS, set rds.logical_replication = 1) and restart the \
+             server"),
 
-    #[error("this is Postgres {0}, and tidegate needs 14 or later")]
-    ServerTooOld(u32),
+        ServerTooOld(version: u32) => fault!("postgres.server_too_old", Stop,
+            "this is Postgres {version}, and tidegate needs 14 or later"),
 
-    #[error(
-        "role {role} may not read the log: {cause}. Run ALTER ROLE {role} REPLICATION (on RDS, GRANT rds_replication TO \
-         {role})"
-    )]
-    MayNotReplicate { role: String, cause: String },
+        MayNotReplicate { role: String, cause: String } => fault!("postgres.may_not_replicate", Stop,
+            "role {role} may not read the log: {cause}",
+            "Run ALTER ROLE {role} REPLICATION (on RDS, GRANT rds_replication TO {role})"),
 
-    #[error(
-        "role {role} does not own {tables}, so it cannot publish that. Leave it out with --tables, or have its owner \
-         run CREATE PUBLICATION {publication} FOR TABLE ..., which tidegate then uses as it is"
-    )]
-    MayNotPublish { role: String, tables: String, publication: String },
+        MayNotPublish { role: String, tables: String, publication: String } => fault!("postgres.may_not_publish", Stop,
+            "role {role} does not own {tables}, so it cannot publish that",
+            "Leave it out with --tables, or have its owner run CREATE PUBLICATION {publication} FOR TABLE ..., which \
+             tidegate then uses as it is"),
 
-    #[error("role {role} may not read {table}. Run GRANT SELECT ON {table} TO {role}, and grant USAGE on its schema")]
-    MayNotRead { role: String, table: String },
+        MayNotRead { role: String, table: String } => fault!("postgres.may_not_read", Stop,
+            "role {role} may not read {table}", "Run GRANT SELECT ON {table} TO {role}, and grant USAGE on its schema"),
 
-    #[error("--tables {0} matches no table that can be captured. `tidegate discover` lists the tables")]
-    NothingSelected(String),
+        NothingSelected(patterns: String) => fault!("postgres.nothing_selected", Config,
+            "--tables {patterns} matches no table that can be captured", "`tidegate discover` lists the tables"),
 
-    #[error(
-        "slot \"{0}\" exists, and this checkpoint does not know it: reading it would take changes away from its \
-         consumer. Use another --id or slot=, or the --checkpoint that made it. If that consumer is gone for good, take \
-         its place with --adopt"
-    )]
-    SlotOfAnotherPipeline(String),
+        SlotOfAnotherPipeline(slot: String) => fault!("postgres.slot_of_another_pipeline", Stop,
+            "slot \"{slot}\" exists, and this checkpoint does not know it: reading it would take changes away from \
+             its consumer",
+            "Use another --id or slot=, or the --checkpoint that made it. If that consumer is gone for good, take \
+             its place with --adopt"),
 
-    #[error(
-        "there is no publication \"{0}\". An adopted slot needs the one that it was read with: name it with publication="
-    )]
-    AdoptedWithoutPublication(String),
+        AdoptedWithoutPublication(publication: String) => fault!("postgres.adopted_without_publication", Stop,
+            "there is no publication \"{publication}\"",
+            "An adopted slot needs the one that it was read with: name it with publication="),
 
-    #[error("slot \"{0}\" belongs to another database or does not use pgoutput. Use another --id or slot=")]
-    SlotUnusable(String),
+        SlotUnusable(slot: String) => fault!("postgres.slot_unusable", Stop,
+            "slot \"{slot}\" belongs to another database or does not use pgoutput", "Use another --id or slot="),
 
-    #[error(
-        "slot \"{slot}\" is being read by {holder}. Stop that consumer; if it is a past window, the next will succeed"
-    )]
-    SlotInUse { slot: String, holder: String },
+        SlotInUse { slot: String, holder: String } => fault!("postgres.slot_in_use", Transient,
+            "slot \"{slot}\" is being read by {holder}",
+            "Stop that consumer; if it is a past window, the next will succeed"),
 
-    #[error(
-        "the checkpoint belongs to another source: it was made with {what} {recorded}, and this is {given}. Correct \
-         --source, or use another --id. If the source really was replaced, run `tidegate resync` to load it afresh"
-    )]
-    OtherSource { what: &'static str, recorded: String, given: String },
+        OtherSource { what: &'static str, recorded: String, given: String } => fault!("postgres.other_source", Stop,
+            "the checkpoint belongs to another source: it was made with {what} {recorded}, and this is {given}",
+            "Correct --source, or use another --id. If the source really was replaced, run `tidegate resync` to load \
+             it afresh").in_class(Class::Gap),
 
-    #[error("{0}, so changes may be missing from the log. Run `tidegate resync` to load the tables afresh")]
-    Gap(#[from] Gap),
+        Gap(gap: Gap) => gap.to_error(),
 
-    #[error(
-        "table {0} was replaced or rewritten, or its columns changed, while it was being read. Nothing is lost; the next window resumes"
-    )]
-    TableChanged(String),
+        TableChanged(table: String) => fault!("postgres.table_changed", Conflict,
+            "table {table} was replaced or rewritten, or its columns changed, while it was being read",
+            "Nothing is lost; the next window resumes").about(table),
 
-    #[error(
-        "table {0} gained a partition with rows of its own while it was being loaded. Nothing is lost; the next window resumes"
-    )]
-    PartitionArrived(String),
+        PartitionArrived(table: String) => fault!("postgres.partition_arrived", Conflict,
+            "table {table} gained a partition with rows of its own while it was being loaded",
+            "Nothing is lost; the next window resumes").about(table),
 
-    #[error("reading {0} was stopped for a session that waited for its lock. Nothing is lost; the next window resumes")]
-    GaveWay(String),
+        GaveWay(table: String) => fault!("postgres.gave_way", Conflict,
+            "reading {table} was stopped for a session that waited for its lock",
+            "Nothing is lost; the next window resumes").about(table),
 
-    #[error(
-        "this server is a standby, where tidegate cannot create publication {0}. On the primary, run CREATE PUBLICATION \
-         {0} FOR TABLE ...; `tidegate doctor` prints the whole statement"
-    )]
-    NoPublicationOnStandby(String),
+        NoPublicationOnStandby(publication: String) => fault!("postgres.no_publication_on_standby", Stop,
+            "this server is a standby, where tidegate cannot create publication {publication}",
+            "On the primary, run CREATE PUBLICATION {publication} FOR TABLE ...; `tidegate doctor` prints the whole \
+             statement"),
+    }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Gap {
-    #[error("slot \"{0}\" no longer exists (it was dropped, or a standby that had no copy of it was promoted)")]
-    SlotGone(String),
-    #[error("slot \"{0}\" was invalidated {1}")]
-    SlotInvalidated(String, Invalidation),
-    #[error(
-        "slot \"{slot}\" is at {confirmed}, ahead of the checkpoint at {resume}: it was re-created or read by another"
-    )]
-    SlotAheadOfCheckpoint { slot: String, confirmed: Lsn, resume: Lsn },
-    #[error("the server's WAL ends at {end}, before the checkpoint at {resume}: it was restored from a backup")]
-    CheckpointBeyondLog { end: Lsn, resume: Lsn },
-    #[error("the server's WAL before {0} is not the WAL that was read: its files were restored from an older copy")]
-    LogReplaced(Lsn),
-    #[error("the server is on timeline {now}, which left timeline {recorded} before the checkpoint at {resume}")]
-    TimelineForked { recorded: u32, now: u32, resume: Lsn },
-    #[error("publication \"{0}\" was dropped")]
-    PublicationGone(String),
-    #[error("publication \"{0}\" was dropped and created again")]
-    PublicationRecreated(String),
-    #[error("publication \"{0}\" was altered to publish fewer kinds of change")]
-    PublicationNarrowed(String),
+faults! {
+    pub enum Gap {
+        SlotGone(slot: String) => as_gap(fault!("postgres.slot_missing", Stop,
+            "slot \"{slot}\" no longer exists (it was dropped, or a standby that had no copy of it was promoted)")),
+
+        SlotInvalidated(slot: String, why: Invalidation) => as_gap(fault!("postgres.slot_invalidated", Stop,
+            "slot \"{slot}\" was invalidated {why}")),
+
+        SlotAheadOfCheckpoint { slot: String, confirmed: Lsn, resume: Lsn } =>
+            as_gap(fault!("postgres.slot_ahead_of_checkpoint", Stop,
+            "slot \"{slot}\" is at {confirmed}, ahead of the checkpoint at {resume}: it was re-created or read by \
+             another")),
+
+        CheckpointBeyondLog { end: Lsn, resume: Lsn } => as_gap(fault!("postgres.checkpoint_beyond_log", Stop,
+            "the server's WAL ends at {end}, before the checkpoint at {resume}: it was restored from a backup")),
+
+        LogReplaced(lsn: Lsn) => as_gap(fault!("postgres.log_replaced", Stop,
+            "the server's WAL before {lsn} is not the WAL that was read: its files were restored from an older copy")),
+
+        TimelineForked { recorded: u32, now: u32, resume: Lsn } => as_gap(fault!("postgres.timeline_forked", Stop,
+            "the server is on timeline {now}, which left timeline {recorded} before the checkpoint at {resume}")),
+
+        PublicationGone(publication: String) => as_gap(fault!("postgres.publication_missing", Stop,
+            "publication \"{publication}\" was dropped")),
+
+        PublicationRecreated(publication: String) => as_gap(fault!("postgres.publication_recreated", Stop,
+            "publication \"{publication}\" was dropped and created again")),
+
+        PublicationNarrowed(publication: String) => as_gap(fault!("postgres.publication_narrowed", Stop,
+            "publication \"{publication}\" was altered to publish fewer kinds of change")),
+    }
+}
+
+fn as_gap(error: Error) -> Error {
+    error
+        .in_class(Class::Gap)
+        .with_consequence("so changes may be missing from the log")
+        .with_remedy("Run `tidegate resync` to load the tables afresh")
 }
 
 /// The server's `invalidation_reason`.
@@ -176,6 +182,11 @@ pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
 /// Lost connections, shutdowns, exhausted resources, locks and conflicts.
 fn is_passing(code: &str) -> bool {
     ["08", "40", "53", "57", OBJECT_IN_USE, LOCK_NOT_AVAILABLE].iter().any(|class| code.starts_with(class))
+}
+
+/// Bad data, violated constraints, and whatever a function of the user's raises.
+fn may_quote(code: &str) -> bool {
+    ["22", "23", "38", "39", "P0"].iter().any(|class| code.starts_with(class))
 }
 
 fn advice(code: &str, message: &str) -> &'static str {
@@ -219,32 +230,15 @@ impl PostgresError {
     }
 }
 
-impl Fault for PostgresError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::BadTlsFile { .. } | Self::NothingSelected(_) | Self::TooManyTables(_) => ErrorKind::Config,
-            Self::Unreachable { .. } | Self::ConnectionLost { .. } | Self::SlotInUse { .. } => ErrorKind::Transient,
-            Self::NoPrimary(_) | Self::NotPromoted(_) | Self::StandbyStalled(_) => ErrorKind::Transient,
-            Self::GaveWay(_) | Self::TableChanged(_) | Self::PartitionArrived(_) => ErrorKind::Conflict,
-            Self::Cloud(error) => error.kind(),
-            Self::Server { code, .. } if is_passing(code) && code != "53400" => ErrorKind::Transient,
-            _ => ErrorKind::Stop,
-        }
+impl From<Gap> for PostgresError {
+    fn from(gap: Gap) -> Self {
+        Self::Gap(gap)
     }
+}
 
-    fn is_gap(&self) -> bool {
-        matches!(self, Self::Gap(_) | Self::OtherSource { .. })
-    }
-
-    fn is_refused_login(&self) -> bool {
-        matches!(self, Self::Login(_))
-    }
-
-    /// Bad data, violated constraints, and whatever a function of the user's raises.
-    fn without_values(&self) -> Option<String> {
-        let Self::Server { doing, code, .. } = self else { return None };
-        let may_quote = ["22", "23", "38", "39", "P0"].iter().any(|class| code.starts_with(class));
-        may_quote.then(|| format!("Postgres failed while {doing} (SQLSTATE {code})"))
+impl From<TooManyTables> for PostgresError {
+    fn from(excess: TooManyTables) -> Self {
+        Self::TooManyTables(excess)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
+use tidegate_core::retry::{self, Backoff};
 use tidegate_core::{Claim, ErrorKind, Fault, Lsn};
-use tokio::time::Instant;
 use tokio_postgres::types::Type;
 
 use crate::connection::{Replication, Sql, identifier, literal};
@@ -50,24 +50,20 @@ pub async fn read(sql: &Sql, name: &str) -> PostgresResult<Option<Slot>> {
 }
 
 /// Bounds the wait for a slot whose last reader has gone, but whose server process has not noticed yet.
-pub struct Patience {
-    until: Instant,
-    pause: Duration,
-}
+pub struct Patience(Backoff);
 
 impl Patience {
     pub fn new() -> Self {
-        Self { until: Instant::now() + Duration::from_secs(5), pause: Duration::from_millis(1) }
+        Self(retry::RELEASE.start())
     }
 
     pub async fn wait_for(&mut self, sql: &Sql, slot: &str) -> PostgresResult<()> {
-        if Instant::now() >= self.until {
+        if self.0.is_spent() {
             let holder = read(sql, slot).await?.and_then(|slot| slot.holder);
             let holder = holder.unwrap_or_else(|| "another process".to_owned());
             return Err(PostgresError::SlotInUse { slot: slot.to_owned(), holder });
         }
-        tokio::time::sleep(self.pause).await;
-        self.pause = (self.pause * 2).min(Duration::from_millis(100));
+        self.0.pause().await;
         Ok(())
     }
 }

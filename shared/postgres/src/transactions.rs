@@ -1,9 +1,9 @@
 //! Which transactions had ended at some moment, and waiting for those that have not.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tidegate_core::retry;
 use tokio_postgres::types::Type;
 
 use crate::connection::Sql;
@@ -68,7 +68,7 @@ pub async fn wait_for_writers(sql: &Sql, table: Option<u32>, doing: &str) -> Pos
         )) END";
     let parameters = [(&table as _, Type::OID)];
     let mut awaited = sql.value(query, &parameters, doing).await?;
-    let mut pause = Duration::from_millis(2);
+    let mut backoff = retry::OPEN_TRANSACTIONS.start();
     loop {
         let have_ended = match &awaited {
             Writers::Before(next) => Snapshot::take(sql).await?.oldest >= *next,
@@ -77,8 +77,7 @@ pub async fn wait_for_writers(sql: &Sql, table: Option<u32>, doing: &str) -> Pos
         if have_ended {
             return Ok(());
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_millis(250));
+        backoff.pause().await;
         if let Writers::These(ids) = &mut awaited
             && let Writers::These(open) = sql.value(query, &parameters, doing).await?
         {

@@ -8,7 +8,7 @@ use aws_config::timeout::TimeoutConfig;
 use aws_sdk_s3::config::http::HttpResponse;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use tidegate_core::aws_codes::{is_transient_code, is_transient_reply};
-use tidegate_core::{ErrorKind, Fault, Result, with_causes};
+use tidegate_core::{Class, Result, fault, faults, with_causes};
 
 #[derive(Clone)]
 pub struct Aws(pub(crate) SdkConfig);
@@ -47,35 +47,40 @@ impl Aws {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum AwsError {
-    #[error("no AWS region is set. Set AWS_REGION, or AWS_PROFILE to a profile that has one")]
-    NoRegion,
+faults! {
+    pub enum AwsError {
+        NoRegion => fault!("aws.no_region", Config,
+            "no AWS region is set", "Set AWS_REGION, or AWS_PROFILE to a profile that has one"),
 
-    #[error(
-        "{action} on {object} found no AWS credentials. Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-    )]
-    NoCredentials { action: &'static str, object: String },
+        NoCredentials { action: &'static str, object: String } => fault!("aws.no_credentials", Config,
+            "{action} on {object} found no AWS credentials",
+            "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"),
 
-    #[error("{action} on {object} failed: {cause}. Nothing is lost; the next window tries again")]
-    Unavailable { action: &'static str, object: String, cause: String },
+        Unavailable { action: &'static str, object: String, cause: String } => fault!("aws.unavailable", Transient,
+            "{action} on {object} failed: {cause}", "Nothing is lost; the next window tries again"),
 
-    #[error("{action} on {object} was refused: {code}: {message}. {}", advice(code))]
-    Refused { action: &'static str, object: String, code: String, message: String },
+        Refused { action: &'static str, object: String, code: String, message: String } => {
+            let cause = format!("{action} on {object} was refused: {code}: {message}");
+            match code.as_str() {
+                "ResourceNotFoundException" => fault!("aws.not_found", Stop, "{cause}").in_class(Class::NotCreated),
+                _ => fault!("aws.refused", Stop, "{cause}"),
+            }
+            .with_remedy(advice(code))
+        },
 
-    #[error("there is no secret {object}. Check its name and AWS_REGION, or give its ARN")]
-    NoSuchSecret { object: String },
+        NoSuchSecret { object: String } => fault!("aws.no_such_secret", Config,
+            "there is no secret {object}", "Check its name and AWS_REGION, or give its ARN"),
 
-    #[error("{object} holds binary data. Store it as text")]
-    BinarySecret { object: String },
+        BinarySecret { object: String } => fault!("aws.binary_secret", Config,
+            "{object} holds binary data", "Store it as text"),
 
-    #[error("{object} is not a tidegate checkpoint table. Name a new one in --checkpoint, and it will be created")]
-    NotACheckpointTable { object: String },
+        NotACheckpointTable { object: String } => fault!("aws.not_a_checkpoint_table", Stop,
+            "{object} is not a tidegate checkpoint table", "Name a new one in --checkpoint, and it will be created"),
 
-    #[error(
-        "{object} exists and does not describe the lake at {lake}. Use another database in --catalog, or delete that table"
-    )]
-    TableOfAnotherLake { object: String, lake: String },
+        TableOfAnotherLake { object: String, lake: String } => fault!("aws.table_of_another_lake", Stop,
+            "{object} exists and does not describe the lake at {lake}",
+            "Use another database in --catalog, or delete that table"),
+    }
 }
 
 fn advice(code: &str) -> &'static str {
@@ -122,18 +127,6 @@ impl AwsError {
         match cause.contains("no providers in chain") || cause.contains("no credentials") {
             true => Self::NoCredentials { action, object },
             false => Self::Unavailable { action, object, cause },
-        }
-    }
-}
-
-impl Fault for AwsError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::NoRegion | Self::NoCredentials { .. } | Self::NoSuchSecret { .. } | Self::BinarySecret { .. } => {
-                ErrorKind::Config
-            }
-            Self::Unavailable { .. } => ErrorKind::Transient,
-            _ => ErrorKind::Stop,
         }
     }
 }

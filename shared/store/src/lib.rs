@@ -11,8 +11,6 @@ mod glue_listing;
 #[cfg(feature = "aws")]
 mod rds_token;
 #[cfg(feature = "aws")]
-mod retry;
-#[cfg(feature = "aws")]
 mod secrets;
 
 pub use blobs::folder::Folder;

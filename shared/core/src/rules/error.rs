@@ -1,73 +1,53 @@
 //! Why column rules stop a pipeline.
 
 use super::Rule;
-use crate::{Error, ErrorKind, Fault, TableName};
+use crate::{Error, TableName, fault, faults};
 
-#[derive(Debug, thiserror::Error)]
-pub enum RuleError {
-    #[error(
-        "the column rule `{rule}` matches nothing, so nothing was delivered. Correct it; if its column or table was \
-         renamed, give it the new name; if that is gone, remove it.{hint}"
-    )]
-    MatchesNothing { rule: String, hint: String },
+faults! {
+    pub enum RuleError {
+        MatchesNothing { rule: String, hint: String } => fault!("rules.matches_nothing", Config,
+            "the column rule `{rule}` matches nothing, so nothing was delivered",
+            "Correct it; if its column or table was renamed, give it the new name; if that is gone, remove it.{hint}"),
 
-    #[error(
-        "no document has the field of the column rule `{0}`, so nothing was delivered. Correct its spelling; for a \
-         field that is yet to come, store it in one document first"
-    )]
-    NoSuchField(String),
+        NoSuchField(rule: String) => fault!("rules.no_such_field", Config,
+            "no document has the field of the column rule `{rule}`, so nothing was delivered",
+            "Correct its spelling; for a field that is yet to come, store it in one document first"),
 
-    #[error(
-        "{now} has no rule, and as {was} it had `{rule}`, so nothing was delivered. Add `{now}: {rule}` to `columns`, \
-         or `{now}: keep` to let its values out"
-    )]
-    RuleLost { now: String, was: String, rule: Rule },
+        RuleLost { now: String, was: String, rule: Rule } => fault!("rules.rule_lost", Stop,
+            "{now} has no rule, and as {was} it had `{rule}`, so nothing was delivered",
+            "Add `{now}: {rule}` to `columns`, or `{now}: keep` to let its values out"),
 
-    #[error(
-        "{now} has no rule, and its table has a new partition that may have been filled where {was} has `{rule}`, so \
-         nothing was delivered. Add `{now}: {rule}` to `columns`, or `{now}: keep` to let its values out"
-    )]
-    DoubtfulPartition { now: String, was: String, rule: Rule },
+        DoubtfulPartition { now: String, was: String, rule: Rule } => fault!("rules.doubtful_partition", Stop,
+            "{now} has no rule, and its table has a new partition that may have been filled where {was} has \
+             `{rule}`, so nothing was delivered",
+            "Add `{now}: {rule}` to `columns`, or `{now}: keep` to let its values out"),
 
-    #[error(
-        "{table}.{column} is part of the key, and with `{rule}` no row could be told from another. Use `hash`, or \
-         exclude the table"
-    )]
-    OnKey { table: TableName, column: String, rule: Rule },
+        OnKey { table: TableName, column: String, rule: Rule } => fault!("rules.on_key", Config,
+            "{table}.{column} is part of the key, and with `{rule}` no row could be told from another",
+            "Use `hash`, or exclude the table").about(table),
 
-    #[error("the rules exclude every column of {0}. Exclude the table instead")]
-    NoColumnLeft(TableName),
+        NoColumnLeft(table: TableName) => fault!("rules.no_column_left", Config,
+            "the rules exclude every column of {table}", "Exclude the table instead").about(table),
 
-    #[error("{0} has a `hash` rule, and there is no key. Set hash_key")]
-    NoKey(TableName),
+        NoKey(table: TableName) => fault!("rules.no_hash_key", Config,
+            "{table} has a `hash` rule, and there is no key", "Set hash_key").about(table),
 
-    #[error("the pipeline hashes {0} with another key. Give its hash_key")]
-    OtherKey(TableName),
+        OtherKey(table: TableName) => fault!("rules.other_hash_key", Config,
+            "the pipeline hashes {table} with another key", "Give its hash_key").about(table),
 
-    #[error(
-        "the columns or partitions of {0} were altered so that the log cannot show which values have a rule, so its \
-         changes were kept in. If a table with rules was attached to it, give {0} the same rules. Otherwise run \
-         `tidegate resync` to load the tables afresh"
-    )]
-    Untraceable(TableName),
+        Untraceable(table: TableName) => fault!("rules.untraceable", Stop,
+            "the columns or partitions of {table} were altered so that the log cannot show which values have a rule, \
+             so its changes were kept in",
+            "If a table with rules was attached to it, give {table} the same rules. Otherwise run `tidegate resync` \
+             to load the tables afresh").about(table),
 
-    #[error("a row of {0} does not have the shape that its rules were made for. Nothing is lost; run again")]
-    Misshapen(TableName),
+        Misshapen(table: TableName) => fault!("rules.misshapen", Stop,
+            "a row of {table} does not have the shape that its rules were made for",
+            "Nothing is lost; run again").about(table),
 
-    #[error("{0}. The server's own words are withheld, since they may quote a value that has a rule; its log has them")]
-    Withheld(String),
-}
-
-impl Fault for RuleError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::RuleLost { .. }
-            | Self::DoubtfulPartition { .. }
-            | Self::Untraceable(_)
-            | Self::Misshapen(_)
-            | Self::Withheld(_) => ErrorKind::Stop,
-            _ => ErrorKind::Config,
-        }
+        Withheld(what: String) => fault!("rules.withheld", Stop,
+            "{what}",
+            "The server's own words are withheld, since they may quote a value that has a rule; its log has them"),
     }
 }
 

@@ -1,19 +1,11 @@
 use super::extended_json::is_too_deep;
 use crate::limits::DEEPEST_DOCUMENT;
-use crate::{ColumnType, ErrorKind, Fault, Row, TableSchema};
+use crate::{ColumnType, Error, Fault, Row, TableSchema, fault};
 
 /// A value that a target cannot write exactly.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "column \"{column}\" of {table}, {key}, holds a value that {problem}. Nothing from here on was delivered; leave the \
-     table out with --tables, or correct the value and run `tidegate resync`"
-)]
-pub struct BadValue {
-    table: String,
-    key: String,
-    column: String,
-    problem: String,
-}
+#[error(transparent)]
+pub struct BadValue(Error);
 
 impl BadValue {
     pub fn new(table: &TableSchema, row: &Row, column: usize) -> Self {
@@ -33,13 +25,22 @@ impl BadValue {
     }
 
     fn with(table: &TableSchema, row: &Row, column: usize, problem: String) -> Self {
-        let column = table.columns[column].name.clone();
-        Self { table: table.name.to_string(), key: table.describe_key(row), column, problem }
+        let column = &table.columns[column].name;
+        let key = table.describe_key(row);
+        let table = &table.name;
+        let error = fault!(
+            "value.cannot_be_written",
+            Stop,
+            "column \"{column}\" of {table}, {key}, holds a value that {problem}",
+            "Nothing from here on was delivered; leave the table out with --tables, or correct the value and run \
+             `tidegate resync`"
+        );
+        Self(error.about(table))
     }
 }
 
 impl Fault for BadValue {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Stop
+    fn to_error(&self) -> Error {
+        self.0.clone()
     }
 }

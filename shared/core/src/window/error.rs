@@ -1,101 +1,73 @@
-use crate::{ErrorKind, Fault, Position};
+use crate::{Class, Position, fault, faults};
 
-#[derive(Debug, thiserror::Error)]
-pub enum WindowError {
-    #[error(
-        "the window ran out of time while {step}. Nothing is lost: the next window goes on from the last commit. If \
-         this repeats, check that service, or use a longer --window"
-    )]
-    OutOfTime { step: String },
+faults! {
+    pub enum WindowError {
+        OutOfTime { step: String } => fault!("window.out_of_time", Transient,
+            "the window ran out of time while {step}",
+            "Nothing is lost: the next window goes on from the last commit. If this repeats, check that service, or \
+             use a longer --window")
+            .in_class(Class::NeedsMoreTime),
 
-    #[error(
-        "the window made no progress: it ended while {step}. Nothing is lost; use a longer --window, or `tidegate run`, \
-         which has no deadline. On Lambda, the worker tries for 15 minutes by itself"
-    )]
-    Stalled { step: String },
+        Stalled { step: String } => fault!("window.stalled", Stop,
+            "the window made no progress: it ended while {step}",
+            "Nothing is lost; use a longer --window, or `tidegate run`, which has no deadline. On Lambda, the worker \
+             tries for 15 minutes by itself")
+            .in_class(Class::NeedsMoreTime),
 
-    #[error(
-        "table {table} has no key, so it must be loaded in one piece, and that took more than this window. Run \
-         `tidegate init`, which has no deadline. On Lambda, the worker tries for 15 minutes by itself"
-    )]
-    KeylessTableTooLarge { table: String },
+        KeylessTableTooLarge { table: String } => fault!("window.keyless_table_too_large", Stop,
+            "table {table} has no key, so it must be loaded in one piece, and that took more than this window",
+            "Run `tidegate init`, which has no deadline. On Lambda, the worker tries for 15 minutes by itself")
+            .in_class(Class::NeedsMoreTime).about(table),
 
-    #[error(
-        "pipeline \"{pipeline}\" writes to {recorded}, and its checkpoint does not belong to {given}. Correct --target, \
-         or start another pipeline with a new --id"
-    )]
-    OtherTarget { pipeline: String, recorded: String, given: String },
+        OtherTarget { pipeline: String, recorded: String, given: String } => fault!("window.other_target", Stop,
+            "pipeline \"{pipeline}\" writes to {recorded}, and its checkpoint does not belong to {given}",
+            "Correct --target, or start another pipeline with a new --id"),
 
-    #[error(
-        "{target} was written by a pipeline that checkpoint {checkpoint} does not know. Use that pipeline's --checkpoint \
-         and --id, or another --target. If that pipeline is gone for good, take its place with --adopt"
-    )]
-    TargetOfAnotherPipeline { target: String, checkpoint: String },
+        TargetOfAnotherPipeline { target: String, checkpoint: String } =>
+            fault!("window.target_of_another_pipeline", Stop,
+            "{target} was written by a pipeline that checkpoint {checkpoint} does not know",
+            "Use that pipeline's --checkpoint and --id, or another --target. If that pipeline is gone for good, take \
+             its place with --adopt"),
 
-    #[error(
-        "{target} is behind the checkpoint: it {holds}, but had committed {committed}. It was emptied or restored, and \
-         the source no longer has the changes between. Put it back, or run `tidegate resync` to load everything again"
-    )]
-    TargetBehindCheckpoint { target: String, holds: String, committed: Position },
+        TargetBehindCheckpoint { target: String, holds: String, committed: Position } =>
+            fault!("window.target_behind_checkpoint", Stop,
+            "{target} is behind the checkpoint: it {holds}, but had committed {committed}",
+            "It was emptied or restored, and the source no longer has the changes between. Put it back, or run \
+             `tidegate resync` to load everything again"),
 
-    #[error(
-        "{checkpoint} is an old copy: {target} was written under a later lease than it knows. Use the current \
-         checkpoint; if that is lost, give a new --checkpoint and --adopt"
-    )]
-    CheckpointBehindTarget { target: String, checkpoint: String },
+        CheckpointBehindTarget { target: String, checkpoint: String } => fault!("window.checkpoint_behind_target", Stop,
+            "{checkpoint} is an old copy: {target} was written under a later lease than it knows",
+            "Use the current checkpoint; if that is lost, give a new --checkpoint and --adopt"),
 
-    #[error(
-        "checkpoint {checkpoint} has no pipeline \"{pipeline}\". Check --checkpoint and --id, or run `tidegate init`, or wait for its first window"
-    )]
-    UnknownPipeline { pipeline: String, checkpoint: String },
+        UnknownPipeline { pipeline: String, checkpoint: String } => fault!("window.unknown_pipeline", Stop,
+            "checkpoint {checkpoint} has no pipeline \"{pipeline}\"",
+            "Check --checkpoint and --id, or run `tidegate init`, or wait for its first window")
+            .in_class(Class::UnknownPipeline),
 
-    #[error(
-        "pipeline \"{pipeline}\" does not capture a table named {table}. `tidegate status` lists those that it does"
-    )]
-    UnknownTable { pipeline: String, table: String },
+        UnknownTable { pipeline: String, table: String } => fault!("window.unknown_table", Config,
+            "pipeline \"{pipeline}\" does not capture a table named {table}",
+            "`tidegate status` lists those that it does").about(table),
 
-    #[error(
-        "a window of pipeline \"{0}\" is running. Stop it or its schedule, wait for its lease to end, and try again"
-    )]
-    Busy(String),
+        Busy(pipeline: String) => fault!("window.busy", Transient,
+            "a window of pipeline \"{pipeline}\" is running",
+            "Stop it or its schedule, wait for its lease to end, and try again").in_class(Class::Busy),
 
-    #[error("pipeline \"{0}\" is not set up, so there is nothing to compare. `tidegate status` shows how far it is")]
-    NotSetUp(String),
+        NotSetUp(pipeline: String) => fault!("window.not_set_up", Stop,
+            "pipeline \"{pipeline}\" is not set up, so there is nothing to compare",
+            "`tidegate status` shows how far it is"),
 
-    #[error("pipeline \"{0}\" has changes left in its old slot. That was kept; try again when it has caught up")]
-    NotDrained(String),
+        NotDrained(pipeline: String) => fault!("window.not_drained", Stop,
+            "pipeline \"{pipeline}\" has changes left in its old slot",
+            "That was kept; try again when it has caught up"),
 
-    #[error("pipeline \"{0}\" is paused. Nothing was changed; run `tidegate resume` first")]
-    Paused(String),
+        Paused(pipeline: String) => fault!("window.paused", Stop,
+            "pipeline \"{pipeline}\" is paused", "Nothing was changed; run `tidegate resume` first"),
 
-    #[error("table {0} is paused. Nothing was changed; `tidegate resume {0}` loads it again")]
-    TablePaused(String),
+        TablePaused(table: String) => fault!("window.table_paused", Stop,
+            "table {table} is paused", "Nothing was changed; `tidegate resume {table}` loads it again").about(table),
 
-    #[error(
-        "table {0} is append-only and has no key, so a load would drop or double its rows in the lake. Nothing was \
-         changed; to keep only the rows that the source has now, add --discard-archive"
-    )]
-    KeylessArchive(String),
-}
-
-impl Fault for WindowError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::OutOfTime { .. } | Self::Busy(_) => ErrorKind::Transient,
-            Self::UnknownTable { .. } => ErrorKind::Config,
-            _ => ErrorKind::Stop,
-        }
-    }
-
-    fn needs_more_time(&self) -> bool {
-        matches!(self, Self::OutOfTime { .. } | Self::Stalled { .. } | Self::KeylessTableTooLarge { .. })
-    }
-
-    fn is_unknown_pipeline(&self) -> bool {
-        matches!(self, Self::UnknownPipeline { .. })
-    }
-
-    fn is_busy(&self) -> bool {
-        matches!(self, Self::Busy(_))
+        KeylessArchive(table: String) => fault!("window.keyless_archive", Stop,
+            "table {table} is append-only and has no key, so a load would drop or double its rows in the lake",
+            "Nothing was changed; to keep only the rows that the source has now, add --discard-archive").about(table),
     }
 }

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
+use tidegate_core::url::{Parts, decode};
 
 const ENCODING_HINT: &str = "in a user name, password or token, write @ / ? & as %40 %2F %3F %26";
 
@@ -28,41 +28,28 @@ pub struct Creation {
 
 impl BrokerUrl {
     pub fn parse(url: &str) -> Result<Self, String> {
-        let decode = |text: &str| {
-            let decoded = percent_decode_str(text).decode_utf8().ok().filter(|text| !text.contains('\0'));
-            decoded.map(String::from).ok_or("a % escape in it is not text; write a plain % as %25")
-        };
-        let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (authority, name) = rest.split_once('/').unwrap_or((rest, ""));
-        let (login, servers) =
-            authority.rsplit_once('@').map_or((None, authority), |(login, servers)| (Some(login), servers));
+        let url = Parts::of(url);
+        let name = url.path.unwrap_or_default();
         let is_server = |server: &str| match server.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')) {
             Some((host, port)) => !host.is_empty() && port.parse::<u16>().is_ok(),
             None => !server.is_empty(),
         };
-        if name.contains('@') || !servers.split(',').all(is_server) {
+        if name.contains('@') || !url.hosts.split(',').all(is_server) {
             return Err(format!("it needs host:port, comma-separated if there are several; {ENCODING_HINT}"));
         }
-        let parameter = |pair: &str| match pair.split_once('=').filter(|(key, _)| !key.contains('@')) {
-            Some((key, value)) => Ok((key.to_owned(), decode(value)?)),
+        let parameter = |(key, value): (&str, Option<&str>)| match value.filter(|_| !key.contains('@')) {
+            Some(value) => Ok((key.to_owned(), decode(value)?)),
             None => Err(format!("a parameter has no value; {ENCODING_HINT}")),
         };
-        let login = match login
-            .map(|login| login.split_once(':').map_or((login, None), |(user, password)| (user, Some(password))))
-        {
+        let login = match url.login {
             Some((user, password)) => Some((decode(user)?, password.map(decode).transpose()?)),
             None => None,
         };
         Ok(Self {
             login,
-            servers: servers.to_owned(),
+            servers: url.hosts.to_owned(),
             name: Some(decode(name.trim_end_matches('/'))?).filter(|name| !name.is_empty()),
-            parameters: query
-                .split('&')
-                .filter(|pair| !pair.is_empty())
-                .map(parameter)
-                .collect::<Result<_, String>>()?,
+            parameters: url.parameters().map(parameter).collect::<Result<_, String>>()?,
         })
     }
 

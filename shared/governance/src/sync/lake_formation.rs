@@ -1,13 +1,12 @@
 //! The LF-tags on the tables of one Glue database.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use aws_config::SdkConfig;
 use aws_sdk_lakeformation::Client;
 use aws_sdk_lakeformation::error::{BuildError, ProvideErrorMetadata};
 use aws_sdk_lakeformation::types::{LfTagError, LfTagPair, Resource, TableResource, TableWithColumnsResource};
-use tidegate_core::{ErrorKind, Result};
+use tidegate_core::{ErrorKind, Result, retry};
 
 use super::Step;
 use super::plan::Assigned;
@@ -57,17 +56,9 @@ impl LakeFormation {
         }
     }
 
-    /// The SDK does not repeat a call that has met a concurrent change.
     pub(super) async fn take(&self, step: &Step) -> Result<()> {
-        let mut pauses = [100, 500].into_iter();
-        loop {
-            match (self.take_once(step).await, pauses.next()) {
-                (Err(error), Some(pause)) if error.kind() == ErrorKind::Transient => {
-                    tokio::time::sleep(Duration::from_millis(pause)).await;
-                }
-                (outcome, _) => return outcome,
-            }
-        }
+        let is_transient = |outcome: &Result<()>| outcome.as_ref().is_err_and(|it| it.kind() == ErrorKind::Transient);
+        retry::CONCURRENT_CHANGE.repeat_while(is_transient, || self.take_once(step)).await
     }
 
     async fn take_once(&self, Step { action, detail, .. }: &Step) -> Result<()> {

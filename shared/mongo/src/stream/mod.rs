@@ -15,6 +15,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use mongodb::raw_batch_cursor::RawBatchCursor;
+use tidegate_core::retry::{self, Backoff};
 use tidegate_core::{Batch, ChangeStream, Durable, Result, TableName};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -30,7 +31,6 @@ const DOING: &str = "watching for changes";
 const BATCH_BYTES: usize = 512 << 10;
 const BATCHES_IN_FLIGHT: usize = 8;
 const LONGEST_GATHERING: Duration = Duration::from_millis(100);
-const REOPENINGS: u32 = 5;
 
 pub struct Stream {
     batches: mpsc::Receiver<MongoResult<Batch>>,
@@ -53,7 +53,7 @@ pub fn start(watch: Watch, assembler: Assembler, past: Past) -> Stream {
         past,
         lacking_images: HashSet::new(),
         invalidated_at: 0,
-        failures: 0,
+        reopenings: retry::RECONNECT.start(),
         sent_at: Instant::now(),
     };
     let task = tokio::spawn(async move {
@@ -101,8 +101,8 @@ struct Reader {
     lacking_images: HashSet<TableName>,
     /// A stream that starts at or before this time would end there again.
     invalidated_at: u64,
-    /// In a row, with no reply between them.
-    failures: u32,
+    /// Counts failures in a row, with no reply between them.
+    reopenings: Backoff,
     sent_at: Instant,
 }
 
@@ -112,11 +112,10 @@ impl Reader {
             match self.read_until_invalidated().await {
                 // Once the window has let go, a warning could come after its report.
                 Err(error @ MongoError::Unavailable { .. })
-                    if self.failures < REOPENINGS && !self.sender.is_closed() =>
+                    if !self.reopenings.is_spent() && !self.sender.is_closed() =>
                 {
                     tracing::warn!("opening the change stream again: {error}");
-                    self.failures += 1;
-                    tokio::time::sleep(Duration::from_millis(100) * self.failures).await;
+                    self.reopenings.pause().await;
                 }
                 outcome => outcome?,
             }
@@ -143,7 +142,7 @@ impl Reader {
                 }
             }
             if !std::mem::take(&mut is_opening_reply) && fragments.is_empty() {
-                self.failures = 0;
+                self.reopenings = retry::RECONNECT.start();
                 self.assembler.reached(reply.open_from(start, &self.watch.deployment)?);
             }
             self.send().await?;

@@ -6,8 +6,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
 use tidegate_core::text::did_you_mean;
+use tidegate_core::url::{Parts, decode};
 
 use super::Cloud;
 
@@ -221,17 +221,17 @@ const ENCODING_HINT: &str = "in a user name or password, write @ / ? & as %40 %2
 
 /// Turns every part of the URL into the parameter that means the same.
 fn split(url: &str) -> Result<BTreeMap<String, String>, String> {
-    let (_, rest) = url.split_once("://").ok_or("it must start with postgres://")?;
-    let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
-    let (login, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let url = Parts::of(url);
+    url.scheme.ok_or("it must start with postgres://")?;
+    let database = url.path.unwrap_or_default();
     // Such an @ most likely ends a password that was cut short, and whose pieces would pass for host and database.
-    let mut keys = query.split('&').map(|pair| pair.split('=').next().unwrap_or(pair));
-    if database.contains('@') || keys.any(|key| key.contains('@')) {
+    if database.contains('@') || url.parameters().any(|(key, _)| key.contains('@')) {
         return Err(ENCODING_HINT.to_owned());
     }
-    let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    let (names, ports): (Vec<_>, Vec<_>) = servers
+    let (user, password) = url.login.unwrap_or_default();
+    let password = password.unwrap_or_default();
+    let (names, ports): (Vec<_>, Vec<_>) = url
+        .hosts
         .split(',')
         .map(|server| match server.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
             Some((name, port)) => (name.trim_matches(['[', ']']), port),
@@ -239,10 +239,6 @@ fn split(url: &str) -> Result<BTreeMap<String, String>, String> {
         })
         .unzip();
 
-    let decode = |text: &str| {
-        let decoded = percent_decode_str(text).decode_utf8().ok().filter(|text| !text.contains('\0'));
-        decoded.map(String::from).ok_or_else(|| "a % escape in it is not text; write a plain % as %25".to_owned())
-    };
     let mut given = BTreeMap::new();
     let (names, ports) = (names.join(","), ports.join(","));
     for (key, value) in
@@ -250,11 +246,11 @@ fn split(url: &str) -> Result<BTreeMap<String, String>, String> {
     {
         given.insert(key.to_owned(), decode(value)?);
     }
-    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (key, value) = pair.split_once('=').ok_or_else(|| format!("a parameter has no value; {ENCODING_HINT}"))?;
+    for (key, value) in url.parameters() {
+        let value = value.ok_or_else(|| format!("a parameter has no value; {ENCODING_HINT}"))?;
         let known = PARAMETERS.iter().map(|(name, _)| *name);
         if !known.clone().chain(OVERRIDDEN).any(|name| name == key) {
-            let may_be_secret = value.contains('@') || query.contains("password=");
+            let may_be_secret = value.contains('@') || url.query.contains("password=");
             let name =
                 if may_be_secret { "one of its parameters".to_owned() } else { format!("its parameter `{key}`") };
             return Err(format!("{name} is not supported.{}", did_you_mean(key, known)));

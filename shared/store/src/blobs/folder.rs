@@ -9,40 +9,24 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use bytes::Bytes;
 use tidegate_core::stored::{digest, unique_id};
-use tidegate_core::{Blob, BlobStore, Condition, ErrorKind, Fault, Listed, Put, Result};
+use tidegate_core::{Blob, BlobStore, Condition, Error, ErrorKind, Listed, Put, Result, fault};
 
 use crate::blocking;
 
 const LOCK_PATH: &str = "_tidegate/lock";
 const TEMPORARY_FOLDER: &str = "_tidegate/staging";
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {verb} {}: {cause}. {}", path.display(), advice(cause))]
-pub struct FolderError {
-    verb: &'static str,
-    path: PathBuf,
-    cause: io::Error,
-}
-
-fn advice(cause: &io::Error) -> &'static str {
-    match cause.kind() {
+fn failed(verb: &str, path: &Path, cause: &io::Error) -> Error {
+    use ErrorKind::{Stop, Transient};
+    let (kind, remedy) = match cause.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            "The disk is full. Nothing is lost; free some space and run again"
+            (Transient, "The disk is full. Nothing is lost; free some space and run again")
         }
-        io::ErrorKind::WouldBlock => "A stopped tidegate process holds the lake's lock; end it",
-        _ => "Nothing is lost; check the path and its permissions",
-    }
-}
-
-impl Fault for FolderError {
-    fn kind(&self) -> ErrorKind {
-        match self.cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::WouldBlock => {
-                ErrorKind::Transient
-            }
-            _ => ErrorKind::Stop,
-        }
-    }
+        io::ErrorKind::WouldBlock => (Transient, "A stopped tidegate process holds the lake's lock; end it"),
+        _ => (Stop, "Nothing is lost; check the path and its permissions"),
+    };
+    let path = path.display();
+    fault!("folder.failed", kind, "cannot {verb} {path}: {cause}", "{remedy}")
 }
 
 /// Each operation takes a thread, and each thread keeps a stack and a cache of freed memory.
@@ -67,7 +51,7 @@ impl Folder {
     ) -> Result<T> {
         let (root, path) = (self.root.clone(), self.root.join(path));
         let _turn = TURNS.acquire().await;
-        Ok(blocking(move || work(&root, &path).map_err(|cause| FolderError { verb, path, cause })).await?)
+        blocking(move || work(&root, &path).map_err(|cause| failed(verb, &path, &cause))).await
     }
 }
 

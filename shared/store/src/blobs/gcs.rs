@@ -9,29 +9,20 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::gcp::{GoogleCloudStorage, GoogleCloudStorageBuilder};
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion};
-use tidegate_core::{Blob, BlobStore, Condition, Error, ErrorKind, Fault, Listed, Put, Result, with_causes};
+use tidegate_core::{Blob, BlobStore, Condition, Error, Listed, Put, Result, fault, faults, with_causes};
 
 type Failure = object_store::Error;
 
-#[derive(Debug, thiserror::Error)]
-pub enum GcsError {
-    #[error("cannot use {0}: its Google credentials cannot be read. Check GOOGLE_APPLICATION_CREDENTIALS")]
-    BadCredentials(String),
+faults! {
+    pub enum GcsError {
+        BadCredentials(bucket: String) => fault!("gcs.bad_credentials", Config,
+            "cannot use {bucket}: its Google credentials cannot be read", "Check GOOGLE_APPLICATION_CREDENTIALS"),
 
-    #[error("cannot {verb} {object}: {cause}. Check the bucket's name, and that the account may use its objects")]
-    Refused { verb: &'static str, object: String, cause: String },
+        Refused { verb: &'static str, object: String, cause: String } => fault!("gcs.refused", Stop,
+            "cannot {verb} {object}: {cause}", "Check the bucket's name, and that the account may use its objects"),
 
-    #[error("cannot {verb} {object}: {cause}. Nothing is lost; the next window tries again")]
-    Unavailable { verb: &'static str, object: String, cause: String },
-}
-
-impl Fault for GcsError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::BadCredentials(_) => ErrorKind::Config,
-            Self::Refused { .. } => ErrorKind::Stop,
-            Self::Unavailable { .. } => ErrorKind::Transient,
-        }
+        Unavailable { verb: &'static str, object: String, cause: String } => fault!("gcs.unavailable", Transient,
+            "cannot {verb} {object}: {cause}", "Nothing is lost; the next window tries again"),
     }
 }
 

@@ -1,7 +1,6 @@
 //! Blobs under a prefix of an S3 bucket. Files are small enough for single requests, so no multipart upload can linger.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
@@ -12,10 +11,9 @@ use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tidegate_core::aws_codes::is_transient_code;
-use tidegate_core::{Blob, BlobStore, Condition, Error, Listed, Put, Result, with_causes};
+use tidegate_core::{Blob, BlobStore, Condition, Error, Listed, Put, Result, retry, with_causes};
 
 use crate::aws::{Aws, AwsError, has_code};
-use crate::retry::repeat_while;
 
 const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
@@ -92,24 +90,18 @@ impl BlobStore for S3 {
     }
 
     async fn put_if(&self, path: &str, bytes: Bytes, condition: &Condition) -> Result<Put> {
-        let mut pauses = [20, 100, 500].map(Duration::from_millis).into_iter();
-        loop {
+        let put = || {
             let request = self.client.put_object().bucket(&self.bucket).key(self.key(path)).body(bytes.clone().into());
-            let request = match condition {
-                Condition::Absent => request.if_none_match("*"),
-                Condition::Version(version) => request.if_match(version),
-            };
-            let error = match request.send().await {
-                Ok(stored) => return Ok(Put::Stored { version: stored.e_tag.unwrap_or_default() }),
-                Err(error) => error,
-            };
-            match (status(&error), pauses.next()) {
-                (Some(412), _) => return Ok(Put::Refused),
-                _ if has_code(&error, "NoSuchKey") => return Ok(Put::Refused),
-                // A race whose outcome S3 has not settled yet.
-                (Some(409), Some(pause)) => tokio::time::sleep(pause).await,
-                _ => return Err(self.failed("s3:PutObject", path, &error)),
+            match condition {
+                Condition::Absent => request.if_none_match("*").send(),
+                Condition::Version(version) => request.if_match(version).send(),
             }
+        };
+        let is_unsettled = |outcome: &Result<_, _>| outcome.as_ref().is_err_and(|error| status(error) == Some(409));
+        match retry::UNSETTLED_WRITE.repeat_while(is_unsettled, put).await {
+            Ok(stored) => Ok(Put::Stored { version: stored.e_tag.unwrap_or_default() }),
+            Err(error) if status(&error) == Some(412) || has_code(&error, "NoSuchKey") => Ok(Put::Refused),
+            Err(error) => Err(self.failed("s3:PutObject", path, &error)),
         }
     }
 
@@ -143,7 +135,7 @@ impl BlobStore for S3 {
                     .flat_map(|answer| answer.errors())
                     .any(|error| error.code().is_some_and(is_transient_code))
             };
-            let answer = repeat_while(is_worth_repeating, || request.clone().send()).await;
+            let answer = retry::THROTTLED.repeat_while(is_worth_repeating, || request.clone().send()).await;
             let answer = answer.map_err(|error| self.failed(ACTION, &paths[0], &error))?;
             if let Some(refusal) = answer.errors.into_iter().flatten().next() {
                 let object = format!("s3://{}/{}", self.bucket, refusal.key.unwrap_or_default());

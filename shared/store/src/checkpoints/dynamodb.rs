@@ -2,8 +2,6 @@
 //!
 //! The SDK repeats a write whose reply was lost, so each condition also holds after its own write has taken effect.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::config::http::HttpResponse;
@@ -16,11 +14,10 @@ use aws_sdk_dynamodb::types::{
 };
 use chrono::{DateTime, Utc};
 use tidegate_core::aws_codes::is_transient_code;
-use tidegate_core::{CheckpointStore, Error, Lease, LeaseLost, Result, Save, StoredCheckpoint};
+use tidegate_core::{CheckpointStore, Error, Lease, LeaseLost, Result, Save, StoredCheckpoint, retry};
 
 use super::table_item::{self, Item};
 use crate::aws::{Aws, AwsError, has_code};
-use crate::retry::repeat_while;
 
 const CHECKPOINT_ITEM: &str = "checkpoint";
 const TABLE_PREFIX: &str = "table#";
@@ -102,7 +99,7 @@ impl DynamoDb {
         let conflicts = |outcome: &Result<_, _>| {
             outcome.as_ref().is_err_and(|error| has_code(error, "TransactionConflictException"))
         };
-        match repeat_while(conflicts, || update.clone().send()).await {
+        match retry::THROTTLED.repeat_while(conflicts, || update.clone().send()).await {
             Ok(_) => Ok(()),
             Err(error) if has_code(&error, CONDITION_FAILED) => Err(LeaseLost(lease.pipeline.clone()).into()),
             Err(error) => Err(self.failed("dynamodb:UpdateItem", &error)),
@@ -124,7 +121,8 @@ impl DynamoDb {
             Err(error) if has_code(&error, "ResourceInUseException") => {}
             Err(error) => return Err(self.failed("dynamodb:CreateTable", &error)),
         }
-        for _ in 0..240 {
+        let mut backoff = retry::CREATION.start();
+        while !backoff.is_spent() {
             match self.client.describe_table().table_name(&self.table).send().await {
                 Ok(answer) if answer.table().and_then(|table| table.table_status()) == Some(&TableStatus::Active) => {
                     break;
@@ -132,7 +130,7 @@ impl DynamoDb {
                 Err(error) if !has_code(&error, NO_SUCH_TABLE) => {
                     return Err(self.failed("dynamodb:DescribeTable", &error));
                 }
-                _ => tokio::time::sleep(Duration::from_millis(500)).await,
+                _ => backoff.pause().await,
             }
         }
         Ok(())
@@ -165,9 +163,8 @@ impl DynamoDb {
         let items = [self.check_of_epoch(lease)].into_iter().chain(writes).collect();
         let request = self.client.transact_write_items().set_transact_items(Some(items));
         let passes = |error: &_| was_cancelled_for(error, is_transient_code);
-        match repeat_while(|outcome: &Result<_, _>| outcome.as_ref().is_err_and(passes), || request.clone().send())
-            .await
-        {
+        let is_throttled = |outcome: &Result<_, _>| outcome.as_ref().is_err_and(passes);
+        match retry::THROTTLED.repeat_while(is_throttled, || request.clone().send()).await {
             Ok(_) => Ok(()),
             Err(error) if was_cancelled_for(&error, |code| code == "ConditionalCheckFailed") => {
                 Err(LeaseLost(lease.pipeline.clone()).into())

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
-use tidegate_core::{CheckpointStore, ErrorKind, Fault, Lease, LeaseLost, Result, Save, StoredCheckpoint};
+use tidegate_core::{CheckpointStore, ErrorKind, Lease, LeaseLost, Result, Save, StoredCheckpoint, fault, faults};
 
 use crate::blocking;
 
@@ -21,36 +21,28 @@ const SCHEMA: &str = "
     PRAGMA user_version = 1;
     COMMIT";
 
-#[derive(Debug, thiserror::Error)]
-pub enum SqliteError {
-    #[error("cannot use the checkpoint file {path}: {cause}. {}", advice(cause))]
-    Failed { path: String, cause: rusqlite::Error },
-    #[error("cannot create the folder of the checkpoint file {path}: {cause}. Check --checkpoint")]
-    NoFolder { path: String, cause: std::io::Error },
-    #[error(
-        "the checkpoint file {path} has format version {version}, and this tidegate knows {VERSION}. Upgrade tidegate"
-    )]
-    Newer { path: String, version: u32 },
-}
+faults! {
+    pub enum SqliteError {
+        Failed { path: String, cause: rusqlite::Error } => {
+            let (kind, remedy) = meaning(cause);
+            fault!("checkpoint.sqlite", kind, "cannot use the checkpoint file {path}: {cause}", "{remedy}")
+        },
 
-fn advice(cause: &rusqlite::Error) -> &'static str {
-    match cause.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => "The disk is full. Nothing is lost; free some space and run again",
-        Some(ErrorCode::DatabaseBusy) => "A stopped process holds its lock; end it",
-        _ => "Check that --checkpoint names a SQLite file that can be written, on a disk with space",
+        NoFolder { path: String, cause: std::io::Error } => fault!("checkpoint.no_folder", Stop,
+            "cannot create the folder of the checkpoint file {path}: {cause}", "Check --checkpoint"),
+
+        Newer { path: String, version: u32 } => fault!("checkpoint.newer_version", Stop,
+            "the checkpoint file {path} has format version {version}, and this tidegate knows {VERSION}",
+            "Upgrade tidegate"),
     }
 }
 
-impl Fault for SqliteError {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::Failed { cause, .. }
-                if matches!(cause.sqlite_error_code(), Some(ErrorCode::DiskFull | ErrorCode::DatabaseBusy)) =>
-            {
-                ErrorKind::Transient
-            }
-            _ => ErrorKind::Stop,
-        }
+fn meaning(cause: &rusqlite::Error) -> (ErrorKind, &'static str) {
+    use ErrorKind::{Stop, Transient};
+    match cause.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => (Transient, "The disk is full. Nothing is lost; free some space and run again"),
+        Some(ErrorCode::DatabaseBusy) => (Transient, "A stopped process holds its lock; end it"),
+        _ => (Stop, "Check that --checkpoint names a SQLite file that can be written, on a disk with space"),
     }
 }
 

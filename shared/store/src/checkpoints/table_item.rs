@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
-use tidegate_core::{ErrorKind, Fault, Result};
+use tidegate_core::{Result, fault, faults};
 
 /// Leaves room for the item's key.
 const MOST_BYTES: usize = 407_000;
@@ -13,21 +13,14 @@ const BODY_OF_COMPRESSED: &str = r#"{"version":2}"#;
 
 pub type Item = HashMap<String, AttributeValue>;
 
-#[derive(Debug, thiserror::Error)]
-enum RecordError {
-    #[error(
-        "the description of table {table} takes {bytes} bytes even compressed, and a DynamoDB item holds 400 KB. \
-         Nothing is lost; leave the table out with --exclude, and give it a pipeline with a SQLite checkpoint"
-    )]
-    TooLarge { table: String, bytes: usize },
+faults! {
+    enum RecordError {
+        TooLarge { table: String, bytes: usize } => fault!("checkpoint.record_too_large", Stop,
+            "the description of table {table} takes {bytes} bytes even compressed, and a DynamoDB item holds 400 KB",
+            "Nothing is lost; leave the table out with --exclude, and give it a pipeline with a SQLite checkpoint").about(table),
 
-    #[error("a table record in {store} is damaged ({cause}). Nothing was changed; restore it from a backup")]
-    Damaged { store: String, cause: std::io::Error },
-}
-
-impl Fault for RecordError {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Stop
+        Damaged { store: String, cause: std::io::Error } => fault!("checkpoint.damaged_record", Stop,
+            "a table record in {store} is damaged ({cause})", "Nothing was changed; restore it from a backup"),
     }
 }
 
