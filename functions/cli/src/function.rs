@@ -1,6 +1,7 @@
 //! `--function`: running a command in the deployed function, and showing its answer as if it had run here.
 
 use std::io::Write;
+use std::pin::Pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -27,86 +28,92 @@ struct Function<'a> {
     name: &'a str,
     /// The keys that every event has.
     common: Value,
+    output: &'a Output,
 }
+
+/// A command under way. A failure has been printed already.
+type Work<'a> = Pin<Box<dyn Future<Output = Result<ExitCode, ExitCode>> + 'a>>;
 
 /// `None` for a command that always runs here.
 pub async fn run(command: &Command, name: &str, inspect: &Inspect<'_>, output: &Output) -> Option<ExitCode> {
-    if let Some(mistake) = mistake_in(command, name, inspect) {
+    if matches!(command, Command::Status { open: true }) && inspect.given("checkpoint").is_none() {
+        let mistake = "--open reads the checkpoint, not the function. Give --checkpoint dynamodb://TABLE and --id";
         return Some(fail(&mistake, WRONG_USAGE));
     }
-    let function =
-        Function { name, common: json!({ "pipeline": inspect.given("id"), "window": inspect.given("window") }) };
-    function.run(command, output).await.unwrap_or_else(Some)
+    let common = json!({ "pipeline": inspect.given("id"), "window": inspect.given("window") });
+    let function = Function { name, common, output };
+    let work = function.work_for(command)?;
+    Some(match mistake_in(name, inspect) {
+        Some(mistake) => fail(&mistake, WRONG_USAGE),
+        None => work.await.unwrap_or_else(|failure| failure),
+    })
 }
 
-fn mistake_in(command: &Command, name: &str, inspect: &Inspect<'_>) -> Option<String> {
-    match command {
-        Command::Status { open: true } if inspect.given("checkpoint").is_none() => Some(
-            "--open reads the checkpoint, not the function. Give --checkpoint dynamodb://TABLE and --id".to_owned(),
-        ),
-        Command::Status { open: false }
-        | Command::Drain
-        | Command::Doctor
-        | Command::Verify { .. }
-        | Command::Pause { .. }
-        | Command::Resume { .. }
-        | Command::Resync { .. }
-        | Command::Teardown { .. } => {
-            let ignored = inspect.flags().into_iter().find(|flag| !USABLE_FLAGS.contains(flag));
-            let refusal = ignored.map(|flag| {
-                format!("the function has settings of its own, and would ignore --{flag}. Leave it out, and name any tables as arguments")
-            });
-            refusal.or_else(|| name.is_empty().then(|| "--function needs a function's name".to_owned()))
-        }
-        _ => None,
+fn mistake_in(name: &str, inspect: &Inspect<'_>) -> Option<String> {
+    match inspect.flags().into_iter().find(|flag| !USABLE_FLAGS.contains(flag)) {
+        Some(flag) => Some(format!(
+            "the function has settings of its own, and would ignore --{flag}. Leave it out, and name any tables as \
+             arguments"
+        )),
+        None => name.is_empty().then(|| "--function needs a function's name".to_owned()),
     }
 }
 
 impl Function<'_> {
-    /// A failure has been printed already.
-    async fn run(&self, command: &Command, output: &Output) -> Result<Option<ExitCode>, ExitCode> {
-        match command {
-            Command::Drain => output.report(&self.invoke("drain", json!({})).await?),
-            Command::Status { open: false } => output.status(&self.invoke("status", json!({})).await?),
-            Command::Doctor => {
-                let diagnosis: Diagnosis = self.invoke("doctor", json!({})).await?;
-                output.diagnosis(&diagnosis);
-                return Ok(Some(success_if(diagnosis.blockers == 0)));
-            }
-            Command::Verify { only, published_only } => {
-                let report = self.verify(only, *published_only).await?;
-                output.verification(&report);
-                return Ok(Some(success_if(report.status == Agreement::Equal)));
-            }
-            Command::Pause { only } => {
-                output.pause(true, &self.list("pause", json!({ "tables": only }), "tables").await?)
-            }
-            Command::Resume { only } => {
-                output.pause(false, &self.list("resume", json!({ "tables": only }), "tables").await?)
-            }
+    /// Nothing happens until the work is awaited.
+    fn work_for<'a>(&'a self, command: &'a Command) -> Option<Work<'a>> {
+        Some(match command {
+            Command::Drain => Box::pin(self.show("drain", Output::report)),
+            Command::Status { open: false } => Box::pin(self.show("status", Output::status)),
+            Command::Doctor => Box::pin(self.doctor()),
+            Command::Verify { only, published_only } => Box::pin(self.verify(only, *published_only)),
+            Command::Pause { only } => Box::pin(self.set_paused("pause", only)),
+            Command::Resume { only } => Box::pin(self.set_paused("resume", only)),
             Command::Resync { reload, skip_load, discard_archive, yes } => {
                 let request =
                     ResyncRequest { tables: reload.clone(), skip_load: *skip_load, discard_archive: *discard_archive };
-                confirm(&request.plan(&self.footprint()), *yes)?;
-                let mut event = json!(request);
-                event["yes"] = json!(true);
-                let report: Report = self.invoke("resync", event).await?;
-                output.report(&report);
-                if report.status != Status::CaughtUp {
-                    say("The scheduled windows do the rest. `tidegate status` shows how far they are.");
-                }
+                Box::pin(self.resync(request, *yes))
             }
-            Command::Teardown { yes } => {
-                confirm(&Inspect::teardown_plan(&self.footprint()), *yes)?;
-                let removed = self.list("teardown", json!({ "yes": true }), "removed").await?;
-                let listed = if removed.is_empty() { "nothing from the source".to_owned() } else { removed.join(", ") };
-                let text =
-                    format!("Removed {listed}. The pipeline is paused, so that no scheduled window sets it up again.");
-                output.print(&json!({ "removed": removed, "paused": true }), &printable(&text));
-            }
-            _ => return Ok(None),
+            Command::Teardown { yes } => Box::pin(self.tear_down(*yes)),
+            _ => return None,
+        })
+    }
+
+    async fn show<T: DeserializeOwned>(&self, command: &str, print: fn(&Output, &T)) -> Result<ExitCode, ExitCode> {
+        print(self.output, &self.invoke(command, json!({})).await?);
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn doctor(&self) -> Result<ExitCode, ExitCode> {
+        let diagnosis: Diagnosis = self.invoke("doctor", json!({})).await?;
+        self.output.diagnosis(&diagnosis);
+        Ok(success_if(diagnosis.blockers == 0))
+    }
+
+    async fn set_paused(&self, command: &str, tables: &[String]) -> Result<ExitCode, ExitCode> {
+        self.output.pause(command == "pause", &self.list(command, json!({ "tables": tables }), "tables").await?);
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn resync(&self, request: ResyncRequest, yes: bool) -> Result<ExitCode, ExitCode> {
+        confirm(&request.plan(&self.footprint()), yes)?;
+        let mut event = json!(request);
+        event["yes"] = json!(true);
+        let report: Report = self.invoke("resync", event).await?;
+        self.output.report(&report);
+        if report.status != Status::CaughtUp {
+            say("The scheduled windows do the rest. `tidegate status` shows how far they are.");
         }
-        Ok(Some(ExitCode::SUCCESS))
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn tear_down(&self, yes: bool) -> Result<ExitCode, ExitCode> {
+        confirm(&Inspect::teardown_plan(&self.footprint()), yes)?;
+        let removed = self.list("teardown", json!({ "yes": true }), "removed").await?;
+        let listed = if removed.is_empty() { "nothing from the source".to_owned() } else { removed.join(", ") };
+        let text = format!("Removed {listed}. The pipeline is paused, so that no scheduled window sets it up again.");
+        self.output.print(&json!({ "removed": removed, "paused": true }), &printable(&text));
+        Ok(ExitCode::SUCCESS)
     }
 
     fn footprint(&self) -> String {
@@ -115,13 +122,17 @@ impl Function<'_> {
         format!("the slot or resume token of {pipeline} in {}", self.name)
     }
 
-    async fn verify(&self, tables: &[String], published_only: bool) -> Result<VerifyReport, ExitCode> {
+    async fn verify(&self, tables: &[String], published_only: bool) -> Result<ExitCode, ExitCode> {
         let (mut next, mut elapsed_ms) = (None, 0);
         loop {
             let event = json!({ "tables": tables, "published_only": published_only, "next": next });
             let report: VerifyReport = self.invoke("verify", event).await?;
             elapsed_ms += report.elapsed_ms;
-            let Some(so_far) = &report.next else { return Ok(VerifyReport { elapsed_ms, ..report }) };
+            let Some(so_far) = &report.next else {
+                let report = VerifyReport { elapsed_ms, ..report };
+                self.output.verification(&report);
+                return Ok(success_if(report.status == Agreement::Equal));
+            };
             say(&format!("Tables compared so far: {}. Invoking {} again.", so_far.verdicts.len(), self.name));
             next = report.next;
         }
