@@ -3,7 +3,6 @@
 //! This crate knows no driver. It is internal: programs embed `tidegate-pipeline`.
 
 mod activity;
-pub mod aws_codes;
 mod change;
 mod checkpoint;
 mod error;

@@ -1,9 +1,7 @@
 //! Who is calling AWS, and what its errors mean.
 
 use aws_config::SdkConfig;
-use aws_sdk_sts::config::http::HttpResponse;
-use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
-use tidegate_core::aws_codes::is_transient_reply;
+use tidegate_aws::{Failure, is_transient_reply};
 use tidegate_core::{Error, Result, with_causes};
 
 use crate::AccessError;
@@ -15,11 +13,8 @@ pub async fn caller(config: &SdkConfig) -> Result<String> {
     Ok(identity.arn.or(identity.user_id).unwrap_or_default())
 }
 
-pub fn failed<E>(action: &'static str, object: String, error: &SdkError<E, HttpResponse>) -> Error
-where
-    E: ProvideErrorMetadata + std::error::Error + 'static,
-{
-    let Some(status) = error.raw_response().map(|response| response.status().as_u16()) else {
+pub fn failed(action: &'static str, object: String, error: &impl Failure) -> Error {
+    let Some(status) = error.status() else {
         return AccessError::AwsUnavailable { action, object, cause: with_causes(error) }.into();
     };
     let code = error.code().map_or_else(|| format!("HTTP {status}"), str::to_owned);

@@ -1,136 +1,38 @@
-//! The AWS SDK's settings, and what its errors mean.
+//! [`tidegate_aws::Aws`], with this crate's calls as its methods.
 
-use std::time::Duration;
+use tidegate_core::Result;
 
-use aws_config::SdkConfig;
-use aws_config::retry::RetryConfig;
-use aws_config::timeout::TimeoutConfig;
-use aws_sdk_s3::config::http::HttpResponse;
-use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
-use tidegate_core::aws_codes::{is_transient_code, is_transient_reply};
-use tidegate_core::{Class, Result, fault, faults, with_causes};
+use crate::{DynamoDb, ListedTable};
 
 #[derive(Clone)]
-pub struct Aws(pub(crate) SdkConfig);
+pub struct Aws(tidegate_aws::Aws);
 
-impl Aws {
-    /// From the SDK's usual chain.
-    pub async fn load() -> Result<Self> {
-        Self::load_at(None, None).await
-    }
+impl std::ops::Deref for Aws {
+    type Target = tidegate_aws::Aws;
 
-    /// The same, except for what is given here.
-    pub async fn load_at(region: Option<String>, endpoint: Option<String>) -> Result<Self> {
-        let timeouts = TimeoutConfig::builder()
-            .connect_timeout(Duration::from_secs(5))
-            .operation_attempt_timeout(Duration::from_secs(120));
-        let mut loader = aws_config::from_env().timeout_config(timeouts.build());
-        if std::env::var_os("AWS_MAX_ATTEMPTS").is_none() {
-            // The default's first pause can be a whole second, which is long in a window.
-            loader = loader.retry_config(
-                RetryConfig::standard().with_max_attempts(5).with_initial_backoff(Duration::from_millis(100)),
-            );
-        }
-        if let Some(region) = region {
-            loader = loader.region(aws_config::Region::new(region));
-        }
-        if let Some(endpoint) = endpoint {
-            loader = loader.endpoint_url(endpoint);
-        }
-        let config = loader.load().await;
-        if config.region().is_none() { Err(AwsError::NoRegion.into()) } else { Ok(Self(config)) }
-    }
-
-    /// For the clients of other crates.
-    pub fn sdk_config(&self) -> &SdkConfig {
+    fn deref(&self) -> &Self::Target {
         &self.0
     }
 }
 
-faults! {
-    pub enum AwsError {
-        NoRegion => fault!("aws.no_region", Config,
-            "no AWS region is set", "Set AWS_REGION, or AWS_PROFILE to a profile that has one"),
-
-        NoCredentials { action: &'static str, object: String } => fault!("aws.no_credentials", Config,
-            "{action} on {object} found no AWS credentials",
-            "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"),
-
-        Unavailable { action: &'static str, object: String, cause: String } => fault!("aws.unavailable", Transient,
-            "{action} on {object} failed: {cause}", "Nothing is lost; the next window tries again"),
-
-        Refused { action: &'static str, object: String, code: String, message: String } => {
-            let cause = format!("{action} on {object} was refused: {code}: {message}");
-            match code.as_str() {
-                "ResourceNotFoundException" => fault!("aws.not_found", Stop, "{cause}").in_class(Class::NotCreated),
-                _ => fault!("aws.refused", Stop, "{cause}"),
-            }
-            .with_remedy(advice(code))
-        },
-
-        NoSuchSecret { object: String } => fault!("aws.no_such_secret", Config,
-            "there is no secret {object}", "Check its name and AWS_REGION, or give its ARN"),
-
-        BinarySecret { object: String } => fault!("aws.binary_secret", Config,
-            "{object} holds binary data", "Store it as text"),
-
-        NotACheckpointTable { object: String } => fault!("aws.not_a_checkpoint_table", Stop,
-            "{object} is not a tidegate checkpoint table", "Name a new one in --checkpoint, and it will be created"),
-
-        TableOfAnotherLake { object: String, lake: String } => fault!("aws.table_of_another_lake", Stop,
-            "{object} exists and does not describe the lake at {lake}",
-            "Use another database in --catalog, or delete that table"),
-    }
-}
-
-fn advice(code: &str) -> &'static str {
-    match code {
-        "NoSuchBucket" => "Create the bucket, or correct its name",
-        "PermanentRedirect" | "AuthorizationHeaderMalformed" => "Set AWS_REGION to the bucket's region",
-        _ if code.contains("AccessDenied") => "Allow that action to the role in use",
-        _ if ["Token", "Signature", "AccessKey", "Client"].iter().any(|word| code.contains(word)) => {
-            "Check the AWS credentials"
-        }
-        _ => "Nothing is lost; correct the cause and run again",
-    }
-}
-
-impl AwsError {
-    pub fn of<E>(action: &'static str, object: String, error: &SdkError<E, HttpResponse>) -> Self
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
-        let (code, message) = (error.code().unwrap_or_default(), error.message().unwrap_or_default());
-        match error.raw_response().map(|response| response.status().as_u16()) {
-            Some(status) if !is_transient_reply(status, code) => {
-                let code = if code.is_empty() { format!("HTTP {status}") } else { code.to_owned() };
-                Self::Refused { action, object, code, message: message.trim_end_matches('.').to_owned() }
-            }
-            Some(status) => Self::Unavailable {
-                action,
-                object,
-                cause: format!("HTTP {status} {code} {message}").trim_end().to_owned(),
-            },
-            None => Self::unanswered(action, object, with_causes(error)),
-        }
+impl Aws {
+    pub async fn load() -> Result<Self> {
+        Self::load_at(None, None).await
     }
 
-    /// For a failure inside a successful reply.
-    pub fn of_item(action: &'static str, object: String, code: String, message: String) -> Self {
-        match is_transient_code(&code) {
-            true => Self::Unavailable { action, object, cause: format!("{code} {message}") },
-            false => Self::Refused { action, object, code, message },
-        }
+    pub async fn load_at(region: Option<String>, endpoint: Option<String>) -> Result<Self> {
+        tidegate_aws::Aws::load_at(region, endpoint).await.map(Self)
     }
 
-    pub fn unanswered(action: &'static str, object: String, cause: String) -> Self {
-        match cause.contains("no providers in chain") || cause.contains("no credentials") {
-            true => Self::NoCredentials { action, object },
-            false => Self::Unavailable { action, object, cause },
-        }
+    pub async fn secret(&self, id: &str) -> Result<String> {
+        crate::secret(self, id).await
     }
-}
 
-pub fn has_code<E: ProvideErrorMetadata, R>(error: &SdkError<E, R>, code: &str) -> bool {
-    error.code() == Some(code)
+    pub async fn glue_tables(&self, database: &str) -> Result<Option<Vec<ListedTable>>> {
+        crate::glue_tables(self, database).await
+    }
+
+    pub async fn create_table(&self, table: &str, keys: [&str; 2]) -> Result<()> {
+        DynamoDb::new(self, table).create_table(keys).await
+    }
 }

@@ -2,9 +2,8 @@
 
 use aws_sdk_glue::Client;
 use aws_sdk_glue::types::Table;
+use tidegate_aws::{Aws, AwsError, Failure};
 use tidegate_core::Result;
-
-use crate::aws::{Aws, AwsError, has_code};
 
 /// All but the name and the columns are absent from a table that tidegate did not make.
 pub struct ListedTable {
@@ -15,26 +14,24 @@ pub struct ListedTable {
     pub source_table: Option<String>,
 }
 
-impl Aws {
-    /// `None` if there is no such database.
-    pub async fn glue_tables(&self, database: &str) -> Result<Option<Vec<ListedTable>>> {
-        let request = Client::new(&self.0).get_tables().database_name(database.to_lowercase());
-        let pages = match request.into_paginator().send().try_collect().await {
-            Ok(pages) => pages,
-            Err(error) if has_code(&error, "EntityNotFoundException") => return Ok(None),
-            Err(error) => return Err(AwsError::of("glue:GetTables", format!("glue://{database}"), &error).into()),
-        };
-        let listed = |table: &Table| {
-            let parameter = |name: &str| table.parameters()?.get(name).cloned();
-            let columns = table.storage_descriptor().into_iter().flat_map(|storage| storage.columns());
-            ListedTable {
-                name: table.name.clone(),
-                columns: columns.map(|column| column.name.clone()).collect(),
-                lake: parameter("tidegate.lake"),
-                lake_id: parameter("tidegate.lake_id"),
-                source_table: parameter("tidegate.table"),
-            }
-        };
-        Ok(Some(pages.iter().flat_map(|page| page.table_list()).map(listed).collect()))
-    }
+/// `None` if there is no such database.
+pub async fn glue_tables(aws: &Aws, database: &str) -> Result<Option<Vec<ListedTable>>> {
+    let request = Client::new(aws.sdk_config()).get_tables().database_name(database.to_lowercase());
+    let pages = match request.into_paginator().send().try_collect().await {
+        Ok(pages) => pages,
+        Err(error) if error.has_code("EntityNotFoundException") => return Ok(None),
+        Err(error) => return Err(AwsError::of("glue:GetTables", format!("glue://{database}"), &error).into()),
+    };
+    let listed = |table: &Table| {
+        let parameter = |name: &str| table.parameters()?.get(name).cloned();
+        let columns = table.storage_descriptor().into_iter().flat_map(|storage| storage.columns());
+        ListedTable {
+            name: table.name.clone(),
+            columns: columns.map(|column| column.name.clone()).collect(),
+            lake: parameter("tidegate.lake"),
+            lake_id: parameter("tidegate.lake_id"),
+            source_table: parameter("tidegate.table"),
+        }
+    };
+    Ok(Some(pages.iter().flat_map(|page| page.table_list()).map(listed).collect()))
 }

@@ -9,8 +9,6 @@ mod glue;
 #[cfg(feature = "aws")]
 mod glue_listing;
 #[cfg(feature = "aws")]
-mod rds_token;
-#[cfg(feature = "aws")]
 mod secrets;
 
 pub use blobs::folder::Folder;
@@ -19,7 +17,8 @@ pub use blobs::gcs::Gcs;
 pub use checkpoints::sqlite::Sqlite;
 #[cfg(feature = "aws")]
 pub use {
-    aws::Aws, aws::AwsError, blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue, glue_listing::ListedTable,
+    aws::Aws, blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue, glue_listing::ListedTable,
+    glue_listing::glue_tables, secrets::secret, tidegate_aws::AwsError,
 };
 
 /// Runs file work off the async threads.

@@ -171,16 +171,16 @@ suite!(checkpoints dynamodb, async |_| tidegate_store::DynamoDb::new(&super::loc
 suite!(blobs s3, async |_| super::new_bucket().await);
 
 #[cfg(feature = "aws")]
-async fn local_aws() -> tidegate_store::Aws {
+async fn local_aws() -> tidegate_aws::Aws {
     let endpoint = std::env::var("AWS_ENDPOINT_URL").unwrap_or_default();
     assert!(endpoint.starts_with("http://127.0.0.1:"), "these tests need the local AWS; run them with tests/run");
-    tidegate_store::Aws::load().await.unwrap()
+    tidegate_aws::Aws::load_at(None, None).await.unwrap()
 }
 
 #[cfg(feature = "aws")]
 async fn new_bucket() -> tidegate_store::S3 {
     let (aws, bucket) = (local_aws().await, tidegate_core::stored::unique_id());
-    let config = aws_sdk_s3::config::Builder::from(&aws_config::load_from_env().await).force_path_style(true).build();
+    let config = aws_sdk_s3::config::Builder::from(aws.sdk_config()).force_path_style(true).build();
     aws_sdk_s3::Client::from_conf(config).create_bucket().bucket(&bucket).send().await.unwrap();
     tidegate_store::S3::new(&aws, &bucket, "some/prefix/")
 }

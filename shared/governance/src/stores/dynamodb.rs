@@ -12,6 +12,7 @@ use aws_sdk_dynamodb::types::builders::PutBuilder;
 use aws_sdk_dynamodb::types::{AttributeValue, Put, TransactWriteItem};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
+use tidegate_aws::Failure;
 use tidegate_core::{Error, Result};
 
 use super::{AUDIT_PREFIX, CURRENT, Item, Store};
@@ -79,26 +80,14 @@ impl DynamoDb {
         Self { client: Client::new(config), table: table.to_owned(), create }
     }
 
-    fn failed<E>(&self, action: &'static str, error: &SdkError<E, HttpResponse>) -> Error
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
-        match (error.code(), error.message().unwrap_or_default()) {
-            (Some("ValidationException"), message) if message.contains("key") => {
-                AccessError::NotARegistry(self.address()).into()
-            }
-            _ => aws::failed(action, self.address(), error),
+    fn failed(&self, action: &'static str, error: &impl Failure) -> Error {
+        match error.is_about_keys() {
+            true => AccessError::NotARegistry(self.address()).into(),
+            false => aws::failed(action, self.address(), error),
         }
     }
 
-    fn found<E>(
-        &self,
-        action: &'static str,
-        answer: Result<Vec<Attributes>, SdkError<E, HttpResponse>>,
-    ) -> Result<Vec<Item>>
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
+    fn found(&self, action: &'static str, answer: Result<Vec<Attributes>, impl Failure>) -> Result<Vec<Item>> {
         match answer {
             Ok(found) => Ok(found.iter().map(item).collect()),
             Err(error) if error.code() == Some(NO_SUCH_TABLE) => Ok(Vec::new()),

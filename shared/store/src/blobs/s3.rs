@@ -4,16 +4,13 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
-use aws_sdk_s3::config::http::HttpResponse;
-use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::error::SdkError;
 use aws_sdk_s3::operation::delete_objects::DeleteObjectsOutput;
 use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use tidegate_core::aws_codes::is_transient_code;
+use tidegate_aws::{Aws, AwsError, Failure, is_transient_code};
 use tidegate_core::{Blob, BlobStore, Condition, Error, Listed, Put, Result, retry, with_causes};
-
-use crate::aws::{Aws, AwsError, has_code};
 
 const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 
@@ -27,8 +24,9 @@ pub struct S3 {
 impl S3 {
     pub fn new(aws: &Aws, bucket: &str, prefix: &str) -> Self {
         // Stand-ins for S3 seldom have a DNS name for each bucket.
-        let is_stand_in = aws.0.endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
-        let config = aws_sdk_s3::config::Builder::from(&aws.0).force_path_style(is_stand_in).build();
+        let is_stand_in =
+            aws.sdk_config().endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();
+        let config = aws_sdk_s3::config::Builder::from(aws.sdk_config()).force_path_style(is_stand_in).build();
         Self { client: Client::from_conf(config), bucket: bucket.to_owned(), prefix: super::key_prefix(prefix) }
     }
 
@@ -47,26 +45,19 @@ impl S3 {
                     object.body.collect().await.map_err(|cause| self.unavailable("s3:GetObject", path, &cause))?;
                 Ok(Some(Blob { bytes: body.into_bytes(), version: object.e_tag.unwrap_or_default() }))
             }
-            Err(error) if has_code(&error, "NoSuchKey") => Ok(None),
-            Err(error) if status(&error) == Some(416) => Ok(Some(Blob { bytes: Bytes::new(), version: String::new() })),
+            Err(error) if error.has_code("NoSuchKey") => Ok(None),
+            Err(error) if error.status() == Some(416) => Ok(Some(Blob { bytes: Bytes::new(), version: String::new() })),
             Err(error) => Err(self.failed("s3:GetObject", path, &error)),
         }
     }
 
-    fn failed<E>(&self, action: &'static str, path: &str, error: &SdkError<E, HttpResponse>) -> Error
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
+    fn failed(&self, action: &'static str, path: &str, error: &impl Failure) -> Error {
         AwsError::of(action, self.url(path), error).into()
     }
 
     fn unavailable(&self, action: &'static str, path: &str, cause: &dyn std::error::Error) -> Error {
         AwsError::Unavailable { action, object: self.url(path), cause: with_causes(cause) }.into()
     }
-}
-
-fn status<E>(error: &SdkError<E, HttpResponse>) -> Option<u16> {
-    error.raw_response().map(|response| response.status().as_u16())
 }
 
 #[async_trait]
@@ -97,10 +88,11 @@ impl BlobStore for S3 {
                 Condition::Version(version) => request.if_match(version).send(),
             }
         };
-        let is_unsettled = |outcome: &Result<_, _>| outcome.as_ref().is_err_and(|error| status(error) == Some(409));
+        let is_unsettled =
+            |outcome: &Result<_, SdkError<_>>| outcome.as_ref().is_err_and(|error| error.status() == Some(409));
         match retry::UNSETTLED_WRITE.repeat_while(is_unsettled, put).await {
             Ok(stored) => Ok(Put::Stored { version: stored.e_tag.unwrap_or_default() }),
-            Err(error) if status(&error) == Some(412) || has_code(&error, "NoSuchKey") => Ok(Put::Refused),
+            Err(error) if error.status() == Some(412) || error.has_code("NoSuchKey") => Ok(Put::Refused),
             Err(error) => Err(self.failed("s3:PutObject", path, &error)),
         }
     }
@@ -109,12 +101,12 @@ impl BlobStore for S3 {
         let source = format!("{}/{}", self.bucket, utf8_percent_encode(&self.key(from), ESCAPED_IN_KEYS));
         match self.client.copy_object().bucket(&self.bucket).key(self.key(to)).copy_source(source).send().await {
             Ok(_) => return Ok(true),
-            Err(error) if has_code(&error, "NoSuchKey") => {}
+            Err(error) if error.has_code("NoSuchKey") => {}
             Err(error) => return Err(self.failed("s3:PutObject", to, &error)),
         }
         match self.client.head_object().bucket(&self.bucket).key(self.key(to)).send().await {
             Ok(_) => Ok(true),
-            Err(error) if status(&error) == Some(404) => Ok(false),
+            Err(error) if error.status() == Some(404) => Ok(false),
             Err(error) => Err(self.failed("s3:GetObject", to, &error)),
         }
     }

@@ -13,11 +13,10 @@ use aws_sdk_dynamodb::types::{
     ReturnValue, ScalarAttributeType, TableStatus, TransactWriteItem,
 };
 use chrono::{DateTime, Utc};
-use tidegate_core::aws_codes::is_transient_code;
+use tidegate_aws::{Aws, AwsError, Failure, is_transient_code};
 use tidegate_core::{CheckpointStore, Error, Lease, LeaseLost, Result, Save, StoredCheckpoint, retry};
 
 use super::table_item::{self, Item};
-use crate::aws::{Aws, AwsError, has_code};
 
 const CHECKPOINT_ITEM: &str = "checkpoint";
 const TABLE_PREFIX: &str = "table#";
@@ -44,23 +43,13 @@ fn key(pipeline: &str, item: &str) -> Option<Item> {
     Some(Item::from([("pipeline".to_owned(), text(pipeline)), ("item".to_owned(), text(item))]))
 }
 
-impl Aws {
-    /// Creates a DynamoDB table with these string keys, unless it exists, and waits until it can be used.
-    pub async fn create_table(&self, table: &str, keys: [&str; 2]) -> Result<()> {
-        DynamoDb::new(self, table).create_table(keys).await
-    }
-}
-
 impl DynamoDb {
     pub fn new(aws: &Aws, table: &str) -> Self {
-        Self { client: Client::new(&aws.0), table: table.to_owned() }
+        Self { client: Client::new(aws.sdk_config()), table: table.to_owned() }
     }
 
-    fn failed<E>(&self, action: &'static str, error: &SdkError<E, HttpResponse>) -> Error
-    where
-        E: ProvideErrorMetadata + std::error::Error + 'static,
-    {
-        match has_code(error, "ValidationException") && error.message().is_some_and(|message| message.contains("key")) {
+    fn failed(&self, action: &'static str, error: &impl Failure) -> Error {
+        match error.is_about_keys() {
             true => self.not_ours(),
             false => AwsError::of(action, self.address(), error).into(),
         }
@@ -96,17 +85,18 @@ impl DynamoDb {
     async fn update_under(&self, lease: &Lease, update: UpdateItemFluentBuilder) -> Result<()> {
         let update = update.expression_attribute_values(":epoch", number(lease.epoch));
         // A write to an item fails while a transaction is checking it.
-        let conflicts = |outcome: &Result<_, _>| {
-            outcome.as_ref().is_err_and(|error| has_code(error, "TransactionConflictException"))
+        let conflicts = |outcome: &Result<_, SdkError<_>>| {
+            outcome.as_ref().is_err_and(|error| error.has_code("TransactionConflictException"))
         };
         match retry::THROTTLED.repeat_while(conflicts, || update.clone().send()).await {
             Ok(_) => Ok(()),
-            Err(error) if has_code(&error, CONDITION_FAILED) => Err(LeaseLost(lease.pipeline.clone()).into()),
+            Err(error) if error.has_code(CONDITION_FAILED) => Err(LeaseLost(lease.pipeline.clone()).into()),
             Err(error) => Err(self.failed("dynamodb:UpdateItem", &error)),
         }
     }
 
-    async fn create_table(&self, [partition_key, sort_key]: [&str; 2]) -> Result<()> {
+    /// Creates it with these string keys, unless it exists, and waits until it can be used.
+    pub async fn create_table(&self, [partition_key, sort_key]: [&str; 2]) -> Result<()> {
         let mut request = self.client.create_table().table_name(&self.table).billing_mode(BillingMode::PayPerRequest);
         for (name, role) in [(partition_key, KeyType::Hash), (sort_key, KeyType::Range)] {
             let definition =
@@ -118,7 +108,7 @@ impl DynamoDb {
         }
         match request.send().await {
             Ok(_) => tracing::info!("created {}", self.address()),
-            Err(error) if has_code(&error, "ResourceInUseException") => {}
+            Err(error) if error.has_code("ResourceInUseException") => {}
             Err(error) => return Err(self.failed("dynamodb:CreateTable", &error)),
         }
         let mut backoff = retry::CREATION.start();
@@ -127,7 +117,7 @@ impl DynamoDb {
                 Ok(answer) if answer.table().and_then(|table| table.table_status()) == Some(&TableStatus::Active) => {
                     break;
                 }
-                Err(error) if !has_code(&error, NO_SUCH_TABLE) => {
+                Err(error) if !error.has_code(NO_SUCH_TABLE) => {
                     return Err(self.failed("dynamodb:DescribeTable", &error));
                 }
                 _ => backoff.pause().await,
@@ -207,13 +197,13 @@ impl CheckpointStore for DynamoDb {
             .expression_attribute_values(":one", number(1))
             .return_values(ReturnValue::AllOld);
         let mut answer = request.clone().send().await;
-        if answer.as_ref().is_err_and(|error| has_code(error, NO_SUCH_TABLE)) {
+        if answer.as_ref().is_err_and(|error| error.has_code(NO_SUCH_TABLE)) {
             self.create_table(["pipeline", "item"]).await?;
             answer = request.send().await;
         }
         match answer {
             Ok(answer) => self.after_acquiring(answer.attributes.unwrap_or_default(), holder).map(Some),
-            Err(error) if has_code(&error, CONDITION_FAILED) || has_code(&error, "TransactionConflictException") => {
+            Err(error) if error.has_code(CONDITION_FAILED) || error.has_code("TransactionConflictException") => {
                 Ok(None)
             }
             Err(error) => Err(self.failed("dynamodb:UpdateItem", &error)),
@@ -249,7 +239,7 @@ impl CheckpointStore for DynamoDb {
         let request = self.client.get_item().table_name(&self.table).set_key(key(pipeline, CHECKPOINT_ITEM));
         match request.consistent_read(true).send().await {
             Ok(answer) => answer.item.map(|item| self.stored(&item)).transpose(),
-            Err(error) if has_code(&error, NO_SUCH_TABLE) => Ok(None),
+            Err(error) if error.has_code(NO_SUCH_TABLE) => Ok(None),
             Err(error) => Err(self.failed("dynamodb:GetItem", &error)),
         }
     }
@@ -262,7 +252,7 @@ impl CheckpointStore for DynamoDb {
         };
         match update.expression_attribute_values(":new", text(new)).send().await {
             Ok(_) => Ok(true),
-            Err(error) if has_code(&error, CONDITION_FAILED) || has_code(&error, "TransactionConflictException") => {
+            Err(error) if error.has_code(CONDITION_FAILED) || error.has_code("TransactionConflictException") => {
                 Ok(false)
             }
             Err(error) => Err(self.failed("dynamodb:UpdateItem", &error)),

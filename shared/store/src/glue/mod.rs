@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use aws_sdk_glue::Client;
 use aws_sdk_glue::types::{DatabaseInput, Table, TableInput};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tidegate_aws::{Aws, AwsError, Failure};
 use tidegate_core::{Catalog, CatalogObject, CatalogTable, CatalogUpdate, Result};
 
 use self::input::{LAKE, LAKE_ID, REVISION, agrees, is_too_long, parameter, table_input};
-use crate::aws::{Aws, AwsError, has_code};
 
 const NOT_FOUND: &str = "EntityNotFoundException";
 const ALREADY_EXISTS: &str = "AlreadyExistsException";
@@ -23,7 +23,7 @@ pub struct Glue {
 
 impl Glue {
     pub fn new(aws: &Aws, database: &str) -> Self {
-        Self { client: Client::new(&aws.0), database: database.to_lowercase() }
+        Self { client: Client::new(aws.sdk_config()), database: database.to_lowercase() }
     }
 
     fn object(&self, table: &str) -> String {
@@ -37,12 +37,12 @@ impl Glue {
                 let tables = pages.into_iter().flat_map(|page| page.table_list.unwrap_or_default());
                 return Ok(tables.map(|table| (table.name.clone(), table)).collect());
             }
-            Err(error) if has_code(&error, NOT_FOUND) => {}
+            Err(error) if error.has_code(NOT_FOUND) => {}
             Err(error) => return Err(AwsError::of("glue:GetTables", self.address(), &error).into()),
         }
         let database = DatabaseInput::builder().name(&self.database).build().expect("the name is set");
         match self.client.create_database().database_input(database).send().await {
-            Err(error) if !has_code(&error, ALREADY_EXISTS) => {
+            Err(error) if !error.has_code(ALREADY_EXISTS) => {
                 Err(AwsError::of("glue:CreateDatabase", self.address(), &error).into())
             }
             _ => Ok(HashMap::new()),
@@ -67,7 +67,7 @@ impl Glue {
                 None => {
                     match self.client.create_table().database_name(&self.database).table_input(input).send().await {
                         Ok(_) => return Ok(true),
-                        Err(error) if has_code(&error, ALREADY_EXISTS) => {}
+                        Err(error) if error.has_code(ALREADY_EXISTS) => {}
                         Err(error) => return Err(AwsError::of("glue:CreateTable", object, &error).into()),
                     }
                 }
@@ -77,14 +77,14 @@ impl Glue {
                     match request.skip_archive(true).set_version_id(table.version_id.clone()).send().await {
                         Ok(_) => return Ok(true),
                         Err(error)
-                            if has_code(&error, "ConcurrentModificationException") || has_code(&error, NOT_FOUND) => {}
+                            if error.has_code("ConcurrentModificationException") || error.has_code(NOT_FOUND) => {}
                         Err(error) => return Err(AwsError::of("glue:UpdateTable", object, &error).into()),
                     }
                 }
             }
             existing = match self.client.get_table().database_name(&self.database).name(&wanted.name).send().await {
                 Ok(answer) => answer.table,
-                Err(error) if has_code(&error, NOT_FOUND) => None,
+                Err(error) if error.has_code(NOT_FOUND) => None,
                 Err(error) => return Err(AwsError::of("glue:GetTable", object, &error).into()),
             };
         }
@@ -112,7 +112,7 @@ impl Glue {
     async fn remove(&self, table: Option<Table>) -> Result<bool> {
         let Some(table) = table else { return Ok(false) };
         match self.client.delete_table().database_name(&self.database).name(&table.name).send().await {
-            Err(error) if !has_code(&error, NOT_FOUND) => {
+            Err(error) if !error.has_code(NOT_FOUND) => {
                 Err(AwsError::of("glue:DeleteTable", self.object(&table.name), &error).into())
             }
             _ => Ok(true),
