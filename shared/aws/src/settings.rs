@@ -52,7 +52,8 @@ impl Aws {
         if let Some(endpoint) = endpoint {
             loader = loader.endpoint_url(endpoint);
         }
-        let config = loader.load().await;
+        // Boxed, because the SDK's futures are so deep that their callers would overflow the compiler's limit.
+        let config = Box::pin(loader.load()).await;
         if config.region().is_none() { Err(AwsError::NoRegion.into()) } else { Ok(Self(config)) }
     }
 

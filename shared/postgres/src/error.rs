@@ -1,7 +1,7 @@
 //! Everything that can go wrong with Postgres, and what it means.
 
 use tidegate_core::limits::TooManyTables;
-use tidegate_core::{Class, Error, Fault, Lsn, fault, faults, with_causes};
+use tidegate_core::{Class, Error, Lsn, fault, faults, with_causes};
 
 faults! {
     pub enum PostgresError {

@@ -15,6 +15,12 @@ impl std::ops::Deref for Aws {
     }
 }
 
+impl std::borrow::Borrow<tidegate_aws::Aws> for Aws {
+    fn borrow(&self) -> &tidegate_aws::Aws {
+        &self.0
+    }
+}
+
 impl Aws {
     pub async fn load() -> Result<Self> {
         Self::load_at(None, None).await
@@ -25,7 +31,7 @@ impl Aws {
     }
 
     pub async fn secret(&self, id: &str) -> Result<String> {
-        crate::secret(self, id).await
+        Box::pin(crate::secret(self, id)).await
     }
 
     pub async fn glue_tables(&self, database: &str) -> Result<Option<Vec<ListedTable>>> {

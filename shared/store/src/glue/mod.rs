@@ -22,7 +22,8 @@ pub struct Glue {
 }
 
 impl Glue {
-    pub fn new(aws: &Aws, database: &str) -> Self {
+    pub fn new(aws: &impl std::borrow::Borrow<Aws>, database: &str) -> Self {
+        let aws = aws.borrow();
         Self { client: Client::new(aws.sdk_config()), database: database.to_lowercase() }
     }
 
