@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from servers import HOME, Aws, Kafka, Mongo, Nats, Postgres, Server, aws_environment, is_listening, wait_until
+from servers import HOME, Aws, Gcs, Kafka, Mongo, Nats, Postgres, Server, aws_environment, is_listening, wait_until
 
 FOLDER = HOME / "running"
 SERVERS: dict[str, tuple[type[Server], int]] = {
@@ -68,8 +68,9 @@ def print_environment() -> None:
 
 
 def with_aws(command: list[str]) -> int:
-    with tempfile.TemporaryDirectory() as folder, Aws(Path(folder)) as aws:
-        return subprocess.run(command, env=os.environ | aws_environment(aws.port), check=False).returncode
+    with tempfile.TemporaryDirectory() as folder, Aws(Path(folder)) as aws, Gcs() as gcs:
+        environment = os.environ | aws_environment(aws.port) | gcs.environment()
+        return subprocess.run(command, env=environment, check=False).returncode
 
 
 def main() -> int:
@@ -81,7 +82,9 @@ def main() -> int:
     ]:
         commands.add_parser(name, help=text).add_argument("servers", nargs="*", choices=list(SERVERS))
     commands.add_parser("env", help="print the variables that point at them")
-    commands.add_parser("with-aws", help="run a command beside a throw-away AWS").add_argument("argv", nargs="...")
+    commands.add_parser("with-aws", help="run a command beside a throw-away AWS and GCS").add_argument(
+        "argv", nargs="..."
+    )
     arguments = parser.parse_args()
     match arguments.command:
         case "up":

@@ -1,6 +1,7 @@
 """Real servers on 127.0.0.1, without Docker. `local`, the tests and the benchmarks all start theirs from here."""
 
 from .aws import Aws, aws_environment
+from .gcs import Gcs
 from .kafka import Kafka, KafkaCluster, java
 from .mongo import Mongo
 from .nats import CURRENT_NATS, OLDEST_NATS, Nats, NatsCluster
@@ -14,6 +15,7 @@ __all__ = [
     "OLDEST_NATS",
     "Aws",
     "Cluster",
+    "Gcs",
     "Kafka",
     "KafkaCluster",
     "Mongo",

@@ -5,15 +5,14 @@ import threading
 
 import pytest
 
-from harness.gcs import Gcs
 from harness.lake import in_source
+from servers import Gcs
 
 
 @pytest.fixture
 def gcs():
-    server = Gcs()
-    yield server
-    server.close()
+    with Gcs() as server:
+        yield server
 
 
 @pytest.fixture

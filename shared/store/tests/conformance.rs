@@ -1,4 +1,6 @@
 //! One suite for every checkpoint store, and one for every blob store.
+//!
+//! A module that needs a server has `conformance` in its name, by which `tests/run quick` leaves it out.
 
 #![allow(clippy::unwrap_used)]
 
@@ -166,9 +168,20 @@ macro_rules! suite {
 suite!(checkpoints sqlite, async |folder: &std::path::Path| tidegate_store::Sqlite::new(&folder.join("state.db")));
 suite!(blobs folder, async |folder| tidegate_store::Folder::new(folder));
 #[cfg(feature = "aws")]
-suite!(checkpoints dynamodb, async |_| tidegate_store::DynamoDb::new(&super::local_aws().await, &tidegate_core::stored::unique_id()));
+suite!(checkpoints dynamodb_conformance, async |_| tidegate_store::DynamoDb::new(&super::local_aws().await, &tidegate_core::stored::unique_id()));
 #[cfg(feature = "aws")]
-suite!(blobs s3, async |_| super::new_bucket().await);
+suite!(blobs s3_conformance, async |_| super::new_bucket().await);
+#[cfg(feature = "gcs")]
+suite!(blobs gcs_conformance, async |_| super::local_gcs());
+
+#[cfg(feature = "gcs")]
+fn local_gcs() -> tidegate_store::Gcs {
+    let account = std::env::var("GOOGLE_SERVICE_ACCOUNT_KEY").unwrap_or_default();
+    let account: serde_json::Value = serde_json::from_str(&account).unwrap_or_default();
+    let is_local = account["gcs_base_url"].as_str().is_some_and(|url| url.starts_with("http://127.0.0.1:"));
+    assert!(is_local && account["disable_oauth"] == true, "these tests need the local GCS; run them with tests/run");
+    tidegate_store::Gcs::new(&tidegate_core::stored::unique_id(), "some/prefix/").unwrap()
+}
 
 #[cfg(feature = "aws")]
 async fn local_aws() -> tidegate_aws::Aws {
