@@ -200,7 +200,7 @@ impl Activity {
     }
 
     pub(crate) fn record_error(&mut self, error: &LastError) {
-        let error = LastError::new(error.at, &error.message, ERROR_CHARACTERS);
+        let error = error.clone().cut_to(ERROR_CHARACTERS);
         self.errors.retain(|earlier| earlier.message != error.message);
         self.errors.push(error);
         keep_last(&mut self.errors, ERRORS);

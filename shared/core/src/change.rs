@@ -125,7 +125,7 @@ impl Batch {
     }
 }
 
-/// Rows of one load of a table, in key order if it has a key.
+/// Rows of one load of a table, in key order if it has a key. Any chunk may be empty.
 #[derive(Debug)]
 pub struct Chunk {
     pub load: u64,
@@ -136,9 +136,8 @@ pub struct Chunk {
     /// The place in the stream at which the rows enter it.
     pub at: Position,
     pub starts_table: bool,
-    /// Only an empty table, or one whose remaining rows were deleted, ends with an empty chunk.
     pub ends_table: bool,
-    /// No later load has rows. Set only for a target that marks this.
+    /// No later load has rows. Set only for a target that has topics.
     pub ends_backfill: bool,
     /// The target may already hold rows of this table from before this load.
     pub repeats: bool,

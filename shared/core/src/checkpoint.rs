@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::rules::restore;
 use crate::stored::{Stored, is_absurd, unique_id};
-use crate::{Activity, BackfillCursor, NumberedNames, Numbering, Position, Progress, Report, TableName, TableSchema};
+use crate::{
+    Activity, BackfillCursor, Error, NumberedNames, Numbering, Position, Progress, Report, TableName, TableSchema,
+};
 
 /// What a source needs to recognise its log again. Only the source reads it.
 pub type SourceState = serde_json::Value;
@@ -98,9 +100,17 @@ pub struct LastError {
 }
 
 impl LastError {
-    pub(crate) fn new(at: DateTime<Utc>, message: &str, most_characters: usize) -> Self {
-        let cut = message.char_indices().nth(most_characters).map(|(end, _)| format!("{}…", &message[..end]));
-        Self { at, message: cut.unwrap_or_else(|| message.to_owned()) }
+    const MOST_CHARACTERS: usize = 4000;
+
+    pub(crate) fn of(error: &Error) -> Self {
+        Self { at: Utc::now(), message: error.to_string() }.cut_to(Self::MOST_CHARACTERS)
+    }
+
+    pub(crate) fn cut_to(mut self, characters: usize) -> Self {
+        if let Some((end, _)) = self.message.char_indices().nth(characters) {
+            self.message.replace_range(end.., "…");
+        }
+        self
     }
 }
 
@@ -222,7 +232,33 @@ pub struct TableRecord {
     pub numbering: Numbering,
 }
 
+/// Where a table is in its life. The window's `Lifecycle` has the transitions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TableState<'a> {
+    /// Its changes are delivered, and the target has all that came before them.
+    Live,
+    /// It waits for, or is in, the load with this number.
+    Loading(u64),
+    /// Its changes are delivered, but its older rows are wrong until a person has it loaded again.
+    Stale(&'a Stale),
+    /// Its changes are dropped.
+    Paused,
+    /// The log does not carry it.
+    LeftOut,
+}
+
 impl TableRecord {
+    /// The end of a load moves only the cursor, which is committed with the rows.
+    pub fn state(&self, cursor: &BackfillCursor) -> TableState<'_> {
+        match (&self.stale, self.load) {
+            (Some(Stale::Paused), _) => TableState::Paused,
+            _ if self.membership.is_none() => TableState::LeftOut,
+            (Some(stale), _) => TableState::Stale(stale),
+            (None, Some(load)) if self.is_pending(cursor) => TableState::Loading(load),
+            (None, _) => TableState::Live,
+        }
+    }
+
     pub fn is_pending(&self, cursor: &BackfillCursor) -> bool {
         self.load.is_some_and(|load| load >= cursor.load)
     }
@@ -235,20 +271,6 @@ impl TableRecord {
 
     pub fn is_paused(&self) -> bool {
         self.stale == Some(Stale::Paused)
-    }
-
-    /// Leave to discard an archive lasts until the load that it was given for has finished.
-    pub(crate) fn refill_of_next_load(&self, cursor: &BackfillCursor) -> Refill {
-        match self.refill {
-            Refill::DiscardArchive if self.is_pending(cursor) => Refill::DiscardArchive,
-            _ => Refill::Replace,
-        }
-    }
-
-    /// Queued for a load that a person has asked for.
-    pub(crate) fn with_new_load(self, load: u64) -> Self {
-        let refill = Refill::Replace;
-        Self { load: Some(load), not_before: None, repeats: true, refill, exact_at: None, stale: None, ..self }
     }
 }
 

@@ -6,7 +6,6 @@ mod destinations;
 mod encode;
 mod error;
 mod event;
-mod holding;
 mod json;
 mod librarian;
 #[cfg(feature = "nats")]
@@ -21,7 +20,6 @@ pub use brokers::kafka::{Kafka, KafkaUrl};
 #[cfg(feature = "nats")]
 pub use brokers::nats::{ConnectorStream, Nats, NatsUrl, PublishWatcher, Published};
 pub use brokers::stdout::Stdout;
-pub use holding::{Holding, LastCommit};
 pub use properties::Properties;
 pub use readable::render_readable;
 pub use target::{Broker, EventTarget};

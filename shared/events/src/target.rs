@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use chrono::Utc;
 use tidegate_core::stored::digest;
-use tidegate_core::{Batch, BlobStore, Chunk, Claim, Progress, Recovered, Result, TableName, Target};
+use tidegate_core::{Batch, BlobStore, Chunk, Claim, Held, Pending, Receipt, Result, Stamp, Target, Topics};
 
 use crate::debezium::{Encoder, Names, Wants};
 use crate::encode::Encode;
@@ -32,12 +32,8 @@ pub trait Broker: Send {
 
     fn wants(&self) -> Wants;
 
-    fn is_atomic(&self) -> bool {
-        false
-    }
-
     /// Also returns how many events of the entry at its position it holds.
-    async fn recover(&mut self, claim: &Claim) -> Result<(Recovered, u32)>;
+    async fn recover(&mut self, claim: &Claim) -> Result<(Held, u32)>;
 
     /// The limit, if a message of `size` bytes would exceed it.
     async fn exceeded_limit(&mut self, _topic: &Topic, _size: usize) -> Result<Option<Limit>> {
@@ -51,7 +47,7 @@ pub trait Broker: Send {
 
     async fn publish(&mut self, events: Events) -> Result<()>;
 
-    async fn commit(&mut self, progress: &Progress) -> Result<()>;
+    async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt>;
 
     async fn discard(&mut self) -> Result<()> {
         Ok(())
@@ -62,10 +58,6 @@ pub trait Broker: Send {
     /// Sent, and not yet confirmed.
     fn bytes_in_flight(&self) -> usize {
         0
-    }
-
-    fn sequence(&self) -> Option<u64> {
-        None
     }
 
     fn is_overdue(&self) -> bool {
@@ -186,50 +178,36 @@ impl<E: Encode> Publisher<E> {
     }
 }
 
+impl Topics for crate::destinations::Destinations {
+    fn choose(&mut self, table: &tidegate_core::TableName) -> String {
+        self.of(table)
+    }
+
+    fn keep(&mut self, table: &tidegate_core::TableName, topic: &str) {
+        Self::keep(self, table, topic);
+    }
+}
+
 #[async_trait]
 impl<E: Encode> Target for Publisher<E> {
     fn address(&self) -> String {
         self.broker.address()
     }
 
-    fn is_atomic(&self) -> bool {
-        self.broker.is_atomic()
+    fn topics(&mut self) -> Option<&mut dyn Topics> {
+        Some(self.encoder.destinations()?)
     }
 
-    fn marks_end_of_backfill(&self) -> bool {
-        true
-    }
-
-    fn choose_destination(&mut self, table: &TableName) -> Option<String> {
-        Some(self.encoder.destinations()?.of(table))
-    }
-
-    fn keep_destination(&mut self, table: &TableName, destination: &str) {
-        self.encoder.destinations().into_iter().for_each(|chosen| chosen.keep(table, destination));
-    }
-
-    fn sequence(&self) -> Option<u64> {
-        self.broker.sequence()
-    }
-
-    fn is_overdue(&self) -> bool {
-        self.broker.is_overdue()
-    }
-
-    fn portion(&self) -> usize {
-        self.broker.portion()
-    }
-
-    async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
-        let (recovered, parts) = self.broker.recover(claim).await?;
+    async fn recover(&mut self, claim: &Claim) -> Result<Held> {
+        let (held, parts) = self.broker.recover(claim).await?;
         self.has_writes = false;
-        self.encoder.resume(match &recovered {
-            Recovered::At { progress, .. } => {
+        self.encoder.resume(match &held.stamp {
+            Some(Stamp { progress, .. }) => {
                 Mark { position: progress.position.clone(), parts, backfill: Some(progress.backfill.clone()) }
             }
-            Recovered::Empty | Recovered::Unknown => Mark::default(),
+            None => Mark::default(),
         });
-        Ok(recovered)
+        Ok(held)
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
@@ -244,21 +222,19 @@ impl<E: Encode> Target for Publisher<E> {
         self.encode_each(0..chunk.rows.len(), |encoder, index| encoder.row(chunk, index)).await
     }
 
-    fn has_writes(&self) -> bool {
-        self.has_writes
+    fn pending(&self) -> Pending {
+        let (Sent { events, bytes, time }, portion) = (&self.sent, self.broker.portion());
+        // What is in flight, and one more batch or portion, at the pace so far.
+        let next = portion.saturating_mul(bytes / events.max(&1)).min(4 * LOT_BYTES);
+        let share = (self.broker.bytes_in_flight() + next).min(*bytes) as f64 / LOT_BYTES.max(*bytes) as f64;
+        let (has_writes, is_overdue) = (self.has_writes, self.broker.is_overdue());
+        Pending { has_writes, time_to_commit: time.mul_f64(share), is_overdue, portion }
     }
 
-    /// What is in flight, and one more batch or portion, at the pace so far.
-    fn time_to_commit(&self) -> Duration {
-        let Sent { events, bytes, time } = self.sent;
-        let next = self.portion().saturating_mul(bytes / events.max(1)).min(4 * LOT_BYTES);
-        time.mul_f64((self.broker.bytes_in_flight() + next).min(bytes) as f64 / bytes.max(LOT_BYTES) as f64)
-    }
-
-    async fn commit(&mut self, progress: &Progress) -> Result<()> {
-        self.broker.commit(progress).await?;
+    async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt> {
+        let receipt = self.broker.commit(stamp).await?;
         self.has_writes = false;
-        Ok(())
+        Ok(receipt)
     }
 
     async fn discard(&mut self) -> Result<()> {

@@ -82,7 +82,7 @@ impl<'a> Inspect<'a> {
     pub async fn tail(&self, mut show: impl FnMut(&str) -> bool) -> Result<(), Error> {
         let show = |batch: &_| show(&tidegate_events::render_readable(batch, self.0.json));
         let config = governed(reveal(self.0, SOURCE, None).await?).await?;
-        Ok(window::tail(wiring::source(&config.without_target())?, self.1, show).await?)
+        Ok(window::tail(&*wiring::source(&config.without_target())?, self.1, show).await?)
     }
 
     pub async fn status(&self) -> Result<PipelineStatus, Error> {

@@ -144,7 +144,7 @@ impl Pipeline {
             if let (Resync::Tables(tables), Some(_)) = (what, ports.target.mirror()) {
                 window::check_archives_can_merge(&*checkpoints, &self.settings(None, None), tables).await?;
             }
-            window::resync(source, checkpoints, &self.settings(None, None), what).await
+            window::resync(&*source, checkpoints, &self.settings(None, None), what).await
         };
         with_revealed(&self.config, SOURCE_AND_TARGET, None, resync).await?;
         Self { plugs: Plugs { starts_afresh: true, ..self.plugs.clone() }, ..self.clone() }.init().await
@@ -162,7 +162,7 @@ impl Pipeline {
             let is_unknown = checkpoints.read(&config.id).await?.is_none_or(|stored| stored.document.is_none());
             let mut removed = Vec::new();
             if !(is_unknown && config.format.is_pg_cdc()) {
-                removed = window::tear_down(source, checkpoints, &self.settings(None, None), after).await?;
+                removed = window::tear_down(&*source, checkpoints, &self.settings(None, None), after).await?;
             }
             removed.extend(foreign::pg_cdc::tear_down(&config).await?);
             Ok(removed)

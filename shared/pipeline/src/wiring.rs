@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tidegate_core::rules::{Doubt, RuledSource};
+use tidegate_core::rules::{ApplyRules, OnUntraceable};
 use tidegate_core::window::Ports;
-use tidegate_core::{BlobStore, Catalog, CheckpointStore, Result, Source, Target};
+use tidegate_core::{BlobStore, Catalog, CheckpointStore, Result, SourceConnector, Target, transformed};
 use tidegate_events::{Broker, EventTarget, Files, Stdout};
 use tidegate_lake::Lake;
 use tidegate_postgres::{PostgresSource, PostgresUrl, SourceOptions};
@@ -29,17 +29,17 @@ pub async fn ports(config: &Config, plugs: &Plugs, has_deadline: bool) -> Result
     Ok(Ports { source, target, checkpoints: checkpoints(config).await?, catalog: plugs.catalog(config).await? })
 }
 
-pub fn source(config: &Config) -> Result<Box<dyn Source>> {
+pub fn source(config: &Config) -> Result<Box<dyn SourceConnector>> {
     plugged_source(config, &Plugs::default())
 }
 
-fn plugged_source(config: &Config, plugs: &Plugs) -> Result<Box<dyn Source>> {
-    let doubt = if keeps_rows(config) { Doubt::Reload } else { Doubt::Stop };
-    Ok(Box::new(RuledSource::new(unruled_source(config, plugs)?, config.columns.clone(), doubt)))
+fn plugged_source(config: &Config, plugs: &Plugs) -> Result<Box<dyn SourceConnector>> {
+    let doubt = if keeps_rows(config) { OnUntraceable::Reload } else { OnUntraceable::Stop };
+    Ok(transformed(unruled_source(config, plugs)?, ApplyRules::new(config.columns.clone(), doubt)))
 }
 
 #[cfg_attr(not(feature = "mongo"), allow(unused_variables))]
-fn unruled_source(config: &Config, plugs: &Plugs) -> Result<Box<dyn Source>> {
+fn unruled_source(config: &Config, plugs: &Plugs) -> Result<Box<dyn SourceConnector>> {
     match config.source()? {
         SourceAddress::Postgres(url) => Ok(Box::new(postgres(config, url))),
         #[cfg(feature = "mongo")]

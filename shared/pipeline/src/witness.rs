@@ -1,11 +1,7 @@
 //! A target with someone looking on.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
-use tidegate_core::{
-    Batch, CatalogUpdate, Chunk, Claim, Error, Mirror, Progress, Recovered, Result, TableName, Target,
-};
+use tidegate_core::{Batch, Chunk, Claim, Error, Held, Mirror, Pending, Receipt, Result, Stamp, Target, Topics};
 
 #[async_trait]
 pub trait Witness: Send {
@@ -27,47 +23,24 @@ pub struct Witnessed {
 }
 
 #[async_trait]
+#[deny(clippy::missing_trait_methods, reason = "a wrapper would lose a method that has a default")]
 impl Target for Witnessed {
     fn address(&self) -> String {
         self.target.address()
-    }
-
-    fn is_atomic(&self) -> bool {
-        self.target.is_atomic()
     }
 
     fn mirror(&mut self) -> Option<&mut dyn Mirror> {
         self.target.mirror()
     }
 
-    fn marks_end_of_backfill(&self) -> bool {
-        self.target.marks_end_of_backfill()
+    fn topics(&mut self) -> Option<&mut dyn Topics> {
+        self.target.topics()
     }
 
-    fn choose_destination(&mut self, table: &TableName) -> Option<String> {
-        self.target.choose_destination(table)
-    }
-
-    fn keep_destination(&mut self, table: &TableName, destination: &str) {
-        self.target.keep_destination(table, destination);
-    }
-
-    fn sequence(&self) -> Option<u64> {
-        self.target.sequence()
-    }
-
-    fn is_overdue(&self) -> bool {
-        self.target.is_overdue()
-    }
-
-    fn portion(&self) -> usize {
-        self.target.portion()
-    }
-
-    async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
-        let recovered = self.target.recover(claim).await.inspect_err(|error| self.witness.failed(error))?;
+    async fn recover(&mut self, claim: &Claim) -> Result<Held> {
+        let held = self.target.recover(claim).await.inspect_err(|error| self.witness.failed(error))?;
         self.witness.started_afresh();
-        Ok(recovered)
+        Ok(held)
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
@@ -80,17 +53,13 @@ impl Target for Witnessed {
         self.target.load(chunk).await.inspect_err(|error| self.witness.failed(error))
     }
 
-    fn has_writes(&self) -> bool {
-        self.target.has_writes()
+    fn pending(&self) -> Pending {
+        self.target.pending()
     }
 
-    fn time_to_commit(&self) -> Duration {
-        self.target.time_to_commit()
-    }
-
-    async fn commit(&mut self, progress: &Progress) -> Result<()> {
-        self.target.commit(progress).await.inspect_err(|error| self.witness.failed(error))?;
-        self.witness.committed().await
+    async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt> {
+        let receipt = self.target.commit(stamp).await.inspect_err(|error| self.witness.failed(error))?;
+        self.witness.committed().await.map(|()| receipt)
     }
 
     async fn discard(&mut self) -> Result<()> {
@@ -100,9 +69,5 @@ impl Target for Witnessed {
 
     async fn close(&mut self) {
         self.target.close().await;
-    }
-
-    fn catalog_update(&self) -> Option<CatalogUpdate> {
-        self.target.catalog_update()
     }
 }

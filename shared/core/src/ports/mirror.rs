@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::catalog::CatalogUpdate;
 use crate::{KeyRange, Result, Row, TableName, TableSchema};
 
 /// How far a table's rows in a [`Mirror`] can be trusted.
@@ -60,9 +61,9 @@ pub trait Mirror: Send {
 
     fn ranges(&self) -> Arc<dyn RangeTarget>;
 
-    /// How many values it has committed outside their own columns since it was last asked.
-    fn take_exact_count(&mut self) -> u64 {
-        0
+    /// What a catalog should say about the committed data.
+    fn catalog_update(&self) -> Option<CatalogUpdate> {
+        None
     }
 }
 

@@ -6,6 +6,8 @@ mod checkpoints;
 mod mirror;
 mod source;
 mod target;
+mod transform;
+mod transformed;
 
 pub use blobs::{Blob, BlobStore, Condition, Listed, Put};
 pub use catalog::{Catalog, CatalogColumn, CatalogObject, CatalogTable, CatalogUpdate};
@@ -13,16 +15,10 @@ pub use checkpoints::{CheckpointStore, Lease, LeaseLost, Save, StoredCheckpoint}
 pub use mirror::{Holding, Mirror, OpenRanges, Present, RangeId, RangeTarget, RangeWriter, Standing};
 pub use source::{
     Capture, CapturedTable, ChangeStream, Discovered, Divergence, Drift, Durable, Gauge, History, KeyRange, Lineage,
-    Observer, Rows, Scope, Source, StreamRequest, TableReader, TableSize,
+    LogStart, Observer, Rows, Scope, Source, SourceConnector, StreamRequest, TableReader, TableSize,
 };
-pub use target::{Recovered, Target};
+pub use target::{Claim, Delivery, Held, Pending, Receipt, Stamp, Target, Topics};
+pub use transform::{Look, Step, Transform};
+pub use transformed::transformed;
 
-/// Who is asking: the pipeline, its checkpoint, and the lease under which it acts.
-#[derive(Clone, Debug)]
-pub struct Claim {
-    pub pipeline: String,
-    pub owner: String,
-    pub epoch: u64,
-    /// It is taking the place of another pipeline, whose writers must be fenced too.
-    pub adopts: bool,
-}
+pub use crate::checkpoint::TableState;

@@ -4,9 +4,10 @@ use std::sync::atomic::AtomicU64;
 
 use async_trait::async_trait;
 
+use super::target::Claim;
 use crate::rules::Rule;
 use crate::{
-    Batch, Claim, EarlierColumns, Exclusions, LogFigures, Numbering, Position, Result, Row, SkippedTable, SourceState,
+    Batch, EarlierColumns, Exclusions, LogFigures, Numbering, Position, Result, Row, SkippedTable, SourceState,
     TableName, TableRecord, TableSchema,
 };
 
@@ -79,6 +80,11 @@ pub struct CapturedTable {
 }
 
 impl CapturedTable {
+    /// `record`, with the table as it is now.
+    pub(crate) fn taken_into(&self, record: TableRecord) -> TableRecord {
+        TableRecord { schema: self.schema.clone(), storage: self.storage.clone(), ..record }
+    }
+
     /// Whether the log has carried this very table without a break since `earlier` was made.
     pub fn continues(&self, earlier: &TableRecord) -> bool {
         let has_stayed = |was: &String| was.split(' ').any(|way| self.membership.split(' ').any(|now| now == way));
@@ -177,18 +183,28 @@ pub enum Scope {
     Whole,
 }
 
-/// A database with a log. Dropping it, or anything that it hands out, closes the connections behind it.
+/// Where set-up found the log.
+pub struct LogStart {
+    pub position: Position,
+    /// It was there already, so it may hold changes from any time before.
+    pub has_backlog: bool,
+}
+
+/// A database with a log, for those who hold no lease. Only `open` changes anything there, or disturbs a window.
+///
+/// Dropping it, or anything that it hands out, closes the connections behind that.
 #[async_trait]
-pub trait Source: Send + Sync {
+pub trait SourceConnector: Send + Sync {
     /// Without credentials.
     fn address(&self) -> String;
 
-    /// Whether the distance between two positions is a number of bytes.
-    fn counts_bytes(&self) -> bool {
-        true
-    }
+    /// What a teardown or a full resync would drop.
+    fn footprint(&self) -> String;
 
-    /// Says what would be captured. It needs no `connect`, and changes nothing.
+    /// Whether the distance between two positions is a number of bytes.
+    fn counts_bytes(&self) -> bool;
+
+    /// Says what would be captured.
     async fn discover(&self) -> Result<Vec<Discovered>>;
 
     /// Whether a table has this column, or any document this field. `None` if there are no documents, or too many to tell.
@@ -196,12 +212,26 @@ pub trait Source: Send + Sync {
         Ok(None)
     }
 
-    /// What a teardown or a full resync would drop.
-    fn footprint(&self) -> String;
+    /// What the log holds for a pipeline that would resume at `resume`.
+    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge>;
+
+    /// Looks at the source that `state` describes.
+    async fn observe(
+        &self,
+        state: &SourceState,
+        remembered: &[Arc<TableSchema>],
+        scope: Scope,
+    ) -> Result<Arc<dyn Observer>>;
 
     /// Connects, and ends the sessions of this pipeline's earlier epochs.
-    async fn connect(&mut self, claim: &Claim) -> Result<()>;
+    async fn open(&self, claim: &Claim) -> Result<Box<dyn Source>>;
+}
 
+/// The same database for the holder of the lease, over connections that its successor can end.
+///
+/// A window calls `plan` and `set_up` if the pipeline is new, then `verify`, then `capture`, and then the rest.
+#[async_trait]
+pub trait Source: SourceConnector {
     /// Checks that a new pipeline may set up here, and says what it will create. Changes nothing.
     async fn plan(&mut self, adopt: bool) -> Result<SourceState>;
 
@@ -213,12 +243,7 @@ pub trait Source: Send + Sync {
         state: &mut SourceState,
         generation: u32,
         delivered: Option<&Position>,
-    ) -> Result<Position>;
-
-    /// Whether `set_up` found the log already there, so that it may hold changes from any time before.
-    fn took_up_a_log(&self) -> bool {
-        false
-    }
+    ) -> Result<LogStart>;
 
     /// Fails unless this is the log that `state` describes, and it is whole from `resume` on.
     async fn verify(&mut self, state: &mut SourceState, resume: &Position) -> Result<Lineage>;
@@ -231,18 +256,7 @@ pub trait Source: Send + Sync {
     async fn size_of(&self, table: &TableSchema) -> Result<TableSize>;
 
     /// Keys, in order, that cut a table into at most `parts` of about equal size.
-    async fn cuts(&self, table: &TableSchema, parts: usize) -> Result<Vec<Vec<String>>>;
-
-    /// Looks at the source that `state` describes. It needs no `connect`, and disturbs no window.
-    async fn observe(
-        &self,
-        state: &SourceState,
-        remembered: &[Arc<TableSchema>],
-        scope: Scope,
-    ) -> Result<Arc<dyn Observer>>;
-
-    /// What the log holds for a pipeline that would resume at `resume`. It needs no `connect`, and changes nothing.
-    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge>;
+    async fn cuts(&self, table: &Arc<TableSchema>, parts: usize) -> Result<Vec<Vec<String>>>;
 
     /// The log's present end, comparable with [`Position::log`].
     async fn log_end(&mut self) -> Result<u64>;
@@ -257,9 +271,10 @@ pub trait Source: Send + Sync {
     /// Lets the server free its log. No stream may be open. It is a window's last call.
     async fn acknowledge(&mut self, durable: &Durable) -> Result<()>;
 
-    /// Streams from now on, with no lasting slot. [`unwatch`](Self::unwatch) removes whatever that needed.
+    /// Streams from now on, with no lasting slot.
     async fn watch(&mut self) -> Result<Box<dyn ChangeStream>>;
 
+    /// Removes whatever `watch` needed under any claim of this owner.
     async fn unwatch(&mut self) -> Result<()>;
 
     /// Removes what set-up created, and says what that was. For a resync, a source that has been replaced is no error.
@@ -293,21 +308,52 @@ pub trait ChangeStream: Send {
     async fn close(self: Box<Self>);
 }
 
+/// One lot of a table's rows. It carries its own cursor, so a transform may alter its keys or drop all of its rows.
+#[derive(Default)]
 pub struct Rows {
     pub rows: Vec<Row>,
-    /// Each row's key as the source knows it, if a rule has hashed that in the row. Otherwise empty.
+    /// Each row's key as the source knows it, if a transform has altered that in the row. Otherwise empty.
     pub source_keys: Vec<Vec<String>>,
+    /// The last key that was read, if its row may have been dropped.
+    reached: Option<Vec<String>>,
     pub last: bool,
 }
 
 impl Rows {
     pub fn new(rows: Vec<Row>, last: bool) -> Self {
-        Self { rows, source_keys: Vec::new(), last }
+        Self { rows, last, ..Self::default() }
     }
 
     /// The key after which a load would go on.
     pub fn last_key(&self, table: &TableSchema) -> Option<Vec<String>> {
-        self.source_keys.last().cloned().or_else(|| self.rows.last().map(|row| table.key_text(row)))
+        let of_last_row = || self.rows.last().filter(|_| !table.key.is_empty()).map(|row| table.key_text(row));
+        self.reached.as_ref().or(self.source_keys.last()).cloned().or_else(of_last_row)
+    }
+
+    /// Call before altering the keys of rows that have the schema `table`.
+    pub fn note_source_keys(&mut self, table: &TableSchema) {
+        if self.source_keys.is_empty() {
+            self.source_keys = self.rows.iter().map(|row| table.key_text(row)).collect();
+        }
+    }
+
+    pub fn retain(&mut self, table: &TableSchema, mut keeps: impl FnMut(&Row) -> bool) {
+        self.reached = self.last_key(table);
+        let mut keys = std::mem::take(&mut self.source_keys).into_iter();
+        self.rows.retain(|row| {
+            let (key, is_kept) = (keys.next(), keeps(row));
+            self.source_keys.extend(key.filter(|_| is_kept));
+            is_kept
+        });
+    }
+
+    /// Removes and returns up to `most` of its first rows.
+    pub(crate) fn take_first(&mut self, most: usize) -> Self {
+        if self.rows.len() <= most {
+            return std::mem::take(self);
+        }
+        let source_keys = self.source_keys.drain(..most.min(self.source_keys.len())).collect();
+        Self { rows: self.rows.drain(..most).collect(), source_keys, ..Self::default() }
     }
 }
 

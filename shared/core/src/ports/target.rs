@@ -1,86 +1,149 @@
+//! Where changes go. Every target gives the window the same few promises, and the window does the rest.
+
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 
-use crate::{Batch, CatalogUpdate, Chunk, Claim, Mirror, Progress, Result, TableName};
+use super::mirror::Mirror;
+use crate::stored::Stored;
+use crate::{Batch, Chunk, Progress, Result, TableName};
 
-/// What a target says of itself.
+/// Who is asking: the pipeline, its checkpoint, and the lease under which it acts.
 #[derive(Clone, Debug)]
-pub enum Recovered {
-    /// It holds no commit.
-    Empty,
-    /// It keeps no position, so the checkpoint's stands.
-    Unknown,
-    At {
-        owner: String,
-        progress: Progress,
-    },
+pub struct Claim {
+    pub pipeline: String,
+    pub owner: String,
+    pub epoch: u64,
+    /// It is taking the place of another pipeline, whose writers must be fenced too.
+    pub adopts: bool,
 }
 
+impl Claim {
+    pub fn stamp(&self, progress: Progress) -> Stamp {
+        Stamp { owner: self.owner.clone(), epoch: self.epoch, progress }
+    }
+
+    /// Whether a later window of this same pipeline wrote `stamp`.
+    pub fn is_superseded_by(&self, stamp: &Stamp) -> bool {
+        stamp.owner == self.owner && stamp.epoch > self.epoch
+    }
+}
+
+/// What a target stores in the same commit as its data. Only the window judges it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub owner: String,
+    #[serde(rename = "lease_epoch")]
+    pub epoch: u64,
+    pub progress: Progress,
+}
+
+impl Stored for Stamp {
+    const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// Writes stay invisible until their commit, which stores the stamp with them. With no stamp, it is empty.
+    Atomic,
+    /// Each write is visible at once and carries its own stamp. With no stamp, the checkpoint's position stands.
+    Resumable,
+    /// It keeps no stamp, so what was written after the checkpoint's last save comes again.
+    AtLeastOnce,
+}
+
+/// What a target says that it holds.
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub delivery: Delivery,
+    pub stamp: Option<Stamp>,
+    /// How many messages it has ever stored, if its stamp alone cannot show that it lost some.
+    pub sequence: Option<u64>,
+}
+
+impl Held {
+    pub const AT_LEAST_ONCE: Self = Self { delivery: Delivery::AtLeastOnce, stamp: None, sequence: None };
+
+    pub fn atomic(stamp: Option<Stamp>) -> Self {
+        Self { delivery: Delivery::Atomic, stamp, sequence: None }
+    }
+}
+
+/// The writes since the last commit.
+#[derive(Clone, Copy, Debug)]
+pub struct Pending {
+    /// If there are none, the position moves on in the checkpoint alone.
+    pub has_writes: bool,
+    /// The window stops reading this long before its deadline.
+    pub time_to_commit: Duration,
+    /// They must be committed now, even in mid-transaction, or be lost to a time-out.
+    pub is_overdue: bool,
+    /// How many more changes or rows to hand over in one call. The window can stop only between calls.
+    pub portion: usize,
+}
+
+impl Default for Pending {
+    fn default() -> Self {
+        Self { has_writes: false, time_to_commit: Duration::ZERO, is_overdue: false, portion: usize::MAX }
+    }
+}
+
+/// What a commit came to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Receipt {
+    /// As in [`Held`].
+    pub sequence: Option<u64>,
+    /// Values that did not fit their columns, and were kept beside them.
+    pub exact_values: u64,
+}
+
+/// The window calls `recover` first, and again after any call that failed with a conflict. At its deadline it drops
+/// whichever call is running, and calls only `close` after that.
 #[async_trait]
 pub trait Target: Send {
     /// Without credentials.
     fn address(&self) -> String;
 
-    /// Whether writes stay invisible until their commit, so that they can be discarded.
-    fn is_atomic(&self) -> bool;
+    /// Finishes a half-published commit, forgets uncommitted writes, and reads the last stamp, whoever wrote it.
+    ///
+    /// From here on, a commit must fail with a conflict if another writer has committed since this read. That is the
+    /// fence: of a frozen window and its successor, only one can continue from any stamp.
+    async fn recover(&mut self, claim: &Claim) -> Result<Held>;
+
+    /// Takes changes in the order in which the source committed them.
+    async fn write(&mut self, batch: &Batch) -> Result<()>;
+
+    /// Takes existing rows. Changes that follow may repeat them, so a keyed row replaces any row with its key.
+    async fn load(&mut self, chunk: &Chunk) -> Result<()>;
+
+    fn pending(&self) -> Pending;
+
+    /// Makes the writes so far and `stamp` durable, together. The source may then free its log.
+    async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt>;
+
+    /// Forgets the writes since the last commit, as far as it can.
+    async fn discard(&mut self) -> Result<()>;
+
+    /// Ends whatever readers would wait for.
+    async fn close(&mut self) {}
 
     /// Itself, if it keeps rows by key. A change of key must then carry the values that it left unchanged.
     fn mirror(&mut self) -> Option<&mut dyn Mirror> {
         None
     }
 
-    fn marks_end_of_backfill(&self) -> bool {
-        false
-    }
-
-    /// Picks a table's topic or subject, distinct from those already chosen or kept.
-    fn choose_destination(&mut self, _table: &TableName) -> Option<String> {
+    /// Itself, if it gives each table a topic. It is then also told which row is the backfill's last.
+    fn topics(&mut self) -> Option<&mut dyn Topics> {
         None
     }
+}
+
+/// Topics or subjects. The checkpoint remembers each, so that none depends on what other tables exist later.
+pub trait Topics: Send {
+    /// Picks one that differs from those already chosen or kept.
+    fn choose(&mut self, table: &TableName) -> String;
 
     /// Tells it of a choice that an earlier window made.
-    fn keep_destination(&mut self, _table: &TableName, _destination: &str) {}
-
-    /// How many messages it has ever stored, if its position alone cannot show that it lost some.
-    fn sequence(&self) -> Option<u64> {
-        None
-    }
-
-    /// Whether its writes must be committed now, even in mid-transaction, or be lost to a time-out.
-    fn is_overdue(&self) -> bool {
-        false
-    }
-
-    /// How many changes or rows to hand it at a time. The window can stop only between calls.
-    fn portion(&self) -> usize {
-        usize::MAX
-    }
-
-    /// Fences earlier epochs, finishes a half-published commit, forgets uncommitted writes and reads the position.
-    async fn recover(&mut self, claim: &Claim) -> Result<Recovered>;
-
-    async fn write(&mut self, batch: &Batch) -> Result<()>;
-
-    async fn load(&mut self, chunk: &Chunk) -> Result<()>;
-
-    /// Whether anything waits for a commit. If not, the position moves on in the checkpoint alone.
-    fn has_writes(&self) -> bool;
-
-    /// How long a commit would take now. The window stops reading this long before its deadline.
-    fn time_to_commit(&self) -> Duration;
-
-    /// Makes the writes so far and `progress` durable, together.
-    async fn commit(&mut self, progress: &Progress) -> Result<()>;
-
-    /// Forgets the writes since the last commit, as far as it can.
-    async fn discard(&mut self) -> Result<()>;
-
-    /// The last call of every window, whichever call failed or was cancelled before it. Ends what readers would wait for.
-    async fn close(&mut self) {}
-
-    /// What a catalog should say about the committed data.
-    fn catalog_update(&self) -> Option<CatalogUpdate> {
-        None
-    }
+    fn keep(&mut self, table: &TableName, topic: &str);
 }

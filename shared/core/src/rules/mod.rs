@@ -1,6 +1,6 @@
 //! Column rules: `exclude`, `mask` and `hash`.
 //!
-//! They wrap the source, so the window, every target, `tail` and `verify` get rows that already obey them, and none of
+//! They are the first transform on the source, so the window, every target, `tail` and `verify` get rows that already obey them, and none of
 //! those can forget to apply one. Applying them before each target instead would leave raw values in the schemas that
 //! the checkpoint keeps, and in every error that names a key.
 
@@ -13,9 +13,8 @@ mod hash;
 mod plan;
 mod review;
 mod ruled;
-mod source;
-mod streams;
 mod trace;
+mod transform;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,7 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use self::hash::HashKey;
 pub use self::ruled::Ruled;
 pub(crate) use self::ruled::{restore, rules_differ};
-pub use self::source::{Doubt, RuledSource};
+pub use self::transform::{ApplyRules, OnUntraceable};
 use crate::{Patterns, TableName, TableSchema};
 
 /// From the weakest to the strongest.

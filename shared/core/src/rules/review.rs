@@ -8,7 +8,7 @@ use super::error::RuleError;
 use super::ruled::{self, Ruled, is_within};
 use super::{ColumnRule, ColumnRules, Rule, names_of};
 use crate::text::did_you_mean;
-use crate::{Column, Discovered, Patterns, Result, Source, TableName, TableSchema};
+use crate::{Column, Discovered, Patterns, Result, SourceConnector, TableName, TableSchema};
 
 /// What the checkpoint remembers: the tables that had rules, and the ids of all.
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl ColumnRules {
     /// Fails for a rule that matches nothing. A field is looked for only until a remembered schema has its rule.
     pub(super) async fn check_matches(
         &self,
-        source: &dyn Source,
+        source: &dyn SourceConnector,
         captured: &[Arc<TableSchema>],
         earlier: &Earlier,
     ) -> Result<()> {
@@ -142,7 +142,7 @@ impl ColumnRules {
     /// Checks the rules against what `source` would capture, and returns those tables under them.
     pub async fn review(
         &self,
-        source: &dyn Source,
+        source: &dyn SourceConnector,
         discovered: &mut [Discovered],
         remembered: &[Arc<TableSchema>],
     ) -> Result<Vec<Arc<TableSchema>>> {
@@ -201,7 +201,11 @@ fn lost_rule(earlier: &TableSchema, was: &Ruled, now: &TableSchema, is: &Ruled) 
 }
 
 /// False only if some collection has documents, and none has the field.
-async fn has_field(source: &dyn Source, named: &[(&Arc<TableSchema>, String)], earlier: &Earlier) -> Result<bool> {
+async fn has_field(
+    source: &dyn SourceConnector,
+    named: &[(&Arc<TableSchema>, String)],
+    earlier: &Earlier,
+) -> Result<bool> {
     let was_checked = |(table, path): &(&Arc<TableSchema>, String)| {
         let mut same = earlier.ruled.iter().filter(|old| old.name == table.name || old.id == table.id);
         same.any(|old| old.ruled.as_ref().is_some_and(|ruled| ruled.named.contains_key(path)))
@@ -222,7 +226,7 @@ async fn has_field(source: &dyn Source, named: &[(&Arc<TableSchema>, String)], e
 /// Whether the rule is for a column that the log leaves out, or of a table that is not captured. If it names no other
 /// table, that one's columns can wait until it joins.
 async fn matches_what_stays_in(
-    source: &dyn Source,
+    source: &dyn SourceConnector,
     rule: &ColumnRule,
     tables: &[Discovered],
     names_no_other: bool,

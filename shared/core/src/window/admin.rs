@@ -2,36 +2,18 @@
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
 use tokio_util::sync::CancellationToken;
 
-use super::session::{Session, decode_requests, read_tables, read_without_tables};
-use super::{Settings, Tables, WindowError};
+use super::error::WindowError;
+use super::lifecycle::with_new_load;
+use super::session::{Session, decode_requests, read_checkpoint};
+use super::settings::Settings;
+use super::tables::Tables;
 use crate::stored::{Stored, unique_id};
 use crate::{
-    Batch, Checkpoint, CheckpointStore, Claim, Durable, Patterns, Refill, Requests, Result, Source, TableName,
-    TableRecord, TableSchema,
+    Batch, Checkpoint, CheckpointStore, Claim, Durable, Patterns, Refill, Requests, Result, SourceConnector, TableName,
+    TableRecord,
 };
-
-/// All that a checkpoint store holds of a pipeline.
-pub struct Saved {
-    pub checkpoint: Checkpoint,
-    pub tables: Vec<TableRecord>,
-    pub requests: Requests,
-    pub leased_until: Option<DateTime<Utc>>,
-}
-
-impl Saved {
-    pub fn schemas(&self) -> Vec<Arc<TableSchema>> {
-        self.tables.iter().map(|record| record.schema.clone()).collect()
-    }
-}
-
-/// Reads without the lease, so a running window is not disturbed.
-pub async fn read_checkpoint(store: &dyn CheckpointStore, pipeline: &str) -> Result<Saved> {
-    let saved = read_without_tables(store, pipeline).await?;
-    Ok(Saved { tables: read_tables(store, pipeline).await?, ..saved })
-}
 
 /// Pauses or resumes `tables`, which it lists, or with none named the whole pipeline. A running window soon notices.
 pub async fn set_paused(
@@ -98,14 +80,14 @@ pub enum AfterTeardown {
 
 /// Removes what the pipeline made on the source, then its checkpoint, and lists what went. The target is kept.
 pub async fn tear_down(
-    mut source: Box<dyn Source>,
+    source: &dyn SourceConnector,
     store: Arc<dyn CheckpointStore>,
     settings: &Settings,
     after: AfterTeardown,
 ) -> Result<Vec<String>> {
     let mut session = acquire_existing(store.clone(), settings).await?;
     let outcome = async {
-        let removed = remove_from_source(&mut *source, &session, false).await?;
+        let removed = remove_from_source(source, &session, false).await?;
         let tables: Vec<_> = session.tables().await?.iter().map(|record| record.schema.name.clone()).collect();
         session.save_tables(&[], &tables).await?;
         match after {
@@ -127,7 +109,7 @@ pub async fn tear_down(
 
 /// Prepares a resync, which the next windows carry out.
 pub async fn resync(
-    mut source: Box<dyn Source>,
+    source: &dyn SourceConnector,
     store: Arc<dyn CheckpointStore>,
     settings: &Settings,
     what: &Resync,
@@ -137,22 +119,39 @@ pub async fn resync(
         _ if session.requests.paused => Err(WindowError::Paused(settings.pipeline.clone()).into()),
         Resync::Tables(tables) => queue_loads(&session, settings, tables, Refill::Replace).await,
         Resync::DiscardingArchives(tables) => queue_loads(&session, settings, tables, Refill::DiscardArchive).await,
-        Resync::Everything => start_new_generation(&mut *source, &mut session, false).await,
-        Resync::WithoutLoad => start_new_generation(&mut *source, &mut session, true).await,
+        Resync::Everything => start_new_generation(source, &mut session, false).await,
+        Resync::WithoutLoad => start_new_generation(source, &mut session, true).await,
     };
     outcome.and(session.release().await)
 }
 
+/// Refuses a resync that could only leave a table stale.
+pub async fn check_archives_can_merge(
+    store: &dyn CheckpointStore,
+    settings: &Settings,
+    tables: &Patterns,
+) -> Result<()> {
+    let saved = read_checkpoint(store, &settings.pipeline).await?;
+    let cannot_merge = |record: &&TableRecord| {
+        let is_archive = settings.selection.append_only.matches(&record.schema.name);
+        is_archive && record.schema.key.is_empty() && !record.is_pending(&saved.checkpoint.backfill())
+    };
+    match saved.tables.iter().filter(|record| tables.matches(&record.schema.name)).find(cannot_merge) {
+        Some(record) => Err(WindowError::KeylessArchive(record.schema.name.to_string()).into()),
+        None => Ok(()),
+    }
+}
+
 /// Shows each batch from now on, until `show` returns false or `stop` is cancelled. No checkpoint is involved.
 pub async fn tail(
-    mut source: Box<dyn Source>,
+    source: &dyn SourceConnector,
     stop: &CancellationToken,
     mut show: impl FnMut(&Batch) -> bool,
 ) -> Result<()> {
     let claim = Claim { pipeline: "tail".to_owned(), owner: unique_id(), epoch: 1, adopts: false };
-    source.connect(&claim).await?;
+    let mut watched = source.open(&claim).await?;
     let watch = async {
-        let mut stream = source.watch().await?;
+        let mut stream = watched.watch().await?;
         loop {
             let batch = stream.next().await?;
             if !show(&batch) {
@@ -163,14 +162,12 @@ pub async fn tail(
     };
     let outcome = stop.run_until_cancelled(watch).await.unwrap_or(Ok(()));
     // A later epoch ends the first one's sessions, which may be waiting on the server or have been lost.
-    let removed = async {
-        source.connect(&Claim { epoch: 2, ..claim }).await?;
-        source.unwatch().await
-    };
+    drop(watched);
+    let removed = async { source.open(&Claim { epoch: 2, ..claim }).await?.unwatch().await };
     outcome.and(removed.await)
 }
 
-async fn start_new_generation(source: &mut dyn Source, session: &mut Session, is_seamless: bool) -> Result<()> {
+async fn start_new_generation(source: &dyn SourceConnector, session: &mut Session, is_seamless: bool) -> Result<()> {
     let old = session.checkpoint.clone();
     // The word covers this gap alone, not an earlier one whose loads have yet to be queued.
     let is_seamless = is_seamless && (old.tables_recorded || old.is_seamless);
@@ -194,19 +191,16 @@ async fn queue_loads(session: &Session, settings: &Settings, tables: &Patterns, 
     if let Some(table) = named.iter().find(|table| session.requests.paused_tables.contains(table)) {
         return Err(WindowError::TablePaused(table.to_string()).into());
     }
+    let asked = records.iter().filter(|record| tables.matches(&record.schema.name));
+    let mut queued: Vec<_> = asked.map(|record| TableRecord { refill, ..with_new_load(record.clone()) }).collect();
     // The target may be ahead of the checkpoint, by finishing the highest-numbered load at most.
-    let cursor = session.checkpoint.backfill();
-    let loads = Tables::new(records.clone()).unused_load_number(&cursor)..;
-    let records = records.into_iter().filter(|record| tables.matches(&record.schema.name));
-    let queued: Vec<_> =
-        records.zip(loads).map(|(record, load)| TableRecord { refill, ..record.with_new_load(load) }).collect();
+    Tables::new(records).number_loads(&mut queued, &session.checkpoint.backfill());
     session.save_tables(&queued, &[]).await
 }
 
-async fn remove_from_source(source: &mut dyn Source, session: &Session, for_resync: bool) -> Result<Vec<String>> {
+async fn remove_from_source(source: &dyn SourceConnector, session: &Session, for_resync: bool) -> Result<Vec<String>> {
     let Some(state) = &session.checkpoint.source_state else { return Ok(Vec::new()) };
-    source.connect(&session.claim()).await?;
-    source.tear_down(state, for_resync).await
+    source.open(&session.claim(false)).await?.tear_down(state, for_resync).await
 }
 
 async fn acquire_existing(store: Arc<dyn CheckpointStore>, settings: &Settings) -> Result<Session> {

@@ -1,155 +1,87 @@
 //! The start of a window: proving that checkpoint, target and source belong together, and setting up the first time.
 
-use super::{Tables, Uncommitted, Window, WindowError};
-use crate::{Checkpoint, Claim, ErrorKind, Lineage, Position, Progress, Recovered, Result};
+use super::lifecycle::with_new_load;
+use super::pairing::Pairing;
+use super::tables::{Backlog, Tables};
+use super::work::Work;
+use crate::{ErrorKind, Held, Lineage, LogStart, Position, Result, TableRecord};
 
-impl Window<'_> {
-    /// Finds where to resume, and returns whether this window did the set-up.
-    pub(super) async fn attach(&mut self) -> Result<bool> {
-        (self.stream, self.attached, self.uncommitted) = (None, false, Uncommitted::default());
-        let adopts = self.settings.adopt && self.session.checkpoint.committed.is_none();
-        let claim = Claim { adopts, ..self.session.claim() };
-        self.step = format!("connecting to {} and {}", self.ports.source.address(), self.ports.target.address());
-        let (recovered, (), records) = tokio::try_join!(
-            self.ports.target.recover(&claim),
-            self.ports.source.connect(&claim),
-            self.session.tables()
-        )?;
-        self.tables = Tables::new(records);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Resumed,
+    /// This window did the set-up.
+    SetUp(Backlog),
+}
 
-        self.must_prove_lease = matches!(recovered, Recovered::Unknown);
-        let held = self.held_by_target(recovered)?;
+impl Work<'_> {
+    /// Finds where to resume.
+    pub(super) async fn attach(&mut self, held: Held, records: Vec<TableRecord>) -> Result<Start> {
+        self.lane.tables = Tables::new(records);
+        let pairing = Pairing {
+            pipeline: &self.settings.pipeline,
+            store: self.session.address(),
+            target: self.lane.target.address(),
+            adopts: self.settings.adopt,
+        };
+        let held = pairing.held_by_target(&mut self.session.checkpoint, held)?;
         let mut progress = held.clone().unwrap_or_default();
-        let just_set_up = self.session.checkpoint.scanned_to.is_none();
-        progress.position = match &self.session.checkpoint.scanned_to {
-            Some(scanned_to) => progress.position.max(scanned_to.clone()),
-            None => self.set_up(held.map(|held| held.position)).await?,
+        let start = if let Some(scanned_to) = &self.session.checkpoint.scanned_to {
+            progress.position = progress.position.max(scanned_to.clone());
+            Start::Resumed
+        } else {
+            let log = self.set_up(held.map(|held| held.position)).await?;
+            progress.position = log.position;
+            Start::SetUp(if log.has_backlog || self.settings.adopt { Backlog::Unknown } else { Backlog::None })
         };
 
-        self.step = format!("checking {}", self.ports.source.address());
+        self.reporter.step = format!("checking {}", self.feed.source.address());
         let state_before = self.session.checkpoint.source_state.clone();
         let mut state = state_before.clone().unwrap_or_default();
-        let lineage = self.ports.source.verify(&mut state, &progress.position).await?;
-        (self.written, self.settled) = (progress.clone(), progress);
+        let lineage = self.feed.source.verify(&mut state, &progress.position).await?;
+        self.lane.written = progress.clone();
+        self.lane.settled = progress;
         if lineage == Lineage::Promoted {
             self.repeat_unconfirmed_loads().await?;
         }
         let checkpoint = &mut self.session.checkpoint;
         checkpoint.source_state = Some(state);
-        (checkpoint.source, checkpoint.target) = (self.ports.source.address(), self.ports.target.address());
-        if just_set_up {
+        checkpoint.source = self.feed.source.address();
+        checkpoint.target = self.lane.target.address();
+        if start != Start::Resumed {
             // Marks the target as this pipeline's even if there are no rows yet.
-            self.commit_target().await?;
+            self.commit().await?;
         }
         // A new timeline must be on record before the target passes the point where it forked.
-        if just_set_up || self.session.checkpoint.source_state != state_before {
+        if start != Start::Resumed || self.session.checkpoint.source_state != state_before {
             self.session.save().await?;
         }
-        self.attached = true;
-        Ok(just_set_up)
+        self.lane.is_attached = true;
+        Ok(start)
     }
 
     /// A load reads ahead of the log. Until the log has caught up with it, its rows may exist only on the old server.
     async fn repeat_unconfirmed_loads(&mut self) -> Result<()> {
-        let begun = self.session.checkpoint.loads_replayed..=self.written.backfill.load;
-        let unconfirmed = self.tables.records().filter(|record| record.load.is_some_and(|load| begun.contains(&load)));
-        let loads = self.tables.unused_load_number(&self.written.backfill)..;
-        let queued = unconfirmed.zip(loads).map(|(record, load)| record.clone().with_new_load(load)).collect();
-        self.save_records(queued).await
+        let begun = self.session.checkpoint.loads_replayed..=self.lane.written.backfill.load;
+        let unconfirmed = self.lane.tables.records().filter(|it| it.load.is_some_and(|load| begun.contains(&load)));
+        self.save_records(unconfirmed.cloned().map(with_new_load).collect()).await
     }
 
-    fn held_by_target(&mut self, recovered: Recovered) -> Result<Option<Progress>> {
-        let target = &self.ports.target;
-        let pairing = Pairing {
-            pipeline: &self.settings.pipeline,
-            store: self.ports.checkpoints.address(),
-            target: target.address(),
-            is_atomic: target.is_atomic(),
-            sequence: target.sequence(),
-            adopts: self.settings.adopt,
-        };
-        pairing.held_by_target(&mut self.session.checkpoint, recovered)
-    }
-
-    async fn set_up(&mut self, delivered: Option<Position>) -> Result<Position> {
-        self.step = format!("setting up on {}, which waits for open transactions", self.ports.source.address());
+    async fn set_up(&mut self, delivered: Option<Position>) -> Result<LogStart> {
+        let source = &mut self.feed.source;
+        self.reporter.step = format!("setting up on {}, which waits for open transactions", source.address());
         let is_first_attempt = self.session.checkpoint.source_state.is_none();
         if is_first_attempt {
-            let plan = self.ports.source.plan(self.settings.adopt).await?;
-            let checkpoint = &mut self.session.checkpoint;
-            (checkpoint.source, checkpoint.source_state) = (self.ports.source.address(), Some(plan));
+            self.session.checkpoint.source_state = Some(source.plan(self.settings.adopt).await?);
+            self.session.checkpoint.source = source.address();
             self.session.save().await?;
         }
         let checkpoint = &mut self.session.checkpoint;
         let state = checkpoint.source_state.get_or_insert_default();
-        let start = self.ports.source.set_up(state, checkpoint.generation, delivered.as_ref()).await;
+        let start = source.set_up(state, checkpoint.generation, delivered.as_ref()).await;
         if is_first_attempt && start.as_ref().is_err_and(|error| error.kind() != ErrorKind::Transient) {
             // The server refused, so we made no slot. Keeping the intent would claim one that someone else makes later.
             checkpoint.source_state = None;
         }
         start
-    }
-}
-
-/// A target and a checkpoint that are meant to belong together.
-pub struct Pairing<'a> {
-    pub pipeline: &'a str,
-    /// Their addresses.
-    pub store: String,
-    pub target: String,
-    /// As [`Target`](crate::Target) has them.
-    pub is_atomic: bool,
-    pub sequence: Option<u64>,
-    pub adopts: bool,
-}
-
-impl Pairing<'_> {
-    /// What the target is known to hold, by its own word and the checkpoint's, which is brought up to that.
-    pub fn held_by_target(self, checkpoint: &mut Checkpoint, recovered: Recovered) -> Result<Option<Progress>> {
-        let Self { pipeline, store, target, is_atomic, sequence, adopts } = self;
-        let of_another = |target| Err(WindowError::TargetOfAnotherPipeline { target, checkpoint: store }.into());
-        let is_ours = matches!(&recovered, Recovered::At { owner, .. } if *owner == checkpoint.owner);
-        let Some(committed) = checkpoint.committed.clone() else {
-            return match recovered {
-                Recovered::At { .. } if !is_ours && !adopts => of_another(target),
-                Recovered::At { progress, .. } => {
-                    let generation = progress.position.generation + u32::from(!is_ours);
-                    checkpoint.generation = checkpoint.generation.max(generation);
-                    Ok(Some(progress))
-                }
-                Recovered::Empty | Recovered::Unknown => Ok(None),
-            };
-        };
-        // A target that carries our mark is ours wherever it has been moved.
-        if !is_ours && checkpoint.target != target {
-            let (pipeline, recorded) = (pipeline.to_owned(), checkpoint.target.clone());
-            return Err(WindowError::OtherTarget { pipeline, recorded, given: target }.into());
-        }
-        let holds = match recovered {
-            _ if sequence.is_some_and(|stored| stored < checkpoint.target_sequence) => {
-                format!("has lost messages, of which it had stored {}", checkpoint.target_sequence)
-            }
-            Recovered::Unknown => return Ok(Some(committed)),
-            Recovered::Empty => "is empty".to_owned(),
-            // Until our first message, a target that is not atomic still shows the pipeline that we took it from.
-            Recovered::At { progress, .. } if !is_ours => {
-                let is_predecessor = !is_atomic && progress.position.generation < committed.position.generation;
-                return if is_predecessor { Ok(Some(committed)) } else { of_another(target) };
-            }
-            Recovered::At { progress, .. } if is_atomic && progress.position < committed.position => {
-                format!("ends at {}", progress.position)
-            }
-            Recovered::At { progress, .. } if is_atomic && progress.backfill.load < committed.backfill.load => {
-                "lacks a finished load".to_owned()
-            }
-            Recovered::At { progress, .. } => {
-                // A target that is not atomic knows only its last message, and commits pass more than that.
-                let backfill = std::cmp::max_by_key(committed.backfill, progress.backfill, |cursor| cursor.load);
-                let held = Progress { position: progress.position.max(committed.position), backfill };
-                (checkpoint.committed, checkpoint.target_sequence) = (Some(held.clone()), sequence.unwrap_or(0));
-                return Ok(Some(held));
-            }
-        };
-        Err(WindowError::TargetBehindCheckpoint { target, holds, committed: committed.position }.into())
     }
 }

@@ -9,9 +9,10 @@ use std::time::Duration;
 use chrono::Utc;
 use tokio::time::Instant;
 
+use super::error::WindowError;
 use super::ranges::range_count;
 use super::tables::Backlog;
-use super::{Window, WindowError};
+use super::work::Work;
 use crate::{BackfillCursor, Chunk, KeyRange, LoadProgress, Present, Refill, Result, TableReader, TableRecord};
 
 /// A long window lets the log drain after this long.
@@ -22,22 +23,22 @@ enum Way {
     InRanges,
 }
 
-impl Window<'_> {
+impl Work<'_> {
     pub(super) async fn backfill(&mut self) -> Result<()> {
         self.prepare_loads().await?;
-        if self.tables.ready_load(&self.written).is_none() || self.clock.is_over(Duration::ZERO) {
+        if self.lane.tables.ready_load(&self.lane.written).is_none() || self.clock.is_over(Duration::ZERO) {
             return Ok(());
         }
-        if self.stream.is_some() {
-            self.close_stream().await;
+        if self.feed.stream.is_some() {
+            self.feed.close_stream().await;
             // A load replaces every change before it, so it must have each column that any of them had.
-            self.forget_the_past().await?;
+            self.drop_outdated_schemas().await?;
             self.refresh_tables(Backlog::Unknown).await?;
             self.describe_tables().await?;
         }
-        let mut reader = self.ports.source.reader(self.session.checkpoint.generation).await?;
+        let mut reader = self.feed.source.reader(self.session.checkpoint.generation).await?;
         let yield_at = self.clock.is_long().then(|| Instant::now() + TURN);
-        while let Some((load, record)) = self.tables.ready_load(&self.written) {
+        while let Some((load, record)) = self.lane.tables.ready_load(&self.lane.written) {
             let is_finished = match self.prepare_load(load, &record).await? {
                 Way::InRanges => self.load_ranges(load, &record, yield_at).await?,
                 Way::InSequence => self.load_table(&mut *reader, load, record, yield_at).await?,
@@ -56,38 +57,32 @@ impl Window<'_> {
     /// Sizes a load that has not begun, and divides it if that is possible and worth it.
     async fn prepare_load(&mut self, load: u64, record: &TableRecord) -> Result<Way> {
         let table = &record.schema;
-        self.step = format!("loading {}", table.name);
-        tracing::info!("{}", self.step);
-        let is_divided = self.ports.target.mirror().is_some_and(|mirror| mirror.is_divided(&table.name, load));
-        let has_begun = self.has_begun(record);
+        self.reporter.step = format!("loading {}", table.name);
+        tracing::info!("{}", self.reporter.step);
+        let is_divided = self.lane.is_divided(&table.name, load);
+        let has_begun = self.lane.has_begun_load(record);
         let way = if is_divided { Way::InRanges } else { Way::InSequence };
         if has_begun && self.session.checkpoint.load_progress.as_ref().is_some_and(|progress| progress.load == load) {
             return Ok(way);
         }
-        let (size, now) = (self.ports.source.size_of(table).await?, Utc::now());
+        let (size, now) = (self.feed.source.size_of(table).await?, Utc::now());
         self.session.checkpoint.load_progress =
             Some(LoadProgress { load, rows: 0, estimated_rows: size.rows, started_at: now, updated_at: now });
         let parts = range_count(size, self.settings.loads.workers);
         let is_indivisible = table.key.is_empty() || record.refill == Refill::Merge;
-        if has_begun || parts == 1 || is_indivisible || self.ports.target.mirror().is_none() {
+        if has_begun || parts == 1 || is_indivisible || !self.lane.keeps_rows() {
             return Ok(way);
         }
-        let cuts = self.ports.source.cuts(table, parts).await?;
-        let highest_column = self.tables.highest_column(&table.name);
-        if let Some(mirror) = self.ports.target.mirror() {
+        let cuts = self.feed.source.cuts(table, parts).await?;
+        let highest_column = self.lane.tables.highest_column(&table.name);
+        if let Some(mirror) = self.lane.target.mirror() {
             mirror
                 .divide(&Present { schema: table, generation: record.generation, highest_column }, load, cuts)
                 .await?;
         }
         // Which counts as this window's progress, and tells `status` that the load has begun.
-        self.written.backfill = BackfillCursor { load, after: None };
+        self.lane.written.backfill = BackfillCursor { load, after: None };
         Ok(Way::InRanges)
-    }
-
-    pub(super) fn has_begun(&mut self, record: &TableRecord) -> bool {
-        let (cursor, Some(load)) = (&self.written.backfill, record.load) else { return false };
-        let is_divided = self.ports.target.mirror().is_some_and(|mirror| mirror.is_divided(&record.schema.name, load));
-        is_divided || cursor.load == load && cursor.after.is_some()
     }
 
     fn loaded_rows(&self) -> u64 {
@@ -96,9 +91,10 @@ impl Window<'_> {
 
     pub(super) fn note_loaded(&mut self, rows: u64) {
         let Some(progress) = &mut self.session.checkpoint.load_progress else { return };
-        self.unsaved |= progress.rows != rows;
-        (progress.rows, progress.updated_at) = (rows, Utc::now());
-        self.settings.meter.show(&self.step, rows, progress.estimated_rows);
+        self.session.last_save.is_outdated |= progress.rows != rows;
+        progress.rows = rows;
+        progress.updated_at = Utc::now();
+        self.settings.meter.show(&self.reporter.step, rows, progress.estimated_rows);
     }
 
     /// Returns whether the load is finished.
@@ -114,46 +110,49 @@ impl Window<'_> {
         if !has_key {
             self.settle().await?;
         }
-        let is_first_load = self.report.snapshot_rows + self.uncommitted.snapshot_rows == 0;
-        let after = self.written.backfill.after.clone().filter(|_| self.written.backfill.load == load);
+        let is_first_load = self.reporter.report.snapshot_rows + self.lane.uncommitted.snapshot_rows == 0;
+        let after = self.lane.written.backfill.after.clone().filter(|_| self.lane.written.backfill.load == load);
         if !table.holds_documents() {
-            self.step = format!("waiting for older transactions that wrote to {}, before loading it", table.name);
+            self.reporter.step =
+                format!("waiting for older transactions that wrote to {}, before loading it", table.name);
         }
         let keys = KeyRange { after, until: None };
         let (reserve, open) =
-            (self.ports.target.time_to_commit(), reader.open(&table, &keys, self.pace.rows_at_once(1)));
+            (self.lane.target.pending().time_to_commit, reader.open(&table, &keys, self.pace.rows_at_once(1)));
         let Some(opened) = self.clock.while_reading(reserve, yield_at, open).await else {
-            tracing::warn!("the backfill is {}", self.step);
+            tracing::warn!("the backfill is {}", self.reporter.step);
             return Ok(false);
         };
         if let Some(exact_at) = opened? {
             self.save_records(vec![TableRecord { exact_at: Some(exact_at), ..record.clone() }]).await?;
         }
 
-        self.step = format!("loading {}", table.name);
+        self.reporter.step = format!("loading {}", table.name);
         let (mut starts_table, mut rows) = (keys.after.is_none(), self.pace.of(reader));
         // With no key to resume from, stopping only leaves rows that will be sent again.
-        let may_stop_early = has_key || self.ports.target.is_atomic();
+        let may_stop_early = has_key || self.lane.is_atomic();
         let clock = if may_stop_early { self.clock.clone() } else { self.clock.with_overtime() };
         loop {
-            let (reserve, wake) = (self.ports.target.time_to_commit(), yield_at.filter(|_| has_key));
-            let next = rows.next(self.ports.target.portion());
+            let (reserve, wake) = (self.lane.target.pending().time_to_commit, yield_at.filter(|_| has_key));
+            let next = rows.next(self.lane.target.pending().portion);
             let Some(read) = clock.while_reading(reserve, wake, next).await else { break };
             let read = read?;
             let ends_backfill = read.last && !read.rows.is_empty() && self.is_last_with_rows(rows.reader, load).await?;
+            let reached = read.last_key(&table);
             let chunk = Chunk {
                 load,
                 table: table.clone(),
                 rows: read.rows,
                 source_keys: read.source_keys,
-                at: self.written.position.clone(),
+                at: self.lane.written.position.clone(),
                 starts_table: std::mem::take(&mut starts_table),
                 ends_table: read.last,
                 ends_backfill,
                 repeats: record.repeats,
                 merges: record.refill == Refill::Merge,
             };
-            self.write_chunk(&chunk).await?;
+            self.lane.load(&chunk, reached, self.session).await?;
+            self.note_loaded(self.loaded_rows() + chunk.rows.len() as u64);
             if has_key || chunk.ends_table {
                 self.settle_if_due().await?;
                 self.save_if_due().await?;
@@ -163,38 +162,25 @@ impl Window<'_> {
             }
         }
         if !has_key {
-            self.discard().await?;
+            self.lane.discard().await?;
             if is_first_load && !self.settings.stop.is_cancelled() {
-                self.deferred = Some(WindowError::KeylessTableTooLarge { table: table.name.to_string() }.into());
+                self.reporter.deferred =
+                    Some(WindowError::KeylessTableTooLarge { table: table.name.to_string() }.into());
             }
         }
         Ok(false)
     }
 
     async fn is_last_with_rows(&mut self, reader: &mut dyn TableReader, mut load: u64) -> Result<bool> {
-        if !self.ports.target.marks_end_of_backfill() {
+        if self.lane.target.topics().is_none() {
             return Ok(false);
         }
-        while let Some((next, record)) = self.tables.next_load(&BackfillCursor::finished(load)) {
+        while let Some((next, record)) = self.lane.tables.next_load(&BackfillCursor::finished(load)) {
             if reader.has_rows(&record.schema).await? {
                 return Ok(false);
             }
             load = next;
         }
         Ok(true)
-    }
-
-    async fn write_chunk(&mut self, chunk: &Chunk) -> Result<()> {
-        self.prove_lease().await?;
-        self.ports.target.load(chunk).await?;
-        self.uncommitted.snapshot_rows += chunk.rows.len() as u64;
-        self.uncommitted.add_bytes(chunk.rows.iter().map(|row| row.size()).sum());
-        self.note_loaded(self.loaded_rows() + chunk.rows.len() as u64);
-        if chunk.ends_table {
-            self.written.backfill = BackfillCursor::finished(chunk.load);
-        } else if let Some(key) = chunk.key_after(chunk.rows.len().saturating_sub(1)) {
-            self.written.backfill = BackfillCursor { load: chunk.load, after: Some(key) };
-        }
-        Ok(())
     }
 }

@@ -86,7 +86,8 @@ impl Clock {
     }
 }
 
-async fn before<T>(limit: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+/// Gives up on `work` at `limit`.
+pub async fn before<T>(limit: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
     let expiry = async {
         match limit {
             Some(limit) => sleep_until(limit).await,

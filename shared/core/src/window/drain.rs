@@ -11,9 +11,9 @@ use std::time::Duration;
 use chrono::Utc;
 use tokio::time::Instant;
 
-use super::Window;
 use super::clock::Clock;
 use super::tables::Backlog;
+use super::work::Work;
 use crate::{Batch, Lsn, Result, StreamRequest};
 
 const HOLD_BACK_BYTES: usize = 8 << 20;
@@ -38,69 +38,69 @@ struct OpenTransaction {
     held_bytes: usize,
     /// Part of it has gone to the target.
     is_large: bool,
-    /// Other changes came before it in this window.
-    is_latecomer: bool,
+    /// In this window.
+    follows_other_changes: bool,
     /// It, or one before it, has led to a new look at the tables, which the stream lacks.
     has_refreshed_tables: bool,
 }
 
-impl Window<'_> {
+impl Work<'_> {
     /// `loading` makes it leave time for the backfill.
     pub(super) async fn drain(&mut self, loading: bool) -> Result<DrainEnd> {
-        self.close_stream().await;
-        self.step = format!("waiting for the log at {}", Lsn(self.written.position.log));
+        self.feed.close_stream().await;
+        self.reporter.step = format!("waiting for the log at {}", Lsn(self.lane.written.position.log));
         let asked_at = Utc::now();
-        self.log_end = self.ports.source.log_end().await?;
-        self.pulse.mark(self.log_end, asked_at);
+        self.reporter.log_end = self.feed.source.log_end().await?;
+        self.reporter.mark(self.reporter.log_end, asked_at);
         let linger = if loading { Some(Duration::ZERO) } else { self.settings.linger };
         if self.has_reached_log_end() && linger == Some(Duration::ZERO) {
             return Ok(DrainEnd::CaughtUp);
         }
-        let from = self.written.position.clone();
-        self.whole_rows_before = Arc::new(self.whole_rows_needed_before(loading).into());
-        let start = self.ports.source.stream(StreamRequest {
+        let from = self.lane.written.position.clone();
+        self.feed.whole_rows_before = Arc::new(self.whole_rows_needed_before(loading).into());
+        let start = self.feed.source.stream(StreamRequest {
             from: &from,
-            remembered: self.tables.schemas(),
-            earlier_columns: self.tables.earlier_columns(self.session.checkpoint.generation),
-            whole_rows_before: self.whole_rows_before.clone(),
+            remembered: self.lane.tables.schemas(),
+            earlier_columns: self.lane.tables.earlier_columns(self.session.checkpoint.generation),
+            whole_rows_before: self.feed.whole_rows_before.clone(),
         });
         let Some(stream) = self.clock.while_reading(Duration::ZERO, None, start).await else {
             return Ok(DrainEnd::OutOfTime);
         };
-        self.stream = Some(stream?);
+        self.feed.stream = Some(stream?);
 
         let mut open = OpenTransaction::default();
         let end = self.read_stream(&mut open, loading, linger).await?;
-        if open.is_large && open.is_latecomer && self.ports.target.is_atomic() {
-            self.discard().await?;
+        if open.is_large && open.follows_other_changes && self.lane.is_atomic() {
+            self.lane.discard().await?;
         } else {
-            if end == DrainEnd::OutOfTime && self.written.position == from && !self.settings.stop.is_cancelled() {
+            if end == DrainEnd::OutOfTime && self.lane.written.position == from && !self.settings.stop.is_cancelled() {
                 // It is small, yet too slow to arrive within a window: without a part, no window would progress.
                 self.write_held_until(&mut open, self.clock.with_overtime()).await?;
             }
             self.settle().await?;
             // The server may also spend the whole window decoding one, and send nothing.
             let is_held_up = end == DrainEnd::OutOfTime && (open.is_large || self.is_idle_so_far());
-            self.is_held_up_by_a_transaction = is_held_up && !self.settings.stop.is_cancelled();
+            self.reporter.is_held_up_by_a_transaction = is_held_up && !self.settings.stop.is_cancelled();
         }
         Ok(if open.has_refreshed_tables { DrainEnd::Yielded } else { end })
     }
 
     /// A row whose key moves from ahead of a load's cursor to behind it is never read, so its change must carry it all.
     fn whole_rows_needed_before(&mut self, loading: bool) -> u64 {
-        let replays_over_a_load = self.session.checkpoint.loads_replayed < self.written.backfill.load;
-        match loading || self.ports.target.mirror().is_some() {
+        let replays_over_a_load = self.session.checkpoint.loads_replayed < self.lane.written.backfill.load;
+        match loading || self.lane.keeps_rows() {
             true => u64::MAX,
-            false if replays_over_a_load => self.log_end,
+            false if replays_over_a_load => self.reporter.log_end,
             false => 0,
         }
     }
 
     /// Call once the log has been read to where it ended when the drain began.
     pub(super) fn note_loads_replayed(&mut self) {
-        let whole_rows_before = self.whole_rows_before.load(Ordering::SeqCst);
-        if whole_rows_before == u64::MAX || self.settled.position.log >= whole_rows_before {
-            self.session.checkpoint.loads_replayed = self.settled.backfill.load;
+        let whole_rows_before = self.feed.whole_rows_before.load(Ordering::SeqCst);
+        if whole_rows_before == u64::MAX || self.lane.settled.position.log >= whole_rows_before {
+            self.session.checkpoint.loads_replayed = self.lane.settled.backfill.load;
         }
     }
 
@@ -121,7 +121,7 @@ impl Window<'_> {
                 if self.has_reached_log_end() {
                     caught_up_at.get_or_insert(now);
                 }
-                if self.settled.position.log >= self.log_end {
+                if self.lane.settled.position.log >= self.reporter.log_end {
                     self.note_loads_replayed();
                 }
                 if open.has_refreshed_tables {
@@ -132,7 +132,7 @@ impl Window<'_> {
                     return Ok(DrainEnd::CaughtUp);
                 }
                 if yield_at.is_some_and(|at| at <= now) {
-                    if self.tables.ready_load(&self.written).is_some() {
+                    if self.lane.tables.ready_load(&self.lane.written).is_some() {
                         return Ok(DrainEnd::Yielded);
                     }
                     yield_at = Some(now + Duration::from_millis(100));
@@ -146,25 +146,25 @@ impl Window<'_> {
                 }
                 if refresh_at <= now {
                     refresh_at = now + REFRESH_INTERVAL;
-                    if self.forget_the_past().await? | self.refresh_tables(Backlog::Unknown).await? {
+                    if self.drop_outdated_schemas().await? | self.refresh_tables(Backlog::Unknown).await? {
                         return Ok(DrainEnd::Yielded);
                     }
                     self.describe_tables().await?;
-                    if !loading && self.is_loading() {
+                    if !loading && self.lane.is_loading() {
                         return Ok(DrainEnd::Yielded);
                     }
                 }
-                let commit_at = self.uncommitted.due_at(&self.settings.flush);
+                let commit_at = self.lane.uncommitted.due_at(&self.settings.flush);
                 alarms = vec![leave_at, yield_at, Some(refresh_at), Some(requests_at), commit_at];
             }
-            if self.ports.target.is_overdue() {
+            if self.lane.target.pending().is_overdue {
                 self.settle().await?;
             }
             self.save_if_due().await?;
 
-            let reserve = self.ports.target.time_to_commit();
-            let wake = alarms.into_iter().chain([self.save_due_at()]).flatten().min();
-            let Some(stream) = self.stream.as_mut().filter(|_| !self.clock.is_over(reserve)) else {
+            let reserve = self.lane.target.pending().time_to_commit;
+            let wake = alarms.into_iter().flatten().chain([self.save_due_at()]).min();
+            let Some(stream) = self.feed.stream.as_mut().filter(|_| !self.clock.is_over(reserve)) else {
                 return Ok(if self.has_reached_log_end() { DrainEnd::CaughtUp } else { DrainEnd::OutOfTime });
             };
             if let Some(batch) = self.clock.while_reading(reserve, wake, stream.next()).await {
@@ -181,8 +181,8 @@ impl Window<'_> {
             return Ok(());
         };
         if open.held.is_empty() && !open.is_large {
-            open.is_latecomer = !self.is_idle_so_far();
-            self.step = format!(
+            open.follows_other_changes = !self.is_idle_so_far();
+            self.reporter.step = format!(
                 "reading transaction {} (commit at {}), which the server sends from its start each time",
                 transaction.id,
                 Lsn(transaction.start.log)
@@ -203,12 +203,12 @@ impl Window<'_> {
 
     /// A slow broker must not take the window past its deadline. The next one reads the rest again.
     async fn write_held_until(&mut self, open: &mut OpenTransaction, clock: Clock) -> Result<()> {
-        let may_stop = !self.ports.target.is_atomic();
+        let may_stop = !self.lane.is_atomic();
         let must_stop = || may_stop && clock.is_over(Duration::ZERO);
         for mut batch in open.held.drain(..) {
             open.has_refreshed_tables |= self.refresh_for(&batch).await?;
-            self.tables.drop_unwanted_changes(&mut batch, &self.settled.backfill);
-            while let Some(portion) = batch.take_first(self.ports.target.portion()) {
+            self.lane.tables.drop_unwanted_changes(&mut batch, &self.lane.settled.backfill);
+            while let Some(portion) = batch.take_first(self.lane.target.pending().portion) {
                 self.write_batch(portion).await?;
                 if must_stop() {
                     return Ok(());
@@ -223,29 +223,17 @@ impl Window<'_> {
     }
 
     async fn write_batch(&mut self, batch: Batch) -> Result<()> {
-        if !batch.entries.is_empty() {
-            self.prove_lease().await?;
-            self.ports.target.write(&batch).await?;
-            self.uncommitted.add_batch(&batch);
-        }
-        if let Some(change) = batch.changes().next_back() {
-            self.newest_commit_time = Some(change.transaction.committed_at);
-        }
-        self.written.position = batch.next.max(self.written.position.clone());
+        let commit_time = batch.changes().next_back().map(|change| change.transaction.committed_at);
+        self.lane.write(batch, self.session).await?;
+        self.reporter.newest_commit_time = commit_time.or(self.reporter.newest_commit_time);
         Ok(())
     }
 
     fn is_idle_so_far(&self) -> bool {
-        self.report.changes + self.uncommitted.changes == 0
+        self.reporter.report.changes + self.lane.uncommitted.changes == 0
     }
 
     fn has_reached_log_end(&self) -> bool {
-        self.written.position.index == 0 && self.written.position.log >= self.log_end
-    }
-
-    pub(super) async fn close_stream(&mut self) {
-        if let Some(stream) = self.stream.take() {
-            stream.close().await;
-        }
+        self.lane.written.position.index == 0 && self.lane.written.position.log >= self.reporter.log_end
     }
 }

@@ -27,7 +27,7 @@ impl Pace {
     }
 
     pub fn of<'a>(&self, reader: &'a mut dyn TableReader) -> Paced<'a> {
-        Paced { pace: self.clone(), reader, unread: Rows::new(Vec::new(), false) }
+        Paced { pace: self.clone(), reader, unread: Rows::default() }
     }
 
     fn book(&self, rows: usize, rate: u64) -> Instant {
@@ -51,18 +51,9 @@ impl Paced<'_> {
         if self.unread.rows.is_empty() {
             self.unread = self.reader.next().await?;
         }
-        let Some(rate) = self.pace.rows_per_second else { return Ok(self.take(most)) };
-        let read = self.take(most.min(rate.div_ceil(STEPS_PER_SECOND) as usize));
+        let Some(rate) = self.pace.rows_per_second else { return Ok(self.unread.take_first(most)) };
+        let read = self.unread.take_first(most.min(rate.div_ceil(STEPS_PER_SECOND) as usize));
         tokio::time::sleep_until(self.pace.book(read.rows.len(), rate)).await;
         Ok(read)
-    }
-
-    fn take(&mut self, most: usize) -> Rows {
-        let unread = &mut self.unread;
-        if unread.rows.len() <= most {
-            return std::mem::replace(unread, Rows::new(Vec::new(), false));
-        }
-        let source_keys = unread.source_keys.drain(..most.min(unread.source_keys.len())).collect();
-        Rows { rows: unread.rows.drain(..most).collect(), source_keys, last: false }
     }
 }

@@ -12,11 +12,14 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::clock::Clock;
+use super::error::WindowError;
 use super::pace::Pace;
-use super::{Ranges, Settings, Window, WindowError, read_checkpoint};
+use super::session::read_checkpoint;
+use super::settings::{Ranges, Settings};
+use super::work::Work;
 use crate::{
-    BackfillCursor, CheckpointStore, Observer, RangeId, RangeTarget, Result, Scope, Source, TableReader, TableRecord,
-    TableSchema, TableSize,
+    BackfillCursor, CheckpointStore, Observer, RangeId, RangeTarget, Result, Scope, SourceConnector, TableReader,
+    TableRecord, TableSchema, TableSize,
 };
 
 const SMALLEST_RANGE_BYTES: u64 = 16 << 20;
@@ -97,11 +100,11 @@ impl Worker {
     }
 }
 
-impl Window<'_> {
+impl Work<'_> {
     pub(super) fn awaits_workers(&mut self) -> bool {
-        let next = self.tables.next_load(&self.settled.backfill).filter(|_| self.settings.ranges == Ranges::HandOut);
-        next.zip(self.ports.target.mirror())
-            .is_some_and(|((load, record), mirror)| mirror.is_divided(&record.schema.name, load))
+        let next =
+            self.lane.tables.next_load(&self.lane.settled.backfill).filter(|_| self.settings.ranges == Ranges::HandOut);
+        next.is_some_and(|(load, record)| self.lane.is_divided(&record.schema.name, load))
     }
 
     /// Works on a load that has been divided, and returns whether it is finished.
@@ -112,9 +115,9 @@ impl Window<'_> {
         yield_at: Option<Instant>,
     ) -> Result<bool> {
         self.settle().await?;
-        let Some(target) = self.ports.target.mirror().map(|mirror| mirror.ranges()) else { return Ok(false) };
+        let Some(target) = self.lane.target.mirror().map(|mirror| mirror.ranges()) else { return Ok(false) };
         let (owner, table) = (self.session.checkpoint.owner.clone(), &record.schema);
-        self.step = format!("loading {}", table.name);
+        self.reporter.step = format!("loading {}", table.name);
         let mut open = target.open(&owner).await?;
         if !open.ranges.is_empty() && self.settings.ranges == Ranges::Read {
             let (workers, loaded) = (self.settings.loads.workers.min(open.ranges.len()), open.rows);
@@ -130,7 +133,7 @@ impl Window<'_> {
                 committed: Arc::default(),
             };
             let state = self.session.checkpoint.source_state.clone().unwrap_or_default();
-            let source = self.ports.source.observe(&state, &self.tables.present_schemas(), Scope::Captured).await?;
+            let source = self.feed.source.observe(&state, &self.lane.tables.present_schemas(), Scope::Captured).await?;
             let (queue, mut tasks) = (Arc::new(Mutex::new(open.ranges.into_iter())), JoinSet::new());
             for _ in 0..workers {
                 tasks.spawn(worker.clone().take_from(queue.clone(), source.clone()));
@@ -142,24 +145,24 @@ impl Window<'_> {
                 self.note_loaded(loaded + worker.read.load(Ordering::Relaxed));
                 self.save_if_due().await?;
             }
-            self.report.snapshot_rows += worker.committed.load(Ordering::Relaxed);
+            self.reporter.report.snapshot_rows += worker.committed.load(Ordering::Relaxed);
             open = target.open(&owner).await?;
         }
         self.note_loaded(open.rows);
         if !open.ranges.is_empty() {
             return Ok(false);
         }
-        if let Some(mirror) = self.ports.target.mirror() {
+        if let Some(mirror) = self.lane.target.mirror() {
             mirror.finish_divided(&table.name).await?;
         }
-        self.written.backfill = BackfillCursor::finished(load);
+        self.lane.written.backfill = BackfillCursor::finished(load);
         self.settle().await.map(|()| true)
     }
 }
 
 /// Loads one range beside the pipeline's windows. Returns false if `settings.window` ran out first; call it again.
 pub async fn load_range(
-    source: &dyn Source,
+    source: &dyn SourceConnector,
     store: &dyn CheckpointStore,
     target: Arc<dyn RangeTarget>,
     settings: &Settings,

@@ -1,73 +1,73 @@
-//! Noticing the tables that come, go and change, and numbering their loads.
+//! Looking at the source's tables, and saving the records that their [lifecycle](super::lifecycle) makes of that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Window;
+use super::lifecycle::{Drifted, left_out};
 use super::tables::Backlog;
-use crate::rules::rules_differ;
-use crate::{Batch, CapturedTable, Divergence, Drift, Entry, Holding, Result, TableRecord, TableSchema};
+use super::work::Work;
+use crate::{Batch, CapturedTable, Entry, Holding, Result, TableName, TableRecord, TableSchema};
 
-impl Window<'_> {
+impl Work<'_> {
     /// Brings the records up to date with the source, and returns whether the stream must start again.
     pub(super) async fn refresh_tables(&mut self, backlog: Backlog) -> Result<bool> {
         let mut state = self.session.checkpoint.source_state.clone().unwrap_or_default();
-        let capture = self.ports.source.capture(&mut state, &self.tables.schemas()).await?;
-        (self.tables.captured_at, self.tables.skipped) = (self.ports.source.log_end().await?, capture.skipped);
-        self.tables.skipped_ids = capture.skipped_ids;
+        let capture = self.feed.source.capture(&mut state, &self.lane.tables.schemas()).await?;
+        self.lane.tables.captured_at = self.feed.source.log_end().await?;
+        self.lane.tables.skipped = capture.skipped;
+        self.lane.tables.skipped_ids = capture.skipped_ids;
         let is_set_up = self.session.checkpoint.tables_recorded;
-        for skipped in self.tables.skipped.iter().filter(|_| !is_set_up) {
+        for skipped in self.lane.tables.skipped.iter().filter(|_| !is_set_up) {
             tracing::warn!("{} is not captured: {}", skipped.table, skipped.reason);
         }
-        capture.warnings.iter().for_each(|warning| self.warnings.log_once(warning));
+        capture.warnings.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
         let of_tables = capture.tables.iter().flat_map(|table| &table.warnings);
-        self.warnings.set_of_source(capture.warnings.iter().chain(of_tables).cloned().collect());
+        self.reporter.warnings.set_of_source(capture.warnings.iter().chain(of_tables).cloned().collect());
 
-        let keeps_rows = self.ports.target.mirror().is_some();
         let (mut changed, mut touched) = (Vec::new(), Vec::new());
         for table in &capture.tables {
-            if let Some(known) = self.unbroken_record(table) {
+            if let Some(known) = self.lifecycle().unbroken(table) {
                 let record = self.record_after_drift(known.clone(), table).await?;
                 if record.load != known.load { &mut changed } else { &mut touched }
                     .extend((record != known).then_some(record));
                 continue;
             }
-            changed.push(match self.record_before_rename(table, keeps_rows) {
+            changed.push(match self.lifecycle().before_rename(table) {
                 Some(former) => {
                     TableRecord { schema: table.schema.clone(), ..self.record_after_drift(former, table).await? }
                 }
                 None => {
                     self.check_partitions(table).await?;
-                    self.joined_record(table, backlog)
+                    self.lifecycle().joined(table, backlog)
                 }
             });
             let (name, exclusions) = (&table.schema.name, &self.settings.selection.exclusions);
             let lack = exclusions.lack(name).filter(|_| table.schema.parents.is_empty());
             let lack = lack.map(|lack| format!("{name} is captured although {lack}; --strict would hold it back"));
-            table.warnings.iter().chain(&lack).for_each(|warning| self.warnings.log_once(warning));
+            table.warnings.iter().chain(&lack).for_each(|warning| self.reporter.warnings.log_once(warning));
         }
         let any_changed = !changed.is_empty();
-        self.choose_destinations(&mut changed);
-        let mut next_load = self.tables.unused_load_number(&self.written.backfill)..;
-        changed.iter_mut().for_each(|record| record.load = record.load.and_then(|_| next_load.next()));
-        self.tables.present = capture.tables.into_iter().map(|table| (table.schema.name.clone(), table)).collect();
-        self.tables.absent = self.ports.target.mirror().map(|mirror| mirror.tables()).unwrap_or_default();
-        self.tables.absent.retain(|name| !self.tables.present.contains_key(name));
+        self.choose_topics(&mut changed);
+        self.lane.tables.present = capture.tables.into_iter().map(|table| (table.schema.name.clone(), table)).collect();
+        self.lane.tables.absent = self.lane.target.mirror().map(|mirror| mirror.tables()).unwrap_or_default();
+        self.lane.tables.absent.retain(|name| !self.lane.tables.present.contains_key(name));
 
-        // Should a table that has left come back, it must not pass for one whose changes were all delivered.
         let left = self
+            .lane
             .tables
             .records
             .iter()
-            .filter(|(name, record)| !self.tables.present.contains_key(name) && record.membership.is_some());
-        touched.extend(left.map(|(_, record)| TableRecord { membership: None, load: None, ..record.clone() }));
+            .filter(|(name, record)| !self.lane.tables.present.contains_key(name) && record.membership.is_some());
+        touched.extend(left.map(|(_, record)| left_out(record.clone())));
         let records = changed.into_iter().chain(touched);
-        let records = records.map(|record| self.tables.with_earlier_columns(record, backlog, !is_set_up)).collect();
+        let records =
+            records.map(|record| self.lane.tables.with_earlier_columns(record, backlog, !is_set_up)).collect();
         self.save_records(records).await?;
         let checkpoint = &mut self.session.checkpoint;
         // The source's new state stands on those records, and the next commit on that state.
         let has_changed = checkpoint.source_state.replace(state.clone()) != Some(state);
         let is_news = has_changed && !capture.state_can_wait || !is_set_up;
-        (checkpoint.tables_recorded, checkpoint.is_seamless) = (true, false);
+        checkpoint.tables_recorded = true;
+        checkpoint.is_seamless = false;
         if is_news {
             self.session.save().await?;
         }
@@ -76,75 +76,65 @@ impl Window<'_> {
         Ok(any_changed)
     }
 
-    /// The table's record, if the log has carried this very table without a break since that was made.
-    fn unbroken_record(&self, table: &CapturedTable) -> Option<TableRecord> {
-        let known = self.tables.records.get(&table.schema.name)?;
-        (table.continues(known) && known.generation == self.session.checkpoint.generation).then(|| known.clone())
-    }
-
     /// A table that joins again is loaded whatever its drift, but the column rules may refuse its new partitions.
     async fn check_partitions(&mut self, table: &CapturedTable) -> Result<()> {
         let is_it = |record: &&TableRecord| !table.partitions.is_empty() && record.schema.id == table.schema.id;
-        for former in self.tables.records.values().filter(is_it) {
-            self.ports.source.drift(former, table).await?;
+        for former in self.lane.tables.records.values().filter(is_it) {
+            self.feed.source.drift(former, table).await?;
         }
         Ok(())
     }
 
-    /// A load that it queues has no number yet.
     async fn record_after_drift(&mut self, known: TableRecord, table: &CapturedTable) -> Result<TableRecord> {
-        let (name, keeps_rows) = (&table.schema.name, self.ports.target.mirror().is_some());
-        let Drift { divergence, is_reordered, storage, .. } = self.ports.source.drift(&known, table).await?;
+        let drift = self.feed.source.drift(&known, table).await?;
         if known.storage != table.storage || known.schema != table.schema {
             // Only now is the log sure to have what the look saw.
-            self.tables.captured_at = self.ports.source.log_end().await?;
+            self.lane.tables.captured_at = self.feed.source.log_end().await?;
         }
-        let is_pending = known.is_pending(&self.written.backfill);
-        let key = |schema: &TableSchema| schema.key_columns().map(|c| (c.number, c.type_id)).collect::<Vec<_>>();
-        // A new key voids a load's cursor, and all that a target keeps by the old one.
-        let is_rekeyed =
-            (keeps_rows || is_pending) && key(&known.schema) != key(&table.schema) || is_pending && is_reordered;
-        let as_it_is = |record| TableRecord { schema: table.schema.clone(), storage: table.storage.clone(), ..record };
-        let record = TableRecord { storage, membership: Some(table.membership.clone()), ..known };
-        let keeps_old_rows = !is_pending && self.is_archive(name);
-        if keeps_old_rows && record.stale.is_none() && rules_differ(&record.schema, &table.schema) {
-            return Ok(self.stale_archive(record, "its older rows were written under other column rules"));
+        let has_begun_load = known.is_pending(&self.lane.written.backfill) && self.lane.has_begun_load(&known);
+        match self.lifecycle().drifted(known, table, drift, has_begun_load) {
+            Drifted::Settled(record) => Ok(record),
+            Drifted::Diverged(record, cause) => {
+                let record = self.reloaded(record, &table.schema, &cause).await?;
+                // A stale table's changes still arrive, in shapes that only the old record can explain.
+                Ok(if record.stale.is_some() { record } else { table.taken_into(record) })
+            }
         }
-        let cause = match divergence {
-            _ if is_rekeyed && !keeps_old_rows => Some("its key has changed".to_owned()),
-            Some(Divergence::Rewritten(cause)) if !keeps_rows => {
-                self.warnings.notice(format!(
-                    "{name} was rewritten, because {cause}. If it was also unlogged since the last window, run \
-                     `tidegate resync {name}`"
-                ));
-                None
-            }
-            Some(Divergence::Altered(cause) | Divergence::Rewritten(cause)) if keeps_old_rows => {
-                self.warnings
-                    .notice(format!("{name} is append-only, so its older rows stay as they are, although {cause}"));
-                None
-            }
-            Some(Divergence::Altered(cause) | Divergence::Rewritten(cause)) => keeps_rows.then_some(cause),
-            Some(Divergence::Missed(cause)) => Some(cause),
-            None => None,
+    }
+
+    async fn reloaded(&mut self, record: TableRecord, present: &TableSchema, cause: &str) -> Result<TableRecord> {
+        let is_limited = self.lifecycle().limits_reload(&record, present);
+        let bytes = if is_limited { Some(self.feed.source.size_of(present).await?.bytes) } else { None };
+        Ok(self.lifecycle().reloaded(record, present, cause, bytes))
+    }
+
+    pub(super) async fn reload(&mut self, name: &TableName, cause: &str) -> Result<()> {
+        let Some((known, present)) = self.lane.tables.record(name).zip(self.lane.tables.captured(name)) else {
+            return Ok(());
         };
-        if let Some(cause) = cause {
-            let record = self.reloaded(record, &table.schema, &cause).await?;
-            // A stale table's changes still arrive, in shapes that only the old record can explain.
-            return Ok(if record.stale.is_some() { record } else { as_it_is(record) });
+        let record = self.reloaded(known.clone(), &present.schema, cause).await?;
+        self.save_records(Vec::from_iter((record != known).then_some(record))).await
+    }
+
+    /// A name that needs no escaping has the first claim on its topic.
+    fn choose_topics(&mut self, joined: &mut [TableRecord]) {
+        let Some(topics) = self.lane.target.topics() else { return };
+        for known in self.lane.tables.records() {
+            known.destination.iter().for_each(|topic| topics.keep(&known.schema.name, topic));
         }
-        // Changes from before a new column must not replay over a load that has its values.
-        if keeps_rows && is_pending && !self.has_begun(&record) && record.schema != table.schema {
-            return Ok(TableRecord { not_before: Some(self.tables.captured_at), ..as_it_is(record) });
+        let is_plain = |part: &str| part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let mut unnamed: Vec<_> = joined.iter_mut().filter(|record| record.destination.is_none()).collect();
+        unnamed.sort_by_key(|record| !(is_plain(&record.schema.name.schema) && is_plain(&record.schema.name.name)));
+        for record in unnamed {
+            record.destination = Some(topics.choose(&record.schema.name));
         }
-        Ok(record)
     }
 
     /// Looks at the tables again if `batch` asks for that, and queues the loads that it needs, before it can be
     /// committed. Returns whether it looked.
     pub(super) async fn refresh_for(&mut self, batch: &Batch) -> Result<bool> {
         let needs_a_look = |entry: &Entry| match entry {
-            Entry::Stray(stray) => !self.has_partition(stray.root, stray.id),
+            Entry::Stray(stray) => !self.lane.tables.has_partition(stray.root, stray.id),
             _ => matches!(entry, Entry::Reload(_) | Entry::Refresh),
         };
         if !batch.entries.iter().any(needs_a_look) {
@@ -155,7 +145,7 @@ impl Window<'_> {
         for entry in &batch.entries {
             match entry {
                 Entry::Reload(name) => _ = causes.insert(name, "the log does not explain some of its rows"),
-                Entry::Stray(stray) if !self.has_partition(stray.root, stray.id) => {
+                Entry::Stray(stray) if !self.lane.tables.has_partition(stray.root, stray.id) => {
                     causes.extend(stray.to_reload.iter().map(|name| (name, "a partition was detached or dropped")));
                 }
                 _ => {}
@@ -169,77 +159,81 @@ impl Window<'_> {
         Ok(true)
     }
 
-    fn has_partition(&self, root: u32, partition: u32) -> bool {
-        self.tables.present.values().any(|table| table.schema.id == root && table.partitions.contains(&partition))
+    /// Sets aside the tables that a person has paused, and queues the loads of those that they have resumed.
+    pub(super) async fn obey_table_pauses(&mut self) -> Result<()> {
+        let is_asked = |record: &TableRecord| self.session.requests.paused_tables.contains(&record.schema.name);
+        let due: Vec<_> = self.lane.tables.records().filter(|it| is_asked(it) != it.is_paused()).cloned().collect();
+        let lifecycle = self.lifecycle();
+        let obey = |it: TableRecord| if it.is_paused() { lifecycle.resumed(it) } else { lifecycle.paused(it) };
+        let changed = due.into_iter().map(obey).collect();
+        self.save_records(changed).await
     }
 
     /// Must come before any drain, which drops the changes of keyless tables that await their load.
     pub(super) async fn prepare_loads(&mut self) -> Result<()> {
-        let cursor = self.written.backfill.clone();
-        let mut next_load = self.tables.unused_load_number(&cursor)..;
-        let pending: Vec<_> = self.tables.records().filter(|record| record.is_pending(&cursor)).cloned().collect();
+        let pending = self.lane.tables.records().filter(|record| record.is_pending(&self.lane.written.backfill));
         let mut prepared = Vec::new();
-        for mut record in pending {
-            // An earlier attempt failed, or is frozen and may yet commit: a new number keeps the two apart.
-            let was_attempted = record.exact_at.take().is_some();
-            let starts_again = was_attempted || self.archive_at_risk(&record) != Holding::Nothing;
-            if starts_again {
-                record.load = next_load.next();
-                record.repeats |= !self.ports.target.is_atomic();
-            }
-            if starts_again || record.not_before.is_none() {
-                record.not_before.get_or_insert(self.tables.captured_at);
-                prepared.push(record);
-            }
+        for record in pending.cloned().collect::<Vec<_>>() {
+            let at_risk = self.archive_at_risk(&record);
+            prepared.extend(self.lifecycle().prepared_for_load(record, at_risk));
         }
         self.save_records(prepared).await
     }
 
-    pub(super) async fn save_records(&mut self, records: Vec<TableRecord>) -> Result<()> {
-        let records: Vec<_> = records.into_iter().map(|record| self.sparing_archive(record)).collect();
+    /// Every record passes through here, so no load can replace an archive, whatever queued it.
+    pub(super) async fn save_records(&mut self, mut records: Vec<TableRecord>) -> Result<()> {
+        self.lane.tables.number_loads(&mut records, &self.lane.written.backfill);
+        let spare = |record| {
+            let at_risk = self.archive_at_risk(&record);
+            self.lifecycle().sparing_archive(record, at_risk)
+        };
+        let records: Vec<_> = records.into_iter().map(spare).collect();
         self.session.save_tables(&records, &[]).await?;
-        self.tables.records.extend(records.into_iter().map(|record| (record.schema.name.clone(), record)));
+        self.lane.tables.records.extend(records.into_iter().map(|record| (record.schema.name.clone(), record)));
         Ok(())
+    }
+
+    /// What of an archive the record's load would replace.
+    fn archive_at_risk(&mut self, record: &TableRecord) -> Holding {
+        if self.lifecycle().would_replace_archive(record) { self.lane.holding(record) } else { Holding::Nothing }
     }
 
     /// Once the log has been read past the catalog's present, no change can need what was remembered before it.
     /// Returns whether a stream must start again, because a table's columns are remembered differently now.
-    pub(super) async fn forget_the_past(&mut self) -> Result<bool> {
-        if self.settled.position.log < self.tables.captured_at {
+    pub(super) async fn drop_outdated_schemas(&mut self) -> Result<bool> {
+        if self.lane.settled.position.log < self.lane.tables.captured_at {
             return Ok(false);
         }
-        let skipped: BTreeSet<_> = self.tables.skipped.iter().map(|skipped| &skipped.table).collect();
+        let skipped: BTreeSet<_> = self.lane.tables.skipped.iter().map(|skipped| &skipped.table).collect();
         let (mut changed, mut gone, mut any_changed) = (Vec::new(), Vec::new(), false);
-        for (name, record) in &self.tables.records {
-            match self.tables.present.get(name) {
+        for (name, record) in &self.lane.tables.records {
+            match self.lane.tables.present.get(name) {
                 Some(table)
                     if (&table.schema, &table.storage) == (&record.schema, &record.storage)
                         && table.numbering == record.numbering
                         && record.earlier_columns.is_none() => {}
-                Some(CapturedTable { schema, storage, numbering, .. }) => {
+                Some(table @ CapturedTable { schema, numbering, .. }) => {
                     any_changed |=
                         *schema != record.schema || schema.ruled.is_some() && record.earlier_columns.is_some();
                     changed.push(TableRecord {
-                        schema: schema.clone(),
-                        storage: storage.clone(),
                         earlier_columns: None,
                         numbering: numbering.clone(),
-                        ..record.clone()
+                        ..table.taken_into(record.clone())
                     })
                 }
                 // It may come back, and must then be loaded: it missed changes, or its drop fell in a gap.
                 None if skipped.contains(&name.to_string())
-                    || self.tables.skipped_ids.contains(&record.schema.id)
+                    || self.lane.tables.skipped_ids.contains(&record.schema.id)
                     || record.generation != self.session.checkpoint.generation => {}
                 None => gone.push(name.clone()),
             }
         }
-        if self.unsaved && !(changed.is_empty() && gone.is_empty()) {
+        if self.session.last_save.is_outdated && !(changed.is_empty() && gone.is_empty()) {
             // Or a target that keeps no position could be sent that past again.
             self.session.save().await?;
         }
         self.session.save_tables(&[], &gone).await?;
-        self.tables.records.retain(|name, _| !gone.contains(name));
+        self.lane.tables.records.retain(|name, _| !gone.contains(name));
         self.save_records(changed).await.map(|()| any_changed)
     }
 }

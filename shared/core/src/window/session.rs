@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
-use super::{Saved, WindowError};
+use super::error::WindowError;
 use crate::stored::{Stored, unique_id};
 use crate::{
     Checkpoint, CheckpointStore, Claim, Error, ErrorKind, Lease, Requests, Result, Save, TableName, TableRecord,
+    TableSchema,
 };
 
 pub struct Session {
@@ -17,12 +19,27 @@ pub struct Session {
     pub requests: Requests,
     /// The last holder never released the lease.
     pub follows_a_kill: bool,
+    pub last_save: LastSave,
     store: Arc<dyn CheckpointStore>,
     lease: Lease,
     duration: Duration,
     saves: u64,
     /// A pipeline that never began its set-up leaves no checkpoint behind.
     exists: bool,
+}
+
+/// The last save that was made to free the log, or else the window's start.
+pub struct LastSave {
+    pub at: Instant,
+    /// Changes and rows that the window had committed by then.
+    pub delivered: u64,
+    pub is_outdated: bool,
+}
+
+impl LastSave {
+    pub fn now(delivered: u64) -> Self {
+        Self { at: Instant::now(), delivered, is_outdated: false }
+    }
 }
 
 impl Session {
@@ -39,7 +56,18 @@ impl Session {
             Ok((checkpoint, requests)) => {
                 let (exists, checkpoint) = (checkpoint.is_some(), checkpoint.unwrap_or_default());
                 let follows_a_kill = stored.leased_until.is_some();
-                Ok(Some(Self { checkpoint, requests, follows_a_kill, store, lease, duration, saves: 0, exists }))
+                let last_save = LastSave::now(0);
+                Ok(Some(Self {
+                    checkpoint,
+                    requests,
+                    follows_a_kill,
+                    last_save,
+                    store,
+                    lease,
+                    duration,
+                    saves: 0,
+                    exists,
+                }))
             }
             Err(unreadable) => {
                 store.save(&lease, Save { number: 1, document, release: true }).await?;
@@ -52,12 +80,16 @@ impl Session {
         self.exists
     }
 
-    pub fn claim(&self) -> Claim {
+    pub fn address(&self) -> String {
+        self.store.address()
+    }
+
+    pub fn claim(&self, may_adopt: bool) -> Claim {
         Claim {
             pipeline: self.lease.pipeline.clone(),
             owner: self.checkpoint.owner.clone(),
             epoch: self.lease.epoch,
-            adopts: false,
+            adopts: may_adopt && self.checkpoint.committed.is_none(),
         }
     }
 
@@ -115,6 +147,26 @@ impl Session {
     }
 }
 
+/// All that a checkpoint store holds of a pipeline.
+pub struct Saved {
+    pub checkpoint: Checkpoint,
+    pub tables: Vec<TableRecord>,
+    pub requests: Requests,
+    pub leased_until: Option<DateTime<Utc>>,
+}
+
+impl Saved {
+    pub fn schemas(&self) -> Vec<Arc<TableSchema>> {
+        self.tables.iter().map(|record| record.schema.clone()).collect()
+    }
+}
+
+/// Reads without the lease, so a running window is not disturbed.
+pub async fn read_checkpoint(store: &dyn CheckpointStore, pipeline: &str) -> Result<Saved> {
+    let saved = read_without_tables(store, pipeline).await?;
+    Ok(Saved { tables: read_tables(store, pipeline).await?, ..saved })
+}
+
 /// One request, however many tables there are, and no lease.
 pub async fn read_without_tables(store: &dyn CheckpointStore, pipeline: &str) -> Result<Saved> {
     let stored = store.read(pipeline).await?;
@@ -138,7 +190,7 @@ pub fn decode_requests(store: &dyn CheckpointStore, pipeline: &str, document: &O
     document.as_ref().map_or_else(|| Ok(Requests::default()), |document| Requests::decode(document.as_bytes(), &object))
 }
 
-pub async fn read_tables(store: &dyn CheckpointStore, pipeline: &str) -> Result<Vec<TableRecord>> {
+async fn read_tables(store: &dyn CheckpointStore, pipeline: &str) -> Result<Vec<TableRecord>> {
     let object = format!("a table record of \"{pipeline}\" in {}", store.address());
     store.tables(pipeline).await?.iter().map(|document| TableRecord::decode(document.as_bytes(), &object)).collect()
 }

@@ -1,12 +1,15 @@
 //! The captured tables, as the checkpoint records them and as the catalog shows them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::{
     BackfillCursor, Batch, CapturedTable, EarlierColumns, Entry, Progress, SkippedTable, TableName, TableRecord,
     TableSchema,
 };
+
+/// Stands for the number of a load that has just been queued. Real ones start at 1.
+pub const NEW_LOAD: Option<u64> = Some(0);
 
 #[derive(Default)]
 pub struct Tables {
@@ -103,8 +106,36 @@ impl Tables {
         self.next_load(&progress.backfill).filter(|(_, record)| is_ready(record))
     }
 
-    pub fn unused_load_number(&self, cursor: &BackfillCursor) -> u64 {
-        self.records.values().filter_map(|record| record.load).fold(cursor.load, u64::max) + 1
+    /// The one place where loads get their numbers, and so their order.
+    pub fn number_loads(&self, records: &mut [TableRecord], cursor: &BackfillCursor) {
+        let highest = self.records().filter_map(|record| record.load).fold(cursor.load, u64::max);
+        for (record, load) in records.iter_mut().filter(|record| record.load == NEW_LOAD).zip(highest + 1..) {
+            record.load = Some(load);
+        }
+    }
+
+    /// The selected tables whose rows are not kept up to date.
+    pub fn not_kept_current(&self) -> Vec<SkippedTable> {
+        let listed: BTreeSet<_> = self.skipped.iter().map(|skipped| &skipped.table).collect();
+        let stale = self.records().filter(|record| !listed.contains(&record.schema.name.to_string()));
+        let stale = stale.filter_map(|TableRecord { schema, stale, .. }| {
+            Some(SkippedTable::new(&schema.name, format!("it is {}", stale.as_ref()?.describe(&schema.name))))
+        });
+        self.skipped.iter().cloned().chain(stale).collect()
+    }
+
+    /// Those that the target holds and no longer follows. One that was never captured is only skipped.
+    pub fn stale_count(&self) -> u64 {
+        let is_skipped = |name: String| self.skipped.iter().any(|skipped| skipped.table == name);
+        let is_stale = |record: &&TableRecord| match record.membership {
+            Some(_) => record.stale.is_some(),
+            None => is_skipped(record.schema.name.to_string()),
+        };
+        self.records().filter(is_stale).count() as u64
+    }
+
+    pub fn has_partition(&self, root: u32, partition: u32) -> bool {
+        self.present.values().any(|table| table.schema.id == root && table.partitions.contains(&partition))
     }
 
     /// Drops the changes of paused tables, and those that the load of a keyless table holds or will hold.

@@ -8,12 +8,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tidegate_core::stored::{Stored, unique_id};
-use tidegate_core::{BlobStore, Claim, Condition, LeaseLost, Progress, Put, Recovered, Result};
+use tidegate_core::{BlobStore, Claim, Condition, Held, Progress, Put, Receipt, Result, Stamp};
 
 use crate::debezium::Wants;
 use crate::error::EventError;
 use crate::event::Events;
-use crate::holding::{Holding, LastCommit};
 use crate::json::JsonBuffer;
 use crate::target::Broker;
 
@@ -50,13 +49,7 @@ impl Files {
     }
 
     /// It changes nothing.
-    pub async fn holding(mut self) -> Result<Holding> {
-        let exists = self.read().await?;
-        let Record { owner, lease_epoch, progress, .. } = self.record;
-        Ok(Holding { last: exists.then_some(LastCommit { owner, lease_epoch, progress }), sequence: None })
-    }
-
-    async fn read(&mut self) -> Result<bool> {
+    pub async fn read(&mut self) -> Result<Held> {
         (self.record, self.version) = match self.store.get(RECORD_PATH).await? {
             Some(blob) => {
                 let object = format!("{}/{RECORD_PATH}", self.store.address());
@@ -64,7 +57,9 @@ impl Files {
             }
             None => (Record::default(), Condition::Absent),
         };
-        Ok(self.version != Condition::Absent)
+        let Record { owner, lease_epoch, progress, .. } = &self.record;
+        let stamp = Stamp { owner: owner.clone(), epoch: *lease_epoch, progress: progress.clone() };
+        Ok(Held::atomic((self.version != Condition::Absent).then_some(stamp)))
     }
 
     async fn swap(&mut self) -> Result<()> {
@@ -119,22 +114,12 @@ impl Broker for Files {
         Wants { tombstones: false, row_cursors: false, json_keys: true }
     }
 
-    fn is_atomic(&self) -> bool {
-        true
-    }
-
-    async fn recover(&mut self, claim: &Claim) -> Result<(Recovered, u32)> {
+    async fn recover(&mut self, _: &Claim) -> Result<(Held, u32)> {
         (self.lines, self.staged) = Default::default();
-        let exists = self.read().await?;
-        let Record { owner, lease_epoch, progress, .. } = &self.record;
-        if *owner == claim.owner && *lease_epoch > claim.epoch {
-            return Err(LeaseLost(claim.pipeline.clone()).into());
-        }
-        let held = Recovered::At { owner: owner.clone(), progress: progress.clone() };
+        let held = self.read().await?;
         self.move_into_place().await?;
         self.remove_abandoned().await?;
-        (self.record.owner, self.record.lease_epoch) = (claim.owner.clone(), claim.epoch);
-        Ok((if exists { held } else { Recovered::Empty }, 0))
+        Ok((held, 0))
     }
 
     /// A line is the event's value, with its key as one more member.
@@ -150,12 +135,13 @@ impl Broker for Files {
         if self.lines.len() >= FILE_BYTES { self.stage().await } else { Ok(()) }
     }
 
-    async fn commit(&mut self, progress: &Progress) -> Result<()> {
+    async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt> {
         self.stage().await?;
-        self.record.files += self.staged.len() as u64;
-        (self.record.progress, self.record.staged) = (progress.clone(), std::mem::take(&mut self.staged));
+        let (Stamp { owner, epoch, progress }, staged) = (stamp.clone(), std::mem::take(&mut self.staged));
+        let files = self.record.files + staged.len() as u64;
+        self.record = Record { owner, lease_epoch: epoch, progress, files, staged };
         self.swap().await?;
-        self.move_into_place().await
+        self.move_into_place().await.map(|()| Receipt::default())
     }
 
     async fn discard(&mut self) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use async_trait::async_trait;
-use tidegate_core::{Claim, Progress, Recovered, Result};
+use tidegate_core::{Claim, Held, Receipt, Result, Stamp};
 use tokio::task::JoinHandle;
 
 use crate::debezium::Wants;
@@ -55,8 +55,8 @@ impl Broker for Stdout {
         Wants { tombstones: true, row_cursors: false, json_keys: true }
     }
 
-    async fn recover(&mut self, _: &Claim) -> Result<(Recovered, u32)> {
-        Ok((Recovered::Unknown, 0))
+    async fn recover(&mut self, _: &Claim) -> Result<(Held, u32)> {
+        Ok((Held::AT_LEAST_ONCE, 0))
     }
 
     async fn publish(&mut self, events: Events) -> Result<()> {
@@ -65,7 +65,7 @@ impl Broker for Stdout {
         Ok(())
     }
 
-    async fn commit(&mut self, _: &Progress) -> Result<()> {
-        self.finish_writing().await
+    async fn commit(&mut self, _: &Stamp) -> Result<Receipt> {
+        self.finish_writing().await.map(|()| Receipt::default())
     }
 }

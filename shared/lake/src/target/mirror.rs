@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use tidegate_core::{Holding, Mirror, Present, RangeTarget, Result, Standing, TableName};
+use tidegate_core::{CatalogUpdate, Holding, Mirror, Present, RangeTarget, Result, Standing, TableName};
 
 use super::{Lake, Ranges};
-use crate::commit::{Load, TableLog};
+use crate::commit::{Load, TableLog, catalog};
 use crate::error::LakeError;
 
 impl Lake {
@@ -111,7 +111,7 @@ impl Mirror for Lake {
         Arc::new(Ranges::new(self.store.clone()))
     }
 
-    fn take_exact_count(&mut self) -> u64 {
-        std::mem::take(&mut self.exact_values)
+    fn catalog_update(&self) -> Option<CatalogUpdate> {
+        Some(catalog::describe(&self.ledger.record, &self.store.address()))
     }
 }

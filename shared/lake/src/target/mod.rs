@@ -17,8 +17,8 @@ use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tidegate_core::stored::unique_id;
 use tidegate_core::{
-    Batch, BlobStore, CatalogUpdate, Change, Chunk, Claim, Error, LeaseLost, Mirror, Operation, Present, Progress,
-    Recovered, Result, TableName, Target,
+    Batch, BlobStore, Change, Chunk, Claim, Error, Held, Mirror, Operation, Pending, Present, Receipt, Result, Stamp,
+    TableName, Target,
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -26,7 +26,7 @@ use self::budget::Budget;
 use self::draft::{Draft, Drafted};
 use self::origin::{Describer, warn_of_stale_roles};
 pub use self::ranges::Ranges;
-use crate::commit::{CONCURRENT_REQUESTS, Ledger, Load, Log, Mark, Record, Run, Stager, catalog};
+use crate::commit::{CONCURRENT_REQUESTS, Ledger, Load, Log, Mark, Record, Run, Stager};
 use crate::error::LakeError;
 use crate::files::{Delta, LoadWriter};
 use crate::pg_cdc::{self, Description};
@@ -37,7 +37,7 @@ const CONVERTING_PER_PACKING: u32 = 5;
 pub struct Lake {
     store: Arc<dyn BlobStore>,
     ledger: Ledger,
-    claim: Option<Claim>,
+    pipeline: String,
     /// The next commit, made when the first row for it arrives.
     draft: Option<Draft>,
     deltas: HashMap<TableName, Delta>,
@@ -70,7 +70,7 @@ impl Lake {
         Self {
             store,
             ledger,
-            claim: None,
+            pipeline: String::new(),
             draft: None,
             deltas: HashMap::new(),
             base: None,
@@ -210,6 +210,24 @@ impl Lake {
         Ok(LoadWriter::new(schema.clone(), columns, table.base_folder(), weight))
     }
 
+    fn time_to_commit(&self) -> Duration {
+        if self.draft.is_none() {
+            return Duration::ZERO;
+        }
+        // Until a file has been timed, encoding and uploading are taken to cost three times the conversion.
+        let converting = self.pace.converting.as_secs_f64() / self.pace.converted_bytes.max(1 << 20) as f64;
+        let per_byte = self.stager.seconds_per_byte.unwrap_or(3.0 * converting);
+        let files = self.deltas.len() + self.stager.moves.len();
+        let requests = 4
+            + 2 * files.div_ceil(CONCURRENT_REQUESTS)
+            + (self.stager.moves.len() / self.deltas.len().max(1)).min(files);
+        let bytes = self.buffered_bytes()
+            + self.base.as_ref().map_or(0, |base| base.unstaged_bytes.min(self.budget.file))
+            + self.stager.bytes_in_flight;
+        Duration::from_secs_f64(1.5 * per_byte * bytes as f64 + 0.002 * self.deltas.len() as f64)
+            + self.pace.request * requests as u32
+    }
+
     fn note_conversion(&mut self, took: Duration, bytes: usize) {
         self.pace.converting += took;
         self.pace.converted_bytes += bytes;
@@ -222,10 +240,6 @@ impl Target for Lake {
         self.store.address()
     }
 
-    fn is_atomic(&self) -> bool {
-        true
-    }
-
     fn mirror(&mut self) -> Option<&mut dyn Mirror> {
         self.unread_grants.take().into_iter().for_each(warn_of_stale_roles);
         Some(self)
@@ -233,7 +247,7 @@ impl Target for Lake {
 
     /// Writes nothing to fence, so that an idle window costs no write: an earlier epoch's commit, should one still
     /// land, is a valid continuation that makes ours conflict, and after ours it can only fail.
-    async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
+    async fn recover(&mut self, claim: &Claim) -> Result<Held> {
         let (started, request) = (Instant::now(), &mut self.pace.request);
         let ledger =
             Ledger::read_as(self.store.clone(), self.pg_cdc.is_some()).inspect(|_| *request = started.elapsed());
@@ -247,17 +261,11 @@ impl Target for Lake {
             self.follower_of_grants = (!self.has_deadline).then(|| describer.follow(self.store.clone(), claim.clone()));
         }
         self.forget_writes();
-        self.claim = Some(claim.clone());
-        if self.ledger.record.log.owner == claim.owner && self.ledger.record.log.lease_epoch > claim.epoch {
-            return Err(LeaseLost(claim.pipeline.clone()).into());
-        }
+        self.pipeline = claim.pipeline.clone();
         self.ledger.publish().await?;
-        let Record { revision, log: Log { owner, progress, .. }, .. } = &self.ledger.record;
-        Ok(if *revision == 0 {
-            Recovered::Empty
-        } else {
-            Recovered::At { owner: owner.clone(), progress: progress.clone() }
-        })
+        let Record { revision, log: Log { owner, lease_epoch, progress, .. }, .. } = &self.ledger.record;
+        let stamp = Stamp { owner: owner.clone(), epoch: *lease_epoch, progress: progress.clone() };
+        Ok(Held::atomic((*revision > 0).then_some(stamp)))
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
@@ -291,39 +299,21 @@ impl Target for Lake {
         self.stager.collect_finished()
     }
 
-    fn has_writes(&self) -> bool {
-        self.draft.is_some()
+    fn pending(&self) -> Pending {
+        Pending { has_writes: self.draft.is_some(), time_to_commit: self.time_to_commit(), ..Pending::default() }
     }
 
-    fn time_to_commit(&self) -> Duration {
-        if self.draft.is_none() {
-            return Duration::ZERO;
-        }
-        // Until a file has been timed, encoding and uploading are taken to cost three times the conversion.
-        let converting = self.pace.converting.as_secs_f64() / self.pace.converted_bytes.max(1 << 20) as f64;
-        let per_byte = self.stager.seconds_per_byte.unwrap_or(3.0 * converting);
-        let files = self.deltas.len() + self.stager.moves.len();
-        let requests = 4
-            + 2 * files.div_ceil(CONCURRENT_REQUESTS)
-            + (self.stager.moves.len() / self.deltas.len().max(1)).min(files);
-        let bytes = self.buffered_bytes()
-            + self.base.as_ref().map_or(0, |base| base.unstaged_bytes.min(self.budget.file))
-            + self.stager.bytes_in_flight;
-        Duration::from_secs_f64(1.5 * per_byte * bytes as f64 + 0.002 * self.deltas.len() as f64)
-            + self.pace.request * requests as u32
-    }
-
-    async fn commit(&mut self, progress: &Progress) -> Result<()> {
+    async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt> {
         if self.pg_cdc.is_some() && self.ledger.record.revision == 0 {
-            pg_cdc::take_over(&mut self.ledger, progress).await?;
+            pg_cdc::take_over(&mut self.ledger, &stamp.progress).await?;
         }
         self.stage_deltas_down_to(0).await?;
         self.stage_base(false).await?;
         let staged = self.stager.finish().await?;
-        let Claim { pipeline, owner, epoch, .. } = self.claim.clone().expect("the window recovers first");
+        let (pipeline, Stamp { owner, epoch, progress }) = (self.pipeline.clone(), stamp.clone());
         let mut draft = self.draft.take().unwrap_or_else(|| Draft::new(&self.ledger.record));
         let (follows, commit_id) = (draft.log.commit_id.clone(), unique_id());
-        draft.log = Log { commit_id, pipeline, owner, lease_epoch: epoch, progress: progress.clone(), ..draft.log };
+        draft.log = Log { commit_id, pipeline, owner, lease_epoch: epoch, progress, ..draft.log };
         // Workers and compactions may get in first any number of times. Only another window's commit is a conflict.
         while self.ledger.record.log.commit_id == follows {
             let mut edit = draft.lay_over(&self.ledger, &staged).await?;
@@ -334,7 +324,8 @@ impl Target for Lake {
         self.stager.cutoff = self.ledger.record.staging_cutoff;
         if self.ledger.record.log.commit_id.starts_with(&draft.log.commit_id) {
             self.exact_values = self.exact_values.saturating_add(draft.exact_values.load(Ordering::Relaxed));
-            pg_cdc::export_after_commit(&mut self.ledger, self.has_deadline).await
+            pg_cdc::export_after_commit(&mut self.ledger, self.has_deadline).await?;
+            Ok(Receipt { sequence: None, exact_values: std::mem::take(&mut self.exact_values) })
         } else {
             Err(LakeError::Moved(self.address()).into())
         }
@@ -345,9 +336,5 @@ impl Target for Lake {
         self.forget_writes();
         self.ledger.discard(&staged).await;
         Ok(())
-    }
-
-    fn catalog_update(&self) -> Option<CatalogUpdate> {
-        Some(catalog::describe(&self.ledger.record, &self.store.address()))
     }
 }

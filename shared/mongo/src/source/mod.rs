@@ -12,11 +12,11 @@ use async_trait::async_trait;
 use bson::doc;
 use tidegate_core::{
     Capture, CapturedTable, ChangeStream, Claim, Discovered, Divergence, Drift, Durable, Exclusions, Gauge, Lineage,
-    LogFigures, Observer, Patterns, Position, Result, Source, SourceState, StreamRequest, TableName, TableReader,
-    TableRecord, TableSchema, TableSize,
+    LogFigures, LogStart, Observer, Patterns, Position, Result, Source, SourceConnector, SourceState, StreamRequest,
+    TableName, TableReader, TableRecord, TableSchema, TableSize,
 };
 
-use self::observer::Onlooker;
+use self::observer::MongoObserver;
 use self::state::State;
 use crate::arrivals::{Arrivals, Renames};
 use crate::collections::{self, Scope};
@@ -110,10 +110,10 @@ impl MongoSource {
     }
 
     fn deployment(&self) -> &Deployment {
-        self.deployment.as_ref().expect("the window connects first")
+        self.deployment.as_ref().expect("only an open source is a `Source`")
     }
 
-    /// For what needs no `connect`.
+    /// Its own if it is open.
     async fn any_deployment(&self) -> MongoResult<Deployment> {
         match &self.deployment {
             Some(deployment) => Ok(deployment.clone()),
@@ -179,13 +179,13 @@ impl MongoSource {
 }
 
 #[async_trait]
-impl Source for MongoSource {
+impl SourceConnector for MongoSource {
     fn address(&self) -> String {
         self.url.to_string()
     }
 
-    fn counts_bytes(&self) -> bool {
-        false
+    fn footprint(&self) -> String {
+        format!("its position in {}", self.url)
     }
 
     async fn discover(&self) -> Result<Vec<Discovered>> {
@@ -210,22 +210,45 @@ impl Source for MongoSource {
         Ok(listed.into_iter().map(line).collect())
     }
 
+    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge> {
+        let deployment = self.any_deployment().await?;
+        let end = deployment.now().await? + 1;
+        let oplog = if deployment.is_sharded { None } else { Oplog::measure(&deployment).await.ok() };
+        if self.deployment.is_none() {
+            drop(tokio::time::timeout(Duration::from_secs(1), deployment.client.shutdown()).await);
+        }
+        let oplog_seconds_left = oplog.zip(resume).map(|(oplog, resume)| oplog.seconds_left(resume.log));
+        Ok(Gauge { end, figures: LogFigures { oplog_seconds_left, ..LogFigures::default() } })
+    }
+
+    async fn observe(
+        &self,
+        state: &SourceState,
+        remembered: &[Arc<TableSchema>],
+        _: tidegate_core::Scope,
+    ) -> Result<Arc<dyn Observer>> {
+        Ok(Arc::new(MongoObserver::new(self, state, remembered).await?))
+    }
+
     async fn has_field(&self, table: &TableName, path: &str) -> Result<Option<bool>> {
         Ok(sampler::has_field(&self.any_deployment().await?, table, path).await?)
     }
 
-    fn footprint(&self) -> String {
-        format!("its position in {}", self.url)
+    fn counts_bytes(&self) -> bool {
+        false
     }
 
-    async fn connect(&mut self, _: &Claim) -> Result<()> {
-        self.deployment = Some(Deployment::connect(&self.url).await?);
+    async fn open(&self, _: &Claim) -> Result<Box<dyn Source>> {
+        let deployment = Deployment::connect(&self.url).await?;
         if let Start::AfterStored(tokens) = &self.options.start {
-            tokens.create_missing(self.deployment()).await?;
+            tokens.create_missing(&deployment).await?;
         }
-        Ok(())
+        Ok(Box::new(Self { deployment: Some(deployment), ..Self::new(self.url.clone(), self.options.clone()) }))
     }
+}
 
+#[async_trait]
+impl Source for MongoSource {
     async fn plan(&mut self, _adopt: bool) -> Result<SourceState> {
         let now = self.read_clock().await?;
         self.watch_settings().open(now).await?;
@@ -237,18 +260,19 @@ impl Source for MongoSource {
         stored: &mut SourceState,
         generation: u32,
         delivered: Option<&Position>,
-    ) -> Result<Position> {
+    ) -> Result<LogStart> {
+        let at = |position| Ok(LogStart { position, has_backlog: false });
         let token = match (&self.options.start, delivered) {
             (Start::Now, _) => None,
-            (_, Some(delivered)) => return Ok(Position { generation, ..delivered.clone() }),
+            (_, Some(delivered)) => return at(Position { generation, ..delivered.clone() }),
             (Start::After(token), None) => token.clone(),
             (Start::AfterStored(tokens), None) => tokens.newest(self.deployment()).await?,
         };
         if let Some(token) = token {
-            return Ok(position_after(&token, generation)?);
+            return at(position_after(&token, generation)?);
         }
         *stored = serde_json::json!(State { follows_a_gap: delivered.is_some(), ..State::read(stored)? });
-        Ok(Position::between_transactions(generation, self.read_clock().await? + 1))
+        at(Position::between_transactions(generation, self.read_clock().await? + 1))
     }
 
     async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<Lineage> {
@@ -288,28 +312,8 @@ impl Source for MongoSource {
         Ok(sizing::size_of(self.deployment(), &table.name).await)
     }
 
-    async fn cuts(&self, table: &TableSchema, parts: usize) -> Result<Vec<Vec<String>>> {
+    async fn cuts(&self, table: &Arc<TableSchema>, parts: usize) -> Result<Vec<Vec<String>>> {
         Ok(sizing::cuts(self.deployment(), &table.name, parts).await?)
-    }
-
-    async fn observe(
-        &self,
-        state: &SourceState,
-        remembered: &[Arc<TableSchema>],
-        _: tidegate_core::Scope,
-    ) -> Result<Arc<dyn Observer>> {
-        Ok(Arc::new(Onlooker::new(self, state, remembered).await?))
-    }
-
-    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge> {
-        let deployment = self.any_deployment().await?;
-        let end = deployment.now().await? + 1;
-        let oplog = if deployment.is_sharded { None } else { Oplog::measure(&deployment).await.ok() };
-        if self.deployment.is_none() {
-            drop(tokio::time::timeout(Duration::from_secs(1), deployment.client.shutdown()).await);
-        }
-        let oplog_seconds_left = oplog.zip(resume).map(|(oplog, resume)| oplog.seconds_left(resume.log));
-        Ok(Gauge { end, figures: LogFigures { oplog_seconds_left, ..LogFigures::default() } })
     }
 
     async fn log_end(&mut self) -> Result<u64> {
@@ -363,7 +367,7 @@ impl Source for MongoSource {
 
     async fn watch(&mut self) -> Result<Box<dyn ChangeStream>> {
         let mut state = self.plan(false).await?;
-        let from = self.set_up(&mut state, 0, None).await?;
+        let from = self.set_up(&mut state, 0, None).await?.position;
         tracing::info!("watching {}; Ctrl-C ends it", self.url);
         self.stream(StreamRequest::at(&from)).await
     }

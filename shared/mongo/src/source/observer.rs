@@ -12,9 +12,9 @@ use crate::collections;
 use crate::deployment::Deployment;
 
 /// A source that is never acknowledged changes nothing, so this is one, with the pipeline's own scope and columns.
-pub struct Onlooker(MongoSource);
+pub struct MongoObserver(MongoSource);
 
-impl Onlooker {
+impl MongoObserver {
     pub async fn new(of: &MongoSource, stored: &SourceState, remembered: &[Arc<TableSchema>]) -> Result<Self> {
         let mut source = MongoSource { schemas: remembered.to_vec(), ..of.clone() };
         if source.deployment.is_none() {
@@ -29,7 +29,7 @@ impl Onlooker {
 }
 
 #[async_trait]
-impl Observer for Onlooker {
+impl Observer for MongoObserver {
     fn tables(&self) -> Vec<Arc<TableSchema>> {
         self.0.schemas.clone()
     }

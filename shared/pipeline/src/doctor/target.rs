@@ -2,8 +2,7 @@
 
 use tidegate_core::stored::unique_id;
 use tidegate_core::window::Pairing;
-use tidegate_core::{Condition, Findings, Position, Put, Recovered, Result};
-use tidegate_events::{Holding, LastCommit};
+use tidegate_core::{Condition, Findings, Held, Position, Put, Result, Stamp};
 
 use super::checkpoint::Recorded;
 use crate::config::{BlobAddress, BrokerAddress, Config, TargetAddress};
@@ -28,9 +27,8 @@ pub async fn examine(
             let last = if is_pg_cdcs { None } else { tidegate_lake::last_commit(store.clone()).await? };
             let outcome = check_writing(lake, "target.access", findings).await;
             findings.require("target.access", outcome);
-            let last =
-                last.map(|it| LastCommit { owner: it.owner, lease_epoch: it.lease_epoch, progress: it.progress });
-            (store.address(), Some(Holding { last, sequence: None }))
+            let stamp = last.map(|it| Stamp { owner: it.owner, epoch: it.lease_epoch, progress: it.progress });
+            (store.address(), Some(Held::atomic(stamp)))
         }
         #[cfg(feature = "kafka")]
         TargetAddress::Broker(BrokerAddress::Kafka(url)) => {
@@ -48,31 +46,26 @@ pub async fn examine(
             let outcome = check_writing(folder, "target.access", findings).await;
             findings.require("target.access", outcome);
             let store = wiring::blob_store(folder).await?;
-            (store.address(), Some(tidegate_events::Files::new(store).holding().await?))
+            (store.address(), Some(tidegate_events::Files::new(store).read().await?))
         }
         TargetAddress::Broker(BrokerAddress::Stdout) => {
             let message = "stdout is at least once: a killed window's events are printed again";
             findings.warn("target.delivery", message, "For exactly once, use a lake, Kafka or NATS");
             let address = tidegate_events::Broker::address(&tidegate_events::Stdout::default());
-            (address, Some(Holding { last: None, sequence: Some(0) }))
+            (address, Some(Held::AT_LEAST_ONCE))
         }
     };
     let (Some(holding), Some(recorded)) = (holding, recorded) else { return Ok(None) };
-    let (store, sequence) = (wiring::checkpoints(config).await?, holding.sequence);
-    let recovered = match &holding.last {
-        Some(last) => Recovered::At { owner: last.owner.clone(), progress: last.progress.clone() },
-        None if sequence.is_some() => Recovered::Unknown,
-        None => Recovered::Empty,
-    };
-    let (pipeline, target, adopts) = (&config.id, address.clone(), config.adopt);
-    let pairing = Pairing { pipeline, store: store.address(), target, is_atomic: sequence.is_none(), sequence, adopts };
-    if findings.require(CHECK, pairing.held_by_target(&mut recorded.checkpoint.clone(), recovered)).is_none() {
+    let store = wiring::checkpoints(config).await?;
+    let pairing =
+        Pairing { pipeline: &config.id, store: store.address(), target: address.clone(), adopts: config.adopt };
+    if findings.require(CHECK, pairing.held_by_target(&mut recorded.checkpoint.clone(), holding.clone())).is_none() {
         return Ok(None);
     }
-    let Some(last) = holding.last.filter(|last| last.owner == recorded.checkpoint.owner) else { return Ok(None) };
+    let Some(last) = holding.stamp.filter(|last| last.owner == recorded.checkpoint.owner) else { return Ok(None) };
     // Read again, because a window may have started since.
     let stored = store.read(&config.id).await?;
-    match stored.is_some_and(|stored| stored.epoch < last.lease_epoch) {
+    match stored.is_some_and(|stored| stored.epoch < last.epoch) {
         true => findings.block(
             CHECK,
             format!("the checkpoint is an old copy: {address} was written under a later lease than it knows"),

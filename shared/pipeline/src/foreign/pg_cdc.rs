@@ -1,6 +1,6 @@
 //! What pg-cdc's format needs of the source and the lake. In any other format, each of these does nothing.
 
-use tidegate_core::{Discovered, Result, Source};
+use tidegate_core::{Discovered, Result, SourceConnector};
 use tidegate_lake::Description;
 use tidegate_postgres::PostgresSource;
 

@@ -1,12 +1,10 @@
 //! A program's own target, as the port that a window writes to.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
 use tidegate_core::stored::Stored;
-use tidegate_core::{self as core, Batch, Chunk, Claim, LeaseLost, Progress, Recovered, Result};
+use tidegate_core::{self as core, Batch, Chunk, Claim, Held, Pending, Receipt, Result, Stamp};
 use tokio::sync::Mutex;
 
 use super::{BoxError, Change, PlugFailed};
@@ -43,36 +41,16 @@ impl Pipeline {
     #[must_use]
     pub fn with_target(mut self, target: impl Target) -> Self {
         let own = Arc::new(Mutex::new(target));
-        self.plugs.target = Some(Arc::new(move || {
-            Box::new(Adapter {
-                own: own.clone(),
-                claim: None,
-                position: None,
-                is_transactional: false,
-                has_writes: false,
-            })
-        }));
+        self.plugs.target =
+            Some(Arc::new(move || Box::new(Adapter { own: own.clone(), position: None, has_writes: false })));
         self.config = self.config.for_own_target();
         self
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Position {
-    owner: String,
-    lease_epoch: u64,
-    progress: Progress,
-}
-
-impl Stored for Position {
-    const VERSION: u32 = 1;
-}
-
 struct Adapter<T> {
     own: Arc<Mutex<T>>,
-    claim: Option<Claim>,
     position: Option<String>,
-    is_transactional: bool,
     has_writes: bool,
 }
 
@@ -96,21 +74,12 @@ impl<T: Target> core::Target for Adapter<T> {
         NAME.to_owned()
     }
 
-    /// One that has shown a position can be trusted to forget what it has not committed.
-    fn is_atomic(&self) -> bool {
-        self.is_transactional
-    }
-
-    async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
+    /// One that shows a position can be trusted to forget what it has not committed.
+    async fn recover(&mut self, _: &Claim) -> Result<Held> {
         self.position = self.own.lock().await.recover().await.map_err(failed)?;
-        (self.claim, self.has_writes, self.is_transactional) = (Some(claim.clone()), false, self.position.is_some());
-        let Some(text) = &self.position else { return Ok(Recovered::Unknown) };
-        let Position { owner, lease_epoch, progress } =
-            Position::decode(text.as_bytes(), &format!("the position in {NAME}"))?;
-        if owner == claim.owner && lease_epoch > claim.epoch {
-            return Err(LeaseLost(claim.pipeline.clone()).into());
-        }
-        Ok(Recovered::At { owner, progress })
+        self.has_writes = false;
+        let Some(text) = &self.position else { return Ok(Held::AT_LEAST_ONCE) };
+        Ok(Held::atomic(Some(Stamp::decode(text.as_bytes(), &format!("the position in {NAME}"))?)))
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
@@ -121,21 +90,17 @@ impl<T: Target> core::Target for Adapter<T> {
         self.pass_on(Change::reads_of(chunk)).await
     }
 
-    fn has_writes(&self) -> bool {
-        self.has_writes
+    /// The window's own margin has to do for the commit.
+    fn pending(&self) -> Pending {
+        Pending { has_writes: self.has_writes, ..Pending::default() }
     }
 
-    /// The window's own margin has to do.
-    fn time_to_commit(&self) -> Duration {
-        Duration::ZERO
-    }
-
-    async fn commit(&mut self, progress: &Progress) -> Result<()> {
-        let Claim { owner, epoch, .. } = self.claim.clone().expect("the window recovers first");
-        let position = Position { owner, lease_epoch: epoch, progress: progress.clone() }.encode();
+    async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt> {
+        let position = stamp.encode();
         self.own.lock().await.commit(&position, self.position.as_deref()).await.map_err(failed)?;
-        (self.position, self.has_writes) = (Some(position), false);
-        Ok(())
+        self.position = Some(position);
+        self.has_writes = false;
+        Ok(Receipt::default())
     }
 
     async fn discard(&mut self) -> Result<()> {

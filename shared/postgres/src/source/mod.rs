@@ -16,9 +16,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, Lineage, Lsn, Observer, Position,
-    Result, Scope, Selection, Source, SourceState, StreamRequest, TableName, TableReader, TableRecord, TableSchema,
-    TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, Lineage, LogStart, Lsn, Observer,
+    Position, Result, Scope, Selection, Source, SourceConnector, SourceState, StreamRequest, TableName, TableReader,
+    TableRecord, TableSchema, TableSize,
 };
 
 use self::capture::Stage;
@@ -110,11 +110,11 @@ impl PostgresSource {
     }
 
     fn link(&self) -> &Link {
-        self.link.as_ref().expect("the window connects first")
+        self.link.as_ref().expect("only an open source is a `Source`")
     }
 
     fn link_mut(&mut self) -> &mut Link {
-        self.link.as_mut().expect("the window connects first")
+        self.link.as_mut().expect("only an open source is a `Source`")
     }
 
     fn state(&self) -> &State {
@@ -132,25 +132,41 @@ impl PostgresSource {
 }
 
 #[async_trait]
-impl Source for PostgresSource {
+impl SourceConnector for PostgresSource {
     fn address(&self) -> String {
         self.url.to_string()
-    }
-
-    async fn discover(&self) -> Result<Vec<Discovered>> {
-        self.survey_tables().await
-    }
-
-    async fn has_field(&self, table: &TableName, column: &str) -> Result<Option<bool>> {
-        Ok(Some(self.has_column(table, column).await?))
     }
 
     fn footprint(&self) -> String {
         format!("slot \"{}\" on {}", self.names.slot, self.url)
     }
 
-    async fn connect(&mut self, claim: &Claim) -> Result<()> {
-        (self.link, self.slot_snapshot) = (None, None);
+    async fn discover(&self) -> Result<Vec<Discovered>> {
+        self.survey_tables().await
+    }
+
+    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge> {
+        self.gauge_slot(resume).await
+    }
+
+    async fn observe(
+        &self,
+        state: &SourceState,
+        remembered: &[Arc<TableSchema>],
+        scope: Scope,
+    ) -> Result<Arc<dyn Observer>> {
+        Ok(Arc::new(self.observer(state, remembered, scope).await?))
+    }
+
+    async fn has_field(&self, table: &TableName, column: &str) -> Result<Option<bool>> {
+        Ok(Some(self.has_column(table, column).await?))
+    }
+
+    fn counts_bytes(&self) -> bool {
+        true
+    }
+
+    async fn open(&self, claim: &Claim) -> Result<Box<dyn Source>> {
         let connector = Connector::new(self.url.clone(), slot::application_name(claim)).await?;
         let ordinary = async {
             let sql = connector.sql().await?;
@@ -165,7 +181,7 @@ impl Source for PostgresSource {
         // The ordinary connection's error comes first: it is the one that can tell of a low wal_level.
         let (ordinary, replication) = tokio::join!(ordinary, replication);
         let ((sql, server), (identity, spare)) = (ordinary?, replication?);
-        self.link = Some(Link {
+        let link = Some(Link {
             connector,
             owner: claim.owner.clone(),
             sql,
@@ -175,9 +191,12 @@ impl Source for PostgresSource {
             has_streamed: false,
             confirmed: None,
         });
-        Ok(())
+        Ok(Box::new(Self { link, ..Self::new((*self.url).clone(), self.options.clone()) }))
     }
+}
 
+#[async_trait]
+impl Source for PostgresSource {
     async fn plan(&mut self, adopt: bool) -> Result<SourceState> {
         self.plan_set_up(adopt).await
     }
@@ -187,12 +206,9 @@ impl Source for PostgresSource {
         stored: &mut SourceState,
         generation: u32,
         delivered: Option<&Position>,
-    ) -> Result<Position> {
-        self.create_missing(stored, generation, delivered).await
-    }
-
-    fn took_up_a_log(&self) -> bool {
-        self.slot_snapshot.is_none()
+    ) -> Result<LogStart> {
+        let position = self.create_missing(stored, generation, delivered).await?;
+        Ok(LogStart { position, has_backlog: self.slot_snapshot.is_none() })
     }
 
     async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<Lineage> {
@@ -249,23 +265,10 @@ impl Source for PostgresSource {
         Ok(sizing::size_of(&self.link().sql, table.id).await?)
     }
 
-    async fn cuts(&self, table: &TableSchema, parts: usize) -> Result<Vec<Vec<String>>> {
+    async fn cuts(&self, table: &Arc<TableSchema>, parts: usize) -> Result<Vec<Vec<String>>> {
         let published = self.carried.tables.get(&table.id);
         let published = published.ok_or_else(|| PostgresError::TableChanged(table.name.to_string()))?;
         Ok(sizing::cuts(&self.link().sql, published, parts).await?)
-    }
-
-    async fn observe(
-        &self,
-        state: &SourceState,
-        remembered: &[Arc<TableSchema>],
-        scope: Scope,
-    ) -> Result<Arc<dyn Observer>> {
-        Ok(Arc::new(self.onlooker(state, remembered, scope).await?))
-    }
-
-    async fn gauge(&self, resume: Option<&Position>) -> Result<Gauge> {
-        self.gauge_slot(resume).await
     }
 
     async fn log_end(&mut self) -> Result<u64> {

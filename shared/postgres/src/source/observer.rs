@@ -18,7 +18,7 @@ use crate::state::{Server, State};
 use crate::stream::{self, Feed, Relations};
 use crate::wal::{make_durable, readable_end};
 
-pub struct Onlooker {
+pub struct PostgresObserver {
     connector: Connector,
     sql: Arc<Sql>,
     state: State,
@@ -28,17 +28,17 @@ pub struct Onlooker {
 }
 
 impl PostgresSource {
-    pub(super) async fn onlooker(
+    pub(super) async fn observer(
         &self,
         stored: &SourceState,
         remembered: &[Arc<TableSchema>],
         scope: Scope,
-    ) -> Result<Onlooker> {
+    ) -> Result<PostgresObserver> {
         let (state, options) = (State::read(stored)?, self.options.clone());
         if let Some(link) = self.link.as_ref().filter(|_| scope == Scope::Captured) {
             // A window's own workers share its name, so that its successor can end them.
             let (connector, sql, carried) = (link.connector.clone(), link.sql.clone(), self.carried.clone());
-            return Ok(Onlooker { connector, sql, state, options, carried, remembered: remembered.to_vec() });
+            return Ok(PostgresObserver { connector, sql, state, options, carried, remembered: remembered.to_vec() });
         }
         let connector = Connector::new(self.url.clone(), "tidegate".to_owned()).await?;
         let sql = Arc::new(connector.sql().await?);
@@ -56,12 +56,19 @@ impl PostgresSource {
             Scope::Captured => Carried::read(&sql, &state.publications, &survey).await?,
             Scope::Whole => Carried::whole(&survey, remembered),
         };
-        Ok(Onlooker { connector, sql, state, options, carried: Arc::new(carried), remembered: remembered.to_vec() })
+        Ok(PostgresObserver {
+            connector,
+            sql,
+            state,
+            options,
+            carried: Arc::new(carried),
+            remembered: remembered.to_vec(),
+        })
     }
 }
 
 #[async_trait]
-impl Observer for Onlooker {
+impl Observer for PostgresObserver {
     fn tables(&self) -> Vec<Arc<TableSchema>> {
         self.carried.tables.values().map(|published| published.schema.clone()).collect()
     }

@@ -15,7 +15,7 @@ impl PostgresSource {
         publication::drop_abandoned(&sql, WATCH_PREFIX).await?;
         let borrows_publication =
             self.url.publication.is_some() && !publication::read(&sql, &self.names).await?.is_empty();
-        let slot = format!("{WATCH_PREFIX}{:.12}", self.link().owner);
+        let slot = self.watching_slot();
         self.names = Names { main: if borrows_publication { self.names.main.clone() } else { slot.clone() }, slot };
         self.options.selection.snapshot = SnapshotMode::Never;
         let mut state = State::read(&self.plan(false).await?)?;
@@ -40,9 +40,12 @@ impl PostgresSource {
     }
 
     pub(super) async fn stop_watching(&mut self) -> Result<()> {
-        if self.is_watching() {
-            publication::drop_own(&self.link().sql, &self.names).await?;
-        }
+        let slot = self.watching_slot();
+        publication::drop_own(&self.link().sql, &Names { main: slot.clone(), slot }).await?;
         Ok(())
+    }
+
+    fn watching_slot(&self) -> String {
+        format!("{WATCH_PREFIX}{:.12}", self.link().owner)
     }
 }

@@ -5,10 +5,9 @@
 
 use std::collections::HashMap;
 
-use tidegate_core::{Findings, Result, Severity};
+use tidegate_core::{Findings, Held, Result, Severity};
 
 use super::{Kafka, Link};
-use crate::holding::{Holding, LastCommit};
 use crate::target::Broker;
 
 const CHECK: &str = "target.topics";
@@ -21,7 +20,7 @@ impl Kafka {
         pipeline: &str,
         topics: Vec<(String, bool)>,
         findings: &mut Findings,
-    ) -> Result<Option<Holding>> {
+    ) -> Result<Option<Held>> {
         if self.url.remove_setting("transactional.id") {
             let message = "--target sets transactional.id, so any pipeline with the same URL fences this one";
             findings.warn("target.transactions", message, "Leave transactional.id out of --target");
@@ -59,11 +58,7 @@ impl Kafka {
             Described { topic, settings, replicas, has_keys, is_position }.check(cluster.brokers, findings);
         }
         match self.read_position().await {
-            Ok(record) => {
-                let last =
-                    record.map(|it| LastCommit { owner: it.owner, lease_epoch: it.lease_epoch, progress: it.progress });
-                Ok(Some(Holding { last, sequence: None }))
-            }
+            Ok(stamp) => Ok(Some(Held::atomic(stamp))),
             // A killed window's open transaction hides it until the next window settles that.
             Err(error) if error.kind() == tidegate_core::ErrorKind::Transient => {
                 findings.explain(Severity::Warning, "target.position", error);

@@ -17,9 +17,8 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use rdkafka::producer::BaseRecord;
-use serde::{Deserialize, Serialize};
 use tidegate_core::stored::Stored;
-use tidegate_core::{Claim, LeaseLost, Progress, Recovered, Result};
+use tidegate_core::{Claim, Held, Receipt, Result, Stamp};
 use tokio::sync::{Mutex, oneshot};
 
 use self::client::{Client, QUEUE_BYTES, TRANSACTION_TIMEOUT_MS};
@@ -36,21 +35,10 @@ const FRAMING_BYTES: usize = 128;
 const USUALLY_FITS: usize = 16 << 10;
 const LONGEST_CLOSE: Duration = Duration::from_secs(10);
 
-#[derive(Serialize, Deserialize)]
-struct PositionRecord {
-    owner: String,
-    lease_epoch: u64,
-    progress: Progress,
-}
-
-impl Stored for PositionRecord {
-    const VERSION: u32 = 1;
-}
-
 pub struct Kafka {
     url: KafkaUrl,
     position_topic: String,
-    claim: Option<Claim>,
+    pipeline: String,
     link: Option<Link>,
     /// When the open transaction began, and its bytes.
     open: Option<(Instant, usize)>,
@@ -84,7 +72,13 @@ impl Link {
 
 impl Kafka {
     pub fn new(url: KafkaUrl, pipeline: &str) -> Self {
-        Self { url, position_topic: format!("_tidegate.{pipeline}"), claim: None, link: None, open: None }
+        Self {
+            url,
+            position_topic: format!("_tidegate.{pipeline}"),
+            pipeline: pipeline.to_owned(),
+            link: None,
+            open: None,
+        }
     }
 
     async fn call<T: Send + 'static>(
@@ -127,11 +121,11 @@ impl Kafka {
         self.blocking(move || Client::start(url, context, &transactional_id)).await
     }
 
-    async fn read_position(&mut self) -> Result<Option<PositionRecord>> {
+    async fn read_position(&mut self) -> Result<Option<Stamp>> {
         let (topic, object) =
             (self.position_topic.clone(), format!("the last record of topic {}", self.position_topic));
         let value = self.call(move |client| client.last_value(&topic)).await?;
-        value.map(|value| PositionRecord::decode(&value, &object)).transpose()
+        value.map(|value| Stamp::decode(&value, &object)).transpose()
     }
 
     fn configured_limit(&self) -> Option<usize> {
@@ -160,24 +154,16 @@ impl Broker for Kafka {
         Wants { tombstones: true, row_cursors: false, json_keys: false }
     }
 
-    fn is_atomic(&self) -> bool {
-        true
-    }
-
-    async fn recover(&mut self, claim: &Claim) -> Result<(Recovered, u32)> {
+    async fn recover(&mut self, claim: &Claim) -> Result<(Held, u32)> {
         self.close().await;
-        self.claim = Some(claim.clone());
         self.link = Some(Link::new(self.start_client(&claim.pipeline, &claim.owner).await?));
-        let Some(mut record) = self.read_position().await? else { return Ok((Recovered::Empty, 0)) };
-        if claim.adopts && record.owner != claim.owner {
-            let fence = self.start_client(&claim.pipeline, &record.owner).await?;
+        let mut stamp = self.read_position().await?;
+        if let Some(other) = stamp.as_ref().filter(|stamp| claim.adopts && stamp.owner != claim.owner) {
+            let fence = self.start_client(&claim.pipeline, &other.owner).await?;
             std::thread::spawn(move || drop(fence));
-            record = self.read_position().await?.unwrap_or(record);
+            stamp = self.read_position().await?.or(stamp);
         }
-        if record.owner == claim.owner && record.lease_epoch > claim.epoch {
-            return Err(LeaseLost(claim.pipeline.clone()).into());
-        }
-        Ok((Recovered::At { owner: record.owner, progress: record.progress }, 0))
+        Ok((Held::atomic(stamp), 0))
     }
 
     fn safe_size(&self) -> usize {
@@ -200,17 +186,13 @@ impl Broker for Kafka {
         self.call(move |client| client.publish(&lot)).await
     }
 
-    async fn commit(&mut self, progress: &Progress) -> Result<()> {
-        let Claim { pipeline, owner, epoch, .. } = self.claim.clone().expect("the window recovers first");
-        let (topic, record) = (
-            self.position_topic.clone(),
-            PositionRecord { owner, lease_epoch: epoch, progress: progress.clone() }.encode(),
-        );
+    async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt> {
+        let (pipeline, topic, record) = (self.pipeline.clone(), self.position_topic.clone(), stamp.encode());
         self.open = None;
         self.call(move |client| {
             client.create_if_missing(&topic, true)?;
             client.send(BaseRecord::to(&topic).partition(0).key(pipeline.as_bytes()).payload(record.as_bytes()))?;
-            client.commit()
+            client.commit().map(|()| Receipt::default())
         })
         .await
     }

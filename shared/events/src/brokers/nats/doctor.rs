@@ -1,12 +1,11 @@
 //! `tidegate doctor` for NATS. It publishes nothing, and creates or changes no stream.
 
 use async_nats::jetstream::stream::{DiscardPolicy, Info, RetentionPolicy, StorageType};
-use tidegate_core::{Claim, Findings, Result};
+use tidegate_core::{Claim, Findings, Held, Result};
 
 use super::batching::Support;
 use super::versions::Version;
 use super::{Link, Nats, covers, replicas, stamp};
-use crate::holding::{Holding, LastCommit};
 use crate::target::Broker;
 
 const CHECK: &str = "target.stream";
@@ -15,7 +14,7 @@ const COPIES_ALL: Version = Version(2, 11, 5);
 const MAY_REPEAT: &str = "Nothing is lost, but after a killed window about a second's worth may repeat";
 
 impl Nats {
-    pub async fn examine(mut self, findings: &mut Findings) -> Result<Holding> {
+    pub async fn examine(mut self, findings: &mut Findings) -> Result<Held> {
         // Here recovery only reads: the fence is the first message, which is never sent.
         self.recover(&Claim { pipeline: String::new(), owner: String::new(), epoch: 0, adopts: false }).await?;
         findings.pass("target.connection", format!("JetStream answers at {}", self.address()));
@@ -43,9 +42,7 @@ impl Nats {
             let message = format!("the last message under {subjects} is not tidegate's. {MAY_REPEAT}");
             findings.warn(CHECK, message, "Let nothing else publish on those subjects");
         }
-        let last =
-            stamp.map(|stamp| LastCommit { owner: stamp.owner, lease_epoch: stamp.epoch, progress: stamp.progress });
-        Ok(Holding { last, sequence: Some(link.last_sequence) })
+        Ok(link.held(stamp.map(|(stamp, _)| stamp)))
     }
 }
 

@@ -21,7 +21,7 @@ use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{Client, HeaderName, Subject, header};
 use async_trait::async_trait;
 use bytes::Bytes;
-use tidegate_core::{BackfillCursor, Claim, LeaseLost, Progress, Recovered, Result, with_causes};
+use tidegate_core::{BackfillCursor, Claim, Delivery, Held, Receipt, Result, Stamp, with_causes};
 
 use self::batching::Batching;
 use self::connector::Inherited;
@@ -182,6 +182,10 @@ impl Link {
         EventError::Unavailable { broker: self.broker.clone(), doing: doing.to_owned(), cause: with_causes(error) }
     }
 
+    fn held(&self, stamp: Option<Stamp>) -> Held {
+        Held { delivery: Delivery::Resumable, stamp, sequence: Some(self.last_sequence) }
+    }
+
     fn keeps_messages(&self) -> bool {
         self.stream.as_ref().is_some_and(|stream| stream.cached_info().config.retention == RetentionPolicy::Limits)
     }
@@ -233,7 +237,7 @@ impl Broker for Nats {
         Wants { tombstones: false, row_cursors: true, json_keys: true }
     }
 
-    async fn recover(&mut self, claim: &Claim) -> Result<(Recovered, u32)> {
+    async fn recover(&mut self, claim: &Claim) -> Result<(Held, u32)> {
         self.link = None;
         let client = self.url.connect(self.address()).await?;
         let mut link = Link {
@@ -265,22 +269,19 @@ impl Broker for Nats {
         }
         let tail = link.read_tail().await?;
         let link = self.link.insert(link);
-        let Some(Tail { sequence, stamp: header, .. }) = tail else { return Ok((Recovered::Unknown, 0)) };
+        let Some(Tail { sequence, stamp: header, .. }) = tail else { return Ok((link.held(None), 0)) };
         link.own_sequence = sequence;
         // Another tool's message, such as Debezium's before a switch-over, or one published by hand.
-        let Some(header) = header.filter(|_| !link.is_shared) else { return Ok((Recovered::Unknown, 0)) };
+        let Some(header) = header.filter(|_| !link.is_shared) else { return Ok((link.held(None), 0)) };
         let unreadable = || {
             link.refuse_stream(
                 format!("message {sequence} has a position that this release cannot read"),
                 "Upgrade tidegate",
             )
         };
-        let stamp = stamp::read(&header).ok_or_else(unreadable)?;
-        if stamp.owner == claim.owner && stamp.epoch > claim.epoch {
-            return Err(LeaseLost(claim.pipeline.clone()).into());
-        }
+        let (stamp, parts) = stamp::read(&header).ok_or_else(unreadable)?;
         link.cursor = stamp.progress.backfill.clone();
-        Ok((Recovered::At { owner: stamp.owner, progress: stamp.progress }, stamp.parts))
+        Ok((link.held(Some(stamp)), parts))
     }
 
     /// A load's cursor repeats the key, so a key of up to 2 kB is allowed for twice.
@@ -317,18 +318,15 @@ impl Broker for Nats {
         link.send(messages).await
     }
 
-    async fn commit(&mut self, progress: &Progress) -> Result<()> {
+    async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt> {
         let link = self.create_stream_if_missing().await?;
-        link.cursor = progress.backfill.clone();
-        link.confirm_all().await
+        link.cursor = stamp.progress.backfill.clone();
+        link.confirm_all().await?;
+        Ok(Receipt { sequence: Some(link.last_sequence), exact_values: 0 })
     }
 
     fn bytes_in_flight(&self) -> usize {
         self.link.as_ref().map_or(0, |link| link.outbox.bytes())
-    }
-
-    fn sequence(&self) -> Option<u64> {
-        self.link.as_ref().map(|link| link.last_sequence)
     }
 
     fn portion(&self) -> usize {

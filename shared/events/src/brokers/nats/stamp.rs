@@ -2,16 +2,9 @@
 //!
 //! The first field is the format's version. The token is MongoDB's, or `-`. The last is the JSON list of a load's cursor.
 
-use tidegate_core::{BackfillCursor, Claim, Position, Progress};
+use tidegate_core::{BackfillCursor, Claim, Position, Progress, Stamp};
 
 pub const HEADER: &str = "Tidegate-Position";
-
-pub struct Stamp {
-    pub owner: String,
-    pub epoch: u64,
-    pub progress: Progress,
-    pub parts: u32,
-}
 
 pub fn write(claim: &Claim, position: &Position, parts: u32, cursor: &BackfillCursor) -> String {
     let Position { generation, log, index, token } = position;
@@ -20,8 +13,8 @@ pub fn write(claim: &Claim, position: &Position, parts: u32, cursor: &BackfillCu
     format!("1 {} {} {generation} {log} {index} {token} {parts} {}{after}", claim.owner, claim.epoch, cursor.load)
 }
 
-/// `None` if it is damaged, or from a later release.
-pub fn read(header: &str) -> Option<Stamp> {
+/// With how many events of the entry at its position came up to here. `None` if it is damaged, or from a later release.
+pub fn read(header: &str) -> Option<(Stamp, u32)> {
     let fields: Vec<_> = header.splitn(10, ' ').collect();
     let ["1", owner, epoch, generation, log, index, token, parts, load, ref after @ ..] = fields[..] else {
         return None;
@@ -31,5 +24,5 @@ pub fn read(header: &str) -> Option<Stamp> {
         Position { generation: generation.parse().ok()?, log: log.parse().ok()?, index: index.parse().ok()?, token };
     let (owner, epoch, parts, load) = (owner.to_owned(), epoch.parse().ok()?, parts.parse().ok()?, load.parse().ok()?);
     let after = after.first().map(|json| serde_json::from_str(json)).transpose().ok()?;
-    Some(Stamp { owner, epoch, progress: Progress { position, backfill: BackfillCursor { load, after } }, parts })
+    Some((Stamp { owner, epoch, progress: Progress { position, backfill: BackfillCursor { load, after } } }, parts))
 }

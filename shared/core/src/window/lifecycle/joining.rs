@@ -1,19 +1,24 @@
 //! The record of a table that is new, renamed, or back after a break.
 
-use super::Window;
-use super::tables::Backlog;
+use super::Lifecycle;
 use crate::rules::rules_differ;
-use crate::{CapturedTable, History, Numbering, Refill, Stale, TableRecord};
+use crate::window::tables::{Backlog, NEW_LOAD};
+use crate::{CapturedTable, History, Numbering, Refill, Stale, TableRecord, TableState};
 
-impl Window<'_> {
+impl Lifecycle<'_> {
+    /// The table's record, if the log has carried this very table without a break since that was made.
+    pub fn unbroken(&self, table: &CapturedTable) -> Option<TableRecord> {
+        let known = self.tables.records.get(&table.schema.name)?;
+        (table.continues(known) && known.generation == self.checkpoint.generation).then(|| known.clone())
+    }
+
     /// The record that the table had under another name, if its events only move to another topic.
-    pub(super) fn record_before_rename(&self, table: &CapturedTable, keeps_rows: bool) -> Option<TableRecord> {
+    pub fn before_rename(&self, table: &CapturedTable) -> Option<TableRecord> {
         let is_whole = |former: &&TableRecord| {
-            former.generation == self.session.checkpoint.generation
-                && !former.is_paused()
-                && !former.is_pending(&self.written.backfill)
+            former.generation == self.checkpoint.generation
+                && matches!(former.state(self.cursor), TableState::Live | TableState::Stale(_))
         };
-        let sends_rows = !keeps_rows && !table.schema.holds_documents();
+        let sends_rows = !self.keeps_rows && !table.schema.holds_documents();
         let mut with_topics = self.tables.records().filter(|record| record.destination.is_some() || sends_rows);
         let former = with_topics.find(|record| table.continues(record)).filter(is_whole)?;
         let destination = self.tables.records.get(&table.schema.name).and_then(|known| known.destination.clone());
@@ -21,10 +26,9 @@ impl Window<'_> {
         (!is_settled_by_source).then(|| TableRecord { destination, load: None, ..former.clone() })
     }
 
-    /// Its load, if it needs one, has no number yet.
-    pub(super) fn joined_record(&mut self, table: &CapturedTable, backlog: Backlog) -> TableRecord {
-        let (keeps_rows, archive) = (self.ports.target.mirror().is_some(), self.archive_in_events(&table.schema));
-        let (checkpoint, schema, cursor) = (&self.session.checkpoint, &table.schema, &self.written.backfill);
+    pub fn joined(&mut self, table: &CapturedTable, backlog: Backlog) -> TableRecord {
+        let (keeps_rows, archive) = (self.keeps_rows, self.archive_in_events(&table.schema));
+        let (checkpoint, schema, cursor) = (self.checkpoint, &table.schema, self.cursor);
         let known = self.tables.records.get(&schema.name);
         let former_names =
             || self.tables.records().filter(|other| other.schema.id == schema.id && other.schema.name != schema.name);
@@ -60,7 +64,7 @@ impl Window<'_> {
             || inherits_a_load
             || has_rows_elsewhere;
         let archive = archive.filter(|_| known.is_some_and(is_delivered));
-        let loads = !is_whole && archive.is_none() && self.settings.selection.loads(&schema.name, must_load);
+        let loads = !is_whole && archive.is_none() && self.selection.loads(&schema.name, must_load);
         let obstacle = archive.unwrap_or("its snapshot is `never`");
         if has_missed_changes && !is_whole && !keeps_rows && checkpoint.tables_recorded {
             let outcome = match loads {
@@ -84,27 +88,14 @@ impl Window<'_> {
             storage: table.storage.clone(),
             stale: known.and_then(|known| known.stale.clone()).or(gap).filter(|_| !loads),
             destination: known.and_then(|known| known.destination.clone()),
-            load: loads.then_some(0),
+            load: NEW_LOAD.filter(|_| loads),
             not_before: (backlog == Backlog::None).then_some(0),
             repeats: known.is_some() || (checkpoint.tables_recorded && table.history != History::Missed),
-            refill: known.map_or(Refill::Replace, |known| known.refill_of_next_load(cursor)),
+            refill: known.map_or(Refill::Replace, |known| self.refill_of_next_load(known)),
             exact_at: None,
             earlier_columns: None,
             // Even at set-up, the log may yet bring a column that has been dropped.
             numbering: Numbering { highest: table.numbering.highest, dropped: Vec::new() },
-        }
-    }
-
-    /// A name that needs no escaping has the first claim on its destination.
-    pub(super) fn choose_destinations(&mut self, joined: &mut [TableRecord]) {
-        for known in self.tables.records.values() {
-            known.destination.iter().for_each(|name| self.ports.target.keep_destination(&known.schema.name, name));
-        }
-        let is_plain = |part: &str| part.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let mut unnamed: Vec<_> = joined.iter_mut().filter(|record| record.destination.is_none()).collect();
-        unnamed.sort_by_key(|record| !(is_plain(&record.schema.name.schema) && is_plain(&record.schema.name.name)));
-        for record in unnamed {
-            record.destination = self.ports.target.choose_destination(&record.schema.name);
         }
     }
 }

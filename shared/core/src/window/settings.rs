@@ -1,0 +1,59 @@
+//! What a window is asked to do.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::{Meter, Selection};
+
+/// A commit is made at the first transaction boundary past any of these.
+#[derive(Clone, Copy, Debug)]
+pub struct FlushLimits {
+    pub rows: u64,
+    pub bytes: u64,
+    pub interval: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LoadLimits {
+    /// How many ranges of a table are read at once.
+    pub workers: usize,
+    pub rows_per_second: Option<u64>,
+    /// A table of more bytes than this is marked stale, where a smaller one would be loaded again.
+    pub reload_limit: u64,
+}
+
+/// Who reads the ranges of a divided load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ranges {
+    Read,
+    /// The window only starts and finishes the load, and ends when it is waiting for others.
+    HandOut,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub pipeline: String,
+    /// `None` for no deadline.
+    pub window: Option<Duration>,
+    /// How long to go on reading once caught up; `None` for ever.
+    pub linger: Option<Duration>,
+    pub lease: Duration,
+    pub flush: FlushLimits,
+    pub loads: LoadLimits,
+    pub ranges: Ranges,
+    pub selection: Selection,
+    /// Take over a slot or target that the checkpoint does not know.
+    pub adopt: bool,
+    /// It runs in place of windows that were killed, or too short.
+    pub is_worker: bool,
+    /// Asks the window to commit and end early.
+    pub stop: CancellationToken,
+    pub meter: Meter,
+}
+
+impl Settings {
+    pub fn is_endless(&self) -> bool {
+        self.window.is_none() && self.linger.is_none()
+    }
+}
