@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use indicatif::{ProgressBar, ProgressStyle};
 use tidegate_pipeline::internal::{Meter, Reading};
 
-use crate::output::printable;
+use crate::text::printable;
 
 const TEMPLATE: &str = "{msg:40!} {wide_bar} {percent:>3}% {human_pos} rows, {eta} left";
 

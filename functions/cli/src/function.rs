@@ -17,7 +17,8 @@ use tidegate_pipeline::{Report, Status};
 use crate::arguments::Command;
 use crate::confirm::confirm;
 use crate::exit::{FAILED, WRONG_USAGE, fail, success_if};
-use crate::output::{Output, printable};
+use crate::output::Output;
+use crate::text::printable;
 
 /// A little over Lambda's own limit.
 const LONGEST_INVOCATION: Duration = Duration::from_secs(930);

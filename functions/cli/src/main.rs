@@ -9,6 +9,7 @@ mod exit;
 mod function;
 mod librarian;
 mod output;
+mod text;
 
 use std::io::Write;
 use std::process::ExitCode;

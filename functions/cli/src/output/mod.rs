@@ -13,6 +13,8 @@ use serde::Serialize;
 use tidegate_pipeline::internal::{Diagnosis, Finding, Severity};
 use tidegate_pipeline::{Report, SkippedTable, Status};
 
+use crate::text::printable;
+
 pub struct Output {
     pub json: bool,
     pub events_own_stdout: bool,
@@ -106,11 +108,6 @@ fn size(bytes: u64) -> String {
         Some((unit, name)) => format!("{:.1} {name}", bytes as f64 / *unit as f64),
         None => format!("{bytes} B"),
     }
-}
-
-/// Control characters in names are shown as escapes, so that they cannot drive the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
