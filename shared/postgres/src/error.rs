@@ -1,7 +1,8 @@
 //! Everything that can go wrong with Postgres, and what it means.
 
 use tidegate_core::limits::TooManyTables;
-use tidegate_core::{Class, Error, Lsn, fault, faults, with_causes};
+use tidegate_core::stored::Unreadable;
+use tidegate_core::{Class, Error, Lsn, TableName, fault, faults, with_causes};
 
 faults! {
     pub enum PostgresError {
@@ -25,6 +26,10 @@ faults! {
 
         Cloud(error: Error) => error.clone(),
 
+        TooManyTables(excess: TooManyTables) => excess.to_error(),
+
+        Unreadable(state: Unreadable) => state.to_error(),
+
         Tls { server: String, cause: String } => fault!("postgres.tls_failed", Stop,
             "TLS with Postgres at {server} failed: {cause}", "Check sslmode and sslrootcert in --source"),
 
@@ -40,8 +45,6 @@ faults! {
             "Postgres failed while {doing}: {message} (SQLSTATE {code})")
             .with_remedy(advice(code, message))
             .or_without_values(may_quote(code).then(|| format!("Postgres failed while {doing} (SQLSTATE {code})"))),
-
-        TooManyTables(excess: TooManyTables) => excess.to_error(),
 
         Protocol(what: String) => fault!("postgres.protocol", Stop,
             "Postgres sent {what}, which tidegate does not understand",
@@ -64,8 +67,9 @@ faults! {
             "Leave it out with --tables, or have its owner run CREATE PUBLICATION {publication} FOR TABLE ..., which \
              tidegate then uses as it is"),
 
-        MayNotRead { role: String, table: String } => fault!("postgres.may_not_read", Stop,
-            "role {role} may not read {table}", "Run GRANT SELECT ON {table} TO {role}, and grant USAGE on its schema"),
+        MayNotRead { role: String, table: TableName, quoted: String } => fault!("postgres.may_not_read", Stop,
+            "role {role} may not read {quoted}",
+            "Run GRANT SELECT ON {quoted} TO {role}, and grant USAGE on its schema").about(table),
 
         NothingSelected(patterns: String) => fault!("postgres.nothing_selected", Config,
             "--tables {patterns} matches no table that can be captured", "`tidegate discover` lists the tables"),
@@ -79,6 +83,10 @@ faults! {
         AdoptedWithoutPublication(publication: String) => fault!("postgres.adopted_without_publication", Stop,
             "there is no publication \"{publication}\"",
             "An adopted slot needs the one that it was read with: name it with publication="),
+
+        NoSlotToGoOnFrom { slot: String, start: Lsn } => fault!("postgres.no_slot_for_start", Stop,
+            "the position to start from is {start}, but there is no slot \"{slot}\", so the changes since then are gone",
+            "Correct slot= in --source, or remove that position (Librarian's is in dev/checkpoints) to start from now"),
 
         SlotUnusable(slot: String) => fault!("postgres.slot_unusable", Stop,
             "slot \"{slot}\" belongs to another database or does not use pgoutput", "Use another --id or slot="),

@@ -3,7 +3,7 @@
 //! Postgres accepts any start LSN without a word, so each of these would otherwise be a silent loss.
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::stored::Unreadable;
+use tidegate_core::stored::read_source_state;
 use tidegate_core::{Lsn, Position, Result, SourceState};
 
 use crate::connection::{Replication, Sql, SystemIdentity};
@@ -97,7 +97,7 @@ impl State {
             let (recorded, given) = ("another kind".to_owned(), "Postgres".to_owned());
             return Err(PostgresError::OtherSource { what: "a database of", recorded, given }.into());
         }
-        Ok(Self::deserialize(stored).map_err(|cause| Unreadable::Damaged { object: "the checkpoint".into(), cause })?)
+        Ok(read_source_state(stored)?)
     }
 
     pub fn stored(&self) -> SourceState {

@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 
-use crate::{ErrorKind, Fault, Result};
+use crate::{Error, Fault, Result, fault};
 
 /// The right to write one pipeline's checkpoint, until a later epoch takes it.
 #[derive(Clone, Debug)]
@@ -11,12 +11,18 @@ pub struct Lease {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("a later window has taken over pipeline \"{0}\", so this one stopped. Nothing is lost")]
+#[error("{}", self.to_error())]
 pub struct LeaseLost(pub String);
 
 impl Fault for LeaseLost {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Fenced
+    fn to_error(&self) -> Error {
+        let Self(pipeline) = self;
+        fault!(
+            "window.lease_lost",
+            Fenced,
+            "a later window has taken over pipeline \"{pipeline}\", so this one stopped",
+            "Nothing is lost"
+        )
     }
 }
 

@@ -14,6 +14,7 @@ use super::error::RuleError;
 use super::plan::Plan;
 use super::ruled::{self, Ruled};
 use super::{ColumnRules, Named, Rule, strengthen};
+use crate::stored::RULES_KEY;
 use crate::{Column, Result, SourceState, TableName, TableSchema};
 
 /// The names that collections with rules have had for a while, which no catalog may ever show.
@@ -21,9 +22,6 @@ use crate::{Column, Result, SourceState, TableName, TableSchema};
 pub struct Renamed(Arc<Mutex<BTreeMap<TableName, Named>>>);
 
 impl Renamed {
-    /// Their place in the source's state, which is saved before any change that follows a rename is committed.
-    const KEY: &str = "renamed_with_rules";
-
     fn names(&self) -> MutexGuard<'_, BTreeMap<TableName, Named>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -33,14 +31,15 @@ impl Renamed {
     }
 
     pub fn read(&self, state: &SourceState) {
-        let stored = Vec::<(TableName, Named)>::deserialize(&state[Self::KEY]).unwrap_or_default();
+        let stored = Vec::<(TableName, Named)>::deserialize(&state[RULES_KEY]).unwrap_or_default();
         stored.into_iter().for_each(|(name, named)| self.note(name, &named));
     }
 
+    /// The state is saved before any change that follows a rename is committed.
     pub fn write(&self, state: &mut SourceState) {
         let names = self.names();
         if let Some(state) = state.as_object_mut().filter(|_| !names.is_empty()) {
-            state.insert(Self::KEY.to_owned(), serde_json::json!(names.iter().collect::<Vec<_>>()));
+            state.insert(RULES_KEY.to_owned(), serde_json::json!(names.iter().collect::<Vec<_>>()));
         }
     }
 }

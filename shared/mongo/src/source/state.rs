@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::SourceState;
+use tidegate_core::stored::{Unreadable, read_source_state};
+use tidegate_core::{Result, SourceState};
 
 use crate::collections::Scope;
 use crate::continuity::OplogEntry;
-use crate::error::{MongoError, MongoResult};
+use crate::error::MongoError;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct State {
@@ -35,10 +36,12 @@ pub struct State {
 }
 
 impl State {
-    pub fn read(stored: &SourceState) -> MongoResult<Self> {
-        Self::deserialize(stored).map_err(|_| MongoError::OtherSource {
-            recorded: "another kind of database".into(),
-            given: "MongoDB".into(),
+    pub fn read(stored: &SourceState) -> Result<Self> {
+        read_source_state(stored).map_err(|unreadable| match unreadable {
+            Unreadable::UnknownField { .. } => unreadable.into(),
+            _ => {
+                MongoError::OtherSource { recorded: "another kind of database".into(), given: "MongoDB".into() }.into()
+            }
         })
     }
 

@@ -6,13 +6,14 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use tidegate_core::stored::{Unreadable, read_source_state};
 use tidegate_core::{CapturedTable, Column, Divergence, Drift, TableRecord, TableSchema};
 
 use super::gained_types::{may_have_been_relabelled, may_have_been_reshaped};
 use super::unlogged::may_have_been_unlogged;
 use crate::catalog::{Attribute, Composite, Partition, attached_with_rows, find_partition, reads_the_same};
 use crate::connection::Sql;
-use crate::error::PostgresResult;
+use crate::error::{PostgresError, PostgresResult};
 use crate::look::Look;
 use crate::publication::{Published, Revision};
 use crate::state::State;
@@ -41,8 +42,11 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub fn read(stored: &serde_json::Value) -> Self {
-        Self::deserialize(stored).unwrap_or_default()
+    pub fn read(stored: &serde_json::Value) -> PostgresResult<Self> {
+        match read_source_state(stored) {
+            Err(newer @ Unreadable::UnknownField { .. }) => Err(PostgresError::Unreadable(newer)),
+            outcome => Ok(outcome.unwrap_or_default()),
+        }
     }
 
     pub fn of(Published { table, schema, revision, .. }: &Published) -> serde_json::Value {
@@ -78,7 +82,8 @@ pub async fn drift(
     // The target must not follow DDL that a crash or a failover could still undo.
     make_lasting(sql, &state.slot).await?;
     let last_look = state.last_look.as_ref();
-    let [was, is] = [&earlier.storage, &now.storage].map(Storage::read);
+    let was = Storage::read(&earlier.storage)?;
+    let is = Storage::read(&now.storage)?;
     let mut altered = changed_column(&earlier.schema.columns, &now.schema.columns, &was, &is)
         .or_else(|| changed_values(&was, &is).map(str::to_owned));
     if altered.is_none() {

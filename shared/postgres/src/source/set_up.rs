@@ -1,6 +1,6 @@
 //! Creating the slot and the publications, and removing them.
 
-use tidegate_core::{ErrorKind, Fault, Lsn, Position, Result, SourceState};
+use tidegate_core::{Position, Result, SourceState};
 
 use super::{Link, PostgresSource, Stage};
 use crate::connection::{identifier, literal, qualified};
@@ -10,22 +10,6 @@ use crate::reader::SlotSnapshot;
 use crate::slot::{self, Lifetime};
 use crate::state::State;
 use crate::transactions::Snapshot;
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the position to start from is {start}, but there is no slot \"{slot}\", so the changes since then are gone. Correct \
-     slot= in --source, or remove that position (Librarian's is in dev/checkpoints) to start from now"
-)]
-struct NoSlotToGoOnFrom {
-    slot: String,
-    start: Lsn,
-}
-
-impl Fault for NoSlotToGoOnFrom {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Stop
-    }
-}
 
 impl PostgresSource {
     pub(super) async fn plan_set_up(&mut self, adopt: bool) -> Result<SourceState> {
@@ -85,7 +69,9 @@ impl PostgresSource {
             survey.listed.iter().filter(|table| carried.tables.contains_key(&table.oid)).collect()
         };
         match tables.iter().find(|table| !table.is_readable && selection.loads(&table.name, false)) {
-            Some(table) => Err(PostgresError::MayNotRead { role, table: qualified(&table.name) }),
+            Some(table) => {
+                Err(PostgresError::MayNotRead { role, quoted: qualified(&table.name), table: table.name.clone() })
+            }
             None => Ok(()),
         }
     }
@@ -105,7 +91,7 @@ impl PostgresSource {
         let given_start = self.options.start.filter(|_| generation == 1);
         if existing.is_none() {
             if let Some(start) = given_start {
-                return Err(NoSlotToGoOnFrom { slot: name, start }.into());
+                return Err(PostgresError::NoSlotToGoOnFrom { slot: name, start }.into());
             }
             publication::create_missing(&sql, &self.names).await?;
         }
