@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use tidegate_core::TableName;
 use tidegate_core::stored::digest;
+use tidegate_core::{TableName, Topics};
 
 const LONGEST_TOPIC: usize = 249;
 
@@ -18,13 +18,15 @@ impl Destinations {
     pub fn new(prefix: &str) -> Self {
         Self { prefix: prefix.to_owned(), by_table: HashMap::new(), taken: HashMap::new() }
     }
+}
 
-    pub fn keep(&mut self, table: &TableName, name: &str) {
+impl Topics for Destinations {
+    fn keep(&mut self, table: &TableName, name: &str) {
         self.taken.insert(name.replace('.', "_"), table.clone());
         self.by_table.insert(table.clone(), name.to_owned());
     }
 
-    pub fn of(&mut self, table: &TableName) -> String {
+    fn choose(&mut self, table: &TableName) -> String {
         if let Some(name) = self.by_table.get(table) {
             return name.clone();
         }
@@ -56,6 +58,6 @@ mod tests {
 
     #[test]
     fn no_token_of_a_subject_is_empty_or_a_wildcard() {
-        assert_eq!(Destinations::new("tg").of(&TableName::new(".a", "> *.")), "tg._a.____");
+        assert_eq!(Destinations::new("tg").choose(&TableName::new(".a", "> *.")), "tg._a.____");
     }
 }

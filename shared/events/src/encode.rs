@@ -1,8 +1,7 @@
 //! What a message format does.
 
-use tidegate_core::{Chunk, Entry, Result};
+use tidegate_core::{Chunk, Entry, Result, Topics};
 
-use crate::destinations::Destinations;
 use crate::event::{EventBuffer, Mark};
 
 /// The same entry must always make the same events, so that a broker that holds some of them can be given the rest.
@@ -11,7 +10,7 @@ pub trait Encode: Send {
     fn out(&mut self) -> &mut EventBuffer;
 
     /// For a format that gives each table a topic.
-    fn destinations(&mut self) -> Option<&mut Destinations> {
+    fn topics(&mut self) -> Option<&mut dyn Topics> {
         None
     }
 

@@ -33,7 +33,7 @@ pub struct Event {
     pub topic: Arc<Topic>,
     pub key: Option<Range<usize>>,
     pub value: Option<Range<usize>>,
-    pub header: Option<(&'static str, Range<usize>)>,
+    pub headers: Vec<(Arc<str>, Range<usize>)>,
     pub mark: Mark,
 }
 
@@ -79,13 +79,13 @@ impl Events {
     }
 
     pub fn headers<'a>(&'a self, event: &'a Event) -> impl Iterator<Item = (&'a str, &'a [u8])> {
-        event.header.iter().map(|(name, value)| (*name, &self.bytes[value.clone()]))
+        event.headers.iter().map(|(name, value)| (&**name, &self.bytes[value.clone()]))
     }
 }
 
 impl Event {
     pub fn size(&self) -> usize {
-        let header = self.header.as_ref().map(|(name, value)| name.len() + value.len());
-        [&self.key, &self.value].into_iter().flatten().map(Range::len).chain(header).sum()
+        let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
+        [&self.key, &self.value].into_iter().flatten().map(Range::len).chain(headers).sum()
     }
 }

@@ -13,6 +13,7 @@ pub trait JsonBuffer {
     fn escaped(&mut self, text: &str);
     /// For JSON that goes inside another string, which Java writes as characters: none is split into surrogates.
     fn inner_string(&mut self, text: &str);
+    /// Without quotes.
     fn base64(&mut self, engine: &impl Engine, bytes: &[u8]);
     fn formatted(&mut self, text: std::fmt::Arguments<'_>);
     fn double(&mut self, value: f64);
@@ -68,11 +69,9 @@ impl JsonBuffer for Vec<u8> {
     }
 
     fn base64(&mut self, engine: &impl Engine, bytes: &[u8]) {
-        self.push(b'"');
         let start = self.len();
         self.resize(start + bytes.len().div_ceil(3) * 4, 0);
         engine.encode_slice(bytes, &mut self[start..]).expect("the room was computed above");
-        self.push(b'"');
     }
 
     fn formatted(&mut self, text: std::fmt::Arguments<'_>) {
@@ -98,7 +97,7 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// What `write` writes, as text.
-pub fn build(write: impl FnOnce(&mut Vec<u8>)) -> String {
+fn build(write: impl FnOnce(&mut Vec<u8>)) -> String {
     let mut out = Vec::new();
     write(&mut out);
     String::from_utf8_lossy(&out).into_owned()

@@ -1,25 +1,41 @@
 //! Changes as messages: the formats, and the Kafka, NATS and stdout targets.
+//!
+//! `debezium` says what each event holds, in the terms of `connect`. Then `transforms` reshape it, one of the `codecs`
+//! writes it, and one of the `brokers` takes it.
 
+mod broker;
 mod brokers;
+mod codecs;
+mod connect;
 mod debezium;
 mod destinations;
 mod encode;
 mod error;
 mod event;
-mod json;
+pub mod json;
 mod librarian;
 #[cfg(feature = "nats")]
 mod nats_connector;
+mod output;
+mod overflow;
 mod properties;
 mod readable;
 mod target;
+mod transforms;
 
+pub use broker::{Broker, Limit, Wants};
 pub use brokers::files::Files;
 #[cfg(feature = "kafka")]
 pub use brokers::kafka::{Kafka, KafkaUrl};
 #[cfg(feature = "nats")]
-pub use brokers::nats::{ConnectorStream, Nats, NatsUrl, PublishWatcher, Published};
+pub use brokers::nats::{
+    ConnectorStream, EventFilter, Nats, NatsUrl, Predecessor, PublishWatcher, Published, StreamOptions,
+};
 pub use brokers::stdout::Stdout;
+#[cfg(any(feature = "kafka", feature = "nats"))]
+pub use brokers::url::BrokerUrl;
+pub use encode::Encode;
+pub use event::{Event, EventBuffer, Events, Mark, Topic};
 pub use properties::Properties;
 pub use readable::render_readable;
-pub use target::{Broker, EventTarget};
+pub use target::EventTarget;

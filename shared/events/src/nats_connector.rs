@@ -51,7 +51,7 @@ impl Encode for ConnectorEncoder {
             topic: Arc::new(Topic { name, subject: change.table.name.to_string() }),
             key: None,
             value: Some(value),
-            header: None,
+            headers: Vec::new(),
             mark: Mark { position: change.position.clone(), parts: 1, backfill: None },
         });
         Ok(())

@@ -6,6 +6,11 @@ use regex_lite::{Regex, RegexBuilder};
 use tidegate_core::text::did_you_mean;
 use tidegate_core::{SnapshotMode, TableName};
 
+use crate::codecs::Codecs;
+use crate::codecs::json::Json;
+use crate::transforms::Transform;
+use crate::transforms::flatten::{Deletes, Flatten};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DecimalMode {
     Precise,
@@ -31,36 +36,6 @@ pub enum BinaryMode {
     Hex,
 }
 
-/// What a delete becomes when rows are flat.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FlatDeletes {
-    Drop,
-    Tombstone,
-    Rewrite,
-    RewriteWithTombstone,
-}
-
-/// Debezium's `ExtractNewRecordState`.
-#[derive(Clone, Debug)]
-pub struct Flat {
-    pub deletes: FlatDeletes,
-    /// Each added field's name, and the envelope's field that it copies.
-    pub added_fields: Vec<(String, AddedField)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AddedField {
-    Operation,
-    ProcessedMillis,
-    CommittedMillis,
-    Database,
-    Schema,
-    Table,
-    Name,
-    Lsn,
-    TransactionId,
-}
-
 #[derive(Clone, Debug)]
 pub struct Properties {
     pub topic_prefix: Option<String>,
@@ -82,14 +57,14 @@ pub struct Properties {
     pub(crate) tombstones: bool,
     pub(crate) placeholder: Vec<u8>,
     /// Letters of `op`.
-    pub(crate) skipped: String,
+    pub(crate) skipped: Vec<String>,
     pub(crate) transaction_metadata: bool,
-    pub(crate) key_schemas: bool,
-    pub(crate) value_schemas: bool,
-    pub(crate) header_schemas: bool,
+    key_schemas: bool,
+    value_schemas: bool,
+    header_schemas: bool,
     /// `source.snapshot` for a change. It is "false" only by way of the default that the converter puts for null.
-    pub(crate) not_a_snapshot: &'static str,
-    pub(crate) flat: Option<Flat>,
+    pub(crate) not_a_snapshot: Option<&'static str>,
+    pub(crate) transforms: Vec<Transform>,
     key_columns: Vec<(Regex, Vec<String>)>,
 }
 
@@ -178,12 +153,8 @@ impl Properties {
             key_schemas: r.switch("key.converter.schemas.enable", false)?,
             value_schemas: r.switch("value.converter.schemas.enable", false)?,
             header_schemas: r.switch("header.converter.schemas.enable", false)?,
-            not_a_snapshot: if r.given.contains_key("value.converter.replace.null.with.default") {
-                "null"
-            } else {
-                "\"false\""
-            },
-            flat: flat(r)?,
+            not_a_snapshot: (!r.given.contains_key("value.converter.replace.null.with.default")).then_some("false"),
+            transforms: transforms(r)?,
             key_columns: key_columns(&r.text("message.key.columns").unwrap_or_default())?,
         };
         // These have only one value that tidegate can honour.
@@ -203,10 +174,20 @@ impl Properties {
 
     /// Fails for those that only Postgres's events support.
     pub fn check_for_documents(&self) -> Result<(), String> {
-        match self.key_schemas || self.value_schemas || self.flat.is_some() || !self.key_columns.is_empty() {
+        match self.key_schemas || self.value_schemas || !self.transforms.is_empty() || !self.key_columns.is_empty() {
             true => Err("MongoDB's events have no schemas, transforms or message.key.columns".to_owned()),
             false => Ok(()),
         }
+    }
+
+    pub(crate) fn codecs(&self) -> Codecs<Json> {
+        let [key, value, header] = [self.key_schemas, self.value_schemas, self.header_schemas].map(Json::new);
+        Codecs { key, value, header }
+    }
+
+    /// Whether values are bare rows, which have no way to tell of a truncate.
+    pub(crate) fn flattens(&self) -> bool {
+        self.transforms.iter().any(|transform| matches!(transform, Transform::Flatten(_)))
     }
 
     pub(crate) fn key_columns_of(&self, table: &TableName) -> Option<&[String]> {
@@ -223,7 +204,7 @@ fn placeholder(given: Option<String>) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-fn skipped(given: Option<String>) -> Result<String, String> {
+fn skipped(given: Option<String>) -> Result<Vec<String>, String> {
     let letter = |operation: &str| match operation.trim() {
         letter @ ("c" | "u" | "d" | "t") => Ok(letter.to_owned()),
         "none" | "" => Ok(String::new()),
@@ -248,9 +229,9 @@ fn key_columns(text: &str) -> Result<Vec<(Regex, Vec<String>)>, String> {
     text.split(';').filter(|entry| !entry.trim().is_empty()).map(entry).collect()
 }
 
-fn flat(reader: &mut Reader) -> Result<Option<Flat>, String> {
+fn transforms(reader: &mut Reader) -> Result<Vec<Transform>, String> {
     const CLASS: &str = "io.debezium.transforms.ExtractNewRecordState";
-    let Some(alias) = reader.text("transforms") else { return Ok(None) };
+    let Some(alias) = reader.text("transforms") else { return Ok(Vec::new()) };
     let name = |key: &str| format!("transforms.{alias}.{key}");
     if reader.text(&name("type")).as_deref() != Some(CLASS) {
         return Err(format!(
@@ -260,25 +241,20 @@ fn flat(reader: &mut Reader) -> Result<Option<Flat>, String> {
     let deletes = reader.choice(
         &name("delete.tombstone.handling.mode"),
         &[
-            ("tombstone", FlatDeletes::Tombstone),
-            ("drop", FlatDeletes::Drop),
-            ("rewrite", FlatDeletes::Rewrite),
-            ("rewrite-with-tombstone", FlatDeletes::RewriteWithTombstone),
+            ("tombstone", Deletes::Tombstone),
+            ("drop", Deletes::Drop),
+            ("rewrite", Deletes::Rewrite),
+            ("rewrite-with-tombstone", Deletes::RewriteWithTombstone),
         ],
     )?;
     let prefix = reader.text(&name("add.fields.prefix")).unwrap_or_else(|| "__".to_owned());
     let field = |text: &str| {
         let (path, renamed) = text.split_once(':').unwrap_or((text, text));
         let field = match (path, path.trim_start_matches("source.")) {
-            ("op", _) => AddedField::Operation,
-            ("ts_ms", _) => AddedField::ProcessedMillis,
-            (_, "ts_ms") => AddedField::CommittedMillis,
-            (_, "db") => AddedField::Database,
-            (_, "schema") => AddedField::Schema,
-            (_, "table") => AddedField::Table,
-            (_, "name") => AddedField::Name,
-            (_, "lsn") => AddedField::Lsn,
-            (_, "txId") => AddedField::TransactionId,
+            ("op" | "ts_ms", _) => vec![path.to_owned()],
+            (_, name @ ("ts_ms" | "db" | "schema" | "table" | "name" | "lsn" | "txId")) => {
+                vec!["source".to_owned(), name.to_owned()]
+            }
             _ => {
                 return Err(format!(
                     "add.fields cannot hold `{path}`; use op, ts_ms, source.ts_ms, db, schema, table, name, lsn or txId"
@@ -290,5 +266,5 @@ fn flat(reader: &mut Reader) -> Result<Option<Flat>, String> {
     let fields = reader.text(&name("add.fields")).unwrap_or_default();
     let added_fields =
         fields.split(',').map(str::trim).filter(|text| !text.is_empty()).map(field).collect::<Result<_, _>>()?;
-    Ok(Some(Flat { deletes, added_fields }))
+    Ok(vec![Transform::Flatten(Flatten { deletes, added_fields })])
 }

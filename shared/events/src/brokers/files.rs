@@ -10,11 +10,10 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::stored::{Stored, unique_id};
 use tidegate_core::{BlobStore, Claim, Condition, Held, Progress, Put, Receipt, Result, Stamp};
 
-use crate::debezium::Wants;
+use crate::broker::{Broker, Wants};
 use crate::error::EventError;
 use crate::event::Events;
 use crate::json::JsonBuffer;
-use crate::target::Broker;
 
 const RECORD_PATH: &str = "_tidegate/events.json";
 const STAGING_FOLDER: &str = "_tidegate/staging";

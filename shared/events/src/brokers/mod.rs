@@ -5,4 +5,4 @@ pub mod kafka;
 pub mod nats;
 pub mod stdout;
 #[cfg(any(feature = "kafka", feature = "nats"))]
-mod url;
+pub mod url;

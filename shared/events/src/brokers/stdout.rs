@@ -6,11 +6,10 @@ use async_trait::async_trait;
 use tidegate_core::{Claim, Held, Receipt, Result, Stamp};
 use tokio::task::JoinHandle;
 
-use crate::debezium::Wants;
+use crate::broker::{Broker, Wants};
 use crate::error::EventError;
 use crate::event::Events;
 use crate::json::JsonBuffer;
-use crate::target::Broker;
 
 #[derive(Default)]
 pub struct Stdout {
@@ -34,9 +33,13 @@ fn print(lot: &Events) -> std::io::Result<()> {
         lines.extend_from_slice(lot.part(&event.key).unwrap_or(b"null"));
         lines.raw(",\"value\":");
         lines.extend_from_slice(lot.part(&event.value).unwrap_or(b"null"));
-        if let Some((name, value)) = &event.header {
-            lines.formatted(format_args!(",\"headers\":{{\"{name}\":"));
-            lines.extend_from_slice(&lot.bytes[value.clone()]);
+        for (index, (name, value)) in lot.headers(event).enumerate() {
+            lines.raw(if index == 0 { ",\"headers\":{" } else { "," });
+            lines.string(name);
+            lines.push(b':');
+            lines.extend_from_slice(value);
+        }
+        if !event.headers.is_empty() {
             lines.push(b'}');
         }
         lines.raw("}\n");

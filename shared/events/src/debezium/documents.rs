@@ -1,137 +1,218 @@
-//! The keys and values of one MongoDB collection's events.
+//! The events of one MongoDB collection.
 
 use std::sync::Arc;
 
-use bson::{RawBsonRef, RawDocument};
+use bson::{RawArray, RawBsonRef, RawDocument};
 use tidegate_core::value::{BadValue, Dialect, Mode};
-use tidegate_core::{Cell, Result, Row, TableSchema};
+use tidegate_core::{Cell, Result, Row, TableName, TableSchema};
 
-use super::Names;
-use super::source_block::{finer_times, opening};
-use super::table::Envelope;
-use super::transactions::Order;
+use super::columns::json_text;
+use super::origin::{Fact, Names, optional_int64, shared_source_fields, transaction_block};
+use super::table_event::{Op, TableEvent};
+use crate::codecs::Codec;
+use crate::connect::{Group, Layout, Schema, Template, Type, Values, Writer};
 use crate::json::{JsonBuffer, quoted};
-use crate::properties::Properties;
+use crate::output::{Output, Plans};
 
 /// Debezium writes a different dialect in each place.
 const DOCUMENTS: Dialect = Dialect::java(Mode::Legacy, ",");
 const KEYS: Dialect = Dialect::java(Mode::Relaxed, ",");
 const UPDATED_FIELDS: Dialect = Dialect::java(Mode::Relaxed, ", ");
 
-pub struct DocumentFormat {
+pub struct Documents<C: Codec> {
+    format: CollectionFormat,
+    plans: Plans<C, Case, Slot>,
+}
+
+struct CollectionFormat {
     schema: Arc<TableSchema>,
+    destination: String,
     /// The server's own change events, in place of Debezium's.
     is_native: bool,
-    opening: String,
-    database: String,
-    collection: String,
+    /// The server has no event for a document that is merely there. This starts one that is shaped like an insert.
+    native_read: String,
 }
 
-impl DocumentFormat {
-    pub fn new(schema: Arc<TableSchema>, names: &Names, properties: &Properties) -> Self {
+/// All that an event's template depends on.
+#[derive(PartialEq)]
+struct Case {
+    op: Op,
+    has_order: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Slot {
+    NativeKey,
+    NativeEvent,
+    Id,
+    Before,
+    After,
+    Update,
+    Ordinal,
+    Session,
+    TransactionNumber,
+    WallTime,
+    Fact(Fact),
+}
+
+impl From<Fact> for Slot {
+    fn from(fact: Fact) -> Self {
+        Self::Fact(fact)
+    }
+}
+
+impl<C: Codec> Documents<C> {
+    pub fn new(schema: Arc<TableSchema>, destination: String, is_native: bool) -> Self {
+        let [database, collection] = [&schema.name.schema, &schema.name.name].map(|name| quoted(name));
+        let native_read =
+            format!("{{\"operationType\":\"read\",\"ns\":{{\"db\":{database},\"coll\":{collection}}},\"documentKey\":");
         Self {
-            is_native: properties.native_events,
-            opening: opening("mongodb", &names.prefix),
-            database: quoted(&schema.name.schema),
-            collection: quoted(&schema.name.name),
-            schema,
+            plans: Plans::new(&schema.name),
+            format: CollectionFormat { schema, destination, is_native, native_read },
         }
     }
 
-    pub fn write_key(&self, out: &mut Vec<u8>, row: &Row) -> Result<()> {
-        let write = |out: &mut Vec<u8>| {
-            if self.is_native {
-                return Dialect::RELAXED.write_document(out, row.cell(0).value()?);
-            }
-            out.raw("{\"id\":");
-            embedded(out, KEYS, RawDocument::from_bytes(row.cell(0).value()?).ok()?.get("_id").ok()?)?;
-            out.push(b'}');
-            Some(())
+    pub fn emit(&mut self, output: &mut Output<C>, names: &Names, event: &TableEvent<'_>) -> Result<()> {
+        let format = &self.format;
+        let case = Case { op: event.op, has_order: event.origin.order.is_some() };
+        let values = DocumentValues { format, event, parts: None };
+        output.emit(&mut self.plans, case, |case| format.template(names, case), values)
+    }
+}
+
+impl CollectionFormat {
+    fn template(&self, names: &Names, case: &Case) -> Template<Slot> {
+        let (key, value) = if self.is_native {
+            (Layout::slot(json_text(), Slot::NativeKey), Layout::slot(json_text(), Slot::NativeEvent))
+        } else {
+            let id = ("id", Layout::slot(Type::String.required(), Slot::Id));
+            (Layout::structure(&format!("{}.Key", self.destination), None, [id]), self.envelope(names, case))
         };
-        Ok(write(out).ok_or_else(|| BadValue::new(&self.schema, row, 0))?)
+        Template {
+            destination: self.destination.clone(),
+            key: (case.op != Op::Truncate).then_some(key),
+            value: (case.op != Op::Tombstone).then_some(value),
+            headers: Vec::new(),
+        }
     }
 
-    pub fn write_value(&self, out: &mut Vec<u8>, event: &Envelope<'_>) -> Result<()> {
-        let row = event.after.or(event.before).cloned().unwrap_or_else(|| Row::from_iter([Cell::Null]));
-        let written = match (self.is_native, event.source_event) {
-            (true, Some(change)) => Dialect::RELAXED.write_document(out, change),
-            (true, None) => self.write_native_read(out, &row),
-            (false, _) => self.write_envelope(out, event, &row),
-        };
-        Ok(written.ok_or_else(|| BadValue::new(&self.schema, &row, 1))?)
+    fn envelope(&self, names: &Names, case: &Case) -> Layout<Slot> {
+        let fields = [
+            ("before", Layout::slot(json_text().optional(true), Slot::Before)),
+            ("after", Layout::slot(json_text().optional(true), Slot::After)),
+            ("updateDescription", Layout::slot(update_schema(), Slot::Update)),
+            ("source", source(names, &self.schema.name)),
+            ("op", Layout::text(case.op.letter()).optional(true)),
+            ("ts_ms", optional_int64(Fact::ProcessedMillis)),
+            ("transaction", transaction_block(case.has_order)),
+        ];
+        Layout::structure(&format!("{}.Envelope", self.destination), None, fields)
+    }
+}
+
+fn source(names: &Names, collection: &TableName) -> Layout<Slot> {
+    let sequence = Layout::null(Type::String.optional());
+    let shared = shared_source_fields("mongodb", &names.prefix, &collection.schema, sequence);
+    let own = [
+        ("collection", Layout::text(&collection.name)),
+        ("ord", Layout::slot(Type::Int32.required(), Slot::Ordinal)),
+        ("lsid", Layout::slot(Type::String.optional(), Slot::Session)),
+        ("txnNumber", optional_int64(Slot::TransactionNumber)),
+        ("wallTime", optional_int64(Slot::WallTime)),
+    ];
+    Layout::structure("io.debezium.connector.mongo.Source", 1, shared.into_iter().chain(own))
+}
+
+fn update_schema() -> Schema {
+    let name = |part: &str| format!("io.debezium.connector.mongodb.changestream.{part}");
+    let truncated = Type::structure([("field", Type::String.required()), ("size", Type::Int32.required())]);
+    let fields = [
+        ("removedFields", Type::array(Type::String.required()).optional()),
+        ("updatedFields", json_text().optional(true)),
+        ("truncatedArrays", Type::array(truncated.required().named(&name("truncatedarray"), 1)).optional()),
+    ];
+    Type::structure(fields).optional().named(&name("updatedescription"), 1)
+}
+
+struct DocumentValues<'a> {
+    format: &'a CollectionFormat,
+    event: &'a TableEvent<'a>,
+    /// Read for the first slot that needs them.
+    parts: Option<Parts<'a>>,
+}
+
+impl Values<Slot> for DocumentValues<'_> {
+    #[inline]
+    fn write(&mut self, slot: Slot, out: &mut impl Writer) -> Result<()> {
+        self.try_write(slot, out).filter(|()| out.is_exact()).ok_or_else(|| {
+            let row = self.row().cloned().unwrap_or_else(|| Row::from_iter([Cell::Null]));
+            let column = if matches!(slot, Slot::NativeKey | Slot::Id) { 0 } else { 1 };
+            BadValue::new(&self.format.schema, &row, column).into()
+        })
+    }
+}
+
+impl<'a> DocumentValues<'a> {
+    fn row(&self) -> Option<&'a Row> {
+        self.event.after.or(self.event.before)
     }
 
-    /// The server has no event for a document that is merely there, so this one is shaped like an insert.
-    fn write_native_read(&self, out: &mut Vec<u8>, row: &Row) -> Option<()> {
-        let Self { database, collection, .. } = self;
-        out.formatted(format_args!(
-            "{{\"operationType\":\"read\",\"ns\":{{\"db\":{database},\"coll\":{collection}}},\"documentKey\":"
-        ));
-        Dialect::RELAXED.write_document(out, row.cell(0).value()?)?;
-        out.raw(",\"fullDocument\":");
-        Dialect::RELAXED.write_document(out, row.cell(1).value()?)?;
-        out.push(b'}');
+    /// The first holds the `_id`, and the second the document.
+    fn cell(&self, index: usize) -> Option<&'a [u8]> {
+        self.row()?.cell(index).value()
+    }
+
+    fn parts(&mut self) -> Option<&Parts<'a>> {
+        if self.parts.is_none() {
+            self.parts = Some(match self.event.source_event {
+                Some(bytes) => Parts::read(RawDocument::from_bytes(bytes).ok()?)?,
+                None => Parts { after: Some(RawDocument::from_bytes(self.cell(1)?).ok()?.into()), ..Parts::default() },
+            });
+        }
+        self.parts.as_ref()
+    }
+
+    #[inline]
+    fn try_write(&mut self, slot: Slot, out: &mut impl Writer) -> Option<()> {
+        let origin = self.event.origin;
+        let is_change = self.event.source_event.is_some();
+        match slot {
+            Slot::NativeKey => whole_json(out, |json| Dialect::RELAXED.write_document(json, self.cell(0)?))?,
+            Slot::NativeEvent => whole_json(out, |json| self.spell_native_event(json))?,
+            Slot::Id => embedded(out, KEYS, RawDocument::from_bytes(self.cell(0)?).ok()?.get("_id").ok()?)?,
+            Slot::Before => embedded(out, DOCUMENTS, self.parts()?.before)?,
+            Slot::After => embedded(out, DOCUMENTS, self.parts()?.after)?,
+            Slot::Update => match self.parts()?.update.and_then(RawBsonRef::as_document) {
+                Some(update) => out.group(Group::Struct, |out| write_update(out, update))?,
+                None => out.null(),
+            },
+            Slot::Ordinal => out.integer(if is_change { i64::from(origin.lsn as u32) } else { -1 }),
+            Slot::Session => embedded(out, DOCUMENTS, self.parts()?.session)?,
+            Slot::TransactionNumber => out.integer_or_null(self.parts()?.transaction.and_then(RawBsonRef::as_i64)),
+            Slot::WallTime => out.integer_or_null(is_change.then_some(origin.committed_at.micros / 1000)),
+            // This connector marks only the very last document of a snapshot.
+            Slot::Fact(Fact::Snapshot) if !is_change && origin.snapshot != Some("last") => out.string("true"),
+            Slot::Fact(fact) => origin.write(fact, out),
+        }
         Some(())
     }
 
-    fn write_envelope(&self, out: &mut Vec<u8>, event: &Envelope<'_>, row: &Row) -> Option<()> {
-        let mut change = ChangeEvent::default();
-        match event.source_event {
-            Some(bytes) => change.read(RawDocument::from_bytes(bytes).ok()?)?,
-            None => change.after = Some(RawDocument::from_bytes(row.cell(1).value()?).ok()?.into()),
+    fn spell_native_event(&self, json: &mut Vec<u8>) -> Option<()> {
+        if let Some(change) = self.event.source_event {
+            return Dialect::RELAXED.write_document(json, change);
         }
-        out.raw("{\"before\":");
-        embedded(out, DOCUMENTS, change.before)?;
-        out.raw(",\"after\":");
-        embedded(out, DOCUMENTS, change.after)?;
-        out.raw(",\"updateDescription\":");
-        match change.update.and_then(RawBsonRef::as_document) {
-            Some(update) => write_update(out, update)?,
-            None => out.raw("null"),
-        }
-        out.raw(",\"source\":");
-        self.write_source(out, event, &change)?;
-        out.raw(",\"op\":\"");
-        out.push(event.operation as u8);
-        out.raw("\",\"ts_ms\":");
-        out.integer(event.origin.processed_at / 1000);
-        out.raw(",\"transaction\":");
-        Order::write(event.order.as_ref(), out);
-        out.push(b'}');
-        Some(())
-    }
-
-    fn write_source(&self, out: &mut Vec<u8>, event: &Envelope<'_>, change: &ChangeEvent<'_>) -> Option<()> {
-        let (origin, is_change) = (&event.origin, event.source_event.is_some());
-        out.raw(&self.opening);
-        out.integer(origin.committed_at.div_euclid(1000));
-        // This connector marks only the very last document of a snapshot.
-        let snapshot = if is_change || origin.snapshot == r#""last""# { origin.snapshot } else { r#""true""# };
-        [",\"snapshot\":", snapshot, ",\"db\":", &self.database, ",\"sequence\":null"]
-            .into_iter()
-            .for_each(|part| out.raw(part));
-        finer_times(out, origin.committed_at);
-        [",\"collection\":", &self.collection, ",\"ord\":"].into_iter().for_each(|part| out.raw(part));
-        out.integer(if is_change { i64::from(origin.lsn as u32) } else { -1 });
-        out.raw(",\"lsid\":");
-        embedded(out, DOCUMENTS, change.session)?;
-        let wall_time = is_change.then_some(origin.committed_at / 1000);
-        for (label, number) in
-            [(",\"txnNumber\":", change.transaction.and_then(RawBsonRef::as_i64)), (",\"wallTime\":", wall_time)]
-        {
-            out.raw(label);
-            match number {
-                Some(number) => out.integer(number),
-                None => out.raw("null"),
-            }
-        }
-        out.push(b'}');
+        json.raw(&self.format.native_read);
+        Dialect::RELAXED.write_document(json, self.cell(0)?)?;
+        json.raw(",\"fullDocument\":");
+        Dialect::RELAXED.write_document(json, self.cell(1)?)?;
+        json.push(b'}');
         Some(())
     }
 }
 
+/// Of the server's event.
 #[derive(Default)]
-struct ChangeEvent<'a> {
+struct Parts<'a> {
     before: Option<RawBsonRef<'a>>,
     after: Option<RawBsonRef<'a>>,
     update: Option<RawBsonRef<'a>>,
@@ -139,57 +220,75 @@ struct ChangeEvent<'a> {
     transaction: Option<RawBsonRef<'a>>,
 }
 
-impl<'a> ChangeEvent<'a> {
-    fn read(&mut self, event: &'a RawDocument) -> Option<()> {
+impl<'a> Parts<'a> {
+    fn read(event: &'a RawDocument) -> Option<Self> {
+        let mut parts = Self::default();
         for member in event {
             let (name, value) = member.ok()?;
-            let field = match name.as_str() {
-                "fullDocumentBeforeChange" => &mut self.before,
-                "fullDocument" => &mut self.after,
-                "updateDescription" => &mut self.update,
-                "lsid" => &mut self.session,
-                "txnNumber" => &mut self.transaction,
+            let part = match name.as_str() {
+                "fullDocumentBeforeChange" => &mut parts.before,
+                "fullDocument" => &mut parts.after,
+                "updateDescription" => &mut parts.update,
+                "lsid" => &mut parts.session,
+                "txnNumber" => &mut parts.transaction,
                 _ => continue,
             };
-            *field = Some(value).filter(|value| *value != RawBsonRef::Null);
+            *part = Some(value).filter(|value| *value != RawBsonRef::Null);
         }
-        Some(())
+        Some(parts)
     }
 }
 
-/// Extended JSON inside a JSON string, or null.
-fn embedded(out: &mut Vec<u8>, dialect: Dialect, value: Option<RawBsonRef<'_>>) -> Option<()> {
+/// In any other encoding it is a string.
+fn whole_json(out: &mut impl Writer, spell: impl Fn(&mut Vec<u8>) -> Option<()>) -> Option<()> {
+    out.spelt_in_json(&spell, |out| json_string(out, 0, &spell))
+}
+
+/// Extended JSON as a string, or null.
+fn embedded(out: &mut impl Writer, dialect: Dialect, value: Option<RawBsonRef<'_>>) -> Option<()> {
     let Some(value) = value else {
-        out.raw("null");
+        out.null();
         return Some(());
     };
-    let mut text = Vec::with_capacity(value.as_document().map_or(64, |document| document.as_bytes().len() * 2));
-    dialect.write_value(&mut text, value)?;
-    out.string(std::str::from_utf8(&text).ok()?);
+    let capacity = value.as_document().map_or(64, |document| document.as_bytes().len() * 2);
+    json_string(out, capacity, |json| dialect.write_value(json, value))
+}
+
+fn json_string(out: &mut impl Writer, capacity: usize, spell: impl Fn(&mut Vec<u8>) -> Option<()>) -> Option<()> {
+    let mut json = Vec::with_capacity(capacity);
+    spell(&mut json)?;
+    out.string(std::str::from_utf8(&json).ok()?);
     Some(())
 }
 
-fn write_update(out: &mut Vec<u8>, update: &RawDocument) -> Option<()> {
+fn write_update(out: &mut impl Writer, update: &RawDocument) -> Option<()> {
     let unless_empty = |name| update.get_array(name).ok().filter(|array| !array.is_empty());
-    out.raw("{\"removedFields\":");
-    Dialect::RELAXED.write_value(out, unless_empty("removedFields").map_or(RawBsonRef::Null, RawBsonRef::Array))?;
-    out.raw(",\"updatedFields\":");
-    embedded(out, UPDATED_FIELDS, update.get("updatedFields").ok()?)?;
-    out.raw(",\"truncatedArrays\":");
-    let describe = |entry: bson::error::Result<RawBsonRef<'_>>| {
-        let entry = entry.ok()?.as_document()?;
-        Some(format!(
-            "{{\"field\":{},\"size\":{}}}",
-            quoted(entry.get_str("field").ok()?),
-            entry.get_i32("newSize").ok()?
-        ))
-    };
-    match unless_empty("truncatedArrays") {
-        Some(arrays) => {
-            out.raw(&format!("[{}]", arrays.into_iter().map(describe).collect::<Option<Vec<_>>>()?.join(",")))
-        }
-        None => out.raw("null"),
+    match unless_empty("removedFields") {
+        Some(names) => write_names(out.member("removedFields"), names)?,
+        None => out.member("removedFields").null(),
     }
-    out.push(b'}');
+    embedded(out.member("updatedFields"), UPDATED_FIELDS, update.get("updatedFields").ok()?)?;
+    match unless_empty("truncatedArrays") {
+        Some(arrays) => write_truncations(out.member("truncatedArrays"), arrays)?,
+        None => out.member("truncatedArrays").null(),
+    }
     Some(())
+}
+
+fn write_names(out: &mut impl Writer, names: &RawArray) -> Option<()> {
+    out.spelt_in_json(
+        |json| Dialect::RELAXED.write_value(json, RawBsonRef::Array(names)),
+        |out| out.try_array(names, |out, name| name.ok()?.as_str().map(|name| out.string(name))),
+    )
+}
+
+fn write_truncations(out: &mut impl Writer, arrays: &RawArray) -> Option<()> {
+    out.try_array(arrays, |out, array| {
+        let array = array.ok()?.as_document()?;
+        out.open(Group::Struct);
+        out.member("field").string(array.get_str("field").ok()?);
+        out.member("size").integer(array.get_i32("newSize").ok()?);
+        out.close(Group::Struct);
+        Some(())
+    })
 }

@@ -2,121 +2,133 @@
 
 use std::sync::Arc;
 
-use tidegate_core::{TableName, Transaction};
+use tidegate_core::{Result, TableName, Transaction};
 
-use super::schemas::{Schema, Wrapper, optional, required};
-use crate::event::Topic;
-use crate::json::{JsonBuffer, quoted};
-use crate::properties::Properties;
+use crate::codecs::Codec;
+use crate::connect::{Group, Layout, Template, Type, Values, Writer};
+use crate::output::{Output, Plans};
 
 pub struct Order {
-    id: String,
-    in_transaction: u64,
-    in_table: u64,
+    pub id: String,
+    pub in_transaction: u64,
+    pub in_table: u64,
 }
 
-impl Order {
-    pub fn write(order: Option<&Self>, out: &mut Vec<u8>) {
-        match order {
-            Some(Self { id, in_transaction, in_table }) => {
-                out.formatted(format_args!(
-                    "{{\"id\":{id},\"total_order\":{in_transaction},\"data_collection_order\":{in_table}}}"
-                ));
-            }
-            None => out.raw("null"),
-        }
-    }
-}
-
-pub struct Transactions {
-    pub topic: Arc<Topic>,
-    key_wrapper: Wrapper,
-    value_wrapper: Wrapper,
+pub struct Transactions<C: Codec> {
+    destination: String,
+    plans: Plans<C, Status, Slot>,
     open: Option<Arc<Transaction>>,
     /// Events of the open transaction, per table in the order in which they came; no table for logical messages.
     counts: Vec<(Option<TableName>, u64)>,
     total: u64,
 }
 
-/// For Postgres, Debezium's id ends in the LSN of the event at hand, so it varies within a transaction.
-pub fn id(transaction: &Transaction, lsn: u64) -> String {
-    transaction.name.as_deref().map_or_else(|| format!("\"{}:{lsn}\"", transaction.id), quoted)
+#[derive(Clone, Copy, PartialEq)]
+enum Status {
+    Begin,
+    End,
 }
 
-impl Transactions {
-    pub fn new(prefix: &str, properties: &Properties) -> Self {
-        let key = || {
-            Schema::structure([("id", required("string"))])
-                .named("io.debezium.connector.common.TransactionMetadataKey", 1)
-        };
-        let value = || {
-            let collection =
-                Schema::structure([("data_collection", required("string")), ("event_count", required("int64"))]);
-            Schema::structure([
-                ("status", required("string")),
-                ("id", required("string")),
-                ("event_count", optional("int64")),
-                (
-                    "data_collections",
-                    Schema::array(&collection.optional(true).named("event.collection", 1)).optional(true),
-                ),
-                ("ts_ms", required("int64")),
-            ])
-            .named("io.debezium.connector.common.TransactionMetadataValue", 1)
-        };
-        Self {
-            topic: Arc::new(Topic { name: format!("{prefix}.transaction"), subject: "a transaction".to_owned() }),
-            key_wrapper: Wrapper::new(properties.key_schemas, key),
-            value_wrapper: Wrapper::new(properties.value_schemas, value),
-            open: None,
-            counts: Vec::new(),
-            total: 0,
+#[derive(Clone, Copy)]
+enum Slot {
+    Id,
+    Total,
+    Counts,
+    CommittedMillis,
+}
+
+impl<C: Codec> Transactions<C> {
+    pub fn new(prefix: &str) -> Self {
+        let destination = format!("{prefix}.transaction");
+        Self { destination, plans: Plans::new("a transaction"), open: None, counts: Vec::new(), total: 0 }
+    }
+
+    /// Counts an event, and puts BEGIN before the first.
+    pub fn place(
+        &mut self,
+        output: &mut Output<C>,
+        transaction: &Arc<Transaction>,
+        table: Option<&TableName>,
+        lsn: u64,
+    ) -> Result<Order> {
+        if !self.has_begun(transaction) {
+            self.open = Some(transaction.clone());
+            self.counts.clear();
+            self.total = 0;
+            self.emit(output, Status::Begin, transaction, lsn)?;
         }
-    }
-
-    pub fn has_begun(&self) -> bool {
-        self.total > 0
-    }
-
-    pub fn count(&mut self, table: Option<&TableName>, id: String) -> Order {
         let index = self.counts.iter().position(|(name, _)| name.as_ref() == table).unwrap_or_else(|| {
             self.counts.push((table.cloned(), 0));
             self.counts.len() - 1
         });
-        (self.counts[index].1, self.total) = (self.counts[index].1 + 1, self.total + 1);
-        Order { id, in_transaction: self.total, in_table: self.counts[index].1 }
+        self.counts[index].1 += 1;
+        self.total += 1;
+        Ok(Order { id: id(transaction, lsn), in_transaction: self.total, in_table: self.counts[index].1 })
     }
 
-    /// Counts afresh for another transaction, or for the same one read again from its start.
-    pub fn follow(&mut self, transaction: &Arc<Transaction>) {
-        if self.open.as_ref().is_none_or(|open| !Arc::ptr_eq(open, transaction)) {
-            (self.open, self.counts, self.total) = (Some(transaction.clone()), Vec::new(), 0);
+    /// A transaction that is read again from its start is another, and is counted afresh.
+    pub fn has_begun(&self, transaction: &Arc<Transaction>) -> bool {
+        self.total > 0 && self.open.as_ref().is_some_and(|open| Arc::ptr_eq(open, transaction))
+    }
+
+    pub fn end(&mut self, output: &mut Output<C>, transaction: &Transaction, lsn: u64) -> Result<()> {
+        self.emit(output, Status::End, transaction, lsn)
+    }
+
+    fn emit(&mut self, output: &mut Output<C>, status: Status, transaction: &Transaction, lsn: u64) -> Result<()> {
+        let values = Boundary { id: id(transaction, lsn), transaction, counts: &self.counts, total: self.total };
+        output.emit(&mut self.plans, status, |&status| template(&self.destination, status), values)
+    }
+}
+
+/// For Postgres, Debezium's id ends in the LSN of the event at hand, so it varies within a transaction.
+fn id(transaction: &Transaction, lsn: u64) -> String {
+    transaction.name.clone().unwrap_or_else(|| format!("{}:{lsn}", transaction.id))
+}
+
+fn template(destination: &str, status: Status) -> Template<Slot> {
+    let name = |part: &str| format!("io.debezium.connector.common.TransactionMetadata{part}");
+    let id = ("id", Layout::slot(Type::String.required(), Slot::Id));
+    let count =
+        Type::structure([("data_collection", Type::String.required()), ("event_count", Type::Int64.required())]);
+    let counts = Type::array(count.optional().named("event.collection", 1));
+    let is_end = status == Status::End;
+    let value = [
+        ("status", Layout::text(if is_end { "END" } else { "BEGIN" })),
+        id.clone(),
+        ("event_count", Layout::slot(Type::Int64.optional(), Slot::Total).null_unless(is_end)),
+        ("data_collections", Layout::slot(counts.optional(), Slot::Counts).null_unless(is_end)),
+        ("ts_ms", Layout::slot(Type::Int64.required(), Slot::CommittedMillis)),
+    ];
+    Template {
+        destination: destination.to_owned(),
+        key: Some(Layout::structure(&name("Key"), 1, [id])),
+        value: Some(Layout::structure(&name("Value"), 1, value)),
+        headers: Vec::new(),
+    }
+}
+
+struct Boundary<'a> {
+    id: String,
+    transaction: &'a Transaction,
+    counts: &'a [(Option<TableName>, u64)],
+    total: u64,
+}
+
+impl Values<Slot> for Boundary<'_> {
+    fn write(&mut self, slot: Slot, out: &mut impl Writer) -> Result<()> {
+        match slot {
+            Slot::Id => out.string(&self.id),
+            Slot::Total => out.integer(self.total),
+            Slot::CommittedMillis => out.integer(self.transaction.committed_at.div_euclid(1000)),
+            Slot::Counts => out.array(self.counts, |out, (table, count)| {
+                let name = table.as_ref().map(|table| format!("{}.{}", table.schema, table.name));
+                out.group(Group::Struct, |out| {
+                    out.member("data_collection").string(name.as_deref().unwrap_or("message"));
+                    out.member("event_count").integer(*count);
+                });
+            }),
         }
-    }
-
-    pub fn write_key(&self, out: &mut Vec<u8>, id: &str) {
-        self.key_wrapper.around(out, |out| out.formatted(format_args!("{{\"id\":{id}}}")));
-    }
-
-    /// BEGIN if nothing has been counted yet, otherwise END.
-    pub fn write_value(&self, out: &mut Vec<u8>, id: &str, transaction: &Transaction) {
-        let table = |(name, count): &(Option<TableName>, u64)| {
-            let name = name.as_ref().map_or("message".to_owned(), |name| format!("{}.{}", name.schema, name.name));
-            format!("{{\"data_collection\":{},\"event_count\":{count}}}", quoted(&name))
-        };
-        let (status, count, tables) = match self.has_begun() {
-            true => (
-                "END",
-                self.total.to_string(),
-                format!("[{}]", self.counts.iter().map(table).collect::<Vec<_>>().join(",")),
-            ),
-            false => ("BEGIN", "null".to_owned(), "null".to_owned()),
-        };
-        let millis = transaction.committed_at.div_euclid(1000);
-        self.value_wrapper.around(out, |out| {
-            out.formatted(format_args!(
-                "{{\"status\":\"{status}\",\"id\":{id},\"event_count\":{count},\"data_collections\":{tables},\"ts_ms\":{millis}}}"
-            ));
-        });
+        Ok(())
     }
 }

@@ -11,7 +11,7 @@ use bson::{RawBsonRef, RawDocument};
 use tidegate_core::value::BadValue;
 use tidegate_core::{Cell, Change, Chunk, Entry, Operation, Result, Row, TableName, TableSchema, Transaction};
 
-use crate::debezium::Wants;
+use crate::broker::Wants;
 use crate::encode::Encode;
 use crate::event::{Event, EventBuffer, Mark, Topic};
 use crate::json::{JsonBuffer, quoted};
@@ -143,7 +143,7 @@ impl LibrarianEncoder {
             topic: table.topic.clone(),
             key: Some(key),
             value: Some(value),
-            header: None,
+            headers: Vec::new(),
             mark,
         });
         Ok(())

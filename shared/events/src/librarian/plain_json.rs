@@ -29,9 +29,9 @@ fn write_at(out: &mut Vec<u8>, value: RawBsonRef<'_>, depth: usize) -> Option<()
             None => Dialect::RELAXED.write_value(out, value)?,
         },
         RawBsonRef::Binary(binary) => {
-            out.formatted(format_args!("{{\"Subtype\":{},\"Data\":", u8::from(binary.subtype)));
+            out.formatted(format_args!("{{\"Subtype\":{},\"Data\":\"", u8::from(binary.subtype)));
             out.base64(&BASE64_STANDARD, binary.bytes);
-            out.push(b'}');
+            out.raw("\"}");
         }
         RawBsonRef::Timestamp(stamp) => {
             out.formatted(format_args!("{{\"T\":{},\"I\":{}}}", stamp.time, stamp.increment))

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdkafka::admin::AdminClient;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -11,6 +11,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 use rdkafka::{Message, Offset, TopicPartitionList};
+use tidegate_core::retry::Policy;
 
 use super::context::{Context, Trouble};
 use super::url::KafkaUrl;
@@ -20,6 +21,9 @@ use crate::event::Events;
 pub const PATIENCE: Duration = Duration::from_secs(15);
 pub const QUEUE_BYTES: usize = 16 << 20;
 pub const TRANSACTION_TIMEOUT_MS: &str = "600000";
+/// Each pause is a poll of the producer, which serves its callbacks.
+const POLLING: Policy = Policy::every(1).within(PATIENCE);
+const FULL_QUEUE: Policy = Policy::every(2).within(PATIENCE);
 
 pub type Result<T> = std::result::Result<T, EventError>;
 
@@ -109,30 +113,17 @@ impl Client {
         check: impl Fn() -> Result<()>,
         call: impl Fn(Duration) -> KafkaResult<T>,
     ) -> Result<T> {
-        let (started, mut wait) = (Instant::now(), Duration::from_millis(250));
+        let mut backoff = POLLING.start();
+        let mut wait = Duration::from_millis(250);
         loop {
-            self.producer.poll(Duration::from_millis(1));
+            self.producer.poll(backoff.next_pause());
             check()?;
             let error = match call(wait) {
                 Ok(done) => return Ok(done),
                 Err(error) => error,
             };
-            let is_passing = match &error {
-                KafkaError::Transaction(error) => error.is_retriable(),
-                other => matches!(
-                    other.rdkafka_error_code(),
-                    Some(
-                        Code::OperationTimedOut
-                            | Code::BrokerTransportFailure
-                            | Code::AllBrokersDown
-                            | Code::NotLeaderForPartition
-                            | Code::LeaderNotAvailable
-                            | Code::OffsetNotAvailable
-                    )
-                ),
-            };
-            if !is_passing || started.elapsed() > PATIENCE {
-                self.producer.poll(Duration::from_millis(1));
+            if !is_transient(&error) || backoff.is_spent() {
+                self.producer.poll(backoff.next_pause());
                 return Err(self.producer_failed(doing, &error));
             }
             wait = (wait * 2).min(Duration::from_secs(4));
@@ -211,10 +202,10 @@ impl Client {
         for event in &lot.events {
             let topic = one_topic.as_ref().unwrap_or(&event.topic.name);
             self.create_if_missing(topic, false)?;
-            let headers = event
-                .header
-                .as_ref()
-                .map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(&lot.bytes[value.clone()]) }));
+            let headers = (!event.headers.is_empty()).then(|| {
+                lot.headers(event)
+                    .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }))
+            });
             let (key, payload) = (lot.part(&event.key), lot.part(&event.value));
             // Events with no key keep their order only by sharing a partition.
             self.send(BaseRecord {
@@ -234,13 +225,12 @@ impl Client {
             self.producer.begin_transaction().map_err(|error| self.producer_failed("publishing", &error))?;
             self.transaction = Transaction::Open;
         }
-        let mut full_since = None;
+        let mut backoff = None;
         while let Err((error, returned)) = self.producer.send(record) {
-            self.producer.poll(Duration::from_millis(2));
+            let backoff = backoff.get_or_insert_with(|| FULL_QUEUE.start());
+            self.producer.poll(backoff.next_pause());
             self.context.check("publishing")?;
-            if error.rdkafka_error_code() != Some(Code::QueueFull)
-                || full_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
-            {
+            if error.rdkafka_error_code() != Some(Code::QueueFull) || backoff.is_spent() {
                 return Err(self.producer_failed("publishing", &error));
             }
             record = returned;
@@ -250,9 +240,9 @@ impl Client {
 
     pub fn commit(&mut self) -> Result<()> {
         // The library's own flush waits in steps of 100 ms.
-        let started = Instant::now();
-        while self.producer.flush(Duration::ZERO).is_err() && started.elapsed() < PATIENCE {
-            self.producer.poll(Duration::from_millis(1));
+        let mut backoff = POLLING.start();
+        while self.producer.flush(Duration::ZERO).is_err() && !backoff.is_spent() {
+            self.producer.poll(backoff.next_pause());
             self.context.check("publishing")?;
         }
         self.producer.flush(Duration::ZERO).map_err(|error| self.producer_failed("publishing", &error))?;
@@ -286,6 +276,23 @@ impl Client {
             Err(EventError::Interrupted(_)) => Ok(()),
             outcome => outcome,
         }
+    }
+}
+
+fn is_transient(error: &KafkaError) -> bool {
+    match error {
+        KafkaError::Transaction(error) => error.is_retriable(),
+        other => matches!(
+            other.rdkafka_error_code(),
+            Some(
+                Code::OperationTimedOut
+                    | Code::BrokerTransportFailure
+                    | Code::AllBrokersDown
+                    | Code::NotLeaderForPartition
+                    | Code::LeaderNotAvailable
+                    | Code::OffsetNotAvailable
+            )
+        ),
     }
 }
 

@@ -158,9 +158,10 @@ impl ClientContext for Context {
     /// Called only from a poll, and all polls run on blocking threads.
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
         let token = match &self.iam {
-            Some(servers) => {
-                self.runtime.block_on(super::iam::token(servers)).map_err(|error| tidegate_core::with_causes(&*error))
-            }
+            Some(servers) => self
+                .runtime
+                .block_on(tidegate_aws::msk_token(servers))
+                .map_err(|error| tidegate_core::with_causes(&*error)),
             None => Err("the only OAUTHBEARER login that tidegate has is sasl.mechanism=AWS_MSK_IAM".to_owned()),
         };
         let (token, lifetime_ms) =

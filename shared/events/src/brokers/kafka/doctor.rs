@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use tidegate_core::{Findings, Held, Result, Severity};
 
 use super::{Kafka, Link};
-use crate::target::Broker;
+use crate::broker::Broker;
 
 const CHECK: &str = "target.topics";
 

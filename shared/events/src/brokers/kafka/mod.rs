@@ -7,7 +7,6 @@
 mod client;
 mod context;
 mod doctor;
-mod iam;
 mod topics;
 mod url;
 
@@ -24,10 +23,9 @@ use tokio::sync::{Mutex, oneshot};
 use self::client::{Client, QUEUE_BYTES, TRANSACTION_TIMEOUT_MS};
 use self::context::Context;
 pub use self::url::KafkaUrl;
-use crate::debezium::Wants;
+use crate::broker::{Broker, Limit, Wants};
 use crate::error::EventError;
 use crate::event::{Events, Topic};
-use crate::target::{Broker, Limit};
 
 /// What a record batch adds around one message.
 const FRAMING_BYTES: usize = 128;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdkafka::ClientContext;
 use rdkafka::admin::{
@@ -11,6 +11,7 @@ use rdkafka::admin::{
 use rdkafka::bindings::rd_kafka_oauthbearer_set_token;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer;
+use tidegate_core::retry::Policy;
 
 use super::client::{Client, PATIENCE, Replication, Result, bad_setting};
 use super::context::{Context, Trouble};
@@ -104,10 +105,10 @@ impl Client {
         self.replication = Some(replication);
         tracing::info!("created topic {topic}");
         // The producer would otherwise go on for a while believing that it is missing, or have its first batch refused.
-        let started = Instant::now();
-        while !(self.exists(topic).unwrap_or(false) && self.is_served(topic)) && started.elapsed() < PATIENCE {
+        let mut backoff = Policy::every(20).within(PATIENCE).start();
+        while !(self.exists(topic).unwrap_or(false) && self.is_served(topic) || backoff.is_spent()) {
             self.context.check(&doing)?;
-            std::thread::sleep(Duration::from_millis(20));
+            std::thread::sleep(backoff.next_pause());
         }
         Ok(())
     }

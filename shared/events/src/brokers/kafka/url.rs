@@ -30,7 +30,7 @@ pub struct KafkaUrl {
 impl KafkaUrl {
     /// The error says what is wrong with it.
     pub fn parse(text: &str) -> Result<Self, String> {
-        Self::check(BrokerUrl::parse(text)?)
+        Self::new(BrokerUrl::parse(text)?)
     }
 
     /// With Librarian's partitioner, so that each key stays in its partition, and without what would weaken delivery.
@@ -39,7 +39,7 @@ impl KafkaUrl {
         if url.name.is_none() {
             return Err("Librarian's events go to one topic; write it as kafka://brokers/topic".into());
         }
-        url.parameters.retain(|name, _| !FIXED.contains(&name.as_str()));
+        url.parameters.retain(|name, _| !Self::is_fixed(name));
         let presets = [
             ("client.id", "librarian-replicator"),
             ("compression.type", "snappy"),
@@ -48,7 +48,12 @@ impl KafkaUrl {
         for (name, value) in presets {
             url.parameters.entry(name.to_owned()).or_insert_with(|| value.to_owned());
         }
-        Self::check(url)
+        Self::new(url)
+    }
+
+    /// Whether tidegate sets this parameter itself, and refuses any weaker value.
+    pub fn is_fixed(name: &str) -> bool {
+        FIXED.contains(&name)
     }
 
     pub fn servers(&self) -> &str {
@@ -59,7 +64,8 @@ impl KafkaUrl {
         self.topic.as_deref()
     }
 
-    fn check(mut url: BrokerUrl) -> Result<Self, String> {
+    /// The error says what is wrong with it.
+    pub fn new(mut url: BrokerUrl) -> Result<Self, String> {
         let is_legal = |topic: &String| {
             topic.len() <= 249
                 && !topic.trim_matches('.').is_empty()
@@ -75,7 +81,7 @@ impl KafkaUrl {
             return Err(format!("tidegate sets {name} itself, to deliver exactly once; leave it out"));
         }
         let mut given = url.parameters;
-        given.retain(|name, _| !FIXED.contains(&name.as_str()));
+        given.retain(|name, _| !Self::is_fixed(name));
         if let Some((user, password)) = url.login {
             given.extend([
                 ("sasl.username".to_owned(), user),

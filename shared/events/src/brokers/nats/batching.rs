@@ -10,8 +10,9 @@ use async_nats::jetstream::stream::ClusterInfo;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::options::DUPLICATE_WINDOW;
 use super::versions::{Version, versions_of};
-use super::{DUPLICATE_WINDOW, Link, PORTION};
+use super::{Link, PORTION};
 use crate::error::EventError;
 
 const LEAST_VERSION: Version = Version(2, 12, 0);
@@ -55,7 +56,7 @@ impl Link {
             Batching::OnAtFirstBacklog => has_backlog,
             Batching::On | Batching::Off => false,
         };
-        if is_undecided && !self.is_shared {
+        if is_undecided && !self.options.is_shared {
             self.batching = match self.support().await {
                 Ok(Support::On) => Batching::On,
                 Ok(Support::CanBeSwitchedOn(config)) if has_backlog => self.switch_on(config).await,
@@ -72,7 +73,7 @@ impl Link {
     }
 
     pub(super) async fn switch_on_in_new_stream(&mut self) {
-        if !self.is_shared
+        if !self.options.is_shared
             && let Ok(Support::CanBeSwitchedOn(config)) = self.support().await
         {
             self.batching = self.switch_on(config).await;
@@ -81,7 +82,7 @@ impl Link {
 
     pub(super) async fn support(&self) -> Result<Support, EventError> {
         let described =
-            self.context.request(format!("STREAM.INFO.{}", self.stream_name), &serde_json::Map::new()).await;
+            self.context.request(format!("STREAM.INFO.{}", self.options.name), &serde_json::Map::new()).await;
         let Described { config, cluster } =
             described.map_err(|error| self.unavailable("asking for the stream", &error))?;
         // The leader states its version here, from 2.11 on.
@@ -108,17 +109,18 @@ impl Link {
     fn is_our_creation(&self) -> bool {
         let config = self.stream.as_ref().map(|stream| &stream.cached_info().config);
         self.has_created_stream
-            || config.is_some_and(|it| it.duplicate_window == DUPLICATE_WINDOW && it.subjects == [&*self.subjects])
+            || config
+                .is_some_and(|it| it.duplicate_window == DUPLICATE_WINDOW && it.subjects == [&*self.options.subjects])
     }
 
     /// `config` has its metadata, where the leader's version was found.
     async fn switch_on(&self, mut config: Value) -> Batching {
         config[SETTING] = true.into();
         config["metadata"][SWITCHED_ON_BEFORE] = "true".into();
-        let update = self.context.request::<_, _, Described>(format!("STREAM.UPDATE.{}", self.stream_name), &config);
+        let update = self.context.request::<_, _, Described>(format!("STREAM.UPDATE.{}", self.options.name), &config);
         match tokio::time::timeout(LONGEST_UPDATE, update).await {
             Ok(Ok(updated)) if updated.config[SETTING] == true => {
-                tracing::info!("allowed atomic batches in stream {}", self.stream_name);
+                tracing::info!("allowed atomic batches in stream {}", self.options.name);
                 Batching::On
             }
             _ => Batching::Off,

@@ -10,26 +10,42 @@
 
 use std::collections::VecDeque;
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::context::{PublishAckFuture, PublishError, PublishErrorKind};
 use async_nats::jetstream::publish::PublishAck;
 use async_nats::jetstream::{self, ErrorCode};
-use async_nats::{HeaderMap, HeaderName, header};
+use async_nats::{HeaderMap, HeaderName, Subject, header};
 use bytes::Bytes;
+use tidegate_core::retry::{Backoff, Policy};
 use tidegate_core::{Result, with_causes};
 
 use super::ids::Ids;
-use super::{Link, Message, POSITION_HEADER, Tail};
+use super::options::Published;
+use super::stream::Tail;
+use super::{Link, POSITION_HEADER};
 use crate::error::EventError;
 
 /// The server's default limit.
 const LARGEST_BATCH: usize = 1000;
 const MOST_REFUSALS: u32 = 1000;
-/// Longer than an election.
-const PATIENCE: Duration = Duration::from_secs(20);
-const PAUSE: Duration = Duration::from_millis(100);
+/// For longer than an election takes.
+const UNANSWERED: Policy = Policy::every(100).within(Duration::from_secs(20));
 const KEY_HEADER: HeaderName = HeaderName::from_static("Tidegate-Key");
+
+pub struct Message {
+    pub subject: Subject,
+    /// Set where an event has an id of its own.
+    pub id: Option<Arc<str>>,
+    pub made_at: Instant,
+    pub stamp: String,
+    pub key: Option<Bytes>,
+    pub headers: Vec<(Arc<str>, Bytes)>,
+    pub body: Bytes,
+    /// Its share of the buffer that it keeps alive.
+    pub weight: usize,
+}
 
 /// The messages that the stream is not known to hold.
 pub struct Outbox {
@@ -43,7 +59,8 @@ pub struct Outbox {
     batch_size: usize,
     largest_batch: usize,
     refusals: u32,
-    unanswered_since: Option<Instant>,
+    /// Runs from the first request that got no answer.
+    unanswered: Option<Backoff>,
 }
 
 struct Sent {
@@ -62,7 +79,7 @@ impl Outbox {
             batch_size: LARGEST_BATCH,
             largest_batch: LARGEST_BATCH,
             refusals: 0,
-            unanswered_since: None,
+            unanswered: None,
         }
     }
 
@@ -92,7 +109,7 @@ impl Outbox {
         headers.insert(header::NATS_MESSAGE_ID, id);
         headers.insert(POSITION_HEADER, message.stamp.as_str());
         message.key.iter().for_each(|key| headers.insert(KEY_HEADER, text(key)));
-        message.header.iter().for_each(|(name, value)| headers.insert(*name, text(value)));
+        message.headers.iter().for_each(|(name, value)| headers.insert(&**name, text(value)));
         headers
     }
 }
@@ -133,7 +150,7 @@ impl Link {
         let at = Instant::now();
         for index in 0..count {
             let mut headers = self.outbox.headers(index);
-            if index == 0 && !self.is_shared {
+            if index == 0 && !self.options.is_shared {
                 headers.insert(header::NATS_EXPECTED_LAST_SEQUENCE, self.last_sequence.to_string());
             }
             if count > 1 {
@@ -162,7 +179,7 @@ impl Link {
             // Of a message with that id that is still being replicated, and may yet be refused.
             Ok(PublishAck { duplicate: true, sequence: 0, .. }) => self.note_refusal()?,
             Ok(PublishAck { duplicate, sequence, .. }) => {
-                if !duplicate && !self.is_shared && sequence != self.last_sequence + count as u64 {
+                if !duplicate && !self.options.is_shared && sequence != self.last_sequence + count as u64 {
                     return Err(self.misplaced(count, sequence).into());
                 }
                 self.note_stored(count, sequence, at);
@@ -181,9 +198,21 @@ impl Link {
         self.outbox.waiting.drain(..count);
         self.outbox.stored += count as u64;
         self.outbox.refusals = 0;
-        self.outbox.unanswered_since = None;
+        self.outbox.unanswered = None;
         self.last_sequence = self.last_sequence.max(sequence);
         self.own_sequence = self.own_sequence.max(sequence);
+    }
+
+    fn tell_watcher(&self, message: &Message, sent_at: Instant, is_stored: bool) {
+        if let Some(watcher) = &self.options.watcher {
+            let since_encoding = message.made_at.elapsed();
+            watcher(Published {
+                subject: &message.subject,
+                is_stored,
+                since_encoding,
+                since_sending: sent_at.elapsed(),
+            });
+        }
     }
 
     /// Fails unless another attempt can help.
@@ -191,7 +220,7 @@ impl Link {
         let answer = error.source().and_then(|source| source.downcast_ref::<jetstream::Error>());
         match answer.map(jetstream::Error::error_code) {
             // No answer, or that of a leader that has just lost its place.
-            None | Some(ErrorCode(0)) if self.has_patience() => {}
+            None | Some(ErrorCode(0)) if !self.backoff().is_spent() => {}
             Some(
                 ErrorCode::STREAM_WRONG_LAST_SEQUENCE
                 | ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT
@@ -217,8 +246,8 @@ impl Link {
         Ok(())
     }
 
-    fn has_patience(&mut self) -> bool {
-        self.outbox.unanswered_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE
+    fn backoff(&mut self) -> &mut Backoff {
+        self.outbox.unanswered.get_or_insert_with(|| UNANSWERED.start())
     }
 
     /// Learns the stream's last sequence, and which of the waiting messages it holds after all.
@@ -230,7 +259,7 @@ impl Link {
             self.note_stored(index + 1, sequence, sent_at);
         }
         let is_our_turn = match tail {
-            _ if self.is_shared => true,
+            _ if self.options.is_shared => true,
             Some(tail) if self.keeps_messages() => tail.sequence == self.own_sequence,
             Some(_) if stored.is_some() => true,
             // Where messages go once they are consumed, nothing shows that what came since was not a successor's.
@@ -242,8 +271,8 @@ impl Link {
 
     /// Waits for a leader that has all that was confirmed. To go on from a lower sequence would hide a loss.
     async fn read_current_tail(&mut self, confirmed: u64) -> Result<Option<Tail>> {
-        if self.outbox.unanswered_since.is_some() {
-            tokio::time::sleep(PAUSE).await;
+        if let Some(backoff) = &mut self.outbox.unanswered {
+            backoff.pause().await;
         }
         loop {
             let error = match self.read_tail().await {
@@ -251,10 +280,10 @@ impl Link {
                 Ok(_) => EventError::Interrupted(self.broker.clone()).into(),
                 Err(error) => error,
             };
-            if !self.has_patience() {
+            if self.backoff().is_spent() {
                 return Err(error);
             }
-            tokio::time::sleep(PAUSE).await;
+            self.backoff().pause().await;
         }
     }
 

@@ -4,9 +4,10 @@ use async_nats::jetstream::stream::{DiscardPolicy, Info, RetentionPolicy, Storag
 use tidegate_core::{Claim, Findings, Held, Result};
 
 use super::batching::Support;
+use super::stream::covers;
 use super::versions::Version;
-use super::{Link, Nats, covers, replicas, stamp};
-use crate::target::Broker;
+use super::{Link, Nats, StreamOptions, replicas, stamp};
+use crate::broker::Broker;
 
 const CHECK: &str = "target.stream";
 /// From this version on, neither a mirror nor a source applies a message's expected sequence or id again.
@@ -18,7 +19,7 @@ impl Nats {
         // Here recovery only reads: the fence is the first message, which is never sent.
         self.recover(&Claim { pipeline: String::new(), owner: String::new(), epoch: 0, adopts: false }).await?;
         findings.pass("target.connection", format!("JetStream answers at {}", self.address()));
-        let (subjects, name) = (self.subjects.clone(), self.stream_name.clone());
+        let StreamOptions { name, subjects, .. } = self.options.clone();
         let link = self.link();
         let tail = link.read_tail().await?;
         match &link.stream {
@@ -50,10 +51,10 @@ impl Link {
     async fn check_batches(&self, findings: &mut Findings) -> Result<()> {
         const CHECK: &str = "target.batches";
         const SLOW: &str = "Each message is awaited, which is safe but slow";
-        if self.stream.is_none() || self.is_shared {
+        if self.stream.is_none() || self.options.is_shared {
             return Ok(());
         }
-        let name = &self.stream_name;
+        let name = &self.options.name;
         let allow = format!("nats stream edit {name} --allow-batch");
         match self.support().await? {
             Support::On => findings.pass(CHECK, format!("stream {name} takes atomic batches")),
@@ -82,10 +83,10 @@ impl Link {
     /// The mirror or source may be in another account or cluster, where it cannot be seen.
     fn check_copies(&self, findings: &mut Findings) {
         let version = self.client.server_info().version;
-        if Version::parse(&version) < Some(COPIES_ALL) && !self.is_shared {
+        if Version::parse(&version) < Some(COPIES_ALL) && !self.options.is_shared {
             findings.warn(
                 "target.copies",
-                format!("on NATS {version}, a stream that mirrors or sources {} can miss messages", self.stream_name),
+                format!("on NATS {version}, a stream that mirrors or sources {} can miss messages", self.options.name),
                 "Keep a sourcing stream on NATS 2.10.14 or later, and a mirror on 2.11.5 or later",
             );
         }
@@ -95,7 +96,7 @@ impl Link {
         const CHECK: &str = "target.replicas";
         // Under any other retention a consumer decides what is kept.
         let Some(stream) = self.stream.as_ref().filter(|_| self.keeps_messages()) else { return };
-        let name = &self.stream_name;
+        let name = &self.options.name;
         let count = stream.cached_info().config.num_replicas;
         if count < 2 {
             return;

@@ -3,7 +3,6 @@
 use tidegate_core::Claim;
 use tidegate_fuzz::Fuzz;
 
-use super::connector::Inherited;
 use super::stamp;
 
 #[test]
@@ -18,10 +17,4 @@ fn a_stamp_that_is_read_is_written_as_itself() {
             true
         },
     );
-}
-
-#[test]
-fn no_message_of_the_connector_upsets_the_parser() {
-    let body = r#"{"_id":{"_data":"8265F00000000000012B04"},"ns":{"db":"a","coll":"b"},"fullDocument":{"n":[1]}}"#;
-    Fuzz::new(5_000, [body]).bytes(|body| Inherited::read(body).is_some());
 }

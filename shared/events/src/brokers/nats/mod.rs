@@ -7,37 +7,31 @@ mod doctor;
 #[cfg(test)]
 mod fuzz;
 mod ids;
+mod options;
 mod replicas;
 mod stamp;
+mod stream;
 mod url;
 mod versions;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_nats::jetstream::context::{CreateStreamErrorKind, GetStreamErrorKind};
-use async_nats::jetstream::stream::{Config, LastRawMessageErrorKind, RetentionPolicy, Stream};
-use async_nats::jetstream::{self, ErrorCode};
-use async_nats::{Client, HeaderName, Subject, header};
+use async_nats::jetstream::stream::{Config, Stream};
+use async_nats::{Client, HeaderName, jetstream};
 use async_trait::async_trait;
-use bytes::Bytes;
-use tidegate_core::{BackfillCursor, Claim, Delivery, Held, Receipt, Result, Stamp, with_causes};
+use tidegate_core::{BackfillCursor, Claim, Held, Receipt, Result, Stamp};
 
 use self::batching::Batching;
-use self::connector::Inherited;
-pub use self::connector::{ConnectorStream, PublishWatcher, Published};
-use self::delivery::Outbox;
+pub use self::connector::ConnectorStream;
+use self::delivery::{Message, Outbox};
+pub use self::options::{EventFilter, Predecessor, PublishWatcher, Published, StreamOptions};
+use self::stream::Tail;
 pub use self::url::NatsUrl;
-use crate::debezium::Wants;
-use crate::error::EventError;
+use crate::broker::{Broker, Limit, Wants};
 use crate::event::{Events, Topic};
-use crate::target::{Broker, Limit};
 
 /// Room for the names and values of our own headers, but for the key.
 const HEADER_BYTES: usize = 320;
-const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
-/// Ids are never repeated, and the server would keep each in memory for two minutes.
-const DUPLICATE_WINDOW: Duration = Duration::from_secs(1);
 /// A request to a leader that is gone gets no answer at all.
 const LONGEST_REQUEST: Duration = Duration::from_secs(5);
 /// How many events to take at a time while each costs a round trip.
@@ -46,10 +40,7 @@ const POSITION_HEADER: HeaderName = HeaderName::from_static(stamp::HEADER);
 
 pub struct Nats {
     url: NatsUrl,
-    stream_name: String,
-    /// `<prefix>.>`
-    subjects: String,
-    connector: Option<ConnectorStream>,
+    options: StreamOptions,
     link: Option<Link>,
 }
 
@@ -59,8 +50,7 @@ struct Link {
     client: Client,
     context: jetstream::Context,
     servers: String,
-    stream_name: String,
-    subjects: String,
+    options: StreamOptions,
     stream: Option<Stream>,
     limit: usize,
     cursor: BackfillCursor,
@@ -70,35 +60,18 @@ struct Link {
     outbox: Outbox,
     batching: Batching,
     has_created_stream: bool,
-    is_shared: bool,
-    inherited: Option<Inherited>,
-    watcher: Option<PublishWatcher>,
-}
-
-/// The last message under our subjects.
-struct Tail {
-    sequence: u64,
-    id: Option<String>,
-    stamp: Option<String>,
-}
-
-struct Message {
-    subject: Subject,
-    /// Set where an event has an id of its own.
-    id: Option<Arc<str>>,
-    made_at: Instant,
-    stamp: String,
-    key: Option<Bytes>,
-    header: Option<(&'static str, Bytes)>,
-    body: Bytes,
-    /// Its share of the buffer that it keeps alive.
-    weight: usize,
+    /// By the predecessor, if the stream's last message is its own.
+    already_published: Option<EventFilter>,
 }
 
 impl Nats {
     pub fn new(url: NatsUrl, prefix: &str) -> Self {
-        let stream_name = url.url.name.clone().unwrap_or_else(|| prefix.replace('.', "_"));
-        Self { url, stream_name, subjects: format!("{prefix}.>"), connector: None, link: None }
+        let name = url.url.name.clone().unwrap_or_else(|| prefix.replace('.', "_"));
+        Self::with_stream(url, StreamOptions::new(name, format!("{prefix}.>")))
+    }
+
+    pub fn with_stream(url: NatsUrl, options: StreamOptions) -> Self {
+        Self { url, options, link: None }
     }
 
     fn link(&mut self) -> &mut Link {
@@ -108,14 +81,13 @@ impl Nats {
     /// Waits until there is something to store, so that a mistaken command creates nothing.
     async fn create_stream_if_missing(&mut self) -> Result<&mut Link> {
         let config = Config {
-            name: self.stream_name.clone(),
-            subjects: vec![self.subjects.clone()],
+            name: self.options.name.clone(),
+            subjects: vec![self.options.subjects.clone()],
             num_replicas: self.url.creation.replicas.unwrap_or(1) as usize,
-            max_age: self.url.creation.retention.unwrap_or(DEFAULT_RETENTION),
-            duplicate_window: DUPLICATE_WINDOW,
+            max_age: self.url.creation.retention.unwrap_or(self.options.retention),
+            duplicate_window: self.options.duplicate_window,
             ..Config::default()
         };
-        let config = if self.connector.is_some() { connector::stream_config(config, &self.url) } else { config };
         let link = self.link();
         if link.stream.is_none() {
             link.create_stream(config).await?;
@@ -124,113 +96,10 @@ impl Nats {
     }
 }
 
-impl Link {
-    async fn create_stream(&mut self, config: Config) -> Result<()> {
-        const DOING: &str = "creating the stream";
-        let mut answer = self.context.create_stream(config.clone()).await;
-        // A cluster drops the request while it chooses a leader. The same one may be made again.
-        for _ in 0..2 {
-            if answer.as_ref().is_err_and(|error| matches!(error.kind(), CreateStreamErrorKind::TimedOut)) {
-                answer = self.context.create_stream(config.clone()).await;
-            }
-        }
-        let error = match answer {
-            Ok(created) => {
-                self.stream = Some(created);
-                self.has_created_stream = true;
-                self.switch_on_in_new_stream().await;
-                return Ok(());
-            }
-            Err(error) => error,
-        };
-        match error.kind() {
-            // Another window has just created it, and has allowed batches.
-            CreateStreamErrorKind::JetStream(refusal) if refusal.error_code() == ErrorCode::STREAM_NAME_EXIST => {
-                let stream = self.context.get_stream(&self.stream_name).await;
-                self.take_stream(stream.map_err(|error| self.unavailable(DOING, &error))?)
-            }
-            CreateStreamErrorKind::TimedOut | CreateStreamErrorKind::JetStreamUnavailable => {
-                Err(self.unavailable(DOING, &error).into())
-            }
-            CreateStreamErrorKind::JetStream(refusal) if refusal.error_code() == ErrorCode::CLUSTER_NOT_AVAILABLE => {
-                Err(self.unavailable(DOING, &error).into())
-            }
-            _ => Err(EventError::Refused {
-                broker: self.broker.clone(),
-                doing: DOING.into(),
-                cause: with_causes(&error),
-                advice: "If another stream has these subjects, name it in --target",
-            }
-            .into()),
-        }
-    }
-
-    fn take_stream(&mut self, stream: Stream) -> Result<()> {
-        let config = &stream.cached_info().config;
-        if !config.subjects.iter().any(|filter| covers(filter, &self.subjects)) {
-            let cause = format!("its subjects do not include {}", self.subjects);
-            return Err(self.refuse_stream(cause, "Add them to it, or name another stream in --target"));
-        }
-        if let Some(size) = usize::try_from(config.max_message_size).ok().filter(|&size| size > 0) {
-            self.limit = self.limit.min(size);
-        }
-        self.stream = Some(stream);
-        Ok(())
-    }
-
-    fn unavailable(&self, doing: &str, error: &dyn std::error::Error) -> EventError {
-        EventError::Unavailable { broker: self.broker.clone(), doing: doing.to_owned(), cause: with_causes(error) }
-    }
-
-    fn held(&self, stamp: Option<Stamp>) -> Held {
-        Held { delivery: Delivery::Resumable, stamp, sequence: Some(self.last_sequence) }
-    }
-
-    fn keeps_messages(&self) -> bool {
-        self.stream.as_ref().is_some_and(|stream| stream.cached_info().config.retention == RetentionPolicy::Limits)
-    }
-
-    /// Also notes the stream's last sequence, from before that read.
-    async fn read_tail(&mut self) -> Result<Option<Tail>> {
-        const DOING: &str = "reading the stream's last message";
-        let Some(stream) = &self.stream else { return Ok(None) };
-        let info = stream.get_info().await.map_err(|error| self.unavailable(DOING, &error))?;
-        let last = stream.get_last_raw_message_by_subject(&self.subjects).await;
-        self.last_sequence = info.state.last_sequence;
-        match last {
-            Ok(message) => {
-                let stamp = message.headers.get(POSITION_HEADER).map(ToString::to_string);
-                self.inherited = stamp.is_none().then(|| Inherited::read(&message.payload)).flatten();
-                let id = message.headers.get(header::NATS_MESSAGE_ID).map(ToString::to_string);
-                Ok(Some(Tail { sequence: message.sequence, id, stamp }))
-            }
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(self.unavailable(DOING, &error).into()),
-        }
-    }
-
-    fn refuse_stream(&self, cause: String, advice: &'static str) -> tidegate_core::Error {
-        EventError::Refused { broker: self.broker.clone(), doing: "opening the stream".into(), cause, advice }.into()
-    }
-}
-
-/// Whether all of `subjects`, which ends in a wildcard, fall under `filter`.
-fn covers(filter: &str, subjects: &str) -> bool {
-    let mut tokens = subjects.split('.');
-    for wanted in filter.split('.') {
-        match (wanted, tokens.next()) {
-            (">", Some(_)) => return true,
-            (_, Some(token)) if token != ">" && (wanted == "*" || wanted == token) => {}
-            _ => return false,
-        }
-    }
-    tokens.next().is_none()
-}
-
 #[async_trait]
 impl Broker for Nats {
     fn address(&self) -> String {
-        format!("nats://{}/{}", self.url.url.servers, self.stream_name)
+        format!("nats://{}/{}", self.url.url.servers, self.options.name)
     }
 
     fn wants(&self) -> Wants {
@@ -247,8 +116,7 @@ impl Broker for Nats {
             client: client.clone(),
             context: jetstream::ContextBuilder::new().timeout(LONGEST_REQUEST).build(client),
             servers: self.url.url.servers.clone(),
-            stream_name: self.stream_name.clone(),
-            subjects: self.subjects.clone(),
+            options: self.options.clone(),
             stream: None,
             cursor: BackfillCursor::default(),
             last_sequence: 0,
@@ -256,23 +124,15 @@ impl Broker for Nats {
             outbox: Outbox::new(claim.epoch),
             batching: Batching::Unknown,
             has_created_stream: false,
-            is_shared: self.connector.as_ref().is_some_and(|stream| stream.is_shared),
-            inherited: None,
-            watcher: self.connector.as_ref().and_then(|stream| stream.watcher.clone()),
+            already_published: None,
         };
-        match link.context.get_stream(&self.stream_name).await {
-            Ok(stream) => link.take_stream(stream)?,
-            Err(error) => match error.kind() {
-                GetStreamErrorKind::JetStream(refusal) if refusal.error_code() == ErrorCode::STREAM_NOT_FOUND => {}
-                _ => return Err(link.unavailable("asking for the stream (is JetStream enabled?)", &error).into()),
-            },
-        }
+        link.find_stream().await?;
         let tail = link.read_tail().await?;
         let link = self.link.insert(link);
         let Some(Tail { sequence, stamp: header, .. }) = tail else { return Ok((link.held(None), 0)) };
         link.own_sequence = sequence;
         // Another tool's message, such as Debezium's before a switch-over, or one published by hand.
-        let Some(header) = header.filter(|_| !link.is_shared) else { return Ok((link.held(None), 0)) };
+        let Some(header) = header.filter(|_| !link.options.is_shared) else { return Ok((link.held(None), 0)) };
         let unreadable = || {
             link.refuse_stream(
                 format!("message {sequence} has a position that this release cannot read"),
@@ -294,22 +154,22 @@ impl Broker for Nats {
     }
 
     async fn publish(&mut self, lot: Events) -> Result<()> {
-        let has_own_ids = self.connector.is_some();
         let made_at = Instant::now();
         let link = self.create_stream_if_missing().await?;
         let weight = lot.bytes.len() / lot.events.len().max(1);
         let slice = |range| lot.bytes.slice(range);
-        let inherited = link.inherited.as_ref().filter(|_| has_own_ids);
-        let new = lot.events.into_iter().filter(|event| inherited.is_none_or(|last| !last.covers(event)));
+        let published = link.already_published.as_ref();
+        let new = lot.events.into_iter().filter(|event| published.is_none_or(|has| !has(event)));
         let messages = new.map(|event| {
+            let id = link.options.predecessor.as_ref().and_then(|predecessor| predecessor.message_id(&event));
             link.cursor = event.mark.backfill.unwrap_or_else(|| std::mem::take(&mut link.cursor));
             Message {
                 subject: event.topic.name.as_str().into(),
-                id: event.mark.position.token.clone().filter(|_| has_own_ids),
+                id,
                 made_at,
                 stamp: stamp::write(&link.claim, &event.mark.position, event.mark.parts, &link.cursor),
                 key: event.key.map(slice),
-                header: event.header.map(|(name, value)| (name, slice(value))),
+                headers: event.headers.into_iter().map(|(name, value)| (name, slice(value))).collect(),
                 body: event.value.map(slice).unwrap_or_default(),
                 weight,
             }
@@ -332,15 +192,5 @@ impl Broker for Nats {
     fn portion(&self) -> usize {
         let is_batching = |link: &Link| link.batching == Batching::On && link.outbox.may_batch();
         if self.link.as_ref().is_some_and(is_batching) { usize::MAX } else { PORTION }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_stream_must_take_all_of_our_subjects() {
-        assert!(["a.b.>", "a.>", "*.b.>", ">"].iter().all(|filter| super::covers(filter, "a.b.>")));
-        assert!(!["a.b.*", "a.b.c.>", "a.c.>", "a.b.*.>", "a.b"].iter().any(|filter| super::covers(filter, "a.b.>")));
-        assert!(super::covers("A.*", "A.*") && super::covers("A.>", "A.*") && !super::covers("A.insert", "A.*"));
     }
 }

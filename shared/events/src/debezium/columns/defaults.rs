@@ -3,21 +3,22 @@
 use tidegate_core::{Column, ColumnType};
 
 use super::converter::Converter;
+use crate::connect::Constant;
 
-/// As JSON. A call such as `now()` has no one value, and Debezium puts a zero of the type in its place.
-pub fn default_of(column: &Column, converter: &Converter) -> Option<String> {
+/// A call such as `now()` has no one value, and Debezium puts a zero of the type in its place.
+pub fn default_of(column: &Column, converter: &Converter) -> Option<Constant> {
     let expression = column.default.as_deref()?;
     let is_call = expression.ends_with(')') && !expression.starts_with('\'') || expression.starts_with("CURRENT_");
     match (&column.kind, literal(expression)) {
         (ColumnType::Array(_) | ColumnType::Bytes | ColumnType::Point | ColumnType::Hstore, _) => None,
         (ColumnType::Geometry | ColumnType::Geography | ColumnType::Shapes(_), _) => None,
         (ColumnType::Vector | ColumnType::HalfVector | ColumnType::SparseVector, _) => None,
-        (_, Some(text)) => converter.render(&text),
+        (_, Some(text)) => converter.constant(&text),
         (_, None) if !is_call => None,
-        (ColumnType::Uuid, None) => converter.render("00000000-0000-0000-0000-000000000000"),
-        (ColumnType::Json, None) => converter.render("{}"),
-        (ColumnType::TimestampTz { .. }, None) => converter.render("1970-01-01 00:00:00+00"),
-        _ => Some(converter.zero()),
+        (ColumnType::Uuid, None) => converter.constant("00000000-0000-0000-0000-000000000000"),
+        (ColumnType::Json, None) => converter.constant("{}"),
+        (ColumnType::TimestampTz { .. }, None) => converter.constant("1970-01-01 00:00:00+00"),
+        _ => converter.zero(),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use tidegate_core::value::{self, Extended, MICROS_PER_DAY, civil_from_days};
 
+use crate::connect::Writer;
 use crate::json::JsonBuffer;
 
 /// What Debezium writes for infinite timestamps, in milliseconds: the JDBC driver's own markers.
@@ -16,7 +17,7 @@ pub enum Unit {
 }
 
 impl Unit {
-    fn write(self, out: &mut Vec<u8>, micros: i128) {
+    fn write(self, out: &mut impl Writer, micros: i128) {
         match self {
             Self::Millis => out.integer(micros.div_euclid(1000)),
             Self::Nanos => out.integer(micros * 1000),
@@ -25,7 +26,7 @@ impl Unit {
     }
 }
 
-pub fn date(out: &mut Vec<u8>, text: &[u8], as_text: bool) -> Option<()> {
+pub fn date(out: &mut impl Writer, text: &[u8], as_text: bool) -> Option<()> {
     match value::date(text)? {
         Extended::Finite(days) if as_text => zoned(out, |out| iso_date(out, days.into())),
         _ if as_text => out.string(std::str::from_utf8(text).ok()?),
@@ -36,7 +37,7 @@ pub fn date(out: &mut Vec<u8>, text: &[u8], as_text: bool) -> Option<()> {
     Some(())
 }
 
-pub fn time(out: &mut Vec<u8>, text: &[u8], unit: Unit) -> Option<()> {
+pub fn time(out: &mut impl Writer, text: &[u8], unit: Unit) -> Option<()> {
     let micros = value::time(text)?;
     if unit == Unit::Iso {
         zoned(out, |out| iso_time(out, micros, None))
@@ -46,12 +47,12 @@ pub fn time(out: &mut Vec<u8>, text: &[u8], unit: Unit) -> Option<()> {
     Some(())
 }
 
-pub fn time_with_zone(out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
+pub fn time_with_zone(out: &mut impl Writer, text: &[u8]) -> Option<()> {
     value::time_with_zone(text).map(|micros| zoned(out, |out| iso_time(out, micros, None)))
 }
 
 /// `digits` pads the fraction of an ISO form; otherwise that is as short as it can be.
-pub fn timestamp(out: &mut Vec<u8>, text: &[u8], unit: Unit, digits: Option<u8>) -> Option<()> {
+pub fn timestamp(out: &mut impl Writer, text: &[u8], unit: Unit, digits: Option<u8>) -> Option<()> {
     match (value::timestamp(text)?, unit) {
         (Extended::Finite(micros), Unit::Iso) => zoned(out, |out| {
             iso_date(out, micros.div_euclid(MICROS_PER_DAY.into()) as i64);
@@ -68,10 +69,11 @@ pub fn timestamp(out: &mut Vec<u8>, text: &[u8], unit: Unit, digits: Option<u8>)
     Some(())
 }
 
-fn zoned(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
-    out.push(b'"');
-    write(out);
-    out.raw("Z\"");
+fn zoned(out: &mut impl Writer, write: impl FnOnce(&mut Vec<u8>)) {
+    out.plain_string(|text| {
+        write(text);
+        text.push(b'Z');
+    });
 }
 
 fn pair(number: i64) -> [u8; 2] {
@@ -102,7 +104,7 @@ fn iso_time(out: &mut Vec<u8>, micros: i64, digits: Option<u8>) {
     }
 }
 
-pub fn interval(out: &mut Vec<u8>, text: &[u8], as_text: bool) -> Option<()> {
+pub fn interval(out: &mut impl Writer, text: &[u8], as_text: bool) -> Option<()> {
     const MICROS_PER_MONTH: i128 = 2_629_800_000_000;
     let text = std::str::from_utf8(text).ok()?;
     match (text, as_text) {
@@ -123,13 +125,11 @@ pub fn interval(out: &mut Vec<u8>, text: &[u8], as_text: bool) -> Option<()> {
                 micros.abs() % 1_000_000
             );
             let seconds = seconds.trim_end_matches('0').trim_end_matches('.');
-            out.formatted(format_args!(
-                "\"P{}Y{}M{days}DT{}H{}M{seconds}S\"",
-                months / 12,
-                months % 12,
-                minutes / 60,
-                minutes % 60
-            ));
+            let (years, months) = (months / 12, months % 12);
+            let (hours, minutes) = (minutes / 60, minutes % 60);
+            out.plain_string(|text| {
+                text.formatted(format_args!("P{years}Y{months}M{days}DT{hours}H{minutes}M{seconds}S"))
+            });
         }
     }
     Some(())

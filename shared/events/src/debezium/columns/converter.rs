@@ -1,4 +1,4 @@
-//! How a column's values are written. Each column gets its converter once, from its type and the properties.
+//! From a column's text to its Connect value. Each column gets its converter once, from its type and the properties.
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
 use tidegate_core::ColumnType;
@@ -6,7 +6,8 @@ use tidegate_core::value::{self, ArrayText, Token};
 
 use super::times::Unit;
 use super::{hstore, numbers, pgvector, postgis, times};
-use crate::json::{JsonBuffer, quoted};
+use crate::connect::{Constant, Group, Writer};
+use crate::json::JsonBuffer;
 use crate::properties::{BinaryMode, DecimalMode, Properties, TimeMode};
 
 pub enum Converter {
@@ -78,13 +79,11 @@ impl Converter {
 
     /// `None` for text that the type cannot have.
     #[inline]
-    pub fn write(&self, out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
+    pub fn write(&self, out: &mut impl Writer, text: &[u8]) -> Option<()> {
         match self {
             Self::Text | Self::Uuid => out.string(std::str::from_utf8(text).ok()?),
-            // JSON allows no leading zero.
-            Self::Integer if matches!(text, [b'0', _, ..] | [b'-', b'0', ..]) => out.integer(value::integer(text)?),
-            Self::Integer => value::integer(text).map(|_| out.extend_from_slice(text))?,
-            Self::Bool => out.raw(if value::boolean(text)? { "true" } else { "false" }),
+            Self::Integer => out.digits(value::integer(text)?, text),
+            Self::Bool => out.boolean(value::boolean(text)?),
             Self::Float => out.float(value::float(text)?),
             Self::Double => out.double(value::float(text)?),
             Self::Decimal { mode, scale } => numbers::decimal(out, text, *mode, *scale)?,
@@ -94,7 +93,7 @@ impl Converter {
                 value::bytes(text, &mut bytes)?;
                 binary(out, &bytes, *mode);
             }
-            Self::OneBit => out.raw(if text == b"1" { "true" } else { "false" }),
+            Self::OneBit => out.boolean(text == b"1"),
             Self::Bits => numbers::bits(out, text)?,
             Self::Date { as_text } => times::date(out, text, *as_text)?,
             Self::Time(unit) => times::time(out, text, *unit)?,
@@ -102,13 +101,9 @@ impl Converter {
             Self::Timestamp(unit) => times::timestamp(out, text, *unit, None)?,
             Self::TimestampTz { digits } => times::timestamp(out, text, Unit::Iso, Some(*digits))?,
             Self::Interval { as_text } => times::interval(out, text, *as_text)?,
-            Self::Point => point(out, text)?,
-            Self::Hstore { as_map: true } => hstore::object(out, text)?,
-            Self::Hstore { as_map: false } => {
-                let mut object = Vec::new();
-                hstore::object(&mut object, text)?;
-                out.string(std::str::from_utf8(&object).ok()?);
-            }
+            Self::Point => postgis::point(out, text)?,
+            Self::Hstore { as_map: true } => hstore::map(out, text)?,
+            Self::Hstore { as_map: false } => hstore::json_text(out, text)?,
             Self::Shape => postgis::shape(out, text)?,
             Self::Shapes => Self::Shape.write_array(out, &postgis::with_commas(text))?,
             Self::Vector(number) => pgvector::dense(out, text, |out, text| number.write(out, text))?,
@@ -118,16 +113,15 @@ impl Converter {
         Some(())
     }
 
-    fn write_array(&self, out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
-        let mut is_first = true;
-        for token in ArrayText::new(text)? {
-            if !std::mem::replace(&mut is_first, token == Token::Open) && token != Token::Close {
-                out.push(b',');
+    fn write_array(&self, out: &mut impl Writer, text: &[u8]) -> Option<()> {
+        for (index, token) in ArrayText::new(text)?.enumerate() {
+            if index > 0 && token != Token::Close {
+                out.item();
             }
             match token {
-                Token::Open => out.push(b'['),
-                Token::Close => out.push(b']'),
-                Token::Null => out.raw("null"),
+                Token::Open => out.open(Group::Array),
+                Token::Close => out.close(Group::Array),
+                Token::Null => out.null(),
                 Token::Element(element) => self.write(out, &element)?,
                 Token::Malformed => return None,
             }
@@ -142,14 +136,12 @@ impl Converter {
         }
     }
 
-    pub fn render(&self, text: &str) -> Option<String> {
-        let mut out = Vec::new();
-        self.write(&mut out, text.as_bytes())?;
-        String::from_utf8(out).ok()
+    pub fn constant(&self, text: &str) -> Option<Constant> {
+        Constant::try_of(|out| self.write(out, text.as_bytes()))
     }
 
     /// What stands for a NOT NULL column that an old row does not have.
-    pub fn zero(&self) -> String {
+    pub fn zero(&self) -> Option<Constant> {
         let text = match self {
             Self::Array(_) | Self::Shapes => "{}",
             Self::Shape => postgis::EMPTY_COLLECTION,
@@ -162,32 +154,19 @@ impl Converter {
             Self::Time(_) | Self::Interval { .. } => "00:00:00",
             Self::TimeTz => "00:00:00+00",
             Self::Timestamp(_) => "1970-01-01 00:00:00",
-            Self::TimestampTz { .. } => return quoted("1970-01-01T00:00:00Z"),
+            Self::TimestampTz { .. } => return Some("1970-01-01T00:00:00Z".into()),
             Self::Point => "(0,0)",
             _ => "0",
         };
-        self.render(text).unwrap_or_default()
+        self.constant(text)
     }
 }
 
-pub fn binary(out: &mut Vec<u8>, bytes: &[u8], mode: BinaryMode) {
+pub fn binary(out: &mut impl Writer, bytes: &[u8], mode: BinaryMode) {
     match mode {
-        BinaryMode::Bytes | BinaryMode::Base64 => out.base64(&BASE64_STANDARD, bytes),
-        BinaryMode::Base64UrlSafe => out.base64(&BASE64_URL_SAFE, bytes),
+        BinaryMode::Bytes => out.bytes(bytes),
+        BinaryMode::Base64 => out.plain_string(|text| text.base64(&BASE64_STANDARD, bytes)),
+        BinaryMode::Base64UrlSafe => out.plain_string(|text| text.base64(&BASE64_URL_SAFE, bytes)),
         BinaryMode::Hex => out.string(&faster_hex::hex_string(bytes)),
     }
-}
-
-fn point(out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
-    let (x, y) = std::str::from_utf8(text).ok()?.trim_matches(['(', ')']).split_once(',')?;
-    let (x, y): (f64, f64) = (x.parse().ok()?, y.parse().ok()?);
-    out.raw("{\"x\":");
-    out.double(x);
-    out.raw(",\"y\":");
-    out.double(y);
-    out.raw(",\"wkb\":");
-    // Well-known binary: little-endian, a point, its coordinates.
-    out.base64(&BASE64_STANDARD, &[&[1, 1, 0, 0, 0][..], &x.to_le_bytes(), &y.to_le_bytes()].concat());
-    out.raw(",\"srid\":null}");
-    Some(())
 }

@@ -2,21 +2,14 @@
 
 use tidegate_core::value;
 
-use crate::json::JsonBuffer;
+use crate::connect::{Group, Writer};
 
 /// `write` writes one number.
-pub fn dense(out: &mut Vec<u8>, text: &[u8], write: impl Fn(&mut Vec<u8>, &[u8]) -> Option<()>) -> Option<()> {
-    out.push(b'[');
-    for (index, number) in items(text.strip_prefix(b"[")?.strip_suffix(b"]")?).enumerate() {
-        out.extend((index > 0).then_some(b','));
-        write(out, number)?;
-    }
-    out.push(b']');
-    Some(())
+pub fn dense<W: Writer>(out: &mut W, text: &[u8], write: impl Fn(&mut W, &[u8]) -> Option<()>) -> Option<()> {
+    out.try_array(items(text.strip_prefix(b"[")?.strip_suffix(b"]")?), write)
 }
 
-/// Connect writes a map whose keys are not strings as a list of pairs.
-pub fn sparse(out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
+pub fn sparse(out: &mut impl Writer, text: &[u8]) -> Option<()> {
     let (entries, dimensions) = split(text, b'/')?;
     let pair = |entry| {
         let (index, number) = split(entry, b':')?;
@@ -31,16 +24,16 @@ pub fn sparse(out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
     Some(())
 }
 
-pub fn write_sparse(out: &mut Vec<u8>, dimensions: i64, pairs: impl IntoIterator<Item = (i64, f64)>) {
-    out.formatted(format_args!("{{\"dimensions\":{dimensions},\"vector\":["));
-    for (place, (index, number)) in pairs.into_iter().enumerate() {
-        out.raw(if place == 0 { "[" } else { ",[" });
-        out.integer(index);
-        out.push(b',');
-        out.double(number);
-        out.push(b']');
-    }
-    out.raw("]}");
+pub fn write_sparse(out: &mut impl Writer, dimensions: i64, pairs: impl IntoIterator<Item = (i64, f64)>) {
+    out.open(Group::Struct);
+    out.member("dimensions").integer(dimensions);
+    out.member("vector").array(pairs, |out, (index, number)| {
+        out.open(Group::Pair);
+        out.item().integer(index);
+        out.item().double(number);
+        out.close(Group::Pair);
+    });
+    out.close(Group::Struct);
 }
 
 /// Whether a sparse vector, or any in an array of them, has more dimensions than Debezium's 16 bits can count.

@@ -4,6 +4,7 @@ use tidegate_core::ColumnType;
 use tidegate_fuzz::{Fuzz, samples};
 
 use super::converter::Converter;
+use crate::codecs::json::JsonWriter;
 use crate::properties::Properties;
 
 const TYPES: &str = r#"["bool", "int64", "float32", "float64", "numeric", "money", "text", "bytes", "uuid", "date",
@@ -34,7 +35,7 @@ fn any_value_becomes_json_or_is_refused() {
         Fuzz::new(2_000, samples::VALUES).allowing(5_000).bytes(|text| {
             let is_written = |(kind, converter): &&(&ColumnType, Converter)| {
                 let mut json = Vec::new();
-                let is_written = converter.write(&mut json, text).is_some();
+                let is_written = converter.write(&mut JsonWriter(&mut json), text).is_some();
                 let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&json).is_ok();
                 assert!(is_json || !is_written, "as {kind:?}: {}", json.escape_ascii());
                 is_written

@@ -1,0 +1,110 @@
+//! A value that is known before any event, such as a default. It is kept as the calls that write it.
+
+use super::writer::{Group, Writer};
+
+#[derive(Clone, Debug)]
+pub struct Constant(Vec<Call>);
+
+#[derive(Clone, Debug)]
+enum Call {
+    Null,
+    Boolean(bool),
+    Integer(i128),
+    Float(f32),
+    Double(f64),
+    String(String),
+    Bytes(Vec<u8>),
+    Open(Group),
+    Member(String),
+    Item,
+    Close(Group),
+}
+
+impl Constant {
+    pub fn of(write: impl FnOnce(&mut Self)) -> Self {
+        let mut constant = Self(Vec::new());
+        write(&mut constant);
+        constant
+    }
+
+    pub fn try_of(write: impl FnOnce(&mut Self) -> Option<()>) -> Option<Self> {
+        let mut constant = Self(Vec::new());
+        write(&mut constant).map(|()| constant)
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let [Call::String(text)] = &self.0[..] { Some(text) } else { None }
+    }
+
+    pub fn write(&self, out: &mut impl Writer) {
+        for call in &self.0 {
+            match call {
+                Call::Null => out.null(),
+                Call::Boolean(value) => out.boolean(*value),
+                Call::Integer(value) => out.integer(*value),
+                Call::Float(value) => out.float(*value),
+                Call::Double(value) => out.double(*value),
+                Call::String(text) => out.string(text),
+                Call::Bytes(bytes) => out.bytes(bytes),
+                Call::Open(group) => out.open(*group),
+                Call::Member(name) => _ = out.member(name),
+                Call::Item => _ = out.item(),
+                Call::Close(group) => out.close(*group),
+            }
+        }
+    }
+}
+
+impl From<&str> for Constant {
+    fn from(text: &str) -> Self {
+        Self::of(|out| out.string(text))
+    }
+}
+
+impl Writer for Constant {
+    fn null(&mut self) {
+        self.0.push(Call::Null);
+    }
+
+    fn boolean(&mut self, value: bool) {
+        self.0.push(Call::Boolean(value));
+    }
+
+    fn integer(&mut self, value: impl Into<i128>) {
+        self.0.push(Call::Integer(value.into()));
+    }
+
+    fn float(&mut self, value: f32) {
+        self.0.push(Call::Float(value));
+    }
+
+    fn double(&mut self, value: f64) {
+        self.0.push(Call::Double(value));
+    }
+
+    fn string(&mut self, text: &str) {
+        self.0.push(Call::String(text.to_owned()));
+    }
+
+    fn bytes(&mut self, bytes: &[u8]) {
+        self.0.push(Call::Bytes(bytes.to_vec()));
+    }
+
+    fn open(&mut self, group: Group) {
+        self.0.push(Call::Open(group));
+    }
+
+    fn member(&mut self, name: &str) -> &mut Self {
+        self.0.push(Call::Member(name.to_owned()));
+        self
+    }
+
+    fn item(&mut self) -> &mut Self {
+        self.0.push(Call::Item);
+        self
+    }
+
+    fn close(&mut self, group: Group) {
+        self.0.push(Call::Close(group));
+    }
+}

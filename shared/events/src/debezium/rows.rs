@@ -1,0 +1,221 @@
+//! The events of one Postgres table: their keys, and the envelope around their rows.
+
+use std::sync::Arc;
+
+use tidegate_core::value::BadValue;
+use tidegate_core::{Cell, Result, Row, TableSchema};
+
+use super::columns::{ColumnFormat, SparseIndex};
+use super::origin::{Fact, Names, Origin, optional_int64, postgres_source, transaction_block};
+use super::table_event::{Op, TableEvent};
+use crate::codecs::Codec;
+use crate::connect::{Layout, Template, Values, Writer};
+use crate::error::EventError;
+use crate::output::{Output, Plans};
+use crate::properties::Properties;
+
+pub struct Rows<C: Codec> {
+    format: TableFormat,
+    plans: Plans<C, Case, Slot>,
+}
+
+struct TableFormat {
+    schema: Arc<TableSchema>,
+    destination: String,
+    columns: Vec<ColumnFormat>,
+    key: Vec<usize>,
+    /// Whether it has sparse vectors, whose indexes a reader would cut to the 16 bits of Debezium's schema.
+    may_be_wide: bool,
+}
+
+/// All that an event's template depends on.
+#[derive(PartialEq)]
+struct Case {
+    op: Op,
+    is_key_change: bool,
+    has_before: bool,
+    has_after: bool,
+    has_order: bool,
+    sparse_index: SparseIndex,
+}
+
+#[derive(Clone, Copy)]
+enum Slot {
+    /// By its index.
+    Column(Image, usize),
+    Fact(Fact),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Image {
+    /// The old row, with a stand-in for each NOT NULL column that it leaves out.
+    Before,
+    /// The old row as it came.
+    OldKey,
+    After,
+}
+
+impl From<Fact> for Slot {
+    fn from(fact: Fact) -> Self {
+        Self::Fact(fact)
+    }
+}
+
+impl<C: Codec> Rows<C> {
+    pub fn new(
+        schema: Arc<TableSchema>,
+        destination: String,
+        properties: &Properties,
+        has_schemas: bool,
+    ) -> Result<Self> {
+        let format = |column| ColumnFormat::new(column, &schema, properties, has_schemas);
+        let columns: Vec<_> = schema.columns.iter().map(format).collect();
+        let may_be_wide = has_schemas && columns.iter().any(ColumnFormat::has_sparse_vectors);
+        let key = key_of(&schema, properties)?;
+        Ok(Self {
+            plans: Plans::new(&schema.name),
+            format: TableFormat { schema, destination, columns, key, may_be_wide },
+        })
+    }
+
+    pub fn old_rows_have_key(&self) -> bool {
+        let TableFormat { schema, key, .. } = &self.format;
+        schema.has_whole_old_rows || key.iter().all(|index| schema.key.contains(index))
+    }
+
+    pub fn key_differs(&self, before: &Row, after: &Row) -> bool {
+        self.format.key.iter().any(|&index| before.cell(index) != after.cell(index)) && self.old_rows_have_key()
+    }
+
+    pub fn emit(&mut self, output: &mut Output<C>, names: &Names, event: &TableEvent<'_>) -> Result<()> {
+        let format = &self.format;
+        let values = RowValues {
+            format,
+            origin: event.origin,
+            before: event.before.map(|row| Cursor::new(row, Row::cells)),
+            after: event.after.map(|row| Cursor::new(row, Row::cells)),
+        };
+        output.emit(&mut self.plans, format.case_of(event), |case| format.template(names, case), values)
+    }
+}
+
+impl TableFormat {
+    fn case_of(&self, event: &TableEvent<'_>) -> Case {
+        let before = event.before.filter(|_| event.op != Op::Create);
+        let after = event.after.filter(|_| !matches!(event.op, Op::Delete | Op::Tombstone));
+        let is_wide = |row: &Row| row.cells().zip(&self.columns).any(|(cell, column)| column.is_wide(cell));
+        let is_wide = self.may_be_wide && before.into_iter().chain(after).any(is_wide);
+        Case {
+            op: event.op,
+            is_key_change: event.is_key_change,
+            has_before: before.is_some(),
+            has_after: after.is_some(),
+            has_order: event.origin.order.is_some(),
+            sparse_index: if is_wide { SparseIndex::Int32 } else { SparseIndex::Int16 },
+        }
+    }
+
+    fn template(&self, names: &Names, case: &Case) -> Template<Slot> {
+        let key = |image| self.columns("Key", image, self.key.iter().copied(), SparseIndex::Int16);
+        let (own_key, header, other_key) = match case.has_after {
+            true => (Image::After, "__debezium.oldkey", Image::OldKey),
+            false => (Image::OldKey, "__debezium.newkey", Image::After),
+        };
+        Template {
+            destination: self.destination.clone(),
+            key: (!self.key.is_empty() && case.op != Op::Truncate).then(|| key(own_key)),
+            value: (case.op != Op::Tombstone).then(|| self.envelope(names, case)),
+            headers: Vec::from_iter(case.is_key_change.then(|| (header.to_owned(), key(other_key)))),
+        }
+    }
+
+    fn envelope(&self, names: &Names, case: &Case) -> Layout<Slot> {
+        let row = |image| self.columns("Value", image, 0..self.columns.len(), case.sparse_index);
+        let fields = [
+            ("before", row(Image::Before).null_unless(case.has_before)),
+            ("after", row(Image::After).null_unless(case.has_after)),
+            ("source", postgres_source(names, &self.schema.name)),
+            ("transaction", transaction_block(case.has_order)),
+            ("op", Layout::text(case.op.letter())),
+            ("ts_ms", optional_int64(Fact::ProcessedMillis)),
+            ("ts_us", optional_int64(Fact::ProcessedMicros)),
+            ("ts_ns", optional_int64(Fact::ProcessedNanos)),
+        ];
+        Layout::structure(&format!("{}.Envelope", self.destination), 2, fields)
+    }
+
+    fn columns(
+        &self,
+        name: &str,
+        image: Image,
+        indexes: impl Iterator<Item = usize>,
+        sparse_index: SparseIndex,
+    ) -> Layout<Slot> {
+        let field = |index: usize| {
+            let column = &self.schema.columns[index];
+            let schema = self.columns[index].schema(column, sparse_index);
+            (column.name.as_str(), Layout::slot(schema, Slot::Column(image, index)))
+        };
+        Layout::structure(&format!("{}.{name}", self.destination), None, indexes.map(field))
+    }
+}
+
+fn key_of(schema: &TableSchema, properties: &Properties) -> Result<Vec<usize>> {
+    let Some(names) = properties.key_columns_of(&schema.name) else { return Ok(schema.key.clone()) };
+    let find = |name: &String| {
+        let exact = schema.columns.iter().position(|column| column.name == *name);
+        let found = exact.or_else(|| schema.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)));
+        found.ok_or_else(|| EventError::NoSuchKeyColumn { table: schema.name.to_string(), column: name.clone() }.into())
+    };
+    names.iter().map(find).collect()
+}
+
+struct RowValues<'a, I> {
+    format: &'a TableFormat,
+    origin: &'a Origin,
+    before: Option<Cursor<'a, I>>,
+    after: Option<Cursor<'a, I>>,
+}
+
+impl<'a, I: Iterator<Item = Cell<'a>>> Values<Slot> for RowValues<'a, I> {
+    #[inline]
+    fn write(&mut self, slot: Slot, out: &mut impl Writer) -> Result<()> {
+        match slot {
+            Slot::Fact(fact) => self.origin.write(fact, out),
+            Slot::Column(image, index) => {
+                match if image == Image::After { &mut self.after } else { &mut self.before } {
+                    Some(cursor) => self.format.columns[index]
+                        .write(out, cursor.cell(index), image == Image::Before)
+                        .ok_or_else(|| BadValue::new(&self.format.schema, cursor.row, index))?,
+                    None => out.null(),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A cell is found only by passing those before it, so this goes on from the last one that was asked for.
+struct Cursor<'a, I> {
+    row: &'a Row,
+    start: fn(&'a Row) -> I,
+    rest: I,
+    next: usize,
+}
+
+impl<'a, I: Iterator<Item = Cell<'a>>> Cursor<'a, I> {
+    #[inline]
+    fn new(row: &'a Row, start: fn(&'a Row) -> I) -> Self {
+        Self { row, start, rest: start(row), next: 0 }
+    }
+
+    #[inline]
+    fn cell(&mut self, index: usize) -> Cell<'a> {
+        if index < self.next {
+            *self = Self::new(self.row, self.start);
+        }
+        let cell = if index == self.next { self.rest.next() } else { self.rest.nth(index - self.next) };
+        self.next = index + 1;
+        cell.unwrap_or(Cell::Null)
+    }
+}

@@ -1,0 +1,120 @@
+//! From a template to encoded events: transforms, then codecs, then the buffer.
+
+use std::sync::Arc;
+
+use tidegate_core::{BackfillCursor, Position, Result};
+
+use crate::codecs::{Codec, Codecs};
+use crate::connect::{Template, Values};
+use crate::event::{Event, EventBuffer, Mark, Topic};
+use crate::transforms::Transform;
+
+pub struct Output<C> {
+    pub buffer: EventBuffer,
+    transforms: Vec<Transform>,
+    codecs: Codecs<C>,
+    /// The last event that the broker holds.
+    delivered: Mark,
+    /// The entry at hand, and how many events it has made.
+    current: Mark,
+}
+
+/// The templates of one stream of events, each prepared when its case `K` first arises.
+pub struct Plans<C: Codec, K, S: Copy + Send> {
+    /// What the events are about, for messages.
+    subject: String,
+    /// A transform may have dropped a case.
+    cases: Vec<(K, Option<Plan<C, S>>)>,
+}
+
+struct Plan<C: Codec, S: Copy + Send> {
+    topic: Arc<Topic>,
+    key: Option<C::Plan<S>>,
+    value: Option<C::Plan<S>>,
+    headers: Vec<(Arc<str>, C::Plan<S>)>,
+}
+
+impl<C: Codec, K, S: Copy + Send> Plans<C, K, S> {
+    pub fn new(subject: impl ToString) -> Self {
+        Self { subject: subject.to_string(), cases: Vec::new() }
+    }
+}
+
+impl<C: Codec> Output<C> {
+    pub fn new(transforms: Vec<Transform>, codecs: Codecs<C>) -> Self {
+        Self {
+            buffer: EventBuffer::default(),
+            transforms,
+            codecs,
+            delivered: Mark::default(),
+            current: Mark::default(),
+        }
+    }
+
+    pub fn values_have_schemas(&self) -> bool {
+        self.codecs.value.has_schemas()
+    }
+
+    pub fn resume(&mut self, delivered: Mark) {
+        self.delivered = delivered;
+        self.current = Mark::default();
+        self.buffer = EventBuffer::default();
+    }
+
+    /// A rename makes two changes at one position, whose events are counted together.
+    pub fn start_entry(&mut self, position: Position) {
+        let goes_on = self.current.position == position && self.current.backfill.is_none();
+        self.current = Mark { position, parts: if goes_on { self.current.parts } else { 0 }, backfill: None };
+    }
+
+    /// A row is no part of the entry at its position, so it passes on how much of that entry has been delivered.
+    pub fn start_row(&mut self, position: &Position, cursor: Option<BackfillCursor>) {
+        let parts = if self.delivered.is_at(position) { self.delivered.parts } else { 0 };
+        self.current = Mark { position: position.clone(), parts, backfill: cursor };
+    }
+
+    /// Adds one event, unless the broker holds it. `template` must depend on nothing but `case`.
+    pub fn emit<K: PartialEq, S: Copy + Send>(
+        &mut self,
+        plans: &mut Plans<C, K, S>,
+        case: K,
+        template: impl FnOnce(&K) -> Template<S>,
+        mut values: impl Values<S>,
+    ) -> Result<()> {
+        let known = plans.cases.iter().position(|(known, _)| *known == case);
+        if known.is_none() {
+            let plan = self.prepare(template(&case), &plans.subject)?;
+            plans.cases.push((case, plan));
+        }
+        let (_, Some(plan)) = &plans.cases[known.unwrap_or(plans.cases.len() - 1)] else { return Ok(()) };
+        let mut write = |part| self.buffer.try_span(|out| C::write(part, &mut values, out));
+        let mut headers = Vec::new();
+        for (name, header) in &plan.headers {
+            headers.push((name.clone(), write(header)?));
+        }
+        let key = plan.key.as_ref().map(&mut write).transpose()?;
+        let value = plan.value.as_ref().map(&mut write).transpose()?;
+        if self.current.backfill.is_none() {
+            self.current.parts += 1;
+            if self.current.parts <= self.delivered.parts && self.delivered.is_at(&self.current.position) {
+                return Ok(());
+            }
+        }
+        self.buffer.events.push(Event { topic: plan.topic.clone(), key, value, headers, mark: self.current.clone() });
+        Ok(())
+    }
+
+    #[cold]
+    fn prepare<S: Copy + Send>(&mut self, template: Template<S>, subject: &str) -> Result<Option<Plan<C, S>>> {
+        let transformed = self.transforms.iter().try_fold(template, |event, transform| transform.apply(event));
+        let Some(Template { destination, key, value, headers }) = transformed else { return Ok(None) };
+        let codecs = &mut self.codecs;
+        let header = |(name, layout): (String, _)| Ok((name.into(), codecs.header.prepare(&destination, &layout)?));
+        Ok(Some(Plan {
+            headers: headers.into_iter().map(header).collect::<Result<_>>()?,
+            key: key.map(|layout| codecs.key.prepare(&destination, &layout)).transpose()?,
+            value: value.map(|layout| codecs.value.prepare(&destination, &layout)).transpose()?,
+            topic: Arc::new(Topic { name: destination, subject: subject.to_owned() }),
+        }))
+    }
+}

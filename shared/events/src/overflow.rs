@@ -1,0 +1,52 @@
+//! Events that are too large for their broker. The body goes to a store, and a pointer takes its place.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use tidegate_core::stored::digest;
+use tidegate_core::{BlobStore, Result};
+
+use crate::broker::{Broker, Limit};
+use crate::error::EventError;
+use crate::event::EventBuffer;
+use crate::json::{JsonBuffer, quoted};
+
+pub async fn make_all_fit(out: &mut EventBuffer, broker: &mut dyn Broker, store: Option<&dyn BlobStore>) -> Result<()> {
+    let safe_size = broker.safe_size();
+    for index in 0..out.events.len() {
+        if out.events[index].size() > safe_size {
+            make_fit(out, index, broker, store).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn make_fit(
+    out: &mut EventBuffer,
+    index: usize,
+    broker: &mut dyn Broker,
+    store: Option<&dyn BlobStore>,
+) -> Result<()> {
+    let topic = out.events[index].topic.clone();
+    let size = out.events[index].size();
+    let Some(Limit { bytes: limit, setting }) = broker.exceeded_limit(&topic, size).await? else { return Ok(()) };
+    if let (Some(store), Some(value)) = (store, out.events[index].value.clone()) {
+        let length = value.len();
+        let body = Bytes::copy_from_slice(&out.bytes[value]);
+        let path = format!("{}/{}.json", topic.name, digest(&body));
+        store.put(&path, body).await?;
+        let url = quoted(&format!("{}/{path}", store.address()));
+        let pointer = format!("{{\"overflow\":{{\"url\":{url},\"bytes\":{length}}}}}");
+        out.events[index].value = Some(out.span(|out| out.raw(&pointer)));
+        if out.events[index].size() <= limit {
+            return Ok(());
+        }
+    }
+    let key = out.events[index].key.clone().map_or(Cow::from("null"), |key| String::from_utf8_lossy(&out.bytes[key]));
+    let subject = format!("{}, key {:.500},", topic.subject, without_schema(&key));
+    Err(EventError::TooLarge { subject, size, limit, broker: broker.address(), setting }.into())
+}
+
+fn without_schema(key: &str) -> &str {
+    key.split_once("\"payload\":").and_then(|(_, rest)| rest.strip_suffix('}')).unwrap_or(key)
+}
