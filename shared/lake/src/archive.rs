@@ -10,29 +10,11 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
 use tidegate_core::value::{self, Extended, Number};
-use tidegate_core::{ErrorKind, Fault, Result, Row};
+use tidegate_core::{Result, Row, fault};
 
 use crate::error::LakeError;
 
 const ROW_GROUP_BYTES: usize = 16 << 20;
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "row {row} holds {found} for the column \"{column}\", which is declared as {declared}. Change that declaration, or the \
-     query"
-)]
-struct Misfit {
-    row: u64,
-    found: &'static str,
-    column: String,
-    declared: String,
-}
-
-impl Fault for Misfit {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Stop
-    }
-}
 
 #[derive(Clone)]
 pub struct DeclaredColumn(Arc<Type>);
@@ -155,7 +137,8 @@ impl ArchiveWriter {
         }
         group.close().map_err(LakeError::encoding)?;
         self.rows_written += std::mem::take(&mut self.rows).len() as u64;
-        (self.file, self.bytes) = (Some(file), 0);
+        self.file = Some(file);
+        self.bytes = 0;
         Ok(())
     }
 
@@ -172,24 +155,33 @@ impl ArchiveWriter {
         index: usize,
         convert: impl Fn(&[u8]) -> Option<T::T>,
     ) -> Result<()> {
-        let (column, mut values, mut levels) = (&self.columns[index].0, Vec::new(), Vec::new());
+        let column = &self.columns[index].0;
+        let mut values = Vec::new();
+        let mut levels = Vec::new();
         for (row, number) in self.rows.iter().zip(self.rows_written + 1..) {
-            let misfit = |found| {
-                let (info, physical) = (column.get_basic_info(), column.get_physical_type());
+            let misfit = |found: &str| {
+                let info = column.get_basic_info();
+                let physical = column.get_physical_type();
                 let converted = match info.converted_type() {
                     ConvertedType::NONE => String::new(),
                     ConvertedType::DECIMAL => format!(" DECIMAL({},{})", column.get_precision(), column.get_scale()),
                     other => format!(" {other}"),
                 };
                 let declared = format!("{} {physical}{converted}", info.repetition());
-                Misfit { row: number, found, column: column.name().to_owned(), declared }
+                let name = column.name();
+                fault!(
+                    "librarian.value_misfit",
+                    Stop,
+                    "row {number} holds {found} for the column \"{name}\", which is declared as {declared}",
+                    "Change that declaration, or the query"
+                )
             };
             let text = row.cell(index).value();
             levels.push(i16::from(text.is_some()));
             match text {
                 Some(text) => values.push(convert(text).ok_or_else(|| misfit("a value that does not fit"))?),
                 None if column.is_optional() => {}
-                None => return Err(misfit("NULL").into()),
+                None => return Err(misfit("NULL")),
             }
         }
         let levels = column.is_optional().then_some(&levels[..]);

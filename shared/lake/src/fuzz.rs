@@ -6,8 +6,10 @@ use tidegate_core::stored::Stored;
 use tidegate_core::{Cell, Column, ColumnType, Row, TableRecord, TableSchema};
 use tidegate_fuzz::{Fuzz, allocated_by, samples};
 
-use crate::commit::{Record, catalog, manifest};
-use crate::files::{FileColumn, RowBuffer};
+use crate::catalog;
+use crate::columns::FileColumn;
+use crate::commit::{Record, manifest};
+use crate::files::RowBuffer;
 use crate::types::LakeType;
 
 const TYPES: &str = r#"["bool", "int32", "int64", "float32", "float64", "text", "bytes", "uuid", "date",

@@ -8,56 +8,13 @@
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Column, Present, TableSchema};
 
-use crate::files::{FileColumn, can_be_filled};
+use crate::columns::{Columns, FileColumn, LakeColumn};
+use crate::files::can_be_filled;
 use crate::names::{self, Taken};
 use crate::types::LakeType;
 
 /// The lake's own columns have ids below this.
 const FIRST_FIELD_ID: i32 = 101;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LakeColumn {
-    pub id: i32,
-    pub name: String,
-    #[serde(rename = "type")]
-    pub kind: LakeType,
-    pub source_name: String,
-    pub source_type: String,
-    /// Its number in the source's catalog, or 0.
-    pub number: i16,
-    pub nullable: bool,
-    /// Its value, as the source's text, in any file that lacks it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub initial: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rule: Option<String>,
-}
-
-impl LakeColumn {
-    pub fn in_file(&self) -> FileColumn {
-        FileColumn::new(self.id, &self.name, self.kind.clone())
-    }
-}
-
-/// What readers are shown of a table.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Columns {
-    /// In the source's order.
-    pub all: Vec<LakeColumn>,
-    /// Field ids.
-    pub key: Vec<i32>,
-}
-
-impl Columns {
-    pub fn in_files(&self) -> Vec<FileColumn> {
-        self.all.iter().map(LakeColumn::in_file).collect()
-    }
-
-    /// Indexes into `all`.
-    pub fn key_places(&self) -> Vec<usize> {
-        self.key.iter().filter_map(|id| self.all.iter().position(|column| column.id == *id)).collect()
-    }
-}
 
 /// A column of the deltas, by the source's name for it. Engines read a folder by name, so a name keeps its type for
 /// good. Its id is for values that belong to none of the table's columns.

@@ -1,6 +1,8 @@
 //! The Parquet lake: per table, a base and append-only deltas, described by a manifest and by Iceberg.
 
 mod archive;
+mod catalog;
+mod columns;
 mod commit;
 mod compact;
 mod error;
@@ -8,6 +10,7 @@ mod files;
 #[cfg(test)]
 mod fuzz;
 mod iceberg;
+mod lake_store;
 mod layout;
 mod names;
 mod pg_cdc;
@@ -16,11 +19,26 @@ mod summary;
 mod target;
 mod types;
 mod verify;
+mod whole_base;
 
 pub use archive::{ArchiveWriter, DeclaredColumn};
 pub use compact::{CompactSettings, Compacted, Retention, StepId, compact, compact_step};
+pub use lake_store::LakeStore;
 pub use pg_cdc::{Description, awaits_take_over, export_pending};
 pub use sql::{Dialect, current_rows_sql};
 pub use summary::{LastCommit, TableSummary, catalog_update, last_commit, summarize};
-pub use target::{Lake, Ranges};
+pub use target::{Lake, Ranges, ReadGrants, SourceDescription};
 pub use verify::{Agreement, Difference, Verdict, Verification, VerifySettings, verify};
+
+/// All that another layout may use of the lake. It implements [`Format`](extension::Format) and
+/// [`Extension`](extension::Extension), and is given to the lake in a [`LakeStore`].
+pub mod extension {
+    pub use crate::commit::{
+        BaseState, CONCURRENT_REQUESTS, Edit, Format, Inherited, Ledger, Move, RECORD_PATH, Record, Table, manifest,
+        raise,
+    };
+    pub use crate::compact::fold_tables;
+    pub use crate::error::LakeError;
+    pub use crate::lake_store::{After, Extension};
+    pub use crate::whole_base::whole_base;
+}

@@ -1,16 +1,18 @@
 //! What a lake holds, for `status` and for a catalog.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{BlobStore, CatalogUpdate, Progress, Result};
+use tidegate_core::{CatalogUpdate, Progress, Result};
 
-use crate::commit::{Ledger, Load, Log, Record, Table, catalog};
+use crate::catalog;
+use crate::commit::{Load, Log, Record, Table};
+use crate::lake_store::LakeStore;
 
 /// What a catalog should say about the lake in `store`.
-pub async fn catalog_update(store: Arc<dyn BlobStore>) -> Result<CatalogUpdate> {
-    Ok(catalog::describe(&Ledger::open(store.clone()).await?.record, &store.address()))
+pub async fn catalog_update(store: impl Into<LakeStore>) -> Result<CatalogUpdate> {
+    let ledger = store.into().open().await?;
+    Ok(catalog::describe(&ledger.record, &ledger.store.address()))
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,14 +26,14 @@ pub struct TableSummary {
     pub loaded_rows: Option<u64>,
 }
 
-pub async fn summarize(store: Arc<dyn BlobStore>) -> Result<BTreeMap<String, TableSummary>> {
+pub async fn summarize(store: impl Into<LakeStore>) -> Result<BTreeMap<String, TableSummary>> {
     let summary = |table: &Table| TableSummary {
         base_rows: table.base_rows(),
         latest_delta_epoch: table.log.head.epoch,
         unfolded_changes: table.log.head.rows - table.floor().rows,
         loaded_rows: table.loading.as_ref().map(Load::rows),
     };
-    let tables = Ledger::read_existing(store).await?.record.tables;
+    let tables = store.into().read().await?.existing()?.record.tables;
     Ok(tables.iter().map(|(name, table)| (name.clone(), summary(table))).collect())
 }
 
@@ -44,8 +46,8 @@ pub struct LastCommit {
 }
 
 /// `None` if there is no lake yet. It changes nothing.
-pub async fn last_commit(store: Arc<dyn BlobStore>) -> Result<Option<LastCommit>> {
+pub async fn last_commit(store: impl Into<LakeStore>) -> Result<Option<LastCommit>> {
     let Record { revision, lake_id, log: Log { owner, lease_epoch, progress, .. }, .. } =
-        Ledger::read(store).await?.record;
+        store.into().read().await?.record;
     Ok((revision > 0).then_some(LastCommit { lake_id, owner, lease_epoch, progress }))
 }

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::stored::digest;
 
 use super::Mark;
-use crate::files::{Bounds, FileColumn};
-use crate::layout::Columns;
+use crate::columns::{Columns, FileColumn};
+use crate::files::Bounds;
 
 /// The table's rows as of `floor`.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,8 +3,8 @@
 use tidegate_core::{BlobStore, Result};
 
 use super::{Mark, Table};
+use crate::columns::FileColumn;
 use crate::error::LakeError;
-use crate::files::FileColumn;
 
 pub struct DeltaFile<'a> {
     pub epoch: u64,

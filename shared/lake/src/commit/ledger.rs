@@ -9,22 +9,20 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::stored::{Stored, unique_id};
-use tidegate_core::{Blob, BlobStore, Condition, Put, Result};
+use tidegate_core::{Blob, BlobStore, Condition, Progress, Put, Result, retry};
 
 use super::{
-    Base, FOLDED_FOLDER, Move, Note, REPLACED_FOLDER, Record, Stager, Table, manifest, time_in_name, version_hint,
+    Base, CONCURRENT_REQUESTS, FOLDED_FOLDER, Format, Inherited, Move, Note, REPLACED_FOLDER, Record, Stager, Table,
+    manifest, time_in_name, version_hint,
 };
 use crate::error::LakeError;
-use crate::pg_cdc;
 
-const RECORD_PATH: &str = "_tidegate/commit.json";
+pub const RECORD_PATH: &str = "_tidegate/commit.json";
 const LONG_QUEUE: usize = 32;
-pub const CONCURRENT_REQUESTS: usize = 64;
 
 /// The next commit.
 pub struct Edit {
@@ -67,36 +65,35 @@ pub struct Ledger {
     record_version: Condition,
     manifest_version: Condition,
     manifest_revision: u64,
-    /// Whether a manifest that pg-cdc wrote may be replaced.
-    succeeds_pg_cdc: bool,
+    pub format: Arc<dyn Format>,
+    pub inherited: Inherited,
 }
 
 impl Ledger {
-    pub fn empty(store: Arc<dyn BlobStore>) -> Self {
-        let record = Record { lake_id: unique_id(), ..Record::default() };
+    pub fn empty(store: Arc<dyn BlobStore>, format: Arc<dyn Format>) -> Self {
         Self {
             store,
-            record,
+            record: Record { lake_id: unique_id(), ..Record::default() },
             record_version: Condition::Absent,
             manifest_version: Condition::Absent,
             manifest_revision: 0,
-            succeeds_pg_cdc: false,
+            format,
+            inherited: Inherited::default(),
         }
     }
 
-    pub async fn read(store: Arc<dyn BlobStore>) -> Result<Self> {
-        Self::read_as(store, false).await
-    }
-
-    pub async fn read_as(store: Arc<dyn BlobStore>, succeeds_pg_cdc: bool) -> Result<Self> {
+    pub async fn read(store: Arc<dyn BlobStore>, format: Arc<dyn Format>) -> Result<Self> {
         let (record, manifest) = tokio::try_join!(store.get(RECORD_PATH), store.get(manifest::PATH))?;
-        let mut ledger = Self { succeeds_pg_cdc, ..Self::empty(store) };
+        let address = store.address();
+        let mut ledger = Self::empty(store, format);
         match record {
             Some(blob) => {
-                (ledger.record, ledger.record_version) = (ledger.decode(&blob)?, Condition::Version(blob.version))
+                ledger.record = Record::decode(&blob.bytes, &format!("{address}/{RECORD_PATH}"))?;
+                ledger.record_version = Condition::Version(blob.version);
+                ledger.inherited = ledger.format.accept(&ledger.record, &address)?;
             }
-            None if manifest.as_ref().is_some_and(|blob| !ledger.is_inherited(blob)) => {
-                return Err(LakeError::Foreign(ledger.store.address()).into());
+            None if manifest.as_ref().is_some_and(|blob| !ledger.can_replace(blob)) => {
+                return Err(LakeError::Foreign(address).into());
             }
             None => {}
         }
@@ -104,23 +101,37 @@ impl Ledger {
         Ok(ledger)
     }
 
-    /// For those who do not create a lake. It finishes a half-published commit.
-    pub async fn open(store: Arc<dyn BlobStore>) -> Result<Self> {
-        let mut ledger = Self::read_existing(store).await?;
+    /// Fails if nothing has been committed.
+    pub fn existing(self) -> Result<Self> {
+        if self.record.revision == 0 { Err(LakeError::Absent(self.store.address()).into()) } else { Ok(self) }
+    }
+
+    /// The same, and it finishes a half-published commit.
+    pub async fn published(self) -> Result<Self> {
+        let mut ledger = self.existing()?;
         ledger.publish().await.map(|()| ledger)
     }
 
-    pub async fn read_existing(store: Arc<dyn BlobStore>) -> Result<Self> {
-        let ledger = Self::read(store.clone()).await?;
-        if ledger.record.revision == 0 { Err(LakeError::Absent(store.address()).into()) } else { Ok(ledger) }
+    /// The lake as it is now, published.
+    pub async fn reopen(&self) -> Result<Self> {
+        Self::read(self.store.clone(), self.format.clone()).await?.published().await
     }
 
     pub async fn refresh(&mut self) -> Result<()> {
-        let fresh = Self::open(self.store.clone()).await?;
+        let fresh = self.reopen().await?;
         if fresh.record.lake_id != self.record.lake_id {
             return Err(LakeError::Moved(self.store.address()).into());
         }
         *self = fresh;
+        Ok(())
+    }
+
+    /// Prepares for the first commit, unless there has been one.
+    pub async fn start(&mut self, at: &Progress) -> Result<()> {
+        if self.record.revision == 0 {
+            self.format.start(&*self.store, &mut self.record, at).await?;
+            self.inherited = self.format.accept(&self.record, &self.store.address())?;
+        }
         Ok(())
     }
 
@@ -147,6 +158,7 @@ impl Ledger {
     /// Commits what `apply` does to the latest record, as often as others get in first. Returns false, having changed
     /// nothing, once `apply` does: its work is then no longer wanted, or has been committed already.
     pub async fn update(&mut self, mut apply: impl FnMut(&mut Edit) -> bool + Send) -> Result<bool> {
+        let mut backoff = retry::COMMIT_RACE.start();
         for attempt in 0.. {
             let mut edit = self.edit();
             if !apply(&mut edit) {
@@ -155,9 +167,8 @@ impl Ledger {
             if self.try_commit(edit).await? {
                 return Ok(true);
             }
-            // Many workers may be racing, and those who have lost most often should come back soonest.
             if attempt > 0 {
-                tokio::time::sleep(Duration::from_millis(fastrand::u64(..200) / (attempt / 8 + 1))).await;
+                backoff.pause().await;
                 self.refresh().await?;
             }
         }
@@ -183,12 +194,15 @@ impl Ledger {
         let notes = stager.finish().await?;
         next.moves.extend(notes.clone());
 
-        pg_cdc::note_changed_tables(&self.record, &mut next);
-        (next.revision, next.write_id, next.written_at) = (self.record.revision + 1, unique_id(), Utc::now());
+        self.format.note_commit(&self.record, &mut next)?;
+        next.revision = self.record.revision + 1;
+        next.write_id = unique_id();
+        next.written_at = Utc::now();
         if let Put::Stored { version } =
             self.store.put_if(RECORD_PATH, next.encode().into(), &self.record_version).await?
         {
-            (self.record, self.record_version) = (next, Condition::Version(version));
+            self.record = next;
+            self.record_version = Condition::Version(version);
             return self.publish().await.map(|()| true);
         }
         let write_id = next.write_id.clone();
@@ -218,15 +232,14 @@ impl Ledger {
             return if self.manifest_revision >= self.record.revision { Ok(()) } else { Err(error) };
         }
         self.raise_version_hints().await?;
-        pg_cdc::publish_tables(&*self.store, &self.record).await?;
-        let rendered = bytes::Bytes::from(manifest::render(&self.record));
-        let mut attempts = 0..5;
+        let rendered = bytes::Bytes::from(self.format.publish(&*self.store, &self.record).await?);
+        let mut attempts = 0..super::raise::ATTEMPTS;
         while self.manifest_revision < self.record.revision {
             attempts.next().ok_or_else(|| LakeError::Moved(self.store.address()))?;
             match self.store.put_if(manifest::PATH, rendered.clone(), &self.manifest_version).await? {
                 Put::Stored { version } => {
-                    (self.manifest_version, self.manifest_revision) =
-                        (Condition::Version(version), self.record.revision);
+                    self.manifest_version = Condition::Version(version);
+                    self.manifest_revision = self.record.revision;
                 }
                 Put::Refused => {
                     let current = self.store.get(manifest::PATH).await?;
@@ -262,19 +275,15 @@ impl Ledger {
         stream::iter(writes).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
     }
 
-    fn decode(&self, blob: &Blob) -> Result<Record> {
-        Record::decode(&blob.bytes, &format!("{}/{RECORD_PATH}", self.store.address()))
-    }
-
-    fn is_inherited(&self, manifest: &Blob) -> bool {
-        (self.succeeds_pg_cdc || self.record.pg_cdc.is_some()) && pg_cdc::is_manifest(&manifest.bytes)
+    fn can_replace(&self, manifest: &Blob) -> bool {
+        self.format.can_replace(&self.record, &manifest.bytes)
     }
 
     fn note_manifest(&mut self, blob: Option<Blob>) -> Result<()> {
         let damaged = || LakeError::DamagedManifest(self.store.address());
         (self.manifest_revision, self.manifest_version) = match blob {
             Some(blob) => {
-                let revision = manifest::revision(&blob.bytes).or_else(|| self.is_inherited(&blob).then_some(0));
+                let revision = manifest::revision(&blob.bytes).or_else(|| self.can_replace(&blob).then_some(0));
                 (revision.ok_or_else(damaged)?, Condition::Version(blob.version))
             }
             None => (0, Condition::Absent),

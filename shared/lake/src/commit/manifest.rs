@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 use tidegate_core::Standing;
 
 use super::{BaseFile, Record, Table};
-use crate::files::FileColumn;
-use crate::layout::LakeColumn;
-use crate::pg_cdc;
+use crate::columns::{FileColumn, LakeColumn};
 use crate::types::LakeType;
 
 pub const PATH: &str = "manifest.json";
@@ -23,18 +21,33 @@ pub fn revision(bytes: &[u8]) -> Option<u64> {
     serde_json::from_slice::<Header>(bytes).ok().map(|header| header.revision)
 }
 
+/// What a manifest says of the table with this key.
+pub type Describe<'a> = &'a dyn Fn(&str) -> Option<Value>;
+
 /// Describes one table at a time, because thousands of them as one tree would take more memory than a window has.
-struct EachTable<'a>(&'a Record, fn(&Record, &str) -> Option<Value>);
+struct EachTable<'a>(&'a BTreeSet<&'a String>, Describe<'a>);
 
 impl Serialize for EachTable<'_> {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        let others = self.0.pg_cdc.iter().flat_map(pg_cdc::PgCdc::other_tables);
-        let keys: BTreeSet<_> = self.0.tables.keys().chain(others).collect();
-        output.collect_map(keys.into_iter().filter_map(|key| Some((key, self.1(self.0, key)?))))
+        output.collect_map(self.0.iter().filter_map(|key| Some((key, self.1(key)?))))
     }
 }
 
 pub fn render(record: &Record) -> Vec<u8> {
+    let keys = record.tables.keys().collect();
+    let entry = |key: &str| record.tables.get(key).map(table_entry);
+    let schema = |key: &str| record.tables.get(key).map(schema_entry);
+    render_parts(record, header(record), &keys, &entry, &schema)
+}
+
+/// For a layout that says more, or lists more tables.
+pub fn render_parts(
+    record: &Record,
+    header: Value,
+    keys: &BTreeSet<&String>,
+    entry: Describe<'_>,
+    schema: Describe<'_>,
+) -> Vec<u8> {
     #[derive(Serialize)]
     struct Manifest<'a> {
         #[serde(flatten)]
@@ -44,8 +57,7 @@ pub fn render(record: &Record) -> Vec<u8> {
         #[serde(skip_serializing_if = "Option::is_none")]
         roles: Option<BTreeMap<&'a str, Role<'a>>>,
     }
-    let (tables, schemas) = (EachTable(record, entry), EachTable(record, schema_entry));
-    pretty(&Manifest { header: header(record), tables, schemas, roles: roles(record) })
+    pretty(&Manifest { header, tables: EachTable(keys, entry), schemas: EachTable(keys, schema), roles: roles(record) })
 }
 
 #[derive(Default, Serialize)]
@@ -71,18 +83,11 @@ fn roles(record: &Record) -> Option<BTreeMap<&str, Role<'_>>> {
     Some(roles)
 }
 
-/// The same, as if the lake had only this table. Grants are left out, or each change of one would rewrite them all.
-pub fn render_table(record: &Record, key: &str) -> Vec<u8> {
-    let mut manifest = header(record);
-    (manifest["tables"][key], manifest["schemas"][key]) = (entry(record, key).into(), schema_entry(record, key).into());
-    pretty(&manifest)
-}
-
-fn pretty(manifest: &impl Serialize) -> Vec<u8> {
+pub fn pretty(manifest: &impl Serialize) -> Vec<u8> {
     [serde_json::to_vec_pretty(manifest).expect("its keys are strings"), b"\n".to_vec()].concat()
 }
 
-fn header(record: &Record) -> Value {
+pub fn header(record: &Record) -> Value {
     let mut header = json!({
         "version": 1,
         "revision": record.revision,
@@ -90,7 +95,6 @@ fn header(record: &Record) -> Value {
         "source": { "name": record.log.pipeline },
         "position": record.log.progress.position.to_string(),
     });
-    record.pg_cdc.iter().for_each(|state| pg_cdc::adapt_header(state, &mut header));
     if let Some(origin) = &record.origin {
         header["source"]["kind"] = origin.kind.as_str().into();
         origin.database.iter().for_each(|database| header["source"]["database"] = database.as_str().into());
@@ -98,18 +102,9 @@ fn header(record: &Record) -> Value {
     header
 }
 
-pub fn entry(record: &Record, key: &str) -> Option<Value> {
-    let own = record.tables.get(key).map(table);
-    if let Some(state) = &record.pg_cdc { pg_cdc::table(state, key, own) } else { own }
-}
-
-pub fn schema_entry(record: &Record, key: &str) -> Option<Value> {
-    let own = record.tables.get(key).map(schema);
-    if let Some(state) = &record.pg_cdc { pg_cdc::schema(state, key, own) } else { own }
-}
-
-fn table(table: &Table) -> Value {
-    let (shown, floor) = (table.log.shown(), table.floor());
+pub fn table_entry(table: &Table) -> Value {
+    let shown = table.log.shown();
+    let floor = table.floor();
     let paths = |files: &[BaseFile]| files.iter().map(|file| file.path.clone()).collect::<Vec<_>>();
     let key: Vec<_> = shown.columns.key_places().into_iter().map(|place| &shown.columns.all[place].name).collect();
     let mut described = json!({
@@ -135,9 +130,9 @@ fn table(table: &Table) -> Value {
     described
 }
 
-fn schema(table: &Table) -> Value {
-    let (in_deltas, in_base) =
-        (table.log.layout.next_delta(), table.base.as_ref().map_or(&[][..], |base| &base.columns));
+pub fn schema_entry(table: &Table) -> Value {
+    let in_deltas = table.log.layout.next_delta();
+    let in_base = table.base.as_ref().map_or(&[][..], |base| &base.columns);
     let with_other_names = |own: &LakeColumn| {
         let mut described = column(own);
         for (field, others) in [("delta_name", &in_deltas[..]), ("base_name", in_base)] {
@@ -161,7 +156,8 @@ fn column(column: &LakeColumn) -> Value {
         "nullable": column.nullable,
     });
     if let LakeType::Decimal { precision, scale } = column.kind {
-        (described["precision"], described["scale"]) = (precision.into(), scale.into());
+        described["precision"] = precision.into();
+        described["scale"] = scale.into();
     }
     if let Some(initial) = &column.initial {
         described["initial_default"] = initial.as_str().into();

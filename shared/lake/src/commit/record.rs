@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use tidegate_core::stored::{Stored, is_absurd};
-use tidegate_core::{Progress, Standing, TableName};
+use tidegate_core::{Progress, Stamp, Standing, TableName};
 
-use super::{Base, BaseFile, Compaction, Load, shape_id};
-use crate::files::FileColumn;
-use crate::layout::{Columns, Layout};
-use crate::pg_cdc::{PARTS_FOLDER, PgCdc};
+use super::{Base, BaseFile, Compaction, Load, Mark, shape_id};
+use crate::columns::{Columns, FileColumn};
+use crate::layout::Layout;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
@@ -31,8 +31,9 @@ pub struct Record {
     /// This commit's files. They are in place once the manifest shows this revision.
     pub moves: Vec<Move>,
     pub tables: BTreeMap<String, Table>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pg_cdc: Option<PgCdc>,
+    /// The state of another layout, which only its [`Format`](super::Format) reads. Released lakes fix the stored name.
+    #[serde(default, rename = "pg_cdc", skip_serializing_if = "Option::is_none")]
+    pub extension: Option<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
 }
@@ -44,12 +45,20 @@ pub type Readers = BTreeMap<String, Option<Vec<String>>>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
     pub kind: String,
-    /// MongoDB's is in each table's name.
+    /// Absent if it is in each table's name.
     pub database: Option<String>,
     /// Tells it from another database at the same address.
     pub database_id: Option<String>,
     /// By table.
     pub readers: Option<BTreeMap<String, Arc<Readers>>>,
+}
+
+impl Record {
+    /// `None` before the first commit.
+    pub fn stamp(&self) -> Option<Stamp> {
+        let Log { owner, lease_epoch, progress, .. } = &self.log;
+        (self.revision > 0).then(|| Stamp { owner: owner.clone(), epoch: *lease_epoch, progress: progress.clone() })
+    }
 }
 
 impl Stored for Record {
@@ -85,15 +94,6 @@ pub struct Log {
 pub struct Move {
     pub staged: String,
     pub path: String,
-}
-
-/// A point in a table's deltas: the last one up to it, and totals over all that the table has ever had.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
-    pub epoch: u64,
-    pub seq: i64,
-    pub files: u64,
-    pub rows: u64,
 }
 
 /// Deltas of one shape, from `first_epoch` to the next run.
@@ -158,7 +158,7 @@ pub struct Table {
     pub name: TableName,
     pub folder: String,
     pub catalog_name: String,
-    /// Its `base/` is for whole copies, as pg-cdc's readers expect.
+    /// Its `base/` is for an extension's copies, so its own base files are in `_parts/`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_exported: bool,
     pub log: TableLog,
@@ -168,6 +168,14 @@ pub struct Table {
     pub compaction: Option<Compaction>,
     /// The columns of its base files, by the id that each file has.
     pub shapes: BTreeMap<String, Vec<FileColumn>>,
+}
+
+/// What new work on a table's base builds on. That work is dropped if this has changed before it is committed.
+#[derive(Clone, PartialEq)]
+pub struct BaseState {
+    pub version: Option<u64>,
+    pub plan: Option<String>,
+    pub load: Option<u64>,
 }
 
 impl Table {
@@ -199,7 +207,7 @@ impl Table {
     }
 
     pub fn base_folder(&self) -> String {
-        format!("{}/{}", self.folder, if self.is_exported { PARTS_FOLDER } else { "base" })
+        format!("{}/{}", self.folder, if self.is_exported { "_parts" } else { "base" })
     }
 
     pub fn deleted_folder(&self) -> String {
@@ -208,6 +216,14 @@ impl Table {
 
     pub fn floor(&self) -> Mark {
         self.base.as_ref().map(|base| base.floor).unwrap_or_default()
+    }
+
+    pub fn base_state(&self) -> BaseState {
+        BaseState {
+            version: self.base.as_ref().map(|base| base.version),
+            plan: self.compaction.as_ref().map(|plan| plan.id.clone()),
+            load: self.log.load.map(|load| load.number),
+        }
     }
 
     pub fn base_files(&self) -> &[BaseFile] {

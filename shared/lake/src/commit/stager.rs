@@ -10,11 +10,13 @@ use tidegate_core::{BlobStore, Result};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::{BaseFile, CONCURRENT_REQUESTS, Move, shape_id};
+use super::{BaseFile, Move, shape_id};
+use crate::columns::FileColumn;
 use crate::error::LakeError;
-use crate::files::{Encoded, FileColumn, compute};
+use crate::files::{Encoded, compute};
 
 pub const STAGING_FOLDER: &str = "_tidegate/staging";
+pub const CONCURRENT_REQUESTS: usize = 64;
 /// What may be on its way out while the buffers fill again.
 const IN_FLIGHT_BYTES: usize = 16 << 20;
 const ENCODERS: usize = 2;

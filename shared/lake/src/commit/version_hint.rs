@@ -3,12 +3,7 @@
 //! It is written while a commit is published, after the file that it names and before the manifest. So whoever finishes
 //! a dead writer's commit writes it too, and no clean-up runs while it names a replaced file.
 
-use tidegate_core::{BlobStore, Condition, Put, Result};
-
-use crate::error::LakeError;
-
-/// Each refusal is another publisher's success, and they all write this version or a later one.
-const ATTEMPTS: usize = 5;
+use tidegate_core::{BlobStore, Result};
 
 /// Where such readers look for this version's metadata.
 pub fn metadata_path(table_folder: &str, version: u64) -> String {
@@ -24,16 +19,6 @@ pub fn version_at(path: &str) -> Option<(&str, u64)> {
 /// Never lowers it, however late it is called.
 pub async fn raise(store: &dyn BlobStore, table_folder: &str, version: u64) -> Result<()> {
     let path = format!("{table_folder}/metadata/version-hint.text");
-    for _ in 0..ATTEMPTS {
-        let current = store.get(&path).await?;
-        let hinted = current.as_ref().and_then(|blob| std::str::from_utf8(&blob.bytes).ok()?.parse::<u64>().ok());
-        if hinted >= Some(version) {
-            return Ok(());
-        }
-        let unchanged = current.map_or(Condition::Absent, |blob| Condition::Version(blob.version));
-        if let Put::Stored { .. } = store.put_if(&path, version.to_string().into(), &unchanged).await? {
-            return Ok(());
-        }
-    }
-    Err(LakeError::Moved(store.address()).into())
+    let version_in = |bytes: &[u8]| std::str::from_utf8(bytes).ok()?.parse().ok();
+    super::raise(store, &path, version, version_in, || version.to_string().into()).await
 }

@@ -1,19 +1,18 @@
 //! A stretch of deltas, held in memory and reduced to what becomes of each key.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Int64Type, TimestampMicrosecondType};
-use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
+use arrow_array::{RecordBatch, StringArray};
 use arrow_select::interleave::interleave;
 use futures_util::future::try_join_all;
 use tidegate_core::{BlobStore, Result};
 
+use crate::columns::{Columns, exact_values};
 use crate::commit::{CONCURRENT_REQUESTS, DeltaFile, Mark, Table, all_deltas};
 use crate::error::LakeError;
-use crate::files::{Conform, FileColumn, Keys, StoredFile, compute, exact_values, weight};
-use crate::layout::Columns;
+use crate::files::{DeltaBatch, Keys, StoredFile, compute, weight};
 
 const FETCHED_AT_ONCE_BYTES: u64 = 8 << 20;
 /// What a change takes beyond its values and its key.
@@ -66,40 +65,6 @@ pub struct Changes {
     pub row_weight: u64,
 }
 
-/// A delta's rows, with `__op`, `__seq`, `__commit_time` and `__unchanged` after `__exact`.
-pub struct DeltaBatch {
-    pub rows: RecordBatch,
-    places: Arc<HashMap<String, usize>>,
-}
-
-impl DeltaBatch {
-    pub fn read(file: &StoredFile, shape: &[FileColumn], columns: &Columns) -> Result<Vec<Self>> {
-        let [operation, _, seq, time, _, _, unchanged] = FileColumn::of_changes();
-        let conform = Conform::new(shape, &columns.all, &[operation, seq, time, unchanged]);
-        let places = Arc::new(conform.places.clone());
-        file.batches(&conform, 0)?.map(|rows| Ok(Self { rows: rows?, places: places.clone() })).collect()
-    }
-
-    fn own(&self, from_the_end: usize) -> &ArrayRef {
-        self.rows.column(self.rows.num_columns() - from_the_end)
-    }
-
-    pub fn operation(&self, row: usize) -> u8 {
-        self.own(4).as_string::<i32>().value(row).bytes().next().unwrap_or_default()
-    }
-
-    pub fn seq(&self, row: usize) -> i64 {
-        self.own(3).as_primitive::<Int64Type>().value(row)
-    }
-
-    /// The places of the columns that the server did not send.
-    pub fn unsent(&self, row: usize) -> Vec<usize> {
-        let lists = self.own(1).as_list::<i32>();
-        let Some(names) = lists.is_valid(row).then(|| lists.value(row)) else { return Vec::new() };
-        names.as_string::<i32>().iter().filter_map(|name| self.places.get(name?).copied()).collect()
-    }
-}
-
 impl Changes {
     /// Reads the deltas past the base and up to `until`, but stops after the file that fills `memory`.
     pub async fn read(
@@ -111,7 +76,7 @@ impl Changes {
     ) -> Result<Self> {
         let files = all_deltas(&**store, table, table.floor(), until).await?;
         let (mut batches, mut reached, mut held, mut rest) = (Vec::new(), table.floor(), 0, &files[..]);
-        let key = key_places(columns);
+        let key = columns.identifying_places();
         while held < memory && !rest.is_empty() {
             let group = rest.split_off(..fetched_together(rest)).unwrap_or_default();
             let fetched = try_join_all(group.iter().map(|delta| StoredFile::whole(store, &delta.path))).await?;
@@ -163,7 +128,7 @@ impl Changes {
                 if batch.operation(row) == b'D' {
                     fate.takes += u32::from(!has_key && fate.leaves == 0);
                     fate.leaves = fate.leaves.saturating_sub(1);
-                    fate.deleted_at = batch.own(2).as_primitive::<TimestampMicrosecondType>().value(row);
+                    fate.deleted_at = batch.commit_time(row);
                 } else {
                     fate.unsent =
                         batch.unsent(row).into_iter().map(|column| (column, fate.origin_of(column))).collect();
@@ -230,11 +195,6 @@ impl Changes {
         }
         Ok(RecordBatch::try_new(schema, columns).map_err(LakeError::encoding)?)
     }
-}
-
-/// With no key, a row is known by all its values.
-pub fn key_places(columns: &Columns) -> Vec<usize> {
-    if columns.key.is_empty() { (0..columns.all.len()).collect() } else { columns.key_places() }
 }
 
 fn fetched_together(files: &[DeltaFile<'_>]) -> usize {

@@ -12,28 +12,18 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::stored::Stored;
 use tidegate_core::{BlobStore, Result};
 
+use super::settings::Retention;
 use crate::commit::{
     Base, BaseFile, FOLDED_FOLDER, Ledger, Note, REPLACED_FOLDER, STAGING_FOLDER, Table, time_in_name,
 };
 use crate::error::LakeError;
-use crate::{iceberg, pg_cdc};
+use crate::iceberg;
 
 /// A folder's own temporary files are not covered by the cut-off, and a write takes far less than this.
 const TEMPORARY_FILE_SECONDS: i64 = 600;
 /// The rest wait for the next run.
 const NOTES_AT_ONCE: usize = 500;
 const AT_ONCE: usize = 32;
-
-/// How long things are kept once they are redundant. `None` is for ever.
-#[derive(Clone, Copy, Debug)]
-pub struct Retention {
-    /// Replaced files, their snapshots, and abandoned staging files.
-    pub replaced: Option<Duration>,
-    /// Folded deltas.
-    pub changes: Option<Duration>,
-    /// Deleted rows.
-    pub deleted: Option<Duration>,
-}
 
 pub fn cutoff(kept_for: Option<Duration>) -> DateTime<Utc> {
     let kept_for = kept_for.and_then(|duration| TimeDelta::from_std(duration).ok());
@@ -111,7 +101,7 @@ impl Due {
         stream::iter(checks).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
 
         store.delete(&self.staged).await?;
-        let first = pg_cdc::first_own_epoch(&ledger.record);
+        let first = ledger.inherited.last_epoch.map_or(0, |epoch| epoch + 1);
         let mut count = self.staged.len();
         for (index, (path, note)) in self.notes.iter().enumerate() {
             if index > 0 && is_late() {

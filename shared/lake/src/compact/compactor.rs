@@ -4,12 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tidegate_core::{BlobStore, Result};
+use tidegate_core::Result;
 use tokio::task::JoinSet;
 
 use super::clean::{check_files, cutoff};
-use super::round::{Finished, Round};
-use super::{CompactSettings, Compacted, StepId, schedule};
+use super::round::Round;
+use super::schedule;
+use super::settings::{CompactSettings, Compacted, StepId};
+use super::steps::{self, Finished};
 use crate::commit::{Ledger, Mark, Move, Outcome, Table};
 use crate::error::LakeError;
 
@@ -29,9 +31,8 @@ pub struct Compactor<'a> {
 }
 
 impl<'a> Compactor<'a> {
-    pub async fn open(store: Arc<dyn BlobStore>, settings: &'a CompactSettings) -> Result<Self> {
-        let ledger = Ledger::open(store).await?;
-        Ok(Self {
+    pub fn new(ledger: Ledger, settings: &'a CompactSettings) -> Self {
+        Self {
             ledger,
             settings,
             finished: Vec::new(),
@@ -39,7 +40,7 @@ impl<'a> Compactor<'a> {
             committed_at: Instant::now(),
             longest: None,
             done: Compacted::default(),
-        })
+        }
     }
 
     pub fn table(&self, key: &str) -> &Table {
@@ -62,11 +63,11 @@ impl<'a> Compactor<'a> {
         }
         let mut has_folded = false;
         while schedule::has_work(self.table(key), goal, &self.ledger.store.address()) && !self.is_out_of_time() {
-            let before = schedule::state_of(self.table(key));
+            let before = self.table(key).base_state();
             match self.fold_round(key, goal, start, &job).await {
                 Ok(None) => break,
                 Ok(Some(finished)) => {
-                    let is_last = finished.base.floor.epoch >= goal.epoch && finished.plan.is_none();
+                    let is_last = finished.base.floor.epoch >= goal.epoch && finished.builds_on.plan.is_none();
                     self.done.tables += u64::from(!std::mem::replace(&mut has_folded, true));
                     self.settings.meter.show(
                         &job,
@@ -85,7 +86,7 @@ impl<'a> Compactor<'a> {
                 Err(error) => {
                     // Another compaction may have overtaken this one, and removed what it was reading.
                     self.ledger.refresh().await?;
-                    if schedule::state_of(self.table(key)) == before {
+                    if self.table(key).base_state() == before {
                         return Err(error);
                     }
                 }
@@ -101,10 +102,10 @@ impl<'a> Compactor<'a> {
         let round = self.round(key, goal).await?;
         let (plan, floor) = (&round.plan, round.table.floor());
         if round.table.compaction.is_some() || plan.steps.len() > 1 {
-            let state = schedule::state_of(&round.table);
+            let state = round.table.base_state();
             self.ledger
                 .update(|edit| {
-                    let table = edit.record.tables.get_mut(key).filter(|table| schedule::state_of(table) == state);
+                    let table = edit.record.tables.get_mut(key).filter(|table| table.base_state() == state);
                     table
                         .filter(|table| table.compaction.is_none())
                         .map(|table| table.compaction = Some(plan.clone()))
@@ -130,7 +131,7 @@ impl<'a> Compactor<'a> {
             }
         }
         let (started, table) = (Instant::now(), self.table(key).clone());
-        let finished = round.finish(&table).await?;
+        let finished = steps::finish(round, &table).await?;
         self.longest = self.longest.max(Some(started.elapsed()));
         Ok(Some(finished))
     }
@@ -184,7 +185,7 @@ impl<'a> Compactor<'a> {
                     break;
                 };
                 let (round, started) = (round.clone(), Instant::now());
-                running.spawn(async move { (step, round.run_step(&plan, step).await, started.elapsed()) });
+                running.spawn(async move { (step, steps::run(round, &plan, step).await, started.elapsed()) });
             }
             if let Some((step, outcome, moves)) = uncommitted.take() {
                 self.commit_step(round, step, outcome, moves).await?;
@@ -225,8 +226,8 @@ impl<'a> Compactor<'a> {
         let mut dropped = Vec::new();
         let is_committed = self.ledger.update(|edit| {
             (figures, dropped) = ((0, 0), Vec::new());
-            for Finished { key, base_version, plan, shape, base, moves } in &finished {
-                let is_current = |table: &&mut Table| schedule::state_of(table) == (*base_version, plan.clone(), None);
+            for Finished { key, builds_on, shape, base, moves } in &finished {
+                let is_current = |table: &&mut Table| table.base_state() == *builds_on;
                 let Some(table) = edit.record.tables.get_mut(key).filter(is_current) else {
                     dropped.extend(moves.iter().cloned());
                     continue;

@@ -9,77 +9,37 @@ mod purge;
 mod rewrite;
 mod round;
 mod schedule;
+mod settings;
+mod steps;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-use tidegate_core::{BlobStore, Catalog, ErrorKind, Meter, Result, SkippedTable};
+use tidegate_core::{Catalog, ErrorKind, Meter, Result};
 use tokio_util::sync::CancellationToken;
 
-pub use self::changes::{DeltaBatch, key_places};
 use self::clean::Due;
-pub use self::clean::Retention;
 use self::compactor::Compactor;
-pub use self::schedule::state_of;
-use crate::commit::{Ledger, Mark, catalog};
-use crate::pg_cdc;
+pub use self::settings::{CompactSettings, Compacted, Retention, StepId};
+use crate::catalog;
+use crate::commit::{Ledger, Mark};
+use crate::lake_store::{After, LakeStore};
 
 const ATTEMPTS: usize = 3;
 const MEMORY_IN_A_WINDOW: u64 = 16 << 20;
 
-#[derive(Clone, Debug)]
-pub struct CompactSettings {
-    /// None named means all.
-    pub tables: Vec<String>,
-    /// Pass over the tables whose deltas are not worth the rewrite yet.
-    pub if_worthwhile: bool,
-    /// Plan the large tables' steps for others to run, and finish those whose steps are done.
-    pub hands_out_steps: bool,
-    /// For the changes of one round.
-    pub memory: u64,
-    pub workers: usize,
-    /// No step starts unless it is likely to end a tenth of the time before this, which is left for the clean-up.
-    pub deadline: Option<Instant>,
-    pub retention: Retention,
-    /// Keep nothing of these tables but their current rows, whatever `retention` says.
-    pub purges: bool,
-    pub stop: CancellationToken,
-    pub meter: Meter,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StepId {
-    pub table: String,
-    pub plan: String,
-    /// `None` for all of a keyless table's, which must run in order.
-    pub step: Option<usize>,
-}
-
-#[derive(Debug, Default, Serialize)]
-pub struct Compacted {
-    /// Whether time ran out first.
-    #[serde(skip)]
-    pub more: bool,
-    pub tables: u64,
-    pub changes: u64,
-    pub bytes_written: u64,
-    pub files_removed: u64,
-    pub skipped_tables: Vec<SkippedTable>,
-    #[serde(skip)]
-    pub open_steps: Vec<StepId>,
-}
-
 pub async fn compact(
-    store: Arc<dyn BlobStore>,
+    store: impl Into<LakeStore>,
     catalog: Option<Arc<dyn Catalog>>,
     settings: &CompactSettings,
 ) -> Result<Compacted> {
-    let mut compactor = Compactor::open(store, settings).await?;
+    let store = store.into();
+    let mut compactor = Compactor::new(store.open().await?, settings);
     let (mut goals, skipped) = schedule::choose(&compactor.ledger, settings)?;
     compactor.done.skipped_tables = skipped;
     // One damaged table must not hold up the others.
-    let (mut failure, root) = (None, compactor.ledger.store.address());
+    let mut failure = None;
+    let root = compactor.ledger.store.address();
     // A commit that another compaction has overtaken is dropped, and that one may not get as far.
     for _ in 0..ATTEMPTS {
         for (key, goal) in std::mem::take(&mut goals) {
@@ -96,7 +56,7 @@ pub async fn compact(
     }
     compactor.done.more |= !goals.is_empty();
     let Compactor { mut ledger, mut done, .. } = compactor;
-    pg_cdc::export_bases(&mut ledger).await?;
+    store.extension.export(&mut ledger, After::Compaction).await?;
     let mut purged = None;
     if settings.purges {
         done.skipped_tables.extend(purge::empty_dropped(&mut ledger, settings).await?);
@@ -111,7 +71,8 @@ pub async fn compact(
         let is_late =
             || settings.stop.is_cancelled() || settings.deadline.is_some_and(|deadline| Instant::now() > deadline);
         let (removed, more) = due.delete(&ledger, is_late).await?;
-        (done.files_removed, done.more) = (removed, done.more || more);
+        done.files_removed = removed;
+        done.more = done.more || more;
     }
     if settings.purges && failure.is_none() {
         purge::check_loads_finished(&ledger, settings)?;
@@ -120,7 +81,7 @@ pub async fn compact(
 }
 
 /// Folds all the deltas of the tables with these keys, removes nothing, and returns the record as it then is.
-pub async fn fold_tables(store: Arc<dyn BlobStore>, keys: Vec<String>) -> Result<Ledger> {
+pub async fn fold_tables(ledger: Ledger, keys: Vec<String>) -> Result<Ledger> {
     let settings = CompactSettings {
         tables: keys,
         if_worthwhile: false,
@@ -133,7 +94,7 @@ pub async fn fold_tables(store: Arc<dyn BlobStore>, keys: Vec<String>) -> Result
         stop: CancellationToken::new(),
         meter: Meter::default(),
     };
-    let mut compactor = Compactor::open(store, &settings).await?;
+    let mut compactor = Compactor::new(ledger, &settings);
     for key in &settings.tables {
         compactor.fold(key, compactor.table(key).log.shown().until).await?;
     }
@@ -142,8 +103,8 @@ pub async fn fold_tables(store: Arc<dyn BlobStore>, keys: Vec<String>) -> Result
 }
 
 /// Returns false if the deadline came first. A step that is done, or whose plan is over, needs nothing.
-pub async fn compact_step(store: Arc<dyn BlobStore>, settings: &CompactSettings, id: &StepId) -> Result<bool> {
-    let mut compactor = Compactor::open(store, settings).await?;
+pub async fn compact_step(store: impl Into<LakeStore>, settings: &CompactSettings, id: &StepId) -> Result<bool> {
+    let mut compactor = Compactor::new(store.into().open().await?, settings);
     let is_wanted = |step: &usize| id.step.is_none_or(|wanted| wanted == *step);
     let steps: Vec<_> = compactor.open_steps(&id.table, &id.plan).into_iter().filter(is_wanted).collect();
     if !steps.is_empty() {

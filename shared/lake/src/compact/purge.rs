@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use tidegate_core::{Result, SkippedTable, Standing};
 
-use super::CompactSettings;
-use super::schedule::{named, state_of};
+use super::schedule::named;
+use super::settings::CompactSettings;
 use crate::commit::{Ledger, Table};
 use crate::error::LakeError;
 use crate::iceberg::{self, NextBase};
@@ -30,7 +30,7 @@ pub async fn empty_dropped(ledger: &mut Ledger, settings: &CompactSettings) -> R
         let moves = stager.finish().await?;
         let commit = ledger.update(|edit| {
             let now = &edit.record.tables[&key];
-            let is_unchanged = now.log == table.log && state_of(now) == state_of(&table);
+            let is_unchanged = now.log == table.log && now.base_state() == table.base_state();
             if is_unchanged {
                 edit.replace_base(&key, base.clone());
                 edit.record.moves = moves.clone();

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, TimestampMicrosecondArray, new_null_array};
 use tidegate_core::Result;
 
-use super::changes::{Fate, Pick, key_places};
+use super::changes::{Fate, Pick};
 use super::round::Round;
+use crate::columns::{FileColumn, arrow_schema};
 use crate::commit::{BaseFile, Stager};
 use crate::error::LakeError;
-use crate::files::{Conform, FileColumn, Keys, Packer, StoredFile, arrow_schema, compute, end_of_day, file_weight_for};
+use crate::files::{Conform, Keys, Packer, StoredFile, compute, end_of_day, file_weight_for};
 
 const APPENDED_AT_ONCE_BYTES: u64 = 2 << 20;
 
@@ -131,8 +132,13 @@ impl Rewriter {
         if !round.may_be_changed(file) {
             return Ok((stored, Vec::new()));
         }
-        let key: Vec<_> =
-            key_places(&round.plan.columns).into_iter().map(|place| round.plan.columns.all[place].clone()).collect();
+        let key: Vec<_> = round
+            .plan
+            .columns
+            .identifying_places()
+            .into_iter()
+            .map(|place| round.plan.columns.all[place].clone())
+            .collect();
         let conform = Conform::new(round.table.columns_of(file), &key, &[]);
         let (keys, weight) = (stored.clone().fetch_for(&conform).await?, file.weight);
         let search = move |merger: &mut Merger| merger.search(keys.batches(&conform, weight)?, key.len());

@@ -3,7 +3,7 @@
 use chrono::{TimeDelta, Utc};
 use tidegate_core::{Result, SkippedTable, Standing};
 
-use super::CompactSettings;
+use super::settings::CompactSettings;
 use crate::commit::{Base, Ledger, Mark, Table};
 
 /// What opening one more delta costs each query, as bytes of the base.
@@ -32,12 +32,6 @@ pub fn named<'a>(ledger: &'a Ledger, settings: &CompactSettings) -> Result<Vec<&
         true => Ok(ledger.record.tables.values().collect()),
         false => settings.tables.iter().map(|name| ledger.find(name)).collect(),
     }
-}
-
-/// What a round builds on: the base, the plan, and any load.
-pub fn state_of(table: &Table) -> (Option<u64>, Option<String>, Option<u64>) {
-    let plan = table.compaction.as_ref().map(|plan| plan.id.clone());
-    (table.base.as_ref().map(|base| base.version), plan, table.log.load.map(|load| load.number))
 }
 
 pub fn has_work(table: &Table, goal: Mark, root: &str) -> bool {

@@ -9,7 +9,7 @@ use tidegate_core::value::BadValue;
 use tidegate_core::{Cell, Result, Row, TableSchema};
 
 use super::column::{ColumnBuilder, Misfit};
-use super::{FileColumn, arrow_schema};
+use crate::columns::{FileColumn, arrow_schema};
 use crate::error::LakeError;
 use crate::types::LakeType;
 

@@ -10,14 +10,9 @@ use arrow_schema::{ArrowError, DataType, SchemaRef};
 use arrow_select::take::take;
 
 use super::column::ColumnBuilder;
-use super::{FileColumn, arrow_schema, end_of_day};
-use crate::layout::LakeColumn;
+use super::end_of_day;
+use crate::columns::{FileColumn, LakeColumn, arrow_schema, exact_values};
 use crate::types::LakeType;
-
-/// A row's `__exact`, by column.
-pub fn exact_values(json: &str) -> BTreeMap<String, String> {
-    serde_json::from_str(json).unwrap_or_default()
-}
 
 /// Whether every engine can be given this value as a constant.
 pub fn can_be_filled(kind: &LakeType, text: &str) -> bool {

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tidegate_core::{Cell, Change, Result, Row, TableSchema};
 
-use super::FileColumn;
 use super::buffer::{ChangeStamp, RowBuffer, weight};
 use super::packer::writer_for;
+use crate::columns::FileColumn;
 use crate::error::LakeError;
 
 const STAMP_BYTES: usize = 33;

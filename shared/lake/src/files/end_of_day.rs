@@ -13,7 +13,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::statistics::Statistics;
 use tidegate_core::value::MICROS_PER_DAY;
 
-use super::exact_values;
+use crate::columns::exact_values;
 
 pub fn is_in_file(footer: &ParquetMetaData) -> bool {
     let has_it = |chunk: &ColumnChunkMetaData| {

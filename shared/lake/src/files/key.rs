@@ -15,7 +15,7 @@ use chrono::{DateTime, NaiveDate, NaiveTime};
 use serde::{Deserialize, Serialize};
 use tidegate_core::value::{self, ArrayText, Token, to_hex};
 
-use super::exact_values;
+use crate::columns::exact_values;
 use crate::types::LakeType;
 
 const NULL: u8 = 0;

@@ -9,6 +9,7 @@ use serde_json::json;
 use tidegate_core::Result;
 
 use super::avro::{by_field, field, get, long, map, optional, present, record, record_schema, writer};
+use super::snapshot::{Snapshot, Tallies};
 use super::{Statistics, metadata};
 use crate::commit::BaseFile;
 use crate::error::LakeError;
@@ -45,28 +46,6 @@ enum Status {
     Existing = 0,
     Added = 1,
     Deleted = 2,
-}
-
-/// A snapshot, as its files' entries name it.
-#[derive(Clone, Copy)]
-pub struct Snapshot {
-    pub id: i64,
-    pub sequence: i64,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct Tally {
-    pub files: i32,
-    pub rows: i64,
-    pub bytes: i64,
-}
-
-/// A manifest's files, by status.
-#[derive(Clone, Copy, Default)]
-pub struct Tallies {
-    pub existing: Tally,
-    pub added: Tally,
-    pub deleted: Tally,
 }
 
 pub struct Manifest {

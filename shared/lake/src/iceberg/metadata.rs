@@ -4,8 +4,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::manifest::{Snapshot, Tallies};
-use crate::files::FileColumn;
+use super::snapshot::{Snapshot, Tallies};
+use crate::columns::FileColumn;
 use crate::types::LakeType;
 
 #[derive(Serialize, Deserialize)]

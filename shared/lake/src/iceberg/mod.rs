@@ -4,6 +4,7 @@
 mod avro;
 mod manifest;
 mod metadata;
+mod snapshot;
 mod statistics;
 
 use std::collections::{HashMap, HashSet};
@@ -15,11 +16,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::stored::unique_id;
 use tidegate_core::{BlobStore, Result};
 
-use self::manifest::{Manifest, Snapshot};
+use self::manifest::Manifest;
 use self::metadata::Metadata;
+use self::snapshot::Snapshot;
 use self::statistics::Statistics;
+use crate::columns::FileColumn;
 use crate::commit::{Base, BaseFile, Iceberg, Mark, Move, Stager, Table, version_hint};
-use crate::files::{FileColumn, StoredFile};
+use crate::error::LakeError;
+use crate::files::StoredFile;
 
 const FOOTERS_AT_ONCE: usize = 32;
 
@@ -155,8 +159,15 @@ async fn describe<'a>(
     file: &'a BaseFile,
     staged: Option<&String>,
 ) -> Result<(String, &'a BaseFile, Statistics)> {
-    let stored = StoredFile::open(store, staged.unwrap_or(&file.path), file.bytes).await?;
-    Ok((url, file, Statistics::of(&stored.footer)))
+    let path = staged.unwrap_or(&file.path);
+    match StoredFile::open(store, path, file.bytes).await {
+        Ok(stored) => Ok((url, file, Statistics::of(&stored.footer))),
+        // A clean-up sweeps the files of a writer that has stalled. They were never committed, so nothing is damaged.
+        Err(_) if staged.is_some() && matches!(store.get_range(path, 0..1).await, Ok(None)) => {
+            Err(LakeError::StagedTooLongAgo(store.address()).into())
+        }
+        Err(error) => Err(error),
+    }
 }
 
 async fn read_metadata(store: &dyn BlobStore, base: Option<&Base>) -> Result<Option<Metadata>> {

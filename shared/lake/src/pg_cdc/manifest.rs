@@ -2,39 +2,89 @@
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use tidegate_core::{BlobStore, Condition, Put, Result};
+use tidegate_core::{BlobStore, Result};
 
-use super::PgCdc;
-use crate::commit::{CONCURRENT_REQUESTS, Record, manifest};
-use crate::error::LakeError;
+use super::state::State;
+use crate::extension::{CONCURRENT_REQUESTS, Record, manifest, raise};
 
 /// Go's zero time.
 const NEVER: &str = "0001-01-01T00:00:00Z";
 
-impl PgCdc {
-    /// The tables that the manifest lists although the lake may not hold them.
-    pub fn other_tables(&self) -> impl Iterator<Item = &String> {
-        self.exports.keys().chain(self.description.excluded.keys())
-    }
+pub struct Manifest<'a> {
+    record: &'a Record,
+    pub state: State,
 }
 
-pub fn adapt_header(state: &PgCdc, header: &mut Value) {
-    let described = &state.description;
-    header["source"] = json!({
-        "name": described.slot,
-        "postgres_version": described.postgres_version,
-        "init_lsn": state.init_lsn,
-        "init_timestamp": state.init_timestamp,
-    });
-    header["compaction"] = json!({ "last_compacted_at": state.last_compacted_at.map_or(json!(NEVER), |at| json!(at)) });
-    if let Some(retention) = &described.tombstone_retention {
-        header["compaction"]["tombstone_retention"] = retention.as_str().into();
+impl<'a> Manifest<'a> {
+    /// `None` if the lake is not in this format.
+    pub fn of(record: &'a Record) -> Result<Option<Self>> {
+        Ok(State::of(record)?.map(|state| Self { record, state }))
+    }
+
+    pub fn render(&self) -> Vec<u8> {
+        // It lists some tables that the lake does not hold.
+        let others = self.state.exports.keys().chain(self.state.description.excluded.keys());
+        let keys = self.record.tables.keys().chain(others).collect();
+        manifest::render_parts(self.record, self.header(), &keys, &|key| self.entry(key), &|key| self.schema(key))
+    }
+
+    pub fn tables_changed_since(&self, before: &Manifest<'_>) -> Vec<String> {
+        let differs = |key: &&String| {
+            !before.record.tables.contains_key(*key)
+                || before.entry(key) != self.entry(key)
+                || before.schema(key) != self.schema(key)
+        };
+        self.record.tables.keys().filter(differs).cloned().collect()
+    }
+
+    /// Writes the manifests of the tables that the last commit changed.
+    pub async fn publish_tables(&self, store: &dyn BlobStore) -> Result<()> {
+        let writes: Vec<_> = self.state.changed.iter().map(|key| self.publish_table(store, key)).collect();
+        stream::iter(writes).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
+    }
+
+    async fn publish_table(&self, store: &dyn BlobStore, key: &str) -> Result<()> {
+        let Some(table) = self.record.tables.get(key) else { return Ok(()) };
+        let path = format!("{}/{}", table.folder, manifest::PATH);
+        raise(store, &path, self.record.revision, manifest::revision, || self.render_table(key)).await
+    }
+
+    /// As if the lake had only this table. Grants are left out, or each change of one would rewrite them all.
+    fn render_table(&self, key: &str) -> Vec<u8> {
+        let mut own = self.header();
+        own["tables"][key] = self.entry(key).into();
+        own["schemas"][key] = self.schema(key).into();
+        manifest::pretty(&own)
+    }
+
+    fn header(&self) -> Value {
+        let State { description, init_lsn, init_timestamp, last_compacted_at, .. } = &self.state;
+        let mut header = manifest::header(self.record);
+        let source = &mut header["source"];
+        source["name"] = json!(description.slot);
+        source["postgres_version"] = json!(description.postgres_version);
+        source["init_lsn"] = json!(init_lsn);
+        source["init_timestamp"] = json!(init_timestamp);
+        header["compaction"] = json!({ "last_compacted_at": last_compacted_at.map_or(json!(NEVER), |at| json!(at)) });
+        if let Some(retention) = &description.tombstone_retention {
+            header["compaction"]["tombstone_retention"] = retention.as_str().into();
+        }
+        header
+    }
+
+    fn entry(&self, key: &str) -> Option<Value> {
+        table_entry(&self.state, key, self.record.tables.get(key).map(manifest::table_entry))
+    }
+
+    fn schema(&self, key: &str) -> Option<Value> {
+        schema_entry(&self.state, key, self.record.tables.get(key).map(manifest::schema_entry))
     }
 }
 
 /// `own` is the lake's entry for the table, if it holds it.
-pub fn table(state: &PgCdc, key: &str, own: Option<Value>) -> Option<Value> {
-    let (export, excluded) = (state.exports.get(key), state.description.excluded.get(key));
+fn table_entry(state: &State, key: &str, own: Option<Value>) -> Option<Value> {
+    let export = state.exports.get(key);
+    let excluded = state.description.excluded.get(key);
     let inherited = || Some(export?.inherited.as_ref()?.0.clone());
     let empty = || excluded.map(|_| json!({ "path": "", "base_epoch": 0, "latest_delta_epoch": 0 }));
     let mut entry = own.or_else(inherited).or_else(empty)?;
@@ -44,7 +94,8 @@ pub fn table(state: &PgCdc, key: &str, own: Option<Value>) -> Option<Value> {
     // These readers start from the exported file, and know of no state between two bases.
     match export {
         Some(export) => {
-            (entry["base_epoch"], entry["row_count"]) = (export.epoch.into(), export.rows.into());
+            entry["base_epoch"] = export.epoch.into();
+            entry["row_count"] = export.rows.into();
             if entry["status"] == "loading" || entry["status"] == "reloading" {
                 entry["status"] = "active".into();
             }
@@ -55,7 +106,8 @@ pub fn table(state: &PgCdc, key: &str, own: Option<Value>) -> Option<Value> {
         entry["status"] = "loading".into();
     }
     if let Some(reason) = excluded {
-        (entry["status"], entry["reason"]) = ("excluded".into(), reason.as_str().into());
+        entry["status"] = "excluded".into();
+        entry["reason"] = reason.as_str().into();
     }
     if let Some(tags) = state.description.tags.get(key) {
         entry["tags"] = json!(tags);
@@ -63,7 +115,7 @@ pub fn table(state: &PgCdc, key: &str, own: Option<Value>) -> Option<Value> {
     Some(entry)
 }
 
-pub fn schema(state: &PgCdc, key: &str, own: Option<Value>) -> Option<Value> {
+fn schema_entry(state: &State, key: &str, own: Option<Value>) -> Option<Value> {
     let Some(mut schema) = own else { return Some(state.exports.get(key)?.inherited.as_ref()?.1.clone()) };
     for column in schema["columns"].as_array_mut().into_iter().flatten() {
         let name = data_type(column["pg_type"].as_str().unwrap_or_default());
@@ -82,37 +134,4 @@ fn data_type(name: &str) -> String {
         Some((start, end)) => format!("{start}{end}"),
         None => name.to_owned(),
     }
-}
-
-pub fn note_changed_tables(before: &Record, after: &mut Record) {
-    let differs = |key: &&String| {
-        !before.tables.contains_key(*key)
-            || manifest::entry(before, key) != manifest::entry(after, key)
-            || manifest::schema_entry(before, key) != manifest::schema_entry(after, key)
-    };
-    let changed = after.pg_cdc.as_ref().map(|_| after.tables.keys().filter(differs).cloned().collect());
-    after.pg_cdc.iter_mut().zip(changed).for_each(|(state, changed)| state.changed = changed);
-}
-
-/// Writes the manifests of the tables that the last commit changed.
-pub async fn publish_tables(store: &dyn BlobStore, record: &Record) -> Result<()> {
-    let changed = record.pg_cdc.iter().flat_map(|state| &state.changed);
-    let writes: Vec<_> = changed.map(|key| publish_table(store, record, key)).collect();
-    stream::iter(writes).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
-}
-
-async fn publish_table(store: &dyn BlobStore, record: &Record, key: &str) -> Result<()> {
-    let Some(table) = record.tables.get(key) else { return Ok(()) };
-    let path = format!("{}/{}", table.folder, manifest::PATH);
-    for _ in 0..5 {
-        let condition = match store.get(&path).await? {
-            Some(blob) if manifest::revision(&blob.bytes) >= Some(record.revision) => return Ok(()),
-            Some(blob) => Condition::Version(blob.version),
-            None => Condition::Absent,
-        };
-        if store.put_if(&path, manifest::render_table(record, key).into(), &condition).await? != Put::Refused {
-            return Ok(());
-        }
-    }
-    Err(LakeError::Moved(store.address()).into())
 }

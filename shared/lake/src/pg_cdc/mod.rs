@@ -5,78 +5,94 @@
 
 mod export;
 mod manifest;
+mod state;
 mod take_over;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use async_trait::async_trait;
+use tidegate_core::{BlobStore, Progress, Result};
 
-pub use self::export::{export_after_commit, export_bases, export_pending};
-pub use self::manifest::{adapt_header, note_changed_tables, publish_tables, schema, table};
-pub use self::take_over::{awaits_take_over, is_manifest, take_over};
-use crate::commit::Record;
+use self::manifest::Manifest;
+pub use self::state::Description;
+use self::state::State;
+use crate::LakeStore;
+use crate::extension::{self, After, Extension, Format, Inherited, LakeError, Ledger, RECORD_PATH, Record};
 
-pub const PARTS_FOLDER: &str = "_parts";
-
-/// What the manifest says that only the source and the configuration know.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Description {
-    pub slot: String,
-    pub postgres_version: String,
-    pub tags: BTreeMap<String, Vec<String>>,
-    /// With the reason.
-    pub excluded: BTreeMap<String, String>,
-    /// Such as `720h`; absent if deleted rows are kept for ever.
-    pub tombstone_retention: Option<String>,
+/// Starts the lake in this format, taking over what pg-cdc may have left there. It refuses a lake of another format.
+pub fn lake(blobs: Arc<dyn BlobStore>, description: Description) -> LakeStore {
+    LakeStore { blobs, extension: Arc::new(PgCdc { takes_over: true, description: Some(description) }) }
 }
 
-/// This format's part of the commit record.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct PgCdc {
-    pub description: Description,
-    pub init_lsn: String,
-    pub init_timestamp: DateTime<Utc>,
-    pub last_compacted_at: Option<DateTime<Utc>>,
-    /// The highest epoch that pg-cdc itself wrote, if it wrote here. No delta up to it is ever removed.
-    pub inherited_epoch: Option<u64>,
-    /// Each table's file in `base/`, whoever wrote it.
-    pub exports: BTreeMap<String, Export>,
-    /// The tables that a load has mended since their readers last had to read the base.
-    pub reloaded: BTreeSet<String>,
-    /// The tables whose own manifests this commit changes.
-    pub changed: Vec<String>,
+/// Whether the place is empty, or is still pg-cdc's.
+pub async fn awaits_take_over(blobs: Arc<dyn BlobStore>) -> Result<bool> {
+    let store = LakeStore { blobs, extension: Arc::new(PgCdc { takes_over: true, description: None }) };
+    Ok(store.read().await?.record.revision == 0)
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Export {
-    pub epoch: u64,
-    pub rows: u64,
-    /// Absent for a file of pg-cdc's.
-    pub path: Option<String>,
-    /// pg-cdc's entry and schema for the table, which stand until the lake has its own.
-    pub inherited: Option<(Value, Value)>,
+/// Catches up on what a killed window or compaction has left undone.
+pub async fn export_pending(blobs: Arc<dyn BlobStore>) -> Result<()> {
+    export::after_commit(&mut Ledger::read(blobs, Arc::new(PgCdc::default())).await?.published().await?, false).await
 }
 
-pub fn describe(record: &mut Record, description: Option<&Description>) {
-    if let Some((state, description)) = record.pg_cdc.as_mut().zip(description) {
-        state.description = description.clone();
+/// The default keeps up a lake whose record has this format's state, and leaves any other lake as it is.
+#[derive(Default)]
+pub(crate) struct PgCdc {
+    /// Whether pg-cdc's manifest is accepted where there is no record yet.
+    takes_over: bool,
+    /// Only a window that is configured for this format has it.
+    description: Option<Description>,
+}
+
+#[async_trait]
+impl Format for PgCdc {
+    fn accept(&self, record: &Record, address: &str) -> Result<Inherited> {
+        match State::decode(record, &format!("{address}/{RECORD_PATH}"))? {
+            Some(state) => Ok(take_over::inherited(&state)),
+            None if self.description.is_some() => Err(LakeError::NotForPgCdc(address.to_owned()).into()),
+            None => Ok(Inherited::default()),
+        }
+    }
+
+    fn can_replace(&self, record: &Record, manifest: &[u8]) -> bool {
+        (self.takes_over || record.extension.is_some()) && take_over::is_manifest(manifest)
+    }
+
+    async fn start(&self, store: &dyn BlobStore, record: &mut Record, at: &Progress) -> Result<()> {
+        if self.takes_over { take_over::take_over(store, record, at).await } else { Ok(()) }
+    }
+
+    fn note_window(&self, next: &mut Record, loaded: &[&str]) -> Result<()> {
+        let Some(mut state) = State::of(next)? else { return Ok(()) };
+        let exported = loaded.iter().filter(|key| state.exports.contains_key(**key));
+        state.reloaded.extend(exported.map(|key| key.to_string()));
+        if let Some(description) = &self.description {
+            state.description = description.clone();
+        }
+        state.store_in(next);
+        Ok(())
+    }
+
+    fn note_commit(&self, last: &Record, next: &mut Record) -> Result<()> {
+        let (Some(before), Some(after)) = (Manifest::of(last)?, Manifest::of(next)?) else { return Ok(()) };
+        let changed = after.tables_changed_since(&before);
+        State { changed, ..after.state }.store_in(next);
+        Ok(())
+    }
+
+    async fn publish(&self, store: &dyn BlobStore, record: &Record) -> Result<Vec<u8>> {
+        let Some(manifest) = Manifest::of(record)? else { return Ok(extension::manifest::render(record)) };
+        manifest.publish_tables(store).await?;
+        Ok(manifest.render())
     }
 }
 
-/// Notes that loads have replaced these tables' bases.
-pub fn note_loads<'a>(record: &mut Record, keys: impl Iterator<Item = &'a String>) {
-    if let Some(state) = &mut record.pg_cdc {
-        state.reloaded.extend(keys.filter(|key| state.exports.contains_key(*key)).cloned());
+#[async_trait]
+impl Extension for PgCdc {
+    async fn export(&self, ledger: &mut Ledger, after: After) -> Result<()> {
+        match after {
+            After::WindowCommit { has_deadline } => export::after_commit(ledger, has_deadline).await,
+            After::Compaction => export::after_compaction(ledger).await,
+        }
     }
-}
-
-/// Where pg-cdc has kept the table, if that is a plain folder of the lake.
-pub fn inherited_folder<'a>(record: &'a Record, key: &str) -> Option<&'a str> {
-    take_over::folder_of(&record.pg_cdc.as_ref()?.exports.get(key)?.inherited.as_ref()?.0)
-}
-
-pub fn first_own_epoch(record: &Record) -> u64 {
-    record.pg_cdc.as_ref().and_then(|state| state.inherited_epoch).map_or(0, |epoch| epoch + 1)
 }

@@ -1,16 +1,14 @@
 //! Starting a lake where pg-cdc may have left one. Its files all stay, and the epochs go on from its last.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::Value;
 use tidegate_core::{BlobStore, Condition, Lsn, Progress, Result};
 
-use super::{Export, PgCdc};
-use crate::commit::{Ledger, Table, manifest};
-use crate::error::LakeError;
+use super::state::{Export, State};
+use crate::extension::{Inherited, LakeError, Record, Table, manifest};
 
 /// pg-cdc's manifest is the one file that has to be replaced.
 const KEPT_MANIFEST: &str = "_tidegate/pg-cdc-manifest.json";
@@ -35,19 +33,21 @@ pub fn is_manifest(bytes: &[u8]) -> bool {
     serde_json::from_slice::<Manifest>(bytes).is_ok() && manifest::revision(bytes).is_none()
 }
 
-pub async fn awaits_take_over(store: Arc<dyn BlobStore>) -> Result<bool> {
-    Ok(Ledger::read_as(store, true).await?.record.revision == 0)
+pub fn inherited(state: &State) -> Inherited {
+    let folder =
+        |(key, export): (&String, &Export)| Some((key.clone(), folder_of(&export.inherited.as_ref()?.0)?.to_owned()));
+    Inherited { folders: state.exports.iter().filter_map(folder).collect(), last_epoch: state.inherited_epoch }
 }
 
 /// Prepares the first commit. Call it only once the slot is free, because until then pg-cdc may write.
-pub async fn take_over(ledger: &mut Ledger, start: &Progress) -> Result<()> {
-    let store = ledger.store.clone();
+pub async fn take_over(store: &dyn BlobStore, record: &mut Record, start: &Progress) -> Result<()> {
     let mut state =
-        PgCdc { init_lsn: Lsn(start.position.log).to_string(), init_timestamp: Utc::now(), ..PgCdc::default() };
+        State { init_lsn: Lsn(start.position.log).to_string(), init_timestamp: Utc::now(), ..State::default() };
     if let Some(blob) = store.get(manifest::PATH).await? {
         let found: Manifest = serde_json::from_slice(&blob.bytes).map_err(|_| LakeError::Foreign(store.address()))?;
         store.put_if(KEPT_MANIFEST, blob.bytes, &Condition::Absent).await?;
-        (state.init_lsn, state.init_timestamp) = (found.source.init_lsn, found.source.init_timestamp);
+        state.init_lsn = found.source.init_lsn;
+        state.init_timestamp = found.source.init_timestamp;
         state.last_compacted_at = Deserialize::deserialize(&found.compaction["last_compacted_at"]).ok();
         let mut last = 0;
         for (key, entry) in found.tables.into_iter().filter(|(_, entry)| entry["status"] == "active") {
@@ -63,18 +63,22 @@ pub async fn take_over(ledger: &mut Ledger, start: &Progress) -> Result<()> {
                     .filter_map(|file| Table::epoch_of(&file.name).or(base_epoch_of(&file.name)))
                     .fold(last, u64::max);
             }
-            let (epoch, rows, schema) = (number("base_epoch"), number("row_count"), found.schemas.get(&key).cloned());
+            let epoch = number("base_epoch");
+            let rows = number("row_count");
+            let schema = found.schemas.get(&key).cloned();
             state
                 .exports
                 .insert(key, Export { epoch, rows, path: None, inherited: Some((entry, schema.unwrap_or_default())) });
         }
-        (state.inherited_epoch, ledger.record.log.last_epoch) = (Some(last), last);
+        state.inherited_epoch = Some(last);
+        record.log.last_epoch = last;
     }
-    ledger.record.pg_cdc = Some(state);
+    state.store_in(record);
     Ok(())
 }
 
-pub fn folder_of(entry: &Value) -> Option<&str> {
+/// Where pg-cdc has kept the table, if that is a plain folder of the lake.
+fn folder_of(entry: &Value) -> Option<&str> {
     entry["path"]
         .as_str()
         .filter(|path| !path.is_empty() && !path.contains(['/', '\\']) && !path.starts_with(['.', '_']))

@@ -3,7 +3,7 @@
 use tidegate_core::stored::digest;
 use tidegate_core::value::{self, ArrayText, Token};
 
-use crate::files::FileColumn;
+use crate::columns::FileColumn;
 use crate::types::LakeType;
 
 /// Trino's array constructor takes at most 254 items.

@@ -4,27 +4,33 @@ mod dialect;
 mod query;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use tidegate_core::{BlobStore, Result, Standing};
 
 pub use self::dialect::Dialect;
 use self::dialect::Stored;
 use self::query::{Part, Query};
-use crate::commit::{Base, Ledger, Table, all_deltas, catalog};
+use crate::columns::{Columns, FileColumn};
+use crate::commit::{Base, Table, all_deltas};
 use crate::error::LakeError;
-use crate::files::FileColumn;
-use crate::layout::Columns;
+use crate::lake_store::LakeStore;
 use crate::types::LakeType;
+
+/// The suffixes of a table's objects in the catalog.
+pub const CHANGES: &str = "__changes";
+pub const BASE: &str = "__base";
+/// The change log again, with its timestamps as microseconds.
+pub const MICROS: &str = "__micros";
 
 /// Trino's names the catalog's tables, in `database` if that is given. The others name the files of the last commit.
 pub async fn current_rows_sql(
-    store: Arc<dyn BlobStore>,
+    store: impl Into<LakeStore>,
     name: &str,
     dialect: Dialect,
     database: Option<&str>,
 ) -> Result<String> {
-    let ledger = Ledger::open(store.clone()).await?;
+    let ledger = store.into().open().await?;
+    let store = &*ledger.store;
     let table = ledger.find(name)?;
     match &table.log.standing {
         Standing::Dropped => {
@@ -41,7 +47,7 @@ pub async fn current_rows_sql(
     let columns = table.log.shown().columns;
     let (base, deltas) = match dialect {
         Dialect::Trino => parts_in_catalog(table, &columns, database),
-        _ => parts_in_files(&*store, table, dialect).await?,
+        _ => parts_in_files(store, table, dialect).await?,
     };
     let preludes: String =
         base.iter().chain(&deltas).filter_map(|part| Some(format!("{};\n", part.prelude.as_ref()?))).collect();
@@ -64,7 +70,7 @@ pub fn view(table: &Table) -> (String, Vec<FileColumn>, Vec<String>) {
 
 /// Athena reads a Parquet table's timestamps to the millisecond, and so would take two rows for one.
 pub fn needs_micros(columns: &Columns) -> bool {
-    let mut key = crate::compact::key_places(columns).into_iter();
+    let mut key = columns.identifying_places().into_iter();
     key.any(|place| matches!(columns.all[place].kind.element(), LakeType::Timestamp | LakeType::TimestampTz))
 }
 
@@ -76,14 +82,13 @@ fn parts_in_catalog(table: &Table, columns: &Columns, database: Option<&str>) ->
             .map_or(name.clone(), |database| format!("{}.{name}", Dialect::Trino.identifier(&database.to_lowercase())))
     };
     let base = table.base.iter().map(|base| Part {
-        from: format!("{} FOR VERSION AS OF {}", object(catalog::BASE), base.iceberg.snapshot_id),
+        from: format!("{} FOR VERSION AS OF {}", object(BASE), base.iceberg.snapshot_id),
         prelude: None,
         columns: base.columns.clone(),
         aliases: aliases_in_base(table, base),
         stored: Stored::Iceberg,
     });
-    let (suffix, stored) =
-        if needs_micros(columns) { (catalog::MICROS, Stored::HiveMicros) } else { (catalog::CHANGES, Stored::Hive) };
+    let (suffix, stored) = if needs_micros(columns) { (MICROS, Stored::HiveMicros) } else { (CHANGES, Stored::Hive) };
     let last = if table.log.is_frozen() { table.log.shown().until.epoch } else { u64::MAX };
     let (floor, log) = (table.floor().epoch, &table.log);
     let runs = log.runs_after(floor).filter(|(epochs, _)| *epochs.start() <= last);

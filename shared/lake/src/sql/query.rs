@@ -1,8 +1,7 @@
 //! The query's shape, which is the same in every dialect.
 
 use super::dialect::{Dialect, Stored};
-use crate::files::FileColumn;
-use crate::layout::{Columns, LakeColumn};
+use crate::columns::{Columns, FileColumn, LakeColumn};
 use crate::types::LakeType;
 
 /// Within Athena's limit on a query, and in base64 within Glue's on a view.
@@ -168,7 +167,7 @@ impl Query<'_> {
     }
 
     fn key(&self) -> impl Iterator<Item = &LakeColumn> {
-        crate::compact::key_places(self.columns).into_iter().map(|place| &self.columns.all[place])
+        self.columns.identifying_places().into_iter().map(|place| &self.columns.all[place])
     }
 
     /// The columns outside the key.

@@ -7,11 +7,10 @@ use std::sync::atomic::AtomicU64;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::{Present, Result, Standing, TableName};
 
-use crate::commit::{Base, BaseFile, Edit, Ledger, Load, LoadHead, Log, Move, Record, Table};
+use crate::commit::{Base, BaseFile, Edit, Ledger, Load, LoadHead, Log, Move, Record, Table, manifest};
 use crate::error::LakeError;
 use crate::iceberg::{self, NextBase};
 use crate::names::{self, Taken};
-use crate::pg_cdc;
 
 const TABLES_AT_ONCE: usize = 16;
 
@@ -62,33 +61,21 @@ impl Draft {
         self.tables.values().map(|drafted| &drafted.table.name)
     }
 
-    pub fn table(&mut self, record: &Record, name: &TableName) -> &mut Drafted {
+    pub fn table(&mut self, ledger: &Ledger, name: &TableName) -> &mut Drafted {
         self.tables.entry(name.to_string()).or_insert_with_key(|key| {
-            let table = match record.tables.get(key) {
+            let mut table = match ledger.record.tables.get(key) {
                 Some(known) => Table {
                     log: known.log.clone(),
                     ..Table::new(name.clone(), known.folder.clone(), known.catalog_name.clone())
                 },
                 None => {
-                    let (folders, catalog_names) = self.taken.get_or_insert_with(|| {
-                        let folders =
-                            record.tables.values().map(|table| table.folder.as_str()).chain(["manifest.json"]);
-                        let inherited = record.pg_cdc.iter().flat_map(|state| state.exports.keys());
-                        let folders = folders.chain(inherited.filter_map(|key| pg_cdc::inherited_folder(record, key)));
-                        (
-                            Taken::new(folders),
-                            Taken::new(record.tables.values().map(|table| table.catalog_name.as_str())),
-                        )
-                    });
-                    Table::new(
-                        name.clone(),
-                        pg_cdc::inherited_folder(record, key)
-                            .map_or_else(|| folders.claim(names::folder(name)), str::to_owned),
-                        catalog_names.claim(names::catalog_name(name)),
-                    )
+                    let (folders, catalog_names) = self.taken.get_or_insert_with(|| names_in_use(ledger));
+                    let inherited = ledger.inherited.folders.get(key).cloned();
+                    let folder = inherited.unwrap_or_else(|| folders.claim(names::folder(name)));
+                    Table::new(name.clone(), folder, catalog_names.claim(names::catalog_name(name)))
                 }
             };
-            let table = Table { is_exported: record.pg_cdc.is_some(), ..table };
+            table.is_exported = ledger.record.extension.is_some();
             Drafted { table, started: None, files: Vec::new(), finished: None }
         })
     }
@@ -102,8 +89,8 @@ impl Draft {
             let next = drafted.lay_over(key, &mut edit).ok_or_else(|| LakeError::Moved(ledger.store.address()))?;
             finished.extend(next.map(|next| (key, next)));
         }
-        let (record, follows) =
-            (&edit.record, |key: &str| edit.record.tables[key].base.as_ref().map(|base| base.version));
+        let record = &edit.record;
+        let follows = |key: &str| edit.record.tables[key].base.as_ref().map(|base| base.version);
         finished.retain(|(key, _)| self.snapshots.get(*key).is_none_or(|snapshot| snapshot.follows != follows(key)));
         let snapshots: Vec<_> = finished
             .into_iter()
@@ -120,25 +107,41 @@ impl Draft {
             edit.replace_base(key, base.clone());
             edit.record.moves.extend(moves.iter().cloned());
         }
-        pg_cdc::note_loads(&mut edit.record, self.snapshots.keys());
+        let loaded: Vec<_> = self.snapshots.keys().map(String::as_str).collect();
+        ledger.format.note_window(&mut edit.record, &loaded)?;
         Ok(edit)
     }
+}
+
+/// The folders, and the names in the catalog.
+fn names_in_use(ledger: &Ledger) -> (Taken, Taken) {
+    let tables = ledger.record.tables.values();
+    let folders = tables.clone().map(|table| &table.folder).chain(ledger.inherited.folders.values());
+    let folders = folders.map(String::as_str).chain([manifest::PATH]);
+    (Taken::new(folders), Taken::new(tables.map(|table| table.catalog_name.as_str())))
 }
 
 impl Drafted {
     pub fn start_load(&mut self, table: &Present<'_>, number: u64, cuts: Option<&[Vec<String>]>) {
         let log = &mut self.table.log;
-        let (shown, was_frozen) = (log.shown(), log.is_frozen());
+        let shown = log.shown();
+        let was_frozen = log.is_frozen();
         let fits = log.layout.reset(table);
-        (log.kept, log.broken_after) = ((was_frozen || !fits).then_some(shown), None);
+        log.kept = (was_frozen || !fits).then_some(shown);
+        log.broken_after = None;
         log.load = Some(LoadHead { number, floor: log.head, is_divided: cuts.is_some() });
-        (log.standing, log.lacks_rows) = (Standing::Loading(number), true);
-        (self.started, self.files) = (Some(Load::new(number, cuts.unwrap_or_default())), Vec::new());
+        log.standing = Standing::Loading(number);
+        log.lacks_rows = true;
+        self.started = Some(Load::new(number, cuts.unwrap_or_default()));
+        self.files = Vec::new();
     }
 
     pub fn finish_load(&mut self) {
         let log = &mut self.table.log;
-        (self.finished, log.kept, log.standing, log.lacks_rows) = (log.load.take(), None, Standing::Current, false);
+        self.finished = log.load.take();
+        log.kept = None;
+        log.standing = Standing::Current;
+        log.lacks_rows = false;
     }
 
     /// Returns the base that a finished load makes, or `None` if the record lacks that load.

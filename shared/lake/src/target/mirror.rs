@@ -7,21 +7,23 @@ use std::sync::atomic::Ordering;
 use async_trait::async_trait;
 use tidegate_core::{CatalogUpdate, Holding, Mirror, Present, RangeTarget, Result, Standing, TableName};
 
+use super::origin::warn_of_stale_roles;
 use super::{Lake, Ranges};
-use crate::commit::{Load, TableLog, catalog};
+use crate::catalog;
+use crate::commit::{Load, TableLog};
 use crate::error::LakeError;
 
 impl Lake {
     fn log_of(&self, name: &TableName) -> Option<&TableLog> {
         let key = name.to_string();
-        let drafted = self.draft.as_ref().and_then(|draft| draft.get(&key));
+        let drafted = self.writes.draft.as_ref().and_then(|draft| draft.get(&key));
         drafted.or_else(|| self.ledger.record.tables.get(&key)).map(|table| &table.log)
     }
 
     /// Makes no commit necessary if nothing differs.
     fn set_log(&mut self, name: &TableName, log: TableLog) {
         if self.log_of(name) != Some(&log) {
-            self.drafted(name).table.log = log;
+            self.writes.drafted(&self.ledger, name).table.log = log;
         }
     }
 }
@@ -29,12 +31,15 @@ impl Lake {
 #[async_trait]
 impl Mirror for Lake {
     fn tables(&self) -> Vec<TableName> {
-        let drafted = self.draft.iter().flat_map(|draft| draft.names());
+        let drafted = self.writes.draft.iter().flat_map(|draft| draft.names());
         let names: BTreeSet<_> = self.ledger.record.tables.values().map(|table| &table.name).chain(drafted).collect();
         names.into_iter().cloned().collect()
     }
 
     fn follow(&mut self, table: &Present<'_>, standing: Standing) -> bool {
+        if let Some(error) = self.unread_grants.take() {
+            warn_of_stale_roles(error);
+        }
         let mut log = self.log_of(&table.schema.name).cloned().unwrap_or_default();
         let mut layout = log.layout.clone();
         let fits = layout.follow(table);
@@ -89,8 +94,8 @@ impl Mirror for Lake {
     }
 
     async fn divide(&mut self, table: &Present<'_>, load: u64, cuts: Vec<Vec<String>>) -> Result<()> {
-        self.stage_delta(&table.schema.name).await?;
-        self.drafted(&table.schema.name).start_load(table, load, Some(&cuts));
+        self.writes.stage_delta(&self.ledger, &table.schema.name).await?;
+        self.writes.drafted(&self.ledger, &table.schema.name).start_load(table, load, Some(&cuts));
         Ok(())
     }
 
@@ -98,12 +103,12 @@ impl Mirror for Lake {
         let last_commit = self.ledger.record.log.commit_id.clone();
         self.ledger.refresh().await?;
         if self.ledger.record.log.commit_id != last_commit {
-            return Err(LakeError::Moved(self.store.address()).into());
+            return Err(LakeError::Moved(self.ledger.store.address()).into());
         }
         let load = self.ledger.record.tables.get(&table.to_string()).and_then(|table| table.loading.as_ref());
         let exact_values = load.map_or(0, Load::exact_values);
-        self.draft().exact_values.fetch_add(exact_values, Ordering::Relaxed);
-        self.drafted(table).finish_load();
+        self.writes.draft(&self.ledger).exact_values.fetch_add(exact_values, Ordering::Relaxed);
+        self.writes.drafted(&self.ledger, table).finish_load();
         Ok(())
     }
 
@@ -112,6 +117,6 @@ impl Mirror for Lake {
     }
 
     fn catalog_update(&self) -> Option<CatalogUpdate> {
-        Some(catalog::describe(&self.ledger.record, &self.store.address()))
+        Some(catalog::describe(&self.ledger.record, &self.ledger.store.address()))
     }
 }

@@ -8,45 +8,44 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tidegate_core::{BlobStore, Claim, Error, Result};
+use tidegate_core::{Claim, Error, Result};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Lake;
 use crate::commit::{Ledger, Origin, Readers, Record};
+use crate::lake_store::LakeStore;
 
 /// How often a window with no deadline reads the grants again.
 const REREAD_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The database's id, and the readers of each of its tables.
 type Grants = (String, BTreeMap<String, Arc<Readers>>);
-type ReadGrants = Arc<dyn Fn() -> BoxFuture<'static, Result<Grants>> + Send + Sync>;
+pub type ReadGrants = Arc<dyn Fn() -> BoxFuture<'static, Result<Grants>> + Send + Sync>;
+
+/// What the manifest is to say of the source.
+#[derive(Clone)]
+pub struct SourceDescription {
+    pub kind: &'static str,
+    /// `None` if it is in each table's name.
+    pub database: Option<String>,
+    /// Without it, the manifest has no `roles`.
+    pub read_grants: Option<ReadGrants>,
+}
 
 #[derive(Clone)]
 pub struct Describer {
-    kind: &'static str,
-    database: Option<String>,
-    read_grants: Option<ReadGrants>,
+    source: SourceDescription,
     latest: watch::Sender<Option<Grants>>,
 }
 
-impl Lake {
-    pub fn of_mongodb(self) -> Self {
-        let describer = Describer { kind: "mongodb", database: None, read_grants: None, latest: Default::default() };
-        Self { describer: Some(describer), ..self }
-    }
-
-    /// With no `read_grants`, the manifest has no `roles`.
-    pub fn of_postgres(self, database: &str, read_grants: Option<ReadGrants>, has_deadline: bool) -> Self {
-        let (database, latest) = (Some(database.to_owned()), Default::default());
-        Self { describer: Some(Describer { kind: "postgres", database, read_grants, latest }), has_deadline, ..self }
-    }
-}
-
 impl Describer {
+    pub fn new(source: SourceDescription) -> Self {
+        Self { source, latest: Default::default() }
+    }
+
     /// Returns whether they have changed.
     pub async fn read(&self) -> Result<bool> {
-        let Some(read_grants) = &self.read_grants else { return Ok(false) };
+        let Some(read_grants) = &self.source.read_grants else { return Ok(false) };
         let grants = read_grants().await?;
         Ok(self.latest.send_if_modified(|latest| {
             let is_news = latest.as_ref().is_none_or(|known| known.0 == grants.0 && known.1 != grants.1);
@@ -55,23 +54,25 @@ impl Describer {
     }
 
     pub fn origin(&self, record: &Record) -> Origin {
-        let (kind, database) = (self.kind.to_owned(), self.database.clone());
         let (database_id, readers) = match (&*self.latest.borrow(), &record.origin) {
             (Some((id, readers)), _) => {
                 let held = record.tables.keys().filter_map(|key| Some((key.clone(), readers.get(key)?.clone())));
                 (Some(id.clone()), Some(held.collect()))
             }
-            (None, Some(known)) if self.read_grants.is_some() => (known.database_id.clone(), known.readers.clone()),
+            (None, Some(known)) if self.source.read_grants.is_some() => {
+                (known.database_id.clone(), known.readers.clone())
+            }
             (None, _) => (None, None),
         };
-        Origin { kind, database, database_id, readers }
+        Origin { kind: self.source.kind.to_owned(), database: self.source.database.clone(), database_id, readers }
     }
 
     /// Writes nothing unless the grants differ from the record's.
     pub async fn publish(&self, ledger: &mut Ledger, claim: &Claim) -> Result<()> {
         let news = |record: &Record| {
             let is_ours = record.log.owner == claim.owner && record.log.lease_epoch <= claim.epoch;
-            let (known, origin) = (record.origin.as_ref().filter(|_| is_ours)?, self.origin(record));
+            let known = record.origin.as_ref().filter(|_| is_ours)?;
+            let origin = self.origin(record);
             let is_same_source = origin.database_id.is_some() && known.database_id == origin.database_id;
             (is_same_source && known.readers != origin.readers).then_some(origin)
         };
@@ -83,7 +84,7 @@ impl Describer {
     }
 
     /// Publishes changes until the handle is dropped.
-    pub fn follow(&self, store: Arc<dyn BlobStore>, claim: Claim) -> AbortOnDropHandle<()> {
+    pub fn follow(&self, store: LakeStore, claim: Claim) -> AbortOnDropHandle<()> {
         let describer = self.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
             let mut is_due = false;
@@ -92,7 +93,7 @@ impl Describer {
                 let outcome = async {
                     is_due |= describer.read().await?;
                     if is_due {
-                        describer.publish(&mut Ledger::read_as(store.clone(), true).await?, &claim).await?;
+                        describer.publish(&mut store.read().await?, &claim).await?;
                     }
                     is_due = false;
                     Ok(())

@@ -4,28 +4,30 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidegate_core::{BlobStore, KeyRange, OpenRanges, RangeId, RangeTarget, RangeWriter, Result, Row, TableSchema};
+use tidegate_core::{KeyRange, OpenRanges, RangeId, RangeTarget, RangeWriter, Result, Row, TableSchema};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
+use super::load_writer::LoadWriter;
+use crate::columns::FileColumn;
 use crate::commit::{Ledger, Load, LoadRange, Record, Stager};
 use crate::error::LakeError;
-use crate::files::LoadWriter;
+use crate::lake_store::LakeStore;
 
 /// A process's workers share one, so that they take turns at the record instead of racing for it.
 #[derive(Clone)]
 pub struct Ranges {
-    store: Arc<dyn BlobStore>,
+    store: LakeStore,
     ledger: Arc<Mutex<Option<Ledger>>>,
 }
 
 impl Ranges {
-    pub fn new(store: Arc<dyn BlobStore>) -> Self {
-        Self { store, ledger: Arc::default() }
+    pub fn new(store: impl Into<LakeStore>) -> Self {
+        Self { store: store.into(), ledger: Arc::default() }
     }
 
     async fn latest(&self) -> Result<MappedMutexGuard<'_, Ledger>> {
         let slot = self.ledger.lock().await;
-        let fresh = Ledger::open(self.store.clone()).await?;
+        let fresh = self.store.open().await?;
         Ok(MutexGuard::map(slot, |slot| slot.insert(fresh)))
     }
 }
@@ -40,7 +42,7 @@ impl RangeTarget for Ranges {
     async fn open(&self, owner: &str) -> Result<OpenRanges> {
         let record = &self.latest().await?.record;
         if record.log.owner != owner {
-            return Err(LakeError::OtherPipeline(self.store.address()).into());
+            return Err(LakeError::OtherPipeline(self.store.blobs.address()).into());
         }
         let divided = record.tables.values().filter(|table| table.log.load.is_some_and(|load| load.is_divided));
         let loads = divided.filter_map(|table| Some((table, table.loading.as_ref()?)));
@@ -56,9 +58,8 @@ impl RangeTarget for Ranges {
         let keys = KeyRange { after: range.after.clone(), until: range.until.clone() };
         let table = &ledger.record.tables[&id.table.to_string()];
         let layout = &table.log.layout;
-        let has_the_key = |columns: &Vec<crate::files::FileColumn>| {
-            schema.key.iter().map(|&index| &columns[index].id).eq(&layout.columns.key)
-        };
+        let has_the_key =
+            |columns: &Vec<FileColumn>| schema.key.iter().map(|&index| &columns[index].id).eq(&layout.columns.key);
         let columns =
             layout.for_base(schema).filter(has_the_key).ok_or_else(|| LakeError::Reshaped(id.table.to_string()))?;
         let rows = LoadWriter::new(

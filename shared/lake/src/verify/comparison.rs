@@ -9,11 +9,10 @@ use twox_hash::{XxHash3_64, XxHash3_128};
 use super::range::{Cut, LakeRange, sorts_as_in_the_source};
 use super::spill::{Entry, Side, Spill};
 use super::verdict::{Difference, MOST_NAMED, Verdict};
+use crate::columns::{Columns, FileColumn};
 use crate::commit::{DeltaFile, Table, present_deltas};
-use crate::compact::{DeltaBatch, key_places};
 use crate::error::LakeError;
-use crate::files::{Conform, FileColumn, Keys, RowBuffer, StoredFile, compute, display_key};
-use crate::layout::Columns;
+use crate::files::{Conform, DeltaBatch, Keys, RowBuffer, StoredFile, compute, display_key};
 use crate::types::LakeType;
 
 /// Of a longer key, this much is kept for people, with a hash of it all.
@@ -59,7 +58,7 @@ impl Comparison {
             return None;
         }
         let columns = Columns { all, key: layout.columns.key.clone() };
-        let key = key_places(&columns);
+        let key = columns.identifying_places();
         let values: Vec<_> = (0..columns.all.len()).filter(|place| !key.contains(place)).collect();
         let gathered =
             Gathered { spill: Spill::new(), truncated_at: -1, was_truncated_since: false, range: LakeRange::default() };

@@ -8,35 +8,27 @@
 
 mod comparison;
 mod range;
+mod settings;
 mod spill;
 mod table;
 mod verdict;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{BlobStore, Meter, Observer, Position, Result, Standing};
+use tidegate_core::window::before;
+use tidegate_core::{Observer, Result, Standing};
 
 use self::range::Cut;
+pub use self::settings::VerifySettings;
 use self::table::compare;
 pub use self::verdict::{Agreement, Difference, Verdict};
-use crate::commit::{Ledger, Table};
+use crate::commit::Table;
 use crate::error::LakeError;
+use crate::lake_store::LakeStore;
 
 const TOO_LARGE: &str = "it takes longer than one invocation. Use the worker with no `window`, or run `tidegate verify` \
                          on a machine that reaches the source";
-
-pub struct VerifySettings {
-    /// None named means all.
-    pub tables: Vec<String>,
-    /// The pipeline, and the point up to which its log holds nothing that the lake lacks.
-    pub owner: String,
-    pub scanned_to: Position,
-    pub rows_per_second: Option<u64>,
-    pub deadline: Option<Instant>,
-    pub meter: Meter,
-}
 
 /// What has been compared so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,12 +42,12 @@ pub struct Verification {
 
 /// Goes on from `done`, until all is compared or the deadline is near.
 pub async fn verify(
-    store: Arc<dyn BlobStore>,
+    store: impl Into<LakeStore>,
     source: Arc<dyn Observer>,
     settings: &VerifySettings,
     mut done: Verification,
 ) -> Result<Verification> {
-    let mut ledger = Ledger::open(store).await?;
+    let mut ledger = store.into().open().await?;
     if ledger.record.log.owner != settings.owner {
         return Err(LakeError::OtherPipeline(ledger.store.address()).into());
     }
@@ -76,7 +68,7 @@ pub async fn verify(
             let table = ledger.record.tables[&name].clone();
             let (earlier, start) = done.partial.clone().filter(|(verdict, _)| verdict.table == name).unzip();
             let comparing = compare(&mut ledger, &table, schema_of(&table), start, &*source, settings);
-            let (found, end) = match before(settings.deadline, comparing).await {
+            let (found, end) = match before(settings.deadline.map(Into::into), comparing).await {
                 Some(compared) => compared?,
                 None if has_progressed => return Ok(done),
                 None => (Verdict::not_compared(&table, TOO_LARGE), None),
@@ -91,11 +83,4 @@ pub async fn verify(
         }
     }
     Ok(Verification { is_finished: true, ..done })
-}
-
-async fn before<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
-    match deadline {
-        Some(deadline) => tokio::time::timeout_at(deadline.into(), work).await.ok(),
-        None => Some(work.await),
-    }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tidegate_core::{Result, Row, TableSchema};
 use tokio::task::JoinHandle;
 
-use super::{FileColumn, Packer, RowBuffer, file_weight_for};
+use crate::columns::FileColumn;
 use crate::commit::{BaseFile, Stager};
 use crate::error::LakeError;
+use crate::files::{Packer, RowBuffer, file_weight_for};
 
 const BATCH_BYTES: usize = 2 << 20;
 
@@ -34,7 +35,8 @@ pub struct LoadWriter {
 impl LoadWriter {
     pub fn new(schema: Arc<TableSchema>, columns: Vec<FileColumn>, folder: String, table_weight: u64) -> Self {
         let packer = Packer::new(schema.key.clone(), columns.len(), file_weight_for(table_weight));
-        let (buffer, encoder) = (RowBuffer::for_base(schema.clone(), &columns), Some(Encoder::Idle(packer.into())));
+        let buffer = RowBuffer::for_base(schema.clone(), &columns);
+        let encoder = Some(Encoder::Idle(packer.into()));
         Self {
             schema,
             columns,
@@ -91,7 +93,8 @@ impl LoadWriter {
             None => return Err(LakeError::encoding("an earlier batch failed").into()),
         };
         for file in std::mem::take(&mut packer.full) {
-            (self.table_weight, self.unstaged_bytes) = (self.table_weight + file.weight, self.buffer.bytes);
+            self.table_weight += file.weight;
+            self.unstaged_bytes = self.buffer.bytes;
             self.files.push(stager.stage_base(&self.folder, &self.columns, file).await?);
         }
         Ok(packer)

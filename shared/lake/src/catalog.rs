@@ -2,15 +2,10 @@
 
 use tidegate_core::{CatalogColumn, CatalogObject, CatalogTable, CatalogUpdate, Standing};
 
-use super::{Record, Table};
-use crate::files::FileColumn;
-use crate::sql;
+use crate::columns::FileColumn;
+use crate::commit::{Record, Table};
+use crate::sql::{self, BASE, CHANGES, MICROS};
 use crate::types::LakeType;
-
-pub const CHANGES: &str = "__changes";
-pub const BASE: &str = "__base";
-/// The change log again, with its timestamps as microseconds.
-pub const MICROS: &str = "__micros";
 
 pub fn describe(record: &Record, root: &str) -> CatalogUpdate {
     let tables = record.tables.iter().flat_map(|(key, table)| objects(key, table, root)).collect();
@@ -23,7 +18,8 @@ fn objects(key: &str, table: &Table, root: &str) -> Vec<CatalogTable> {
             name: column.name.to_lowercase(),
             hive_type: hive_type(&column.kind),
         };
-        let (name, columns) = (format!("{}{suffix}", table.catalog_name), columns.iter().map(column).collect());
+        let name = format!("{}{suffix}", table.catalog_name);
+        let columns = columns.iter().map(column).collect();
         CatalogTable { name, source_table: key.to_owned(), object, columns }
     };
     let logged =
@@ -38,7 +34,8 @@ fn objects(key: &str, table: &Table, root: &str) -> Vec<CatalogTable> {
         objects.push(object(MICROS, deltas, &logged, |kind| kind.hive().replace("timestamp", "bigint")));
     }
     if let Some(base) = &table.base {
-        let (location, metadata) = (format!("{root}/{}", table.folder), format!("{root}/{}", base.iceberg.metadata));
+        let location = format!("{root}/{}", table.folder);
+        let metadata = format!("{root}/{}", base.iceberg.metadata);
         let columns = [base.columns.clone(), vec![FileColumn::exact()]].concat();
         objects.push(object(BASE, CatalogObject::Iceberg { location, metadata }, &columns, LakeType::hive_of_value));
     }
