@@ -11,9 +11,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tidegate_core::stored::{Stored, unique_id};
-use tidegate_core::{Blob, BlobStore, Condition, Progress, Put, Result, retry};
+use tidegate_core::{Blob, BlobStore, Condition, Error, Progress, Put, Result, retry};
 
 use super::{
     Base, CONCURRENT_REQUESTS, FOLDED_FOLDER, Format, Inherited, Move, Note, REPLACED_FOLDER, Record, Stager, Table,
@@ -124,6 +124,17 @@ impl Ledger {
         }
         *self = fresh;
         Ok(())
+    }
+
+    /// For a file that seems damaged: another compaction may have replaced its base, and removed it. This reads the
+    /// record again, and returns `error` only if the tables that are meant still have the same bases.
+    pub async fn refresh_or_fail(&mut self, error: Error, is_meant: impl Fn(&Table) -> bool) -> Result<()> {
+        let states = |record: &Record| -> Vec<_> {
+            record.tables.values().filter(|table| is_meant(table)).map(Table::base_state).collect()
+        };
+        let before = states(&self.record);
+        self.refresh().await?;
+        if states(&self.record) == before { Err(error) } else { Ok(()) }
     }
 
     /// Prepares for the first commit, unless there has been one.
@@ -262,10 +273,22 @@ impl Ledger {
         }
         let late = folders.split_off(&(true, ""));
         for queues in [folders, late] {
-            let moves: Vec<_> = queues.into_values().map(|files| move_in_order(self.store.clone(), files)).collect();
+            let moves: Vec<_> = queues
+                .into_iter()
+                .map(|((_, queue), files)| {
+                    move_in_order(self.store.clone(), files).map_err(|error| self.about_path(error, queue))
+                })
+                .collect();
             stream::iter(moves).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;
         }
         Ok(())
+    }
+
+    fn about_path(&self, error: Error, path: &str) -> Error {
+        match self.record.tables.values().find(|table| table.folder == Table::folder_of(path)) {
+            Some(table) => error.about(&table.name),
+            None => error,
+        }
     }
 
     async fn raise_version_hints(&self) -> Result<()> {

@@ -206,6 +206,11 @@ impl Table {
         file_name.strip_prefix("epoch=")?.strip_suffix(".parquet")?.parse().ok()
     }
 
+    /// The table's folder that `path` lies in.
+    pub fn folder_of(path: &str) -> &str {
+        path.split('/').next().unwrap_or(path)
+    }
+
     pub fn base_folder(&self) -> String {
         format!("{}/{}", self.folder, if self.is_exported { "_parts" } else { "base" })
     }

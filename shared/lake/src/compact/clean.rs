@@ -42,7 +42,7 @@ impl Due {
     /// tables are then left alone.
     pub async fn release(ledger: &mut Ledger, retention: &Retention, purged: Option<BTreeSet<String>>) -> Result<Self> {
         let (is_meant, most) = (
-            |path: &str| purged.as_ref().is_none_or(|folders| folders.contains(folder_of(path))),
+            |path: &str| purged.as_ref().is_none_or(|folders| folders.contains(Table::folder_of(path))),
             if purged.is_some() { usize::MAX } else { NOTES_AT_ONCE },
         );
         // A purge goes by no clock, since the writer's may have been ahead of ours.
@@ -56,7 +56,9 @@ impl Due {
         ledger.refresh().await?;
         let left = expire(ledger, replaced_before, cutoff(retention.deleted), is_meant).await?;
         more |= purged.is_some() && !left.is_empty();
-        notes.retain(|(_, note)| !note.paths.iter().any(|path| left.iter().any(|folder| folder == folder_of(path))));
+        notes.retain(|(_, note)| {
+            !note.paths.iter().any(|path| left.iter().any(|folder| folder == Table::folder_of(path)))
+        });
         let narrow = |(path, mut note): (String, Note)| {
             let size = |note: &Note| note.paths.len() + note.deltas.len();
             let whole = size(&note);
@@ -88,18 +90,16 @@ impl Due {
 
     /// Returns how many files it deleted, and whether `is_late` stopped it. Each note goes right after its files, so
     /// every run gets somewhere.
-    pub async fn delete(self, ledger: &Ledger, is_late: impl Fn() -> bool) -> Result<(u64, bool)> {
-        let store = &*ledger.store;
+    pub async fn delete(self, ledger: &mut Ledger, is_late: impl Fn() -> bool) -> Result<(u64, bool)> {
         // What is about to go may be all that a damaged file can be mended from.
         let paths = self
             .notes
             .iter()
             .flat_map(|(_, note)| note.paths.iter().chain(note.deltas.iter().map(|(folder, _)| folder)));
-        let folders: BTreeSet<_> = paths.map(|path| folder_of(path)).collect();
-        let tables = ledger.record.tables.values().filter(|table| folders.contains(&table.folder[..]));
-        let checks: Vec<_> = tables.map(|table| check_files(store, table)).collect();
-        stream::iter(checks).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+        let folders: BTreeSet<_> = paths.map(|path| Table::folder_of(path)).collect();
+        check_bases(ledger, |table| folders.contains(&table.folder[..])).await?;
 
+        let store = &*ledger.store;
         store.delete(&self.staged).await?;
         let first = ledger.inherited.last_epoch.map_or(0, |epoch| epoch + 1);
         let mut count = self.staged.len();
@@ -119,10 +119,6 @@ impl Due {
     }
 }
 
-fn folder_of(path: &str) -> &str {
-    path.split('/').next().unwrap_or(path)
-}
-
 async fn delete_deltas(store: &dyn BlobStore, folder: &str, epochs: RangeInclusive<u64>) -> Result<usize> {
     let listed = store.list(folder).await?.into_iter();
     let folded = listed
@@ -131,8 +127,20 @@ async fn delete_deltas(store: &dyn BlobStore, folder: &str, epochs: RangeInclusi
     store.delete(&paths).await.map(|()| paths.len())
 }
 
-/// Fails unless each of the table's base files is there at its full size.
-pub async fn check_files(store: &dyn BlobStore, table: &Table) -> Result<()> {
+/// Fails unless each base file of these tables is there at its full size.
+pub async fn check_bases(ledger: &mut Ledger, is_meant: impl Fn(&Table) -> bool) -> Result<()> {
+    loop {
+        let tables = ledger.record.tables.values().filter(|table| is_meant(table));
+        let checks: Vec<_> = tables.map(|table| check_files(&*ledger.store, table)).collect();
+        let outcome = stream::iter(checks).buffer_unordered(AT_ONCE).try_collect().await;
+        match outcome {
+            Ok(()) => return Ok(()),
+            Err(error) => ledger.refresh_or_fail(error, &is_meant).await?,
+        }
+    }
+}
+
+async fn check_files(store: &dyn BlobStore, table: &Table) -> Result<()> {
     for (folder, files) in [(table.base_folder(), table.base_files()), (table.deleted_folder(), table.deleted_files())]
     {
         let listed = if files.is_empty() { Vec::new() } else { store.list(&folder).await? };
@@ -189,19 +197,25 @@ async fn expire(
     let is_due = |base: &&Base| {
         base.iceberg.oldest_replaced_at.is_some_and(|at| at <= replaced) || !base.deleted.iter().all(is_kept)
     };
-    let tables = ledger.record.tables.values().filter(|table| is_meant(&table.folder));
-    let due = tables.filter_map(|table| Some((table, table.base.as_ref().filter(is_due)?)));
-    let stage = |(table, base): (&Table, &Base)| {
-        let (store, mut stager, table, version) = (ledger.store.clone(), ledger.stager(), table.clone(), base.version);
-        let base =
-            Base { deleted: base.deleted.iter().filter(|file| is_kept(file)).cloned().collect(), ..base.clone() };
-        async move {
-            let base = iceberg::expire(&store, &table, base, replaced, &mut stager).await?;
-            Result::<_>::Ok((table.name.to_string(), version, base, stager.finish().await?))
+    let staged: Vec<_> = loop {
+        let tables = ledger.record.tables.values().filter(|table| is_meant(&table.folder));
+        let due = tables.filter_map(|table| Some((table, table.base.as_ref().filter(is_due)?)));
+        let stage = |(table, base): (&Table, &Base)| {
+            let (store, mut stager, table, version) =
+                (ledger.store.clone(), ledger.stager(), table.clone(), base.version);
+            let base =
+                Base { deleted: base.deleted.iter().filter(|file| is_kept(file)).cloned().collect(), ..base.clone() };
+            async move {
+                let base = iceberg::expire(&store, &table, base, replaced, &mut stager).await?;
+                Result::<_>::Ok((table.name.to_string(), version, base, stager.finish().await?))
+            }
+        };
+        let stagings: Vec<_> = due.map(stage).collect();
+        match stream::iter(stagings).buffer_unordered(AT_ONCE).try_collect().await {
+            Ok(staged) => break staged,
+            Err(error) => ledger.refresh_or_fail(error, |table| is_meant(&table.folder)).await?,
         }
     };
-    let staged: Vec<_> =
-        stream::iter(due.map(stage).collect::<Vec<_>>()).buffer_unordered(AT_ONCE).try_collect().await?;
     let (mut left, mut unused) = (Vec::new(), Vec::new());
     let commit = ledger.update(|edit| {
         (left, unused) = (Vec::new(), Vec::new());

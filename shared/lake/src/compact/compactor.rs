@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tidegate_core::Result;
 use tokio::task::JoinSet;
 
-use super::clean::{check_files, cutoff};
+use super::clean::{check_bases, cutoff};
 use super::round::Round;
 use super::schedule;
 use super::settings::{CompactSettings, Compacted, StepId};
@@ -57,13 +57,14 @@ impl<'a> Compactor<'a> {
 
     /// Runs rounds until the table's base has reached `goal`, or its last round waits for a commit or for others.
     pub async fn fold(&mut self, key: &str, goal: Mark) -> Result<()> {
-        let (start, job) = (self.table(key).floor(), format!("compacting {key}"));
+        let name = self.table(key).name.clone();
         if !self.done.more {
-            check_files(&*self.ledger.store, self.table(key)).await?;
+            check_bases(&mut self.ledger, |table| table.name == name).await?;
         }
+        let start = self.table(key).floor();
+        let job = format!("compacting {key}");
         let mut has_folded = false;
         while schedule::has_work(self.table(key), goal, &self.ledger.store.address()) && !self.is_out_of_time() {
-            let before = self.table(key).base_state();
             match self.fold_round(key, goal, start, &job).await {
                 Ok(None) => break,
                 Ok(Some(finished)) => {
@@ -83,13 +84,7 @@ impl<'a> Compactor<'a> {
                     }
                     self.commit_finished().await?;
                 }
-                Err(error) => {
-                    // Another compaction may have overtaken this one, and removed what it was reading.
-                    self.ledger.refresh().await?;
-                    if self.table(key).base_state() == before {
-                        return Err(error);
-                    }
-                }
+                Err(error) => self.ledger.refresh_or_fail(error, |table| table.name == name).await?,
             }
         }
         Ok(())

@@ -70,7 +70,7 @@ pub async fn compact(
     if let Some(due) = due {
         let is_late =
             || settings.stop.is_cancelled() || settings.deadline.is_some_and(|deadline| Instant::now() > deadline);
-        let (removed, more) = due.delete(&ledger, is_late).await?;
+        let (removed, more) = due.delete(&mut ledger, is_late).await?;
         done.files_removed = removed;
         done.more = done.more || more;
     }

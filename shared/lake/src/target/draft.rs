@@ -96,7 +96,8 @@ impl Draft {
             .into_iter()
             .map(|(key, next)| async move {
                 let mut stager = ledger.stager();
-                let base = iceberg::snapshot(&ledger.store, &record.tables[key], next, staged, &mut stager).await?;
+                let base = iceberg::snapshot(&ledger.store, &record.tables[key], next, staged, &mut stager).await;
+                let base = base.map_err(|error| error.about(key))?;
                 Result::<_>::Ok((key.clone(), Snapshot { follows: follows(key), base, moves: stager.finish().await? }))
             })
             .collect();
