@@ -249,7 +249,9 @@ mod tests {
         let mut activity = Activity::default();
         for at in 0..100 {
             (0..5000).for_each(|table| activity.record_changes(format!("public.table_{table}"), minute(at), 1000));
-            activity.record_error(&LastError { at: minute(at), message: format!("{at}{}", "é".repeat(5000)) });
+            let message = format!("{at}{}", "é".repeat(5000));
+            let code = Some("postgres.server_error".to_owned());
+            activity.record_error(&LastError { at: minute(at), message, code, table: Some("public.t".to_owned()) });
             window(&mut activity, at, 5_000_000);
         }
         assert!(size(&activity) < 10_000, "{}", size(&activity));

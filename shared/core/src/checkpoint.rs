@@ -97,13 +97,20 @@ pub struct LastWindow {
 pub struct LastError {
     pub at: DateTime<Utc>,
     pub message: String,
+    /// Version 0.1 stored neither this nor `table`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table: Option<String>,
 }
 
 impl LastError {
     const MOST_CHARACTERS: usize = 4000;
 
     pub(crate) fn of(error: &Error) -> Self {
-        Self { at: Utc::now(), message: error.to_string() }.cut_to(Self::MOST_CHARACTERS)
+        let table = error.table().map(str::to_owned);
+        Self { at: Utc::now(), message: error.to_string(), code: Some(error.code().to_owned()), table }
+            .cut_to(Self::MOST_CHARACTERS)
     }
 
     pub(crate) fn cut_to(mut self, characters: usize) -> Self {

@@ -144,8 +144,12 @@ impl Error {
     }
 
     /// Names the table that it concerns, unless it has one already.
-    pub fn about(mut self, table: impl fmt::Display) -> Self {
-        self.0.table.get_or_insert_with(|| table.to_string());
+    pub fn about(self, table: impl fmt::Display) -> Self {
+        self.about_any(Some(table))
+    }
+
+    pub fn about_any(mut self, table: Option<impl fmt::Display>) -> Self {
+        self.0.table = self.0.table.take().or_else(|| Some(table?.to_string()));
         self
     }
 

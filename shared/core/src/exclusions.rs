@@ -117,7 +117,7 @@ impl Exclusions {
             let names: Vec<_> = tables.clone().map(spelling).collect();
             let hint = did_you_mean(text, names.iter().map(String::as_str));
             let problem = format!("no table is named {text}, so that pattern {purpose} nothing");
-            Advice { problem, remedy: format!("Correct or remove it.{hint}") }
+            Advice::new(problem, format!("Correct or remove it.{hint}"))
         };
         let purposes = self.tags.values().map(|patterns| (patterns, "tags")).chain([(&self.patterns, "excludes")]);
         let idle = purposes.flat_map(|(patterns, purpose)| {

@@ -26,14 +26,31 @@ pub struct Finding {
 }
 
 /// A warning that both `doctor` and a window give.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Advice {
     pub problem: String,
-    pub remedy: String,
+    pub remedy: Option<String>,
+}
+
+impl Advice {
+    pub fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { problem: problem.into(), remedy: Some(remedy.into()) }
+    }
+
+    pub fn without_remedy(problem: impl Into<String>) -> Self {
+        Self { problem: problem.into(), remedy: None }
+    }
+
+    /// With `words` before the problem.
+    pub fn after(&self, words: &str) -> Self {
+        Self { problem: format!("{words}{}", self.problem), remedy: self.remedy.clone() }
+    }
 }
 
 impl Display for Advice {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}. {}", self.problem, self.remedy)
+        f.write_str(&self.problem)?;
+        self.remedy.as_ref().map_or(Ok(()), |remedy| write!(f, ". {remedy}"))
     }
 }
 
@@ -61,6 +78,10 @@ impl Findings {
 
     pub fn warn(&mut self, check: &'static str, message: impl Display, fix: impl Display) {
         self.add(Severity::Warning, check, message, fix);
+    }
+
+    pub fn advise(&mut self, check: &'static str, Advice { problem, remedy }: Advice) {
+        self.0.push(Finding { severity: Severity::Warning, check: check.to_owned(), message: problem, fix: remedy });
     }
 
     pub fn block(&mut self, check: &'static str, message: impl Display, fix: impl Display) {

@@ -1,6 +1,6 @@
 //! Which tables a pipeline captures, and which of them it loads.
 
-use crate::{Advice, Exclusions, Findings, Patterns, SkippedTable, TableName};
+use crate::{Exclusions, Findings, Patterns, SkippedTable, TableName};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SnapshotMode {
@@ -50,8 +50,8 @@ impl Selection {
 
     /// For `doctor`: the patterns that keep out none of the source's `tables`, or not those that they were meant for.
     pub fn check_patterns<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone, findings: &mut Findings) {
-        for Advice { problem, remedy } in self.exclusions.idle_patterns(tables.clone()) {
-            findings.warn("source.patterns", problem, remedy);
+        for advice in self.exclusions.idle_patterns(tables.clone()) {
+            findings.advise("source.patterns", advice);
         }
         for table in tables.filter(|table| self.names(table) && self.exclusions.refusal(table).is_none()) {
             if let Some(reason) = self.exclusions.misreading(table) {

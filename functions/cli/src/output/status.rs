@@ -36,6 +36,7 @@ impl Output {
         if let Some(error) = status.last_error.as_ref().or(status.recent_errors.last()) {
             let name = if status.last_error.is_some() { "last error" } else { "past error" };
             lines.push((name, format!("{}: {}", error.at.format("%F %T UTC"), error.message)));
+            lines.extend(error.code.clone().map(|code| ("error code", code)));
         }
         if let Some(slot) = &status.slot {
             let state = if slot.invalidated {

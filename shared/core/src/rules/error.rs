@@ -13,14 +13,15 @@ faults! {
             "no document has the field of the column rule `{rule}`, so nothing was delivered",
             "Correct its spelling; for a field that is yet to come, store it in one document first"),
 
-        RuleLost { now: String, was: String, rule: Rule } => fault!("rules.rule_lost", Stop,
+        RuleLost { table: TableName, now: String, was: String, rule: Rule } => fault!("rules.rule_lost", Stop,
             "{now} has no rule, and as {was} it had `{rule}`, so nothing was delivered",
-            "Add `{now}: {rule}` to `columns`, or `{now}: keep` to let its values out"),
+            "Add `{now}: {rule}` to `columns`, or `{now}: keep` to let its values out").about(table),
 
-        DoubtfulPartition { now: String, was: String, rule: Rule } => fault!("rules.doubtful_partition", Stop,
+        DoubtfulPartition { table: TableName, now: String, was: String, rule: Rule } =>
+            fault!("rules.doubtful_partition", Stop,
             "{now} has no rule, and its table has a new partition that may have been filled where {was} has \
              `{rule}`, so nothing was delivered",
-            "Add `{now}: {rule}` to `columns`, or `{now}: keep` to let its values out"),
+            "Add `{now}: {rule}` to `columns`, or `{now}: keep` to let its values out").about(table),
 
         OnKey { table: TableName, column: String, rule: Rule } => fault!("rules.on_key", Config,
             "{table}.{column} is part of the key, and with `{rule}` no row could be told from another",
@@ -52,5 +53,6 @@ faults! {
 }
 
 pub fn without_values(error: Error) -> Error {
-    error.without_values().map_or(error, |text| RuleError::Withheld(text).into())
+    let table = error.table().map(str::to_owned);
+    error.without_values().map_or(error, |text| Error::from(RuleError::Withheld(text)).about_any(table))
 }

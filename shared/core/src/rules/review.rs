@@ -35,7 +35,9 @@ impl Earlier {
         let (source, is) = (ruled::restore(table), table.ruled.clone().unwrap_or_default());
         let mut alike = self.ruled.iter().filter(|old| is_like_a_part(old, &source));
         match alike.find_map(|old| lost_rule(old, old.ruled.as_ref()?, &source, &is)) {
-            Some((now, was, rule)) => Err(RuleError::DoubtfulPartition { now, was, rule }.into()),
+            Some((now, was, rule)) => {
+                Err(RuleError::DoubtfulPartition { table: table.name.clone(), now, was, rule }.into())
+            }
             None => Ok(()),
         }
     }
@@ -65,7 +67,7 @@ impl ColumnRules {
             if (is_successor || has_its_rows || may_have_its_rows)
                 && let Some((now, was, rule)) = lost_rule(old, was, source, &ruled)
             {
-                return Err(RuleError::RuleLost { now, was, rule }.into());
+                return Err(RuleError::RuleLost { table: source.name.clone(), now, was, rule }.into());
             }
             if is_successor && !source.holds_documents() {
                 ruled.retire(was, source);

@@ -211,8 +211,9 @@ impl Tracer {
             let Some(&rule) = named.get(&old.name).filter(|rule| **rule != Rule::Keep) else { continue };
             let is_new = seen.iter().all(|column| column.number != new.number && column.name != old.name);
             if is_new && old.number == 0 && old.type_id == new.type_id && !named.contains_key(&new.name) {
+                let table = now.name.clone();
                 let [was, now] = [old, new].map(|column| format!("{}.{}", now.name, column.name));
-                return Err(RuleError::RuleLost { now, was, rule }.into());
+                return Err(RuleError::RuleLost { table, now, was, rule }.into());
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use super::lifecycle::with_new_load;
 use super::pairing::Pairing;
+use super::step::Step;
 use super::tables::{Backlog, Tables};
 use super::work::Work;
 use crate::{ErrorKind, Held, Lineage, LogStart, Position, Result, TableRecord};
@@ -34,7 +35,7 @@ impl Work<'_> {
             Start::SetUp(if log.has_backlog || self.settings.adopt { Backlog::Unknown } else { Backlog::None })
         };
 
-        self.reporter.step = format!("checking {}", self.feed.source.address());
+        self.reporter.step = Step::new(format!("checking {}", self.feed.source.address()));
         let state_before = self.session.checkpoint.source_state.clone();
         let mut state = state_before.clone().unwrap_or_default();
         let lineage = self.feed.source.verify(&mut state, &progress.position).await?;
@@ -68,7 +69,8 @@ impl Work<'_> {
 
     async fn set_up(&mut self, delivered: Option<Position>) -> Result<LogStart> {
         let source = &mut self.feed.source;
-        self.reporter.step = format!("setting up on {}, which waits for open transactions", source.address());
+        self.reporter.step =
+            Step::new(format!("setting up on {}, which waits for open transactions", source.address()));
         let is_first_attempt = self.session.checkpoint.source_state.is_none();
         if is_first_attempt {
             self.session.checkpoint.source_state = Some(source.plan(self.settings.adopt).await?);

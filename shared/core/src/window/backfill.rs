@@ -11,9 +11,10 @@ use tokio::time::Instant;
 
 use super::error::WindowError;
 use super::ranges::range_count;
+use super::step::Step;
 use super::tables::Backlog;
 use super::work::Work;
-use crate::{BackfillCursor, Chunk, KeyRange, LoadProgress, Present, Refill, Result, TableReader, TableRecord};
+use crate::{BackfillCursor, Chunk, Error, KeyRange, LoadProgress, Present, Refill, Result, TableReader, TableRecord};
 
 /// A long window lets the log drain after this long.
 const TURN: Duration = Duration::from_secs(60);
@@ -57,7 +58,7 @@ impl Work<'_> {
     /// Sizes a load that has not begun, and divides it if that is possible and worth it.
     async fn prepare_load(&mut self, load: u64, record: &TableRecord) -> Result<Way> {
         let table = &record.schema;
-        self.reporter.step = format!("loading {}", table.name);
+        self.reporter.step = Step::loading(&table.name);
         tracing::info!("{}", self.reporter.step);
         let is_divided = self.lane.is_divided(&table.name, load);
         let has_begun = self.lane.has_begun_load(record);
@@ -65,7 +66,8 @@ impl Work<'_> {
         if has_begun && self.session.checkpoint.load_progress.as_ref().is_some_and(|progress| progress.load == load) {
             return Ok(way);
         }
-        let (size, now) = (self.feed.source.size_of(table).await?, Utc::now());
+        let about_it = |error: Error| error.about(&table.name);
+        let (size, now) = (self.feed.source.size_of(table).await.map_err(about_it)?, Utc::now());
         self.session.checkpoint.load_progress =
             Some(LoadProgress { load, rows: 0, estimated_rows: size.rows, started_at: now, updated_at: now });
         let parts = range_count(size, self.settings.loads.workers);
@@ -73,7 +75,7 @@ impl Work<'_> {
         if has_begun || parts == 1 || is_indivisible || !self.lane.keeps_rows() {
             return Ok(way);
         }
-        let cuts = self.feed.source.cuts(table, parts).await?;
+        let cuts = self.feed.source.cuts(table, parts).await.map_err(about_it)?;
         let highest_column = self.lane.tables.highest_column(&table.name);
         if let Some(mirror) = self.lane.target.mirror() {
             mirror
@@ -94,7 +96,7 @@ impl Work<'_> {
         self.session.last_save.is_outdated |= progress.rows != rows;
         progress.rows = rows;
         progress.updated_at = Utc::now();
-        self.settings.meter.show(&self.reporter.step, rows, progress.estimated_rows);
+        self.settings.meter.show(&self.reporter.step.doing, rows, progress.estimated_rows);
     }
 
     /// Returns whether the load is finished.
@@ -113,8 +115,10 @@ impl Work<'_> {
         let is_first_load = self.reporter.report.snapshot_rows + self.lane.uncommitted.snapshot_rows == 0;
         let after = self.lane.written.backfill.after.clone().filter(|_| self.lane.written.backfill.load == load);
         if !table.holds_documents() {
-            self.reporter.step =
-                format!("waiting for older transactions that wrote to {}, before loading it", table.name);
+            self.reporter.step = Step::on(
+                &table.name,
+                format!("waiting for older transactions that wrote to {}, before loading it", table.name),
+            );
         }
         let keys = KeyRange { after, until: None };
         let (reserve, open) =
@@ -123,11 +127,11 @@ impl Work<'_> {
             tracing::warn!("the backfill is {}", self.reporter.step);
             return Ok(false);
         };
-        if let Some(exact_at) = opened? {
+        if let Some(exact_at) = opened.map_err(|error| error.about(&table.name))? {
             self.save_records(vec![TableRecord { exact_at: Some(exact_at), ..record.clone() }]).await?;
         }
 
-        self.reporter.step = format!("loading {}", table.name);
+        self.reporter.step = Step::loading(&table.name);
         let (mut starts_table, mut rows) = (keys.after.is_none(), self.pace.of(reader));
         // With no key to resume from, stopping only leaves rows that will be sent again.
         let may_stop_early = has_key || self.lane.is_atomic();
@@ -136,7 +140,7 @@ impl Work<'_> {
             let (reserve, wake) = (self.lane.target.pending().time_to_commit, yield_at.filter(|_| has_key));
             let next = rows.next(self.lane.target.pending().portion);
             let Some(read) = clock.while_reading(reserve, wake, next).await else { break };
-            let read = read?;
+            let read = read.map_err(|error| error.about(&table.name))?;
             let ends_backfill = read.last && !read.rows.is_empty() && self.is_last_with_rows(rows.reader, load).await?;
             let reached = read.last_key(&table);
             let chunk = Chunk {

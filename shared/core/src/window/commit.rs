@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
 use super::session::LastSave;
+use super::step::Step;
 use super::work::Work;
 use crate::Result;
 use crate::stored::digest;
@@ -17,7 +18,10 @@ const IDLE_SAVE_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Work<'_> {
     pub(super) async fn commit(&mut self) -> Result<()> {
-        let step = std::mem::replace(&mut self.reporter.step, format!("committing to {}", self.lane.target.address()));
+        let step = std::mem::replace(
+            &mut self.reporter.step,
+            Step::new(format!("committing to {}", self.lane.target.address())),
+        );
         self.reporter.report.exact_values += self.lane.commit(self.session).await?.exact_values;
         self.reporter.step = step;
         self.mark_settled();
@@ -81,7 +85,7 @@ impl Work<'_> {
         let description = serde_json::json!([catalog.address(), update.tables]);
         let fingerprint = Some(digest(description.to_string().as_bytes()));
         if self.session.checkpoint.catalog_digest != fingerprint {
-            let step = std::mem::replace(&mut self.reporter.step, format!("updating {}", catalog.address()));
+            let step = std::mem::replace(&mut self.reporter.step, Step::new(format!("updating {}", catalog.address())));
             catalog.register(&update).instrument(info_span!("catalog")).await?;
             self.reporter.step = step;
             self.session.checkpoint.catalog_digest = fingerprint;

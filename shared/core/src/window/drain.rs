@@ -12,6 +12,7 @@ use chrono::Utc;
 use tokio::time::Instant;
 
 use super::clock::Clock;
+use super::step::Step;
 use super::tables::Backlog;
 use super::work::Work;
 use crate::{Batch, Lsn, Result, StreamRequest};
@@ -48,7 +49,7 @@ impl Work<'_> {
     /// `loading` makes it leave time for the backfill.
     pub(super) async fn drain(&mut self, loading: bool) -> Result<DrainEnd> {
         self.feed.close_stream().await;
-        self.reporter.step = format!("waiting for the log at {}", Lsn(self.lane.written.position.log));
+        self.reporter.step = Step::new(format!("waiting for the log at {}", Lsn(self.lane.written.position.log)));
         let asked_at = Utc::now();
         self.reporter.log_end = self.feed.source.log_end().await?;
         self.reporter.mark(self.reporter.log_end, asked_at);
@@ -182,11 +183,11 @@ impl Work<'_> {
         };
         if open.held.is_empty() && !open.is_large {
             open.follows_other_changes = !self.is_idle_so_far();
-            self.reporter.step = format!(
+            self.reporter.step = Step::new(format!(
                 "reading transaction {} (commit at {}), which the server sends from its start each time",
                 transaction.id,
                 Lsn(transaction.start.log)
-            );
+            ));
         }
         open.held_bytes += batch.bytes;
         open.held.push(batch);

@@ -1,18 +1,19 @@
+use super::step::Step;
 use crate::{Class, Position, fault, faults};
 
 faults! {
     pub enum WindowError {
-        OutOfTime { step: String } => fault!("window.out_of_time", Transient,
+        OutOfTime { step: Step } => fault!("window.out_of_time", Transient,
             "the window ran out of time while {step}",
             "Nothing is lost: the next window goes on from the last commit. If this repeats, check that service, or \
              use a longer --window")
-            .in_class(Class::NeedsMoreTime),
+            .in_class(Class::NeedsMoreTime).about_any(step.table.as_ref()),
 
-        Stalled { step: String } => fault!("window.stalled", Stop,
+        Stalled { step: Step } => fault!("window.stalled", Stop,
             "the window made no progress: it ended while {step}",
             "Nothing is lost; use a longer --window, or `tidegate run`, which has no deadline. On Lambda, the worker \
              tries for 15 minutes by itself")
-            .in_class(Class::NeedsMoreTime),
+            .in_class(Class::NeedsMoreTime).about_any(step.table.as_ref()),
 
         KeylessTableTooLarge { table: String } => fault!("window.keyless_table_too_large", Stop,
             "table {table} has no key, so it must be loaded in one piece, and that took more than this window",

@@ -24,6 +24,7 @@ mod refresh;
 mod reporter;
 mod session;
 mod settings;
+mod step;
 mod tables;
 mod turns;
 mod warnings;
@@ -46,6 +47,7 @@ use self::reporter::Reporter;
 use self::session::Session;
 pub use self::session::{Saved, read_checkpoint, read_without_tables};
 pub use self::settings::{FlushLimits, LoadLimits, Ranges, Settings};
+use self::step::Step;
 use self::work::{Feed, Work};
 use crate::{Catalog, CheckpointStore, ErrorKind, Report, Result, SourceConnector, Status, Target};
 
@@ -97,7 +99,7 @@ async fn five_steps(ports: Ports, settings: &Settings, clock: &Clock) -> Result<
         outcome = clock.before_cutoff(window.work_through_conflicts()) => outcome,
         lost = renewal => Some(Err(lost)),
     };
-    let outcome = outcome.unwrap_or_else(|| Err(out_of_time(&window.reporter.step).into()));
+    let outcome = outcome.unwrap_or_else(|| Err(WindowError::OutOfTime { step: window.reporter.step.clone() }.into()));
 
     // 4. Save the checkpoint, which releases the lease, and only then acknowledge the source.
     let outcome = window.save_and_acknowledge(outcome).await;
@@ -107,7 +109,7 @@ async fn five_steps(ports: Ports, settings: &Settings, clock: &Clock) -> Result<
 }
 
 fn out_of_time(step: &str) -> WindowError {
-    WindowError::OutOfTime { step: step.to_owned() }
+    WindowError::OutOfTime { step: Step::new(step) }
 }
 
 struct Window<'a> {
@@ -150,7 +152,7 @@ impl<'a> Window<'a> {
         let recover = async {
             let claim = session.claim(settings.adopt);
             *feed = None;
-            reporter.step = format!("connecting to {} and {}", connector.address(), lane.target.address());
+            reporter.step = Step::new(format!("connecting to {} and {}", connector.address(), lane.target.address()));
             let (held, source, records) =
                 tokio::try_join!(lane.recover(&claim), connector.open(&claim), session.tables())?;
             let mut work = Work::new(settings, clock, session, feed.insert(Feed::new(source)), lane, reporter);

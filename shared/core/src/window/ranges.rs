@@ -16,10 +16,11 @@ use super::error::WindowError;
 use super::pace::Pace;
 use super::session::read_checkpoint;
 use super::settings::{Ranges, Settings};
+use super::step::Step;
 use super::work::Work;
 use crate::{
-    BackfillCursor, CheckpointStore, Observer, RangeId, RangeTarget, Result, Scope, SourceConnector, TableReader,
-    TableRecord, TableSchema, TableSize,
+    BackfillCursor, CheckpointStore, Error, Observer, RangeId, RangeTarget, Result, Scope, SourceConnector,
+    TableReader, TableRecord, TableSchema, TableSize,
 };
 
 const SMALLEST_RANGE_BYTES: u64 = 16 << 20;
@@ -56,10 +57,18 @@ struct Worker {
 impl Worker {
     /// Returns false if time ran out, after committing what it had read. The reader is then of no more use.
     async fn load(&self, reader: &mut dyn TableReader, id: &RangeId) -> Result<bool> {
+        let about_it = |error: Error| error.about(&id.table);
         loop {
             let Some((keys, mut writer)) = self.target.begin(id, &self.table).await? else { return Ok(true) };
             let open = reader.open(&self.table, &keys, self.rows_at_once);
-            if self.clock.while_reading(Duration::ZERO, self.yield_at, open).await.transpose()?.is_none() {
+            if self
+                .clock
+                .while_reading(Duration::ZERO, self.yield_at, open)
+                .await
+                .transpose()
+                .map_err(about_it)?
+                .is_none()
+            {
                 return Ok(false);
             }
             let (mut rows, mut count, mut reached) = (self.pace.of(reader), 0, None);
@@ -68,7 +77,7 @@ impl Worker {
                 else {
                     break false;
                 };
-                let read = read?;
+                let read = read.map_err(about_it)?;
                 writer.write(&read.rows).await?;
                 count += read.rows.len() as u64;
                 self.read.fetch_add(read.rows.len() as u64, Ordering::Relaxed);
@@ -117,7 +126,7 @@ impl Work<'_> {
         self.settle().await?;
         let Some(target) = self.lane.target.mirror().map(|mirror| mirror.ranges()) else { return Ok(false) };
         let (owner, table) = (self.session.checkpoint.owner.clone(), &record.schema);
-        self.reporter.step = format!("loading {}", table.name);
+        self.reporter.step = Step::loading(&table.name);
         let mut open = target.open(&owner).await?;
         if !open.ranges.is_empty() && self.settings.ranges == Ranges::Read {
             let (workers, loaded) = (self.settings.loads.workers.min(open.ranges.len()), open.rows);
@@ -186,7 +195,8 @@ pub async fn load_range(
     let worker = Worker { target, record, table, clock, yield_at: None, pace, rows_at_once, read, committed };
     match worker.load(&mut *source.reader(Some(&worker.record)).await?, id).await? {
         false if worker.committed.load(Ordering::Relaxed) == 0 => {
-            Err(WindowError::OutOfTime { step: format!("waiting for rows of {}", id.table) }.into())
+            Err(WindowError::OutOfTime { step: Step::on(&id.table, format!("waiting for rows of {}", id.table)) }
+                .into())
         }
         is_done => Ok(is_done),
     }

@@ -11,10 +11,11 @@ use super::clock::Clock;
 use super::lane::{Lane, Uncommitted};
 use super::session::Session;
 use super::settings::Settings;
+use super::step::Step;
 use super::warnings::Warnings;
 use crate::{
-    Activity, Checkpoint, Counts, Error, ErrorKind, LastError, LastWindow, Position, Report, Result, SourceConnector,
-    Status, TableName,
+    Activity, Checkpoint, Class, Counts, Error, ErrorKind, LastError, LastWindow, Position, Report, Result,
+    SourceConnector, Status, TableName, fault,
 };
 
 /// How often a window with no deadline reports, and how often any window measures the log.
@@ -26,14 +27,11 @@ const MOST_MARKS: usize = 64;
 /// What the checkpoint keeps of texts that have no bound of their own.
 const SKIPPED_TABLES: usize = 20;
 const WARNINGS: usize = 20;
-const KILLED: &str = "a window was killed, or lost its checkpoint, before it ended. Nothing is lost. On Lambda the \
-                      usual cause is too little memory";
 
 pub struct Reporter {
     pub report: Report,
     pub warnings: Warnings,
-    /// What the window is doing, for the message if time runs out.
-    pub step: String,
+    pub step: Step,
     /// A failure that must not keep the log from draining; it is returned when the window ends.
     pub deferred: Option<Error>,
     /// The server starts it anew for each window, so ever less of a window is left for the rest.
@@ -61,7 +59,7 @@ impl Reporter {
         Self {
             report: Report::new(&settings.pipeline, Status::More),
             warnings: Warnings::default(),
-            step: "saving the checkpoint".into(),
+            step: Step::new("saving the checkpoint"),
             deferred: None,
             is_held_up_by_a_transaction: false,
             newest_commit_time: None,
@@ -107,10 +105,16 @@ impl Reporter {
         if !session.follows_a_kill {
             return Ok(());
         }
-        tracing::warn!("{KILLED}");
+        let killed = fault!(
+            "window.killed",
+            Transient,
+            "a window was killed, or lost its checkpoint, before it ended",
+            "Nothing is lost. On Lambda the usual cause is too little memory"
+        );
+        tracing::warn!("{killed}");
         activity.killed_windows = self.report.killed_windows;
         activity.needs_worker = true;
-        activity.record_error(&LastError { at: Utc::now(), message: KILLED.to_owned() });
+        activity.record_error(&LastError::of(&killed));
         if session.exists() { session.save().await } else { Ok(()) }
     }
 
@@ -171,7 +175,7 @@ impl Reporter {
         checkpoint: &mut Checkpoint,
         lane: &mut Lane,
     ) {
-        let is_futile = |error: &Error| error.kind() == ErrorKind::Fenced || error.is_refused_login();
+        let is_futile = |error: &Error| error.kind() == ErrorKind::Fenced || error.is(Class::RefusedLogin);
         match outcome {
             Ok(()) if lane.is_attached => self.measure_and_mark(source, checkpoint).await,
             Err(error) if !is_futile(error) => _ = self.measure(source, checkpoint).await,
@@ -206,7 +210,7 @@ impl Reporter {
     fn note_overload(&self, outcome: &Result<()>, activity: &mut Activity) {
         activity.needs_worker = match outcome {
             Ok(()) => self.is_held_up_by_a_transaction,
-            Err(error) => error.needs_more_time(),
+            Err(error) => error.is(Class::NeedsMoreTime),
         };
         let has_worker_failed = self.is_worker && outcome.is_err() && activity.needs_worker;
         if outcome.is_ok() || has_worker_failed {

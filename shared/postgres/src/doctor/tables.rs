@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tidegate_core::{Advice, Findings, Severity};
+use tidegate_core::{Findings, Severity};
 use tokio_postgres::types::Type;
 
 use super::{DOING, History, PostgresDoctor};
@@ -37,12 +37,11 @@ impl PostgresDoctor {
         };
         let captured_ids: HashSet<_> = captured.iter().map(|table| table.oid).collect();
         for table in captured.iter().filter_map(|table| survey.described.get(&table.oid)) {
-            if let Some(Advice { problem, remedy }) = rows_elsewhere(&survey, table, |oid| captured_ids.contains(&oid))
-            {
-                findings.warn("source.inheritance", problem, remedy);
+            if let Some(advice) = rows_elsewhere(&survey, table, |oid| captured_ids.contains(&oid)) {
+                findings.advise("source.inheritance", advice);
             }
             for warning in survey.partition_warnings(table) {
-                findings.explain(Severity::Warning, "source.replica_identity", warning);
+                findings.advise("source.replica_identity", warning);
             }
         }
         match captured.len() {
@@ -104,8 +103,8 @@ impl PostgresDoctor {
             }
             match survey.choice(table.oid) {
                 Some(Choice::Skip(reason)) if table.is_logged => {
-                    let message = format!("{} is left out: {reason}", table.name);
-                    findings.explain(Severity::Warning, "source.replica_identity", message);
+                    let advice = reason.after(&format!("{} is left out: ", table.name));
+                    findings.advise("source.replica_identity", advice);
                 }
                 Some(Choice::Skip(reason)) => {
                     let fix = format!("ALTER TABLE {} SET LOGGED;", qualified(&table.name));
@@ -145,8 +144,8 @@ impl PostgresDoctor {
         let captured: Vec<_> = survey.listed.iter().filter(|table| carried.tables.contains_key(&table.oid)).collect();
         for table in captured.iter().filter(|_| updates || deletes) {
             if let Some(Choice::Skip(reason)) = survey.choice(table.oid) {
-                let message = format!("{} is in publication {main}, though {reason}", table.name);
-                findings.explain(Severity::Warning, "source.replica_identity", message);
+                let advice = reason.after(&format!("{} is in publication {main}, though ", table.name));
+                findings.advise("source.replica_identity", advice);
             }
         }
         Ok(captured)

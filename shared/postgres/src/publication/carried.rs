@@ -153,7 +153,7 @@ impl Published {
     /// What a query of the table shows and its capture does not.
     pub fn warnings(&self, survey: &Survey, is_captured: impl Fn(u32) -> bool) -> Vec<String> {
         let table = &self.table;
-        let mut warnings = survey.partition_warnings(table);
+        let mut warnings: Vec<_> = survey.partition_warnings(table).iter().map(ToString::to_string).collect();
         let is_left_out = |a: &&Attribute| self.leaves_out(a.number);
         let left_out: Vec<_> = table.attributes.iter().filter(is_left_out).map(|a| a.name.as_str()).collect();
         if !left_out.is_empty() {
@@ -177,7 +177,7 @@ pub fn rows_elsewhere(survey: &Survey, table: &Table, is_captured: impl Fn(u32) 
     };
     if table.partitions.iter().any(is_foreign) {
         let problem = format!("{name} has a foreign table as a partition, whose changes reach no log");
-        return Some(Advice { problem, remedy: format!("Run `tidegate resync {name}` when those rows change") });
+        return Some(Advice::new(problem, format!("Run `tidegate resync {name}` when those rows change")));
     }
     let heirs = survey.heirs_of(table.oid).into_iter().filter(|heir| !is_captured(heir.oid));
     let mut names: Vec<_> = heirs.map(|heir| heir.name.to_string()).collect();
@@ -186,6 +186,5 @@ pub fn rows_elsewhere(survey: &Survey, table: &Table, is_captured: impl Fn(u32) 
     names.extend((unnamed > 0).then(|| format!("and {unnamed} more")));
     let problem =
         format!("{name} is captured without the rows of the tables that inherit from it: {}", names.join(", "));
-    (!names.is_empty())
-        .then(|| Advice { problem, remedy: "Capture them too; each arrives under its own name".to_owned() })
+    (!names.is_empty()).then(|| Advice::new(problem, "Capture them too; each arrives under its own name"))
 }

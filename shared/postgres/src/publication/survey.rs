@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use tidegate_core::limits::check_table_count;
-use tidegate_core::{Exclusions, Selection, SkippedTable, TableName, TableSchema};
+use tidegate_core::{Advice, Exclusions, Selection, SkippedTable, TableName, TableSchema};
 
 use crate::catalog::{self, Identity, Listed, Table, Types};
 use crate::connection::{Sql, qualified};
@@ -14,7 +14,7 @@ use crate::error::PostgresResult;
 pub enum Choice {
     Capture,
     AppendOnly,
-    Skip(String),
+    Skip(Advice),
 }
 
 pub struct Survey {
@@ -83,10 +83,12 @@ impl Survey {
         for top in listed.iter().filter(|table| !has_named_ancestor(table)) {
             let Some(table) = survey.described.get(&top.oid) else { continue };
             let choice = match survey.hazard(table) {
-                _ if !top.is_logged => Choice::Skip("it is unlogged, so its changes reach no log".into()),
-                _ if let Some((part, why)) = barred.get(&top.oid) => Choice::Skip(format!(
+                _ if !top.is_logged => {
+                    Choice::Skip(Advice::without_remedy("it is unlogged, so its changes reach no log"))
+                }
+                _ if let Some((part, why)) = barred.get(&top.oid) => Choice::Skip(Advice::without_remedy(format!(
                     "its partition {part} is left out ({why}), and a partitioned table is captured only as a whole"
-                )),
+                ))),
                 _ if append_only.matches(&top.name) => Choice::AppendOnly,
                 Some(hazard) => Choice::Skip(hazard),
                 None => Choice::Capture,
@@ -107,7 +109,7 @@ impl Survey {
 
     pub fn skipped(&self) -> impl Iterator<Item = SkippedTable> {
         self.listed.iter().filter_map(|table| match self.choice(table.oid)? {
-            Choice::Skip(reason) => Some(SkippedTable::new(&table.name, reason)),
+            Choice::Skip(reason) => Some(SkippedTable::new(&table.name, reason.to_string())),
             _ => None,
         })
     }
@@ -166,15 +168,15 @@ impl Survey {
     }
 
     /// Why publishing the table's updates and deletes would do harm.
-    fn hazard(&self, table: &Table) -> Option<String> {
+    fn hazard(&self, table: &Table) -> Option<Advice> {
         let key_names = |table: &Table, index| table.columns_of(index).map(|a| a.name.clone()).collect::<HashSet<_>>();
         let key = table.key_index().map(|index| key_names(table, index));
         if table.is_partitioned && !table.key_index().is_some_and(|index| index.is_primary) {
-            return Some(
-                "it is partitioned and its key is not a primary key. A new partition inherits no other identity, so its \
-                 updates and deletes would fail. Add a primary key, or list it in --append-only"
-                    .to_owned(),
-            );
+            return Some(Advice::new(
+                "it is partitioned and its key is not a primary key",
+                "A new partition inherits no other identity, so its updates and deletes would fail. Add a primary key, \
+                 or list it in --append-only",
+            ));
         }
         for part in [table].into_iter().chain(self.leaves_of(table)) {
             let (subject, name) = (
@@ -188,22 +190,28 @@ impl Survey {
                         true => "no usable replica identity",
                         false => "no primary key",
                     };
-                    return Some(format!(
-                        "{subject} has {lack}, so publishing it would make its updates and deletes fail. Add a primary \
-                         key that is not deferrable, or {full}, or list it in --append-only"
+                    return Some(Advice::new(
+                        format!("{subject} has {lack}, so publishing it would make its updates and deletes fail"),
+                        format!("Add a primary key that is not deferrable, or {full}, or list it in --append-only"),
                     ));
                 }
                 None if self.server_version >= 18 && part.attributes.iter().any(|a| a.is_generated) => {
-                    return Some(format!(
-                        "{subject} has generated columns and a full replica identity, so publishing it would make its \
-                         updates fail. Use its primary key as its replica identity"
+                    return Some(Advice::new(
+                        format!(
+                            "{subject} has generated columns and a full replica identity, so publishing it would make \
+                             its updates fail"
+                        ),
+                        "Use its primary key as its replica identity",
                     ));
                 }
                 Some(index) if part.columns_of(index).any(|a| a.is_generated) => {
-                    return Some(format!("{subject} has a generated column in its key, which the log leaves out"));
+                    let problem = format!("{subject} has a generated column in its key, which the log leaves out");
+                    return Some(Advice::without_remedy(problem));
                 }
                 Some(index) if !key.as_ref().is_some_and(|key| key.is_subset(&key_names(part, index))) => {
-                    return Some(format!("{subject} does not log the key of its parent; {full}"));
+                    return Some(Advice::without_remedy(format!(
+                        "{subject} does not log the key of its parent; {full}"
+                    )));
                 }
                 _ => {}
             }
@@ -211,17 +219,15 @@ impl Survey {
         None
     }
 
-    pub fn partition_warnings(&self, table: &Table) -> Vec<String> {
+    pub fn partition_warnings(&self, table: &Table) -> Vec<Advice> {
         let lacking =
             self.leaves_of(table).filter(|leaf| table.identity == Identity::Full && leaf.identity != Identity::Full);
         let warning = |leaf: &Table| {
-            format!(
-                "{} has a full replica identity, but its partition {} lacks it, so old rows from there hold only the \
-                 key. Run ALTER TABLE {} REPLICA IDENTITY FULL",
-                table.name,
-                leaf.name,
-                qualified(&leaf.name)
-            )
+            let problem = format!(
+                "{} has a full replica identity, but its partition {} lacks it, so old rows from there hold only the key",
+                table.name, leaf.name
+            );
+            Advice::new(problem, format!("Run ALTER TABLE {} REPLICA IDENTITY FULL", qualified(&leaf.name)))
         };
         lacking.map(warning).collect()
     }

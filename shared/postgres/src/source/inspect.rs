@@ -72,7 +72,7 @@ impl PostgresSource {
                 None => ("exclude", exclusion(listed).unwrap_or_else(|| "not matched by --tables".to_owned())),
                 Some(Choice::AppendOnly) => ("append_only", note),
                 Some(_) if foreign.is_some() => ("include", note),
-                Some(Choice::Skip(reason)) => ("exclude", reason.clone()),
+                Some(Choice::Skip(reason)) => ("exclude", reason.to_string()),
                 Some(Choice::Capture) => ("include", note),
             };
             let key = table.into_iter().flat_map(Table::key_attributes).map(|a| a.name.clone()).collect();
