@@ -1,7 +1,6 @@
-"""Events equal Debezium's own, except where Debezium's are corrupt."""
+"""Events equal Debezium's own, except where those are corrupt. harness/debezium_cases.py states ours there."""
 
 import base64
-import json
 import os
 import random
 import re
@@ -10,117 +9,40 @@ import pytest
 
 from harness import corpus
 from harness.database import Database
+from harness.debezium_cases import assert_gives_debeziums_records, events, statements
+from harness.recordings import RUNS_ALL_CASES
 from harness.values import RANDOM_TABLE, SETUP, TYPES, insert_random_rows
 
-INT32, INT64 = 2**31, 2**63
-UNAVAILABLE = "__debezium_unavailable_value"
-
-
-def after(records, index):
-    return corpus.payload(records[index]["value"])["after"]
-
-
-def set_after(changes):
-    """{record's index: {column: our value}}"""
-    return lambda records: [after(records, index).update(values) for index, values in changes.items()]
-
-
-def like(other):
-    def replace(records):
-        records[:] = corpus.records((corpus.CORPUS / "postgres" / other / "expected.jsonl").read_text())
-
-    return replace
-
-
-def nulls_stay_null(records):
-    like("column_defaults_null_kept")(records)
-    for record in records[:3]:
-        record["value"]["source"]["snapshot"] = "false"
-
-
-def keyed_by_identity_index(records):
-    like("identity_index_no_pk")(records)
-    for record in records:
-        if (record["value"] or {}).get("before"):
-            record["value"]["before"]["id"] = 0
-
-
-def one_conversion_for_snapshot_and_stream(records):
-    set_after({4: {"n": "NaN", "d": INT32 - 1}, 5: {"d": -INT32}})(records)
-    for index in range(4):
-        records[index]["value"]["after"] = after(records, index + 4) | {"id": index + 1}
-
-
-def each_partition_once(records):
-    del records[:2]
-    records[0]["value"]["source"]["snapshot"] = "first"
-
-
-def with_every_column(first):
-    def complete(records):
-        for record, row in zip(records, [first, dict.fromkeys(first) | {"id": 2}], strict=True):
-            record["value"]["after"] = row
-
-    return complete
-
-
-def name_the_messages(records):
-    corpus.payload(records[-1]["value"])["data_collections"][1]["data_collection"] = "message"
-
-
-def with_wide_sparse_vectors(records):
-    wide = {"dimensions": 250002, "vector": [[1, 1.0], [250002, 2.0]]}
-    after(records, 0).update(s=wide, free={"dimensions": 40000, "vector": [[40000, 1.0]]})
-    value = records[0]["value"]
-    value["schema"] = json.loads(json.dumps(value["schema"]).replace('"int16"', '"int32"'))
-
-
-# For each case with a quirk: how Debezium's records must be corrected to be ours.
-CORRECTIONS = {
-    "binary_base64": set_after({3: {"b": UNAVAILABLE}}),
-    "binary_url_safe": set_after({3: {"b": UNAVAILABLE}}),
-    "column_defaults": nulls_stay_null,
-    "decimal_double": set_after({1: {"list": ["NaN", 0.1]}}),
-    "decimal_string_schema": set_after({1: {"list": ["NAN", "0.10"]}}),
-    "identity_index": keyed_by_identity_index,
-    "schemas_other_topics": name_the_messages,
-    "snapshot_boundaries": one_conversion_for_snapshot_and_stream,
-    "snapshot_partitioned": each_partition_once,
-    "sparse_wide": with_wide_sparse_vectors,
-    "toast": set_after({0: {"r": [UNAVAILABLE], "g": UNAVAILABLE, "v": UNAVAILABLE}}),
-    "type_arrays_2d": set_after({0: {"i": [[1, 2], [3, 4]], "tx": [["a", "b"], ["c", None]]}}),
-    "type_arrays_rich": set_after({0: {"tm": [45296789123], "ttz": ["10:34:56.5Z"]}, 2: {"e": [None]}}),
-    "type_arrays_unusual": with_every_column(
-        {"id": 1, "b": ["Af8="], "iv": [86400000000], "m": ["AJY="], "x": ["<a/>"], "bt": ["Ag=="]}
-        | {"p": [{"x": 1.0, "y": 2.0, "wkb": "AQEAAAAAAAAAAADwPwAAAAAAAABA", "srid": None}], "d": [1, 2]}
-    ),
-    "type_date": set_after({6: {"d": INT32 - 1}, 7: {"d": -INT32}}),
-    "type_floats": set_after({10: {"f4": 1.1754944e-38}}),
-    "type_interval": set_after({9: {"iv": 31557600000000001}, 10: {"iv": 178000000 * 31557600000000}}),
-    "type_interval_infinity": set_after({0: {"iv": INT64 - 1}, 1: {"iv": -INT64}}),
-    "type_numeric": set_after({6: dict.fromkeys(["n10_2", "n5_0", "n38_10", "free"], "NaN")}),
-    "type_numeric_infinity": set_after({0: {"free": "Infinity"}, 1: {"free": "-Infinity"}}),
-    "type_numeric_odd_scale": set_after({0: {"neg": "ew=="}, 1: {"neg": "/nlh"}}),
-    "type_other": with_every_column(
-        {"id": 1, "tv": "'a':1 'tide':2", "tq": "'a' & 'b'", "comp": "(1,x)", "mr": "{[1,3),[5,7)}"}
-        | {"bx": "(1,1),(0,0)", "ln": "{1,2,3}", "ci": "<(0,0),1>", "lsn": "0/16B3748", "jp": '$."a"', "keep": "kept"}
-    ),
-    "type_text": set_after({n: {"nm": name} for n, name in enumerate(["", "a_name", "ñ", "NULL", "{}"])}),
-    "vector_arrays": set_after({0: {"vs": [[1.0, 2.0], None], "ss": [{"dimensions": 2, "vector": [[1, 1.0]]}]}}),
+# shared/replay runs every case from a recording. These also run here: loads, each thing that the catalog is asked, and
+# each way in which an option or a line passes through the command.
+LIVE = {
+    "postgres": [
+        "ddl_columns",
+        "ddl_tables",
+        "defaults_not_null",
+        "flat_add_fields",
+        "generated_columns",
+        "identifiers_with_quote",
+        "identity_index",
+        "logical_message",
+        "partitioned_via_root",
+        "pk_change",
+        "snapshot_partitioned",
+        "snapshot_types",
+        "toast_default",
+        "transaction_metadata",
+        "type_enum_domain",
+        "type_extensions",
+    ],
+    "extensions": ["pgvector", "postgis", "snapshot_in_own_schema"],
 }
 # Cases whose SQL an older server cannot run.
 NEEDS_VERSION = {"logical_message": 17, "type_interval_infinity": 17, "type_numeric_odd_scale": 15}
 
 
-def statements(path):
-    return [statement for statement in re.split(r"(?<=;)\n", path.read_text()) if statement.strip()]
-
-
-def events(pipeline, **options):
-    done = pipeline.attempt("drain", **options)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stderr.splitlines()[-1])["status"] == "caught_up"
-    return done.stdout
+def cases(group):
+    names = corpus.cases(group) if RUNS_ALL_CASES else LIVE[group]
+    return [name for name in names if NEEDS_VERSION.get(name, 0) <= int(os.environ["LOCAL_POSTGRES"])]
 
 
 @pytest.fixture
@@ -142,33 +64,15 @@ def printer(pipe):
     return pipe.but(target="stdout", id="tg")
 
 
-@pytest.mark.parametrize(
-    "name", [n for n in corpus.cases("postgres") if NEEDS_VERSION.get(n, 0) <= int(os.environ["LOCAL_POSTGRES"])]
-)
+@pytest.mark.parametrize("name", cases("postgres"))
 def test_a_backlog_gives_debeziums_records(app, tidegate, name):
-    assert_gives_debeziums_records(app, tidegate, corpus.CORPUS / "postgres" / name)
+    assert_gives_debeziums_records(app, tidegate.but(source=app.url()), corpus.CORPUS / "postgres" / name)
 
 
-@pytest.mark.parametrize("name", corpus.cases("extensions"))
+@pytest.mark.parametrize("name", cases("extensions"))
 def test_postgis_and_pgvector_give_debeziums_records(extended_app, tidegate, name):
-    assert_gives_debeziums_records(extended_app, tidegate.but(tables="t"), corpus.CORPUS / "extensions" / name)
-
-
-def assert_gives_debeziums_records(app, tidegate, case):
-    name, pipeline = case.name, tidegate.but(source=app.url(), **corpus.options(case))
-    via_root = "publish.via.partition.root=true" in pipeline.options["set"]
-    app(
-        *statements(case / "setup.sql"),
-        f"CREATE PUBLICATION p FOR ALL TABLES WITH (publish_via_partition_root = {via_root})",
-    )
-    printed = events(pipeline)
-    app(*statements(case / "changes.sql"))
-    printed += events(pipeline)
-
-    expected = corpus.records((case / "expected.jsonl").read_text())
-    assert (case / "quirk").exists() == (name in CORRECTIONS)
-    CORRECTIONS.get(name, list)(expected)
-    assert corpus.as_lines(corpus.records(printed)) == corpus.as_lines(expected)
+    pipeline = tidegate.but(source=extended_app.url())
+    assert_gives_debeziums_records(extended_app, pipeline, corpus.CORPUS / "extensions" / name)
 
 
 @pytest.mark.parametrize(("via_root", "topic"), [("false", "tg.public.m_eu"), ("true", "tg.public.m")])
