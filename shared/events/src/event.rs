@@ -1,15 +1,33 @@
 //! Encoded messages on their way to a broker, packed into one buffer.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tidegate_core::{BackfillCursor, Position};
+use tidegate_core::{BackfillCursor, Position, TableName};
 
 pub struct Topic {
     pub name: String,
-    /// What its events are about, for messages.
-    pub subject: String,
+    pub about: About,
+}
+
+/// What events tell of, for errors to name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum About {
+    Table(TableName),
+    Transaction,
+    LogicalMessage,
+}
+
+impl fmt::Display for About {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Table(table) => table.fmt(f),
+            Self::Transaction => f.write_str("a transaction"),
+            Self::LogicalMessage => f.write_str("a logical message"),
+        }
+    }
 }
 
 /// Where to resume if this event is the last one that a broker holds.

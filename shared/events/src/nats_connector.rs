@@ -8,7 +8,7 @@ use tidegate_core::{Chunk, Entry, Operation, Result};
 
 use crate::encode::Encode;
 use crate::error::EventError;
-use crate::event::{Event, EventBuffer, Mark, Topic};
+use crate::event::{About, Event, EventBuffer, Mark, Topic};
 
 pub struct ConnectorEncoder {
     stream: String,
@@ -48,7 +48,7 @@ impl Encode for ConnectorEncoder {
         let name = format!("{}.{}", self.stream, operation.map_err(|_| malformed())?);
         let value = self.out.try_span(|out| Dialect::RELAXED.write_document(out, event).ok_or_else(malformed))?;
         self.out.events.push(Event {
-            topic: Arc::new(Topic { name, subject: change.table.name.to_string() }),
+            topic: Arc::new(Topic { name, about: About::Table(change.table.name.clone()) }),
             key: None,
             value: Some(value),
             headers: Vec::new(),

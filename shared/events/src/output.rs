@@ -6,7 +6,7 @@ use tidegate_core::{BackfillCursor, Position, Result};
 
 use crate::codecs::{Codec, Codecs};
 use crate::connect::{Template, Values};
-use crate::event::{Event, EventBuffer, Mark, Topic};
+use crate::event::{About, Event, EventBuffer, Mark, Topic};
 use crate::transforms::Transform;
 
 pub struct Output<C> {
@@ -21,8 +21,7 @@ pub struct Output<C> {
 
 /// The templates of one stream of events, each prepared when its case `K` first arises.
 pub struct Plans<C: Codec, K, S: Copy + Send> {
-    /// What the events are about, for messages.
-    subject: String,
+    about: About,
     /// A transform may have dropped a case.
     cases: Vec<(K, Option<Plan<C, S>>)>,
 }
@@ -35,8 +34,8 @@ struct Plan<C: Codec, S: Copy + Send> {
 }
 
 impl<C: Codec, K, S: Copy + Send> Plans<C, K, S> {
-    pub fn new(subject: impl ToString) -> Self {
-        Self { subject: subject.to_string(), cases: Vec::new() }
+    pub fn new(about: About) -> Self {
+        Self { about, cases: Vec::new() }
     }
 }
 
@@ -83,7 +82,7 @@ impl<C: Codec> Output<C> {
     ) -> Result<()> {
         let known = plans.cases.iter().position(|(known, _)| *known == case);
         if known.is_none() {
-            let plan = self.prepare(template(&case), &plans.subject)?;
+            let plan = self.prepare(template(&case), &plans.about)?;
             plans.cases.push((case, plan));
         }
         let (_, Some(plan)) = &plans.cases[known.unwrap_or(plans.cases.len() - 1)] else { return Ok(()) };
@@ -105,7 +104,7 @@ impl<C: Codec> Output<C> {
     }
 
     #[cold]
-    fn prepare<S: Copy + Send>(&mut self, template: Template<S>, subject: &str) -> Result<Option<Plan<C, S>>> {
+    fn prepare<S: Copy + Send>(&mut self, template: Template<S>, about: &About) -> Result<Option<Plan<C, S>>> {
         let transformed = self.transforms.iter().try_fold(template, |event, transform| transform.apply(event));
         let Some(Template { destination, key, value, headers }) = transformed else { return Ok(None) };
         let codecs = &mut self.codecs;
@@ -114,7 +113,7 @@ impl<C: Codec> Output<C> {
             headers: headers.into_iter().map(header).collect::<Result<_>>()?,
             key: key.map(|layout| codecs.key.prepare(&destination, &layout)).transpose()?,
             value: value.map(|layout| codecs.value.prepare(&destination, &layout)).transpose()?,
-            topic: Arc::new(Topic { name: destination, subject: subject.to_owned() }),
+            topic: Arc::new(Topic { name: destination, about: about.clone() }),
         }))
     }
 }

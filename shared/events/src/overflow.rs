@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use tidegate_core::stored::digest;
-use tidegate_core::{BlobStore, Result};
+use tidegate_core::{BlobStore, Error, Result};
 
 use crate::broker::{Broker, Limit};
 use crate::error::EventError;
-use crate::event::EventBuffer;
+use crate::event::{About, EventBuffer};
 use crate::json::{JsonBuffer, quoted};
 
 pub async fn make_all_fit(out: &mut EventBuffer, broker: &mut dyn Broker, store: Option<&dyn BlobStore>) -> Result<()> {
@@ -43,8 +43,9 @@ async fn make_fit(
         }
     }
     let key = out.events[index].key.clone().map_or(Cow::from("null"), |key| String::from_utf8_lossy(&out.bytes[key]));
-    let subject = format!("{}, key {:.500},", topic.subject, without_schema(&key));
-    Err(EventError::TooLarge { subject, size, limit, broker: broker.address(), setting }.into())
+    let subject = format!("{}, key {:.500},", topic.about, without_schema(&key));
+    let error = Error::from(EventError::TooLarge { subject, size, limit, broker: broker.address(), setting });
+    Err(if let About::Table(table) = &topic.about { error.about(table) } else { error })
 }
 
 fn without_schema(key: &str) -> &str {

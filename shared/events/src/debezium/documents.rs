@@ -11,6 +11,7 @@ use super::origin::{Fact, Names, optional_int64, shared_source_fields, transacti
 use super::table_event::{Op, TableEvent};
 use crate::codecs::Codec;
 use crate::connect::{Group, Layout, Schema, Template, Type, Values, Writer};
+use crate::event::About;
 use crate::json::{JsonBuffer, quoted};
 use crate::output::{Output, Plans};
 
@@ -67,7 +68,7 @@ impl<C: Codec> Documents<C> {
         let native_read =
             format!("{{\"operationType\":\"read\",\"ns\":{{\"db\":{database},\"coll\":{collection}}},\"documentKey\":");
         Self {
-            plans: Plans::new(&schema.name),
+            plans: Plans::new(About::Table(schema.name.clone())),
             format: CollectionFormat { schema, destination, is_native, native_read },
         }
     }

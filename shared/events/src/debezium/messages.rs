@@ -6,6 +6,7 @@ use super::columns::{binary, binary_type};
 use super::origin::{Fact, Names, Origin, optional_int64, postgres_source, transaction_block};
 use crate::codecs::Codec;
 use crate::connect::{Layout, Template, Type, Values, Writer};
+use crate::event::About;
 use crate::output::{Output, Plans};
 use crate::properties::BinaryMode;
 
@@ -30,7 +31,7 @@ impl From<Fact> for Slot {
 
 impl<C: Codec> Messages<C> {
     pub fn new(binary: BinaryMode) -> Self {
-        Self { binary, plans: Plans::new("a logical message") }
+        Self { binary, plans: Plans::new(About::LogicalMessage) }
     }
 
     pub fn emit(&mut self, output: &mut Output<C>, names: &Names, message: &Message, origin: &Origin) -> Result<()> {

@@ -11,6 +11,7 @@ use super::table_event::{Op, TableEvent};
 use crate::codecs::Codec;
 use crate::connect::{Layout, Template, Values, Writer};
 use crate::error::EventError;
+use crate::event::About;
 use crate::output::{Output, Plans};
 use crate::properties::Properties;
 
@@ -73,7 +74,7 @@ impl<C: Codec> Rows<C> {
         let may_be_wide = has_schemas && columns.iter().any(ColumnFormat::has_sparse_vectors);
         let key = key_of(&schema, properties)?;
         Ok(Self {
-            plans: Plans::new(&schema.name),
+            plans: Plans::new(About::Table(schema.name.clone())),
             format: TableFormat { schema, destination, columns, key, may_be_wide },
         })
     }

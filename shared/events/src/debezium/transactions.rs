@@ -6,6 +6,7 @@ use tidegate_core::{Result, TableName, Transaction};
 
 use crate::codecs::Codec;
 use crate::connect::{Group, Layout, Template, Type, Values, Writer};
+use crate::event::About;
 use crate::output::{Output, Plans};
 
 pub struct Order {
@@ -40,7 +41,7 @@ enum Slot {
 impl<C: Codec> Transactions<C> {
     pub fn new(prefix: &str) -> Self {
         let destination = format!("{prefix}.transaction");
-        Self { destination, plans: Plans::new("a transaction"), open: None, counts: Vec::new(), total: 0 }
+        Self { destination, plans: Plans::new(About::Transaction), open: None, counts: Vec::new(), total: 0 }
     }
 
     /// Counts an event, and puts BEGIN before the first.

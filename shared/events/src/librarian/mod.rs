@@ -13,7 +13,7 @@ use tidegate_core::{Cell, Change, Chunk, Entry, Operation, Result, Row, TableNam
 
 use crate::broker::Wants;
 use crate::encode::Encode;
-use crate::event::{Event, EventBuffer, Mark, Topic};
+use crate::event::{About, Event, EventBuffer, Mark, Topic};
 use crate::json::{JsonBuffer, quoted};
 
 /// Only these are numbers. Every other type is Postgres's text.
@@ -58,7 +58,7 @@ impl LibrarianEncoder {
             let key = format!("{database}.{space}.{}", name.name);
             let [database, space, table] = [database, space, &name.name].map(|text| quoted(text));
             Table {
-                topic: Arc::new(Topic { name: self.topic.clone(), subject: name.to_string() }),
+                topic: Arc::new(Topic { name: self.topic.clone(), about: About::Table(name.clone()) }),
                 key: if self.wants.json_keys { quoted(&key) } else { key },
                 source: (
                     format!("\"version\":\"1.0.0\",\"connector\":\"{connector}\",\"name\":{database}"),

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tidegate_core::TableName;
 
 use super::{EventFilter, Nats, NatsUrl, Predecessor, PublishWatcher, StreamOptions};
-use crate::event::Event;
+use crate::event::{About, Event};
 
 pub struct ConnectorStream {
     pub name: String,
@@ -58,9 +58,9 @@ impl Predecessor for Connector {
     /// The connector stores a token only after its message, and may not have.
     fn published_up_to(&self, last_body: &[u8]) -> Option<EventFilter> {
         let Body { _id: Id { _data: token }, ns } = serde_json::from_slice(last_body).ok()?;
-        let collection = TableName::new(ns.db, ns.coll).to_string();
+        let collection = About::Table(TableName::new(ns.db, ns.coll));
         Some(Box::new(move |event| {
-            event.topic.subject == collection && event.mark.position.token.as_deref() <= Some(&token)
+            event.topic.about == collection && event.mark.position.token.as_deref() <= Some(&token)
         }))
     }
 }
