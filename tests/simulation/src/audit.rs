@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use tidegate_core::{ErrorKind, Position, Progress, Report, Result, Status};
+use tidegate_core::{Class, Error, ErrorKind, Position, Progress, Report, Result, Status};
 
-use crate::database::Write;
+use crate::database::{Write, is_filtered_out};
 use crate::scenario::Kind;
 use crate::target::Event;
 use crate::world::World;
@@ -27,6 +27,13 @@ pub struct Audit {
     last_commit: Progress,
 }
 
+impl Audit {
+    /// The values in a lake's base, which may have come with a load.
+    pub fn note_loaded(&mut self, values: impl Iterator<Item = u64>) {
+        self.loaded_values.extend(values);
+    }
+}
+
 /// A window, as whoever started it saw it.
 pub struct Attempt {
     pub process: usize,
@@ -36,13 +43,17 @@ pub struct Attempt {
 }
 
 /// Whether the window has said why it cannot go on, and that one with no deadline can.
-pub fn asks_for_more_time(error: &tidegate_core::Error) -> bool {
-    ["use a longer --window, or `tidegate run`", "`tidegate init`"].iter().any(|hint| error.to_string().contains(hint))
+pub fn asks_for_more_time(error: &Error) -> bool {
+    error.is(Class::NeedsMoreTime) && error.kind() == ErrorKind::Stop
 }
 
 impl World {
     fn is_exactly_once(&self) -> bool {
         self.scenario.kind != Kind::Stdout
+    }
+
+    fn is_wanted(&self, key: u64) -> bool {
+        !(self.scenario.has_filter && is_filtered_out(key))
     }
 
     /// Nothing twice, nothing out of order. Call before the event is applied.
@@ -61,12 +72,10 @@ impl World {
                     self.reach("a row that arrived as a change and in a load");
                 }
                 self.audit.loaded_values.insert(value);
-                let is_in_consumer = self.scenario.kind != Kind::Lake && self.holds_keyless_row(table, value);
+                let is_in_consumer = self.holds_keyless_row(table, value);
                 !self.audit.loaded_keys.insert((table, load, key)) || is_in_consumer
             }
-            Event::StartLoad { table, .. } => return self.audit.loaded_keys.retain(|(other, ..)| other != table),
             Event::Truncate { .. } => return self.reach("a keyless table loaded again"),
-            Event::FinishLoad { .. } => false,
         };
         match is_twice {
             true if self.is_exactly_once() => self.violate(format_args!("twice: {event:?}")),
@@ -77,7 +86,7 @@ impl World {
 
     fn holds_keyless_row(&self, table: usize, value: u64) -> bool {
         let copy = self.sink.copies.get(&table).filter(|_| !self.database.tables[table].has_key());
-        copy.is_some_and(|copy| copy.rows.contains_key(&value))
+        copy.is_some_and(|copy| copy.contains_key(&value))
     }
 
     /// An atomic target's commit never goes back, and splits only a transaction that has the commit to itself.
@@ -100,6 +109,7 @@ impl World {
         let commits = database.log_from(audit.log_starts?).iter().take_while(|commit| commit.lsn < lsn);
         let is_missing = |write: &Write| match database.tables[write.table].has_key() {
             _ if audit.changes.contains(&write.id) => false,
+            _ if write.new_key.or(write.old_key).is_some_and(|key| !self.is_wanted(key)) => false,
             _ if audit.is_all_excused || audit.excused.contains(&write.table) => false,
             true => true,
             false => counts_keyless && !audit.loaded_values.contains(&write.id),
@@ -135,7 +145,7 @@ impl World {
             Err(error) if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Conflict) => {}
             // One that could not reach the store to learn that it was superseded has judged by an old checkpoint.
             Err(_) if is_superseded => {}
-            Err(error) if error.is_gap() && self.audit.expects_a_gap => {}
+            Err(error) if error.is(Class::Gap) && self.audit.expects_a_gap => {}
             Err(error) => self.violate(format_args!("#{} raised a false alarm: {error}", attempt.process)),
         }
     }
@@ -143,11 +153,12 @@ impl World {
     /// Once caught up, with nothing written since: a reader of the target has the database's rows.
     pub fn audit_convergence(&mut self) {
         let differing = self.database.tables.iter().enumerate().find_map(|(index, table)| {
-            let copy = self.sink.copies.get(&index).map(|copy| copy.rows.clone()).unwrap_or_default();
+            let copy = self.sink.copies.get(&index).cloned().unwrap_or_default();
             let has_arrived = |value| self.audit.changes.contains(value) || self.audit.loaded_values.contains(value);
-            let is_equal =
-                if self.is_exactly_once() { copy == table.rows } else { table.rows.values().all(has_arrived) };
-            (!is_equal).then(|| format!("t{index} has not converged: it is {:?}, and its copy {copy:?}", table.rows))
+            let mut rows = table.rows.clone();
+            rows.retain(|key, _| self.is_wanted(*key));
+            let is_equal = if self.is_exactly_once() { copy == rows } else { rows.values().all(has_arrived) };
+            (!is_equal).then(|| format!("t{index} has not converged: it is {rows:?}, and its copy {copy:?}"))
         });
         differing.into_iter().for_each(|violation| self.violate(violation));
     }

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
+use serde_json::Value;
 use tidegate_core::{CheckpointStore, Lease, LeaseLost, Result, Save, StoredCheckpoint};
 
-use crate::process::Process;
-use crate::scenario::{Flaw, PIPELINE};
+use crate::flaws::Flaw;
+use crate::process::{LONGEST_DELAY, Process};
+use crate::scenario::PIPELINE;
 use crate::world::World;
 
 #[derive(Default)]
@@ -15,7 +17,7 @@ pub struct Store {
     pub epoch: u64,
     holder: String,
     /// By the holder's clock.
-    leased_until_ms: Option<i64>,
+    leased_until: Option<DateTime<Utc>>,
     saves: u64,
     document: Option<String>,
     requests: Option<String>,
@@ -23,6 +25,12 @@ pub struct Store {
 }
 
 impl Store {
+    /// Empty until there is a checkpoint.
+    pub fn owner(&self) -> String {
+        let checkpoint = self.document.as_deref().and_then(|document| serde_json::from_str::<Value>(document).ok());
+        checkpoint.and_then(|checkpoint| checkpoint["owner"].as_str().map(String::from)).unwrap_or_default()
+    }
+
     fn stored(&self) -> StoredCheckpoint {
         let (document, requests) = (self.document.clone(), self.requests.clone());
         StoredCheckpoint { epoch: self.epoch, leased_until: None, document, requests }
@@ -39,13 +47,19 @@ fn require_epoch(world: &World, epoch: u64) -> Result<()> {
 
 pub struct Checkpoints(pub Process);
 
-impl Checkpoints {
-    /// The window takes a lease's times from the real clock. This is what its own, skewed one would have said: now,
-    /// and a lease from now.
-    fn lease_times(&self) -> (i64, i64) {
-        let world = self.0.world();
-        let now = world.now_ms() + world.lives[self.0.id].skew_ms;
-        (now, now + world.scenario.lease.as_millis() as i64)
+/// The checkpoint that a store with a flaw keeps in place of `document`.
+fn as_kept(world: &World, document: Option<String>) -> Option<String> {
+    let parsed = || serde_json::from_str::<Value>(document.as_deref()?).ok();
+    if world.has(Flaw::StoreLosesThePlan) && parsed()?["scanned_to"].is_null() {
+        let mut checkpoint = parsed()?;
+        checkpoint["source_state"] = Value::Null;
+        Some(checkpoint.to_string())
+    } else if world.has(Flaw::StoreForgetsIdleProgress) {
+        let mut checkpoint = parsed()?;
+        checkpoint["scanned_to"] = checkpoint["committed"]["position"].clone();
+        Some(checkpoint.to_string())
+    } else {
+        document
     }
 }
 
@@ -59,18 +73,18 @@ impl CheckpointStore for Checkpoints {
         &self,
         _: &str,
         holder: &str,
-        _: DateTime<Utc>,
-        _: DateTime<Utc>,
+        now: DateTime<Utc>,
+        until: DateTime<Utc>,
     ) -> Result<Option<StoredCheckpoint>> {
-        let ((now, until), holder) = (self.lease_times(), holder.to_owned());
+        let holder = holder.to_owned();
         let acquire = move |world: &mut World| {
             let store = &mut world.store;
-            if store.leased_until_ms.is_some_and(|held_until| held_until > now) && store.holder != holder {
+            if store.leased_until.is_some_and(|held_until| held_until > now) && store.holder != holder {
                 return Ok(None);
             }
-            let unreleased = store.leased_until_ms.filter(|_| store.holder != holder);
-            (store.epoch, store.holder, store.leased_until_ms, store.saves) = (store.epoch + 1, holder, Some(until), 0);
-            let stored = StoredCheckpoint { leased_until: unreleased.map(|_| DateTime::UNIX_EPOCH), ..store.stored() };
+            let unreleased = store.leased_until.filter(|_| store.holder != holder);
+            (store.epoch, store.holder, store.leased_until, store.saves) = (store.epoch + 1, holder, Some(until), 0);
+            let stored = StoredCheckpoint { leased_until: unreleased, ..store.stored() };
             world.note(format_args!("   epoch {}", stored.epoch));
             Ok(Some(stored))
         };
@@ -79,12 +93,12 @@ impl CheckpointStore for Checkpoints {
         Ok(stored)
     }
 
-    async fn renew(&self, lease: &Lease, _: DateTime<Utc>) -> Result<()> {
-        let (epoch, (_, until)) = (lease.epoch, self.lease_times());
+    async fn renew(&self, lease: &Lease, until: DateTime<Utc>) -> Result<()> {
+        let epoch = lease.epoch;
         let renew = move |world: &mut World| {
             require_epoch(world, epoch)?;
-            require(world.store.leased_until_ms.is_some())?;
-            world.store.leased_until_ms = Some(until);
+            require(world.store.leased_until.is_some())?;
+            world.store.leased_until = Some(until);
             Ok(())
         };
         self.0.repeatable_request("renew", renew).await
@@ -97,13 +111,18 @@ impl CheckpointStore for Checkpoints {
             require_epoch(world, epoch)?;
             let is_latest = world.store.saves <= number || world.store.epoch != epoch;
             require(is_latest || world.has(Flaw::StoreIgnoresSaveNumber))?;
+            let document = as_kept(world, document);
             let store = &mut world.store;
-            store.leased_until_ms.take_if(|_| release);
+            store.leased_until.take_if(|_| release);
             store.requests.take_if(|_| document.is_none());
             (store.saves, store.document) = (number, document);
             Ok(())
         };
-        self.0.repeatable_request(if release { "release" } else { "save" }, save).await
+        if release && self.0.world().has(Flaw::StoreBlocksTheThread) {
+            self.0.block_for(LONGEST_DELAY);
+        }
+        let saved = self.0.repeatable_request(if release { "release" } else { "save" }, save).await;
+        if self.0.world().has(Flaw::StoreHidesAFailedSave) { Ok(()) } else { saved }
     }
 
     async fn read(&self, _: &str) -> Result<Option<StoredCheckpoint>> {

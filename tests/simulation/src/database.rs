@@ -14,6 +14,11 @@ const MOST_TABLES: usize = 5;
 /// By key. No two writes have the same value, and a keyless table's rows are kept under theirs.
 pub type Contents = BTreeMap<u64, u64>;
 
+/// Whether a scenario with a filter drops the row. No write moves a row in or out of those.
+pub fn is_filtered_out(key: u64) -> bool {
+    key / 8 % 2 == 1
+}
+
 pub struct Table {
     pub schema: Arc<TableSchema>,
     pub rows: Contents,
@@ -98,6 +103,11 @@ impl Database {
         &self.log[self.log.partition_point(|commit| commit.lsn < lsn)..]
     }
 
+    /// Those of the transaction that committed at `lsn`.
+    pub fn writes_at(&self, lsn: u64) -> &[Write] {
+        self.log_from(lsn).first().filter(|commit| commit.lsn == lsn).map_or(&[], |commit| &commit.writes)
+    }
+
     pub fn next_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
@@ -147,7 +157,9 @@ impl Database {
             _ if !table.has_key() => (None, Some(id)),
             _ if !table.rows.contains_key(&key) => (None, Some(key)),
             0 => (Some(key), None),
-            1 if !table.rows.contains_key(&other) => (Some(key), Some(other)),
+            1 if !table.rows.contains_key(&other) && is_filtered_out(other) == is_filtered_out(key) => {
+                (Some(key), Some(other))
+            }
             _ => (Some(key), Some(key)),
         };
         let write = Write { id, table: index, old_key, new_key };

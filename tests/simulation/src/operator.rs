@@ -4,17 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_core::window::{self, Ports, Ranges, Resync, Settings};
-use tidegate_core::{Patterns, Report, Result, SnapshotMode, Status};
+use tidegate_core::{Patterns, RangeTarget, Report, Result, SnapshotMode, Status};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::{Attempt, asks_for_more_time};
 use crate::checkpoints::Checkpoints;
+use crate::compactor::{compact_in_the_calm, compact_in_the_storm};
 use crate::process::{LONGEST_DELAY, Process};
 use crate::scenario::{Kind, PIPELINE, Scenario, pick};
-use crate::source::Postgres;
+use crate::source;
 use crate::target;
+use crate::worker;
 use crate::world::Shared;
 
 const MOST_CALM_WINDOWS: usize = 200;
@@ -25,6 +27,9 @@ pub async fn operate(shared: Shared) {
     let story = async {
         storm(&shared, &scenario).await;
         calm(&shared, &scenario).await;
+        if scenario.kind == Kind::Lake && !shared.lock().has_failed() {
+            compact_in_the_calm(&shared).await;
+        }
     };
     if timeout(FOR_EVER, story).await.is_err() {
         shared.lock().violate("no progress: a window never ended");
@@ -42,6 +47,9 @@ async fn storm(shared: &Shared, scenario: &Scenario) {
     if scenario.has_commands {
         tasks.spawn(give_commands(shared.clone(), scenario.clone()));
     }
+    if scenario.kind == Kind::Lake {
+        tasks.spawn(start_compactions(shared.clone(), scenario.clone()));
+    }
     while Instant::now() < ends && !shared.lock().has_failed() {
         let (settings, stop_after) = draw_settings(shared, scenario);
         if let Some(delay) = stop_after {
@@ -50,9 +58,8 @@ async fn storm(shared: &Shared, scenario: &Scenario) {
         let world = shared.clone();
         tasks.spawn(async move { drop(run_window(&world, &settings).await) });
         pause_up_to(shared, 4_000).await;
-        let open = shared.lock().open_ranges().ranges;
-        for id in open.into_iter().filter(|_| shared.lock().rng.bool()) {
-            tasks.spawn(load_range(Process::start(shared), scenario.settings(), id));
+        if scenario.kind == Kind::Lake && shared.lock().lake_reader.sees_a_load() {
+            tasks.spawn(start_workers(shared.clone(), scenario.clone()));
         }
     }
     shared.lock().is_calm = true;
@@ -99,7 +106,7 @@ async fn run_window(shared: &Shared, settings: &Settings) -> Option<Result<Repor
     let (id, log_end_at_start) = (process.id, shared.lock().database.end());
     shared.lock().note(format_args!("#{id} starts: window {:?}, linger {:?}", settings.window, settings.linger));
     let ports = Ports {
-        source: Box::new(Postgres::new(process.clone())),
+        source: source::connector(&process),
         target: target::open(process.clone()),
         checkpoints: Arc::new(Checkpoints(process.clone())),
         catalog: None,
@@ -112,10 +119,29 @@ async fn run_window(shared: &Shared, settings: &Settings) -> Option<Result<Repor
     Some(outcome)
 }
 
+async fn start_compactions(shared: Shared, scenario: Scenario) {
+    let mut compactions = JoinSet::new();
+    while !shared.lock().is_calm {
+        compactions.spawn(compact_in_the_storm(shared.clone()));
+        pause_up_to(&shared, scenario.compaction_gap_ms).await;
+    }
+    compactions.join_all().await;
+}
+
+/// As the state machine does, for some of the open ranges.
+async fn start_workers(shared: Shared, scenario: Scenario) {
+    let process = Process::start(&shared);
+    let owner = shared.lock().store.owner();
+    let Some(Ok(open)) = process.run(worker::Ranges::new(&process).open(&owner)).await else { return };
+    let chosen = open.ranges.into_iter().filter(|_| shared.lock().rng.bool());
+    let workers: JoinSet<_> = chosen.map(|id| load_range(Process::start(&shared), scenario.settings(), id)).collect();
+    workers.join_all().await;
+}
+
 async fn load_range(process: Process, settings: Settings, id: tidegate_core::RangeId) {
-    let (source, store) = (Postgres::new(process.clone()), Checkpoints(process.clone()));
-    let ranges = Arc::new(target::Ranges(process.clone()));
-    drop(process.run(window::load_range(&source, &store, ranges, &settings, &id)).await);
+    let (source, store) = (source::connector(&process), Checkpoints(process.clone()));
+    let ranges = Arc::new(worker::Ranges::new(&process));
+    drop(process.run(window::load_range(&*source, &store, ranges, &settings, &id)).await);
 }
 
 /// One at a time, as a person would. A broker's consumers are never told of rows that went while nobody looked, so
@@ -149,9 +175,9 @@ async fn resync(shared: &Shared, scenario: &Scenario, what: Resync) -> bool {
     let process = Process::start(shared);
     shared.lock().lives[process.id].can_freeze = false;
     shared.lock().note(format_args!("#{} resyncs", process.id));
-    let (source, store) = (Box::new(Postgres::new(process.clone())), Arc::new(Checkpoints(process.clone())));
+    let (source, store) = (source::connector(&process), Arc::new(Checkpoints(process.clone())));
     let has_succeeded =
-        matches!(process.run(window::resync(source, store, &scenario.settings(), &what)).await, Some(Ok(())));
+        matches!(process.run(window::resync(&*source, store, &scenario.settings(), &what)).await, Some(Ok(())));
     if has_succeeded {
         shared.lock().reach(if matches!(what, Resync::Everything) { "a full resync" } else { "a table resynced" });
     }
@@ -160,7 +186,7 @@ async fn resync(shared: &Shared, scenario: &Scenario, what: Resync) -> bool {
 
 async fn resync_everything(shared: &Shared, scenario: &Scenario) {
     // Until set-up has ended, a pipeline that loads nothing has promised nothing.
-    let is_too_early = scenario.snapshot == SnapshotMode::Never && shared.lock().sink.stamp.is_none();
+    let is_too_early = scenario.snapshot == SnapshotMode::Never && !shared.lock().lake_reader.has_found_a_lake();
     if is_too_early || shared.lock().audit.log_starts.is_none() {
         return;
     }

@@ -3,6 +3,7 @@
 //! A request is a task of its own, so it still takes effect when its sender has died or given up.
 
 use std::future::{pending, poll_fn};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::MutexGuard;
 use std::task::{Poll, Waker};
@@ -13,6 +14,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::scenario::{Mishap, pick};
+use crate::system::with_skew;
 use crate::world::{Shared, Trouble, World};
 
 /// Paused time moves on only when every task waits, so a loop that never waits would hang the simulation.
@@ -28,7 +30,7 @@ pub struct Life {
     /// Of the lease that it took.
     pub epoch: u64,
     /// How far its wall clock is ahead.
-    pub skew_ms: i64,
+    skew_ms: i64,
     frozen_until: Option<Instant>,
     waker: Option<Waker>,
 }
@@ -78,8 +80,9 @@ impl Process {
                     return Poll::Ready(None);
                 }
                 life.waker = Some(context.waker().clone());
+                let skew_ms = life.skew_ms;
                 drop(world);
-                work.as_mut().poll(context).map(Some)
+                with_skew(skew_ms, || work.as_mut().poll(context)).map(Some)
             });
             if let Some(outcome) = until_stopped.await {
                 return Some(outcome);
@@ -100,6 +103,11 @@ impl Process {
                 Some(Some(wakes_at)) => sleep_until(wakes_at).await,
             }
         }
+    }
+
+    /// Stops the process as a blocking call would. Unlike a freeze, that excuses no missed deadline.
+    pub fn block_for(&self, time: Duration) {
+        self.world().lives[self.id].frozen_until = Some(Instant::now() + time);
     }
 
     fn strike(&self) {
@@ -171,7 +179,12 @@ impl Process {
             sleep(latency).await;
             let mut world = process.world();
             world.note(format_args!("#{} {name}", process.id));
-            effect(&mut world).inspect_err(|error| world.note(format_args!("   refused: {error}")))
+            // Its sender would take a panic for a lost reply.
+            let reply = catch_unwind(AssertUnwindSafe(|| effect(&mut world))).unwrap_or_else(|_| {
+                world.violate("a server panicked");
+                Err(Trouble::Network.into())
+            });
+            reply.inspect_err(|error| world.note(format_args!("   refused: {error}")))
         })
     }
 }

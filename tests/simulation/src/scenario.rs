@@ -5,14 +5,17 @@ use std::time::Duration;
 use fastrand::Rng;
 use tidegate_core::window::{FlushLimits, LoadLimits, Ranges, Settings};
 use tidegate_core::{Meter, Selection, SnapshotMode};
+use tidegate_lake::Retention;
 use tokio_util::sync::CancellationToken;
 
 pub const PIPELINE: &str = "simulated";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Atomic, by a conditional swap of one record. It keeps rows by key, and loads in ranges.
+    /// The real one, with loads in ranges and compactions.
     Lake,
+    /// The real one, in Debezium's format.
+    Files,
     /// Atomic, and fenced by whoever recovered last.
     Kafka,
     /// Each message is a commit, conditional on the one before.
@@ -37,21 +40,6 @@ pub enum Mishap {
     Echo,
 }
 
-/// A broken promise, planted in a port to show that the auditor would notice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flaw {
-    StoreIgnoresEpoch,
-    StoreIgnoresSaveNumber,
-    TargetCommitsDataAndPositionApart,
-    TargetIgnoresOtherWriters,
-    TargetConfirmsBeforeItIsDurable,
-    TargetKeepsDiscardedWrites,
-    RangeCommitIsUnconditional,
-    SourceConfirmsWhatItHasSent,
-    SourceResendsHalfATransaction,
-    SourceKeepsAnOldSnapshot,
-}
-
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub kind: Kind,
@@ -74,8 +62,12 @@ pub struct Scenario {
     pub has_large_transactions: bool,
     pub has_changing_tables: bool,
     pub has_commands: bool,
+    /// A transform drops the rows of some keys.
+    pub has_filter: bool,
     /// After which Kafka wants its open transaction committed.
     pub patience: Option<Duration>,
+    pub retention: Retention,
+    pub compaction_gap_ms: u64,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -87,9 +79,10 @@ impl Scenario {
         use Kind::*;
         use Mishap::*;
         let all = [Crash, Freeze, Refusal, LostReply, Delay, Straggler, Echo];
+        let kept_for = |rng: &mut Rng| Some(Duration::from_secs(pick(rng, &[0, 5, 3_600])));
         let seconds = |rng: &mut Rng, choices| Duration::from_secs(pick(rng, choices));
         Self {
-            kind: pick(rng, &[Lake, Lake, Lake, Kafka, Kafka, Nats, Nats, Nats, Stdout]),
+            kind: pick(rng, &[Lake, Lake, Lake, Files, Kafka, Kafka, Nats, Nats, Stdout]),
             snapshot: if rng.u8(..8) == 0 { SnapshotMode::Never } else { SnapshotMode::Initial },
             storm: seconds(rng, &[10, 30, 60]),
             mishaps: all.into_iter().filter(|_| rng.bool()).collect(),
@@ -115,6 +108,9 @@ impl Scenario {
             has_changing_tables: rng.u8(..3) == 0,
             has_commands: rng.u8(..3) == 0,
             patience: pick(rng, &[None, None, Some(Duration::from_secs(1))]),
+            retention: Retention { replaced: kept_for(rng), changes: kept_for(rng), deleted: kept_for(rng) },
+            has_filter: rng.u8(..4) == 0,
+            compaction_gap_ms: pick(rng, &[3_000, 10_000, 30_000]),
         }
     }
 

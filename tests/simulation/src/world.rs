@@ -4,40 +4,26 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
-use tidegate_core::{ErrorKind, Fault};
+use tidegate_core::{Class, fault, faults};
 use tokio::time::Instant;
 
 use crate::audit::Audit;
+use crate::bucket::Bucket;
 use crate::checkpoints::Store;
 use crate::database::Database;
+use crate::flaws::Flaw;
 use crate::process::Life;
-use crate::scenario::{Flaw, Mishap, Scenario, pick};
+use crate::readers::{FileReader, LakeReader};
+use crate::scenario::{Mishap, Scenario, pick};
+use crate::search::{Coverage, Outcome, Simulation};
 use crate::target::Sink;
-use crate::{Coverage, Outcome};
 
-#[derive(Debug, thiserror::Error)]
-pub enum Trouble {
-    #[error("a request failed")]
-    Network,
-    #[error("{0}")]
-    Unavailable(&'static str),
-    #[error("another writer has moved the target")]
-    Moved,
-    #[error("a gap: {0}")]
-    Gap(&'static str),
-}
-
-impl Fault for Trouble {
-    fn kind(&self) -> ErrorKind {
-        match self {
-            Self::Network | Self::Unavailable(_) => ErrorKind::Transient,
-            Self::Moved => ErrorKind::Conflict,
-            Self::Gap(_) => ErrorKind::Stop,
-        }
-    }
-
-    fn is_gap(&self) -> bool {
-        matches!(self, Self::Gap(_))
+faults! {
+    pub enum Trouble {
+        Network => fault!("simulation.network", Transient, "a request failed"),
+        Unavailable(cause: &'static str) => fault!("simulation.unavailable", Transient, "{cause}"),
+        Moved => fault!("simulation.moved", Conflict, "another writer has moved the target"),
+        Gap(cause: &'static str) => fault!("simulation.gap", Stop, "a gap: {cause}").in_class(Class::Gap),
     }
 }
 
@@ -47,6 +33,9 @@ pub struct World {
     pub database: Database,
     pub store: Store,
     pub sink: Sink,
+    pub bucket: Bucket,
+    pub lake_reader: LakeReader,
+    pub file_reader: FileReader,
     pub audit: Audit,
     pub lives: Vec<Life>,
     /// Faults and writes have stopped.
@@ -62,14 +51,18 @@ pub struct World {
 pub struct Shared(Arc<Mutex<World>>);
 
 impl Shared {
-    pub fn new(seed: u64, flaw: Option<Flaw>, is_traced: bool) -> Self {
+    pub fn new(seed: u64, Simulation { steer, flaw, is_traced }: Simulation) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let scenario = Scenario::draw(&mut rng);
+        let mut scenario = Scenario::draw(&mut rng);
+        steer(&mut scenario);
         Self(Arc::new(Mutex::new(World {
             database: Database::draw(&mut rng, &scenario),
             trace: is_traced.then(|| vec![format!("{scenario:?}")]),
             store: Store::default(),
             sink: Sink::default(),
+            bucket: Bucket::default(),
+            lake_reader: LakeReader::default(),
+            file_reader: FileReader::default(),
             audit: Audit::default(),
             lives: Vec::new(),
             is_calm: false,

@@ -1,5 +1,6 @@
 //! The [`Source`] port over the [`Database`](crate::database::Database), with the checks that the Postgres one makes.
 
+mod filter;
 mod reader;
 mod stream;
 
@@ -9,15 +10,16 @@ use async_trait::async_trait;
 use serde_json::json;
 use tidegate_core::{
     Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, History, Lineage, LogFigures,
-    Numbering, Observer, Position, Result, Scope, Source, SourceState, StreamRequest, TableReader, TableRecord,
-    TableSchema, TableSize,
+    LogStart, Numbering, Observer, Position, Result, Scope, Source, SourceConnector, SourceState, StreamRequest,
+    TableReader, TableRecord, TableSchema, TableSize, transformed,
 };
 
+use self::filter::RowFilter;
 use self::reader::{Onlooker, Reader, Snapshot};
 use self::stream::Stream;
-use crate::database::{Session, Slot};
+use crate::database::{Commit, Session, Slot};
+use crate::flaws::Flaw;
 use crate::process::Process;
-use crate::scenario::Flaw;
 use crate::world::{Trouble, World};
 
 const NOT_A_WINDOW: &str = "no window asks for this";
@@ -48,15 +50,14 @@ impl Link {
     }
 }
 
-pub struct Postgres {
+struct Postgres {
     link: Link,
     slot_snapshot: Option<Snapshot>,
 }
 
-impl Postgres {
-    pub fn new(process: Process) -> Self {
-        Self { link: Link { process, session: None }, slot_snapshot: None }
-    }
+pub fn connector(process: &Process) -> Box<dyn SourceConnector> {
+    let source = Box::new(Postgres { link: Link { process: process.clone(), session: None }, slot_snapshot: None });
+    if process.world().scenario.has_filter { transformed(source, RowFilter) } else { source }
 }
 
 fn publish(world: &mut World) {
@@ -81,13 +82,16 @@ fn check_free(world: &World) -> Result<()> {
 }
 
 fn confirm(world: &mut World, lsn: u64) {
+    if world.has(Flaw::SourceConfirmsOnlyChanges) && world.database.writes_at(lsn - Commit::LENGTH).is_empty() {
+        return;
+    }
     world.note(format_args!("   confirmed {lsn}"));
     world.audit_acknowledgement(lsn);
     world.database.slot.iter_mut().for_each(|slot| slot.confirmed = slot.confirmed.max(lsn));
 }
 
 #[async_trait]
-impl Source for Postgres {
+impl SourceConnector for Postgres {
     fn address(&self) -> String {
         "the database".to_owned()
     }
@@ -96,7 +100,24 @@ impl Source for Postgres {
         "the slot".to_owned()
     }
 
-    async fn connect(&mut self, claim: &Claim) -> Result<()> {
+    async fn discover(&self) -> Result<Vec<Discovered>> {
+        unreachable!("{NOT_A_WINDOW}")
+    }
+
+    async fn gauge(&self, _: Option<&Position>) -> Result<Gauge> {
+        let gauge = |world: &mut World| Ok(Gauge { end: world.database.end(), figures: LogFigures::default() });
+        self.link.process.request("gauge", gauge).await
+    }
+
+    async fn observe(&self, _: &SourceState, known: &[Arc<TableSchema>], _: Scope) -> Result<Arc<dyn Observer>> {
+        Ok(Arc::new(Onlooker { link: self.link.without_session(), tables: known.to_vec() }))
+    }
+
+    fn counts_bytes(&self) -> bool {
+        true
+    }
+
+    async fn open(&self, claim: &Claim) -> Result<Box<dyn Source>> {
         let epoch = claim.epoch;
         let connect = move |world: &mut World| {
             let (end, sessions) = (world.database.end(), &mut world.database.sessions);
@@ -106,11 +127,13 @@ impl Source for Postgres {
             sessions.push(Session { epoch, ended_at: None });
             Ok(sessions.len() - 1)
         };
-        self.slot_snapshot = None;
-        self.link.session = Some(self.link.process.request("connect", connect).await?);
-        Ok(())
+        let session = Some(self.link.process.request("connect", connect).await?);
+        Ok(Box::new(Self { link: Link { session, ..self.link.clone() }, slot_snapshot: None }))
     }
+}
 
+#[async_trait]
+impl Source for Postgres {
     async fn plan(&mut self, _: bool) -> Result<SourceState> {
         let plan = |world: &mut World| match world.database.slot {
             Some(_) => Err(Trouble::Gap("the slot is not this pipeline's").into()),
@@ -124,7 +147,7 @@ impl Source for Postgres {
         state: &mut SourceState,
         generation: u32,
         delivered: Option<&Position>,
-    ) -> Result<Position> {
+    ) -> Result<LogStart> {
         let find = |world: &mut World| {
             check_free(world)?;
             let confirmed = world.database.slot.as_ref().map(|slot| slot.confirmed);
@@ -134,7 +157,7 @@ impl Source for Postgres {
         let existing = self.link.query("find the slot", find).await?;
         state["follows_a_gap"] = delivered.is_some().into();
         if let Some(confirmed) = existing {
-            return Ok(Position::between_transactions(generation, confirmed));
+            return Ok(LogStart { position: Position::between_transactions(generation, confirmed), has_backlog: true });
         }
         let create = |world: &mut World| {
             if world.database.slot.is_some() {
@@ -146,7 +169,7 @@ impl Source for Postgres {
             Ok(snapshot)
         };
         let snapshot = self.slot_snapshot.insert(self.link.query("create the slot", create).await?);
-        Ok(Position::between_transactions(generation, snapshot.at))
+        Ok(LogStart { position: Position::between_transactions(generation, snapshot.at), has_backlog: false })
     }
 
     async fn verify(&mut self, _: &mut SourceState, resume: &Position) -> Result<Lineage> {
@@ -190,7 +213,7 @@ impl Source for Postgres {
         self.link.query("size", size).await
     }
 
-    async fn cuts(&self, table: &TableSchema, parts: usize) -> Result<Vec<Vec<String>>> {
+    async fn cuts(&self, table: &Arc<TableSchema>, parts: usize) -> Result<Vec<Vec<String>>> {
         let table = table.id as usize;
         let cuts = move |world: &mut World| {
             let rows = &world.database.tables[table].rows;
@@ -199,17 +222,10 @@ impl Source for Postgres {
         self.link.query("cuts", cuts).await
     }
 
-    async fn observe(&self, _: &SourceState, known: &[Arc<TableSchema>], _: Scope) -> Result<Arc<dyn Observer>> {
-        Ok(Arc::new(Onlooker { link: self.link.without_session(), tables: known.to_vec() }))
-    }
-
-    async fn gauge(&self, _: Option<&Position>) -> Result<Gauge> {
-        let gauge = |world: &mut World| Ok(Gauge { end: world.database.end(), figures: LogFigures::default() });
-        self.link.process.request("gauge", gauge).await
-    }
-
     async fn log_end(&mut self) -> Result<u64> {
-        self.link.query("log end", |world| Ok(world.database.end())).await
+        let end =
+            |world: &mut World| Ok(if world.has(Flaw::SourceUnderstatesItsLog) { 0 } else { world.database.end() });
+        self.link.query("log end", end).await
     }
 
     async fn stream(&mut self, request: StreamRequest<'_>) -> Result<Box<dyn ChangeStream>> {
@@ -238,10 +254,6 @@ impl Source for Postgres {
             Ok(Vec::new())
         };
         self.link.query("drop the slot", remove).await
-    }
-
-    async fn discover(&self) -> Result<Vec<Discovered>> {
-        unreachable!("{NOT_A_WINDOW}")
     }
 
     async fn watch(&mut self) -> Result<Box<dyn ChangeStream>> {

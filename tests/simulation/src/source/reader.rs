@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::{Link, NOT_A_WINDOW};
 use crate::database::{Contents, Database, parse_key, row};
+use crate::flaws::Flaw;
 use crate::world::World;
 
 #[derive(Clone)]
@@ -62,6 +63,7 @@ impl TableReader for Reader {
         let first_key = keys.after.as_deref().map_or(0, |after| parse_key(after) + 1);
         self.scan =
             Some(Scan { table, snapshot, first_key, last_key: keys.until.as_deref().map_or(u64::MAX, parse_key) });
+        let at = if self.link.process.world().has(Flaw::SourceBackdatesASnapshot) { Some(0) } else { at };
         Ok(at.filter(|_| !has_key).map(|at| Position::between_transactions(self.generation, at)))
     }
 

@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tidegate_core::{Batch, Change, ChangeStream, Durable, Entry, Operation, Position, Result, Transaction};
+use tidegate_core::{
+    Batch, Change, ChangeStream, Durable, Entry, Operation, Position, Result, TableName, TableSchema, Transaction,
+};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Link, check_free, check_slot, confirm};
 use crate::database::{Commit, Write, row};
-use crate::scenario::{Flaw, Mishap};
+use crate::flaws::Flaw;
+use crate::scenario::Mishap;
 use crate::world::{Trouble, World};
 
 const IDLE_POLL: Duration = Duration::from_millis(200);
@@ -74,13 +77,14 @@ impl Stream {
         let between = |lsn| Position::between_transactions(self.resume.generation, lsn);
         let (start, after) = (between(commit.lsn), between(commit.lsn + Commit::LENGTH));
         let transaction = Arc::new(Transaction { id: commit.lsn, name: None, start, committed_at: 0 });
-        let reload = commit.reload.map(|table| Entry::Reload(world.database.tables[table].schema.name.clone()));
+        let reload = commit.reload.filter(|_| !world.has(Flaw::SourceOmitsAReload));
+        let reload = reload.map(|table| Entry::Reload(world.database.tables[table].schema.name.clone()));
         let (mut entries, mut millis, until) = (Vec::from_iter(reload), 1, self.index + world.rng.usize(1..=4));
         for (index, write) in commit.writes.iter().enumerate().take(until).skip(self.index) {
             let position = transaction.position_of(index as u64);
             let is_replayed = position < self.resume && !world.has(Flaw::SourceResendsHalfATransaction);
             let change = Entry::Change(Change {
-                table: world.database.tables[write.table].schema.clone(),
+                table: described(world, write.table),
                 transaction: transaction.clone(),
                 position,
                 record: write.id,
@@ -94,7 +98,9 @@ impl Stream {
         // A batch may end after the last write and before the commit.
         let batch = if until <= commit.writes.len() {
             self.index = until;
-            Batch { entries, next: transaction.position_of(until as u64), open: Some(transaction), bytes }
+            let next = transaction.position_of(until as u64);
+            let open = Some(transaction).filter(|_| !world.has(Flaw::SourceHidesAnOpenTransaction));
+            Batch { entries, next, open, bytes }
         } else {
             (self.lsn, self.index) = (after.log, 0);
             let at = transaction.position_of(commit.writes.len() as u64);
@@ -103,6 +109,14 @@ impl Stream {
         };
         (batch, Duration::from_millis(millis))
     }
+}
+
+fn described(world: &World, table: usize) -> Arc<TableSchema> {
+    let schema = world.database.tables[table].schema.clone();
+    if schema.key.is_empty() && world.has(Flaw::SourceMisnamesAKeylessTable) {
+        return Arc::new(TableSchema { name: TableName::new("other", &schema.name.name), ..(*schema).clone() });
+    }
+    schema
 }
 
 fn operation(write: &Write) -> Operation {

@@ -1,16 +1,16 @@
-//! The targets, and what their servers hold.
+//! The targets: the real lake and files over the bucket, and models of the brokers.
 
 mod kafka;
-mod lake;
 mod nats;
-mod ranges;
 mod sink;
 mod stdout;
 
-use tidegate_core::{Batch, Change, Chunk, Claim, LeaseLost, Operation, Position, Progress, Recovered, Result, Target};
+use tidegate_core::{Batch, Change, Chunk, Operation, Position, Progress, TableName, Target, Topics};
+use tidegate_events::{EventTarget, Files, Properties};
+use tidegate_lake::Lake;
 
-pub use self::ranges::Ranges;
 pub use self::sink::Sink;
+use crate::bucket::{self, Client};
 use crate::database::{Write, key_and_value};
 use crate::process::Process;
 use crate::scenario::Kind;
@@ -18,7 +18,12 @@ use crate::scenario::Kind;
 pub fn open(process: Process) -> Box<dyn Target> {
     let kind = process.world().scenario.kind;
     match kind {
-        Kind::Lake => Box::new(lake::Lake::new(process)),
+        Kind::Lake => Box::new(Lake::new(bucket::connect(&process, Client::Window), None)),
+        Kind::Files => {
+            let broker = Box::new(Files::new(bucket::connect(&process, Client::Window)));
+            let properties = Properties::parse(&[]).expect("the defaults are valid");
+            EventTarget { broker, overflow: None }.debezium("simulated", "app", properties)
+        }
         Kind::Kafka => Box::new(kafka::Kafka::new(process)),
         Kind::Nats => Box::new(nats::Nats::new(process)),
         Kind::Stdout => Box::new(stdout::Stdout::new(process)),
@@ -38,15 +43,6 @@ pub enum Event {
     Truncate {
         table: usize,
     },
-    /// The lake's. Each cut is a range's last key.
-    StartLoad {
-        table: usize,
-        load: u64,
-        cuts: Vec<Vec<String>>,
-    },
-    FinishLoad {
-        table: usize,
-    },
 }
 
 impl Event {
@@ -60,6 +56,10 @@ impl Event {
         let [old_key, new_key] = [before, after].map(|row| row.map(|row| key_and_value(row).0));
         let write = Write { id: change.record, table: change.table.id as usize, old_key, new_key };
         Self::Change(change.position.clone(), write)
+    }
+
+    fn write_id(&self) -> Option<u64> {
+        if let Self::Change(_, write) = self { Some(write.id) } else { None }
     }
 
     fn of_batch(batch: &Batch) -> impl Iterator<Item = Self> {
@@ -90,15 +90,22 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    fn new(claim: &Option<Claim>, progress: &Progress) -> Self {
-        let Claim { owner, epoch, .. } = claim.clone().expect("the window recovers first");
-        Self { owner, epoch, progress: progress.clone(), includes_position: false, id: (0, 0) }
+    fn new(stamp: &tidegate_core::Stamp) -> Self {
+        let tidegate_core::Stamp { owner, epoch, progress } = stamp.clone();
+        Self { owner, epoch, progress, includes_position: false, id: (0, 0) }
     }
 
-    fn recovered(self, claim: &Claim) -> Result<Recovered> {
-        match self.owner == claim.owner && self.epoch > claim.epoch {
-            true => Err(LeaseLost(claim.pipeline.clone()).into()),
-            false => Ok(Recovered::At { owner: self.owner, progress: self.progress }),
-        }
+    fn stored(self) -> tidegate_core::Stamp {
+        tidegate_core::Stamp { owner: self.owner, epoch: self.epoch, progress: self.progress }
     }
+}
+
+struct TableTopics;
+
+impl Topics for TableTopics {
+    fn choose(&mut self, table: &TableName) -> String {
+        table.to_string()
+    }
+
+    fn keep(&mut self, _: &TableName, _: &str) {}
 }

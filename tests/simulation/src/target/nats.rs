@@ -4,16 +4,19 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tidegate_core::{BackfillCursor, Batch, Chunk, Claim, Position, Progress, Recovered, Result, Target};
+use tidegate_core::{
+    BackfillCursor, Batch, Chunk, Claim, Delivery, Held, Pending, Position, Progress, Receipt, Result, Target, Topics,
+};
 
-use super::{Event, Stamp};
+use super::{Event, Stamp, TableTopics};
+use crate::flaws::Flaw;
 use crate::process::Process;
-use crate::scenario::Flaw;
 use crate::world::{Trouble, World};
 
 pub struct Nats {
     process: Process,
     claim: Option<Claim>,
+    topics: TableTopics,
     sequence: u64,
     /// One for a stream that takes no batches.
     largest_batch: usize,
@@ -35,6 +38,7 @@ impl Nats {
         Self {
             process,
             claim: None,
+            topics: TableTopics,
             sequence: 0,
             largest_batch,
             writer,
@@ -51,7 +55,8 @@ impl Nats {
         let progress = Progress { position: position.clone(), backfill: self.cursor.clone() };
         self.published += 1;
         let id = (self.writer, self.published);
-        self.in_flight.push_back((event, Stamp { includes_position, id, ..Stamp::new(&self.claim, &progress) }));
+        let stamp = self.claim.as_ref().expect("the window recovers first").stamp(progress);
+        self.in_flight.push_back((event, Stamp { includes_position, id, ..Stamp::new(&stamp) }));
         self.has_writes = true;
     }
 
@@ -99,36 +104,33 @@ impl Nats {
     }
 }
 
+fn last_stamp(world: &World) -> Option<Stamp> {
+    let mut stamp = world.sink.stamp.clone().filter(|_| !world.has(Flaw::TargetForgetsItsPosition))?;
+    if world.has(Flaw::TargetForgetsItsCursor) {
+        stamp.progress.backfill = BackfillCursor::default();
+    }
+    Some(stamp)
+}
+
 #[async_trait]
 impl Target for Nats {
     fn address(&self) -> String {
         "the stream".to_owned()
     }
 
-    fn is_atomic(&self) -> bool {
-        false
+    fn topics(&mut self) -> Option<&mut dyn Topics> {
+        Some(&mut self.topics)
     }
 
-    fn marks_end_of_backfill(&self) -> bool {
-        true
-    }
-
-    fn sequence(&self) -> Option<u64> {
-        Some(self.sequence)
-    }
-
-    fn portion(&self) -> usize {
-        2
-    }
-
-    async fn recover(&mut self, claim: &Claim) -> Result<Recovered> {
-        let read = |world: &mut World| Ok((world.sink.version, world.sink.stamp.clone()));
+    async fn recover(&mut self, claim: &Claim) -> Result<Held> {
+        let read = |world: &mut World| Ok((world.sink.version, last_stamp(world)));
         let (sequence, stamp) = self.process.request("recover", read).await?;
         *self = Self { claim: Some(claim.clone()), sequence, ..Self::new(self.process.clone()) };
-        let Some(stamp) = stamp else { return Ok(Recovered::Unknown) };
+        let held = |stamp| Ok(Held { delivery: Delivery::Resumable, stamp, sequence: Some(sequence) });
+        let Some(stamp) = stamp else { return held(None) };
         self.cursor = stamp.progress.backfill.clone();
         self.delivered = stamp.includes_position.then(|| stamp.progress.position.clone());
-        stamp.recovered(claim)
+        held(Some(stamp.stored()))
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
@@ -141,7 +143,8 @@ impl Target for Nats {
     }
 
     async fn load(&mut self, chunk: &Chunk) -> Result<()> {
-        if let Some(truncate) = Event::truncate_before(chunk) {
+        let omits_truncate = self.process.world().has(Flaw::TargetOmitsATruncate);
+        if let Some(truncate) = Event::truncate_before(chunk).filter(|_| !omits_truncate) {
             self.cursor = BackfillCursor { load: chunk.load, after: None };
             self.publish(truncate, &chunk.at);
         }
@@ -155,18 +158,20 @@ impl Target for Nats {
         self.confirm_some().await
     }
 
-    fn has_writes(&self) -> bool {
-        self.has_writes
+    fn pending(&self) -> Pending {
+        Pending {
+            has_writes: self.has_writes,
+            time_to_commit: Duration::from_millis(10 * self.in_flight.len() as u64),
+            is_overdue: false,
+            portion: 2,
+        }
     }
 
-    fn time_to_commit(&self) -> Duration {
-        Duration::from_millis(10 * self.in_flight.len() as u64)
-    }
-
-    async fn commit(&mut self, progress: &Progress) -> Result<()> {
-        (self.cursor, self.has_writes) = (progress.backfill.clone(), false);
+    async fn commit(&mut self, stamp: &tidegate_core::Stamp) -> Result<Receipt> {
+        (self.cursor, self.has_writes) = (stamp.progress.backfill.clone(), false);
         let is_hasty = self.process.world().has(Flaw::TargetConfirmsBeforeItIsDurable);
-        self.confirm_all_but(usize::from(is_hasty)).await
+        self.confirm_all_but(usize::from(is_hasty)).await?;
+        Ok(Receipt { sequence: Some(self.sequence), exact_values: 0 })
     }
 
     /// What has been sent cannot be called back.

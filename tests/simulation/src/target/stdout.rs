@@ -1,9 +1,7 @@
 //! Standard output: no position and no fence. What is buffered dies with its process.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
-use tidegate_core::{Batch, Chunk, Claim, Progress, Recovered, Result, Target};
+use tidegate_core::{Batch, Chunk, Claim, Held, Pending, Receipt, Result, Target};
 
 use super::Event;
 use crate::process::Process;
@@ -41,12 +39,8 @@ impl Target for Stdout {
         "stdout".to_owned()
     }
 
-    fn is_atomic(&self) -> bool {
-        false
-    }
-
-    async fn recover(&mut self, _: &Claim) -> Result<Recovered> {
-        Ok(Recovered::Unknown)
+    async fn recover(&mut self, _: &Claim) -> Result<Held> {
+        Ok(Held::AT_LEAST_ONCE)
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
@@ -57,17 +51,13 @@ impl Target for Stdout {
         self.print(Event::of_rows(chunk).collect()).await
     }
 
-    fn has_writes(&self) -> bool {
-        self.has_writes
+    fn pending(&self) -> Pending {
+        Pending { has_writes: self.has_writes, ..Pending::default() }
     }
 
-    fn time_to_commit(&self) -> Duration {
-        Duration::ZERO
-    }
-
-    async fn commit(&mut self, _: &Progress) -> Result<()> {
+    async fn commit(&mut self, _: &tidegate_core::Stamp) -> Result<Receipt> {
         self.has_writes = false;
-        self.print(Vec::new()).await
+        self.print(Vec::new()).await.map(|()| Receipt::default())
     }
 
     async fn discard(&mut self) -> Result<()> {
