@@ -9,13 +9,12 @@ use tidegate_core::window::{self, AfterTeardown, Ranges, Resync, Settings, Windo
 use tidegate_core::{Meter, Patterns, Report, Status};
 use tokio_util::sync::CancellationToken;
 
-use crate::config::{Config, Options};
+use crate::config::governed::{self, governed};
+use crate::config::secrets::{SOURCE, SOURCE_AND_TARGET, with_revealed};
+use crate::config::wiring::{self, Plugs};
+use crate::config::{self, Config};
 use crate::error::{ConfigError, Error};
-use crate::foreign;
-use crate::governed::{self, governed};
-use crate::plugs::Plugs;
-use crate::secrets::{SOURCE, SOURCE_AND_TARGET, with_revealed};
-use crate::wiring;
+use crate::options::Options;
 
 pub(crate) const DEFAULT_WINDOW: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -39,7 +38,7 @@ impl Pipeline {
     /// Reads the configuration file, if there is one, and checks the options.
     pub async fn new(options: Options) -> Result<Self, Error> {
         choose_tls_provider();
-        let (mut others, warnings) = Config::load(options).await?;
+        let (mut others, warnings) = config::load(options).await?;
         Ok(Self::of(others.remove(0), others, warnings))
     }
 
@@ -64,8 +63,8 @@ impl Pipeline {
         let longest = self.config.window.unwrap_or(DEFAULT_WINDOW);
         let window = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).min(longest));
         let report = self.window(window, Some(Duration::ZERO), Ranges::Read).await?;
-        if report.status == Status::CaughtUp {
-            foreign::pg_cdc::export_pending(self).await?;
+        if let (Status::CaughtUp, Ok(target)) = (report.status, self.config.target()) {
+            self.config.format.after_init(target).await?;
         }
         Ok(report)
     }
@@ -161,10 +160,10 @@ impl Pipeline {
             let (source, checkpoints) = (wiring::source(&config)?, wiring::checkpoints(&config).await?);
             let is_unknown = checkpoints.read(&config.id).await?.is_none_or(|stored| stored.document.is_none());
             let mut removed = Vec::new();
-            if !(is_unknown && config.format.is_pg_cdc()) {
+            if !(is_unknown && config.format.tool().is_some_and(|tool| tool.leaves_a_slot)) {
                 removed = window::tear_down(&*source, checkpoints, &self.settings(None, None), after).await?;
             }
-            removed.extend(foreign::pg_cdc::tear_down(&config).await?);
+            removed.extend(config.format.tear_down(config.source()?, config.context()).await?);
             Ok(removed)
         };
         Ok(with_revealed(&self.config, SOURCE, None, tear_down).await?)

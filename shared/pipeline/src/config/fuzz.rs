@@ -3,8 +3,9 @@
 use futures_util::FutureExt;
 use tidegate_fuzz::{Fuzz, allocated_by};
 
-use super::address::glue_database;
-use super::{Archive, CheckpointAddress, Config, Options, Reference, TargetAddress};
+use super::load::{load, load_archive};
+use crate::connectors::parse_target;
+use crate::options::{CheckpointAddress, Options, Reference, glue_database};
 
 /// YAML's events and values take hundreds of bytes each, and a file is read more than once.
 const BYTES_PER_BYTE: usize = 3_000;
@@ -67,8 +68,7 @@ impl File {
     }
 
     fn load(&self, text: &[u8]) -> Result<(), String> {
-        let (configs, _) =
-            Config::load(self.holding(text)).now_or_never().unwrap().map_err(|error| error.to_string())?;
+        let (configs, _) = load(self.holding(text)).now_or_never().unwrap().map_err(|error| error.to_string())?;
         configs.iter().for_each(|config| drop(config.in_force()));
         Ok(())
     }
@@ -98,7 +98,7 @@ fn no_file_of_the_archiver_upsets_its_reader() {
     let file = File::new();
     Fuzz::new(1_000, [ARCHIVER])
         .allowing(BYTES_PER_BYTE)
-        .bytes(|text| Archive::load(file.holding(text)).now_or_never().unwrap().is_ok());
+        .bytes(|text| load_archive(file.holding(text)).now_or_never().unwrap().is_ok());
 }
 
 #[test]
@@ -137,9 +137,8 @@ fn no_address_upsets_its_parser() {
         #[cfg(feature = "nats")]
         "nats://token@a:4222,b/stream?replicas=3&retention=1h30m&tls=true",
     ];
-    Fuzz::new(10_000, addresses).text(|text| {
-        TargetAddress::parse(text).is_ok() | CheckpointAddress::parse(text).is_ok() | glue_database(text).is_ok()
-    });
+    Fuzz::new(10_000, addresses)
+        .text(|text| parse_target(text).is_ok() | CheckpointAddress::parse(text).is_ok() | glue_database(text).is_ok());
 }
 
 #[test]

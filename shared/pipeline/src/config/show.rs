@@ -3,8 +3,10 @@
 use humantime::format_duration;
 use serde_norway::{Mapping, Value};
 use tidegate_core::SnapshotMode;
+use tidegate_core::url::without_secrets;
 
-use super::{CheckpointAddress, Config, OPTIONS, OptionSpec, Shape};
+use super::checked::Config;
+use crate::options::{CheckpointAddress, OPTIONS, OptionSpec, Shape};
 
 const HIDDEN: &str = "***";
 
@@ -50,26 +52,4 @@ impl Config {
             _ => return None,
         })
     }
-}
-
-fn without_secrets(text: &str) -> String {
-    let Some((scheme, rest)) = text.split_once("://") else { return text.to_owned() };
-    let (address, query) = rest.split_once('?').map_or((rest, None), |(address, query)| (address, Some(query)));
-    let address = match address.rsplit_once('@').map(|(login, place)| (login.split_once(':'), place)) {
-        _ if ["file", "secretsmanager", "s3", "gs"].contains(&scheme) => address.to_owned(),
-        Some((Some((user, _)), place)) => format!("{user}:{HIDDEN}@{place}"),
-        // There, a login without a colon is a token.
-        Some((None, place)) if scheme == "nats" => format!("{HIDDEN}@{place}"),
-        _ => address.to_owned(),
-    };
-    let is_secret = |name: &str| {
-        let words = ["password", "secret", "token", "pem", "jaas", "oauthbearer.config", "authmechanismproperties"];
-        name != "password_from" && words.iter().any(|word| name.to_lowercase().contains(word))
-    };
-    let parameter = |pair: &str| match pair.split_once('=') {
-        Some((name, _)) if is_secret(name) => format!("{name}={HIDDEN}"),
-        _ => pair.to_owned(),
-    };
-    let query = query.map(|query| format!("?{}", query.split('&').map(parameter).collect::<Vec<_>>().join("&")));
-    format!("{scheme}://{address}{}", query.unwrap_or_default())
 }

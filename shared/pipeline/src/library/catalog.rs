@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidegate_core::{self as core, CatalogObject, CatalogUpdate, Result};
 
-use super::{BoxError, PlugFailed};
-use crate::Pipeline;
+use super::error::{BoxError, PlugFailed};
+use crate::pipeline::Pipeline;
 
 const NAME: &str = "the program's catalog";
 

@@ -7,8 +7,11 @@ use futures_util::Stream;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 
-use super::{BoxError, Change, Target};
-use crate::{Error, Pipeline};
+use super::change::Change;
+use super::error::BoxError;
+use super::target::Target;
+use crate::error::Error;
+use crate::pipeline::Pipeline;
 
 /// Some changes, in the order in which the source committed them.
 #[derive(Debug)]

@@ -7,8 +7,9 @@ use tidegate_core::stored::Stored;
 use tidegate_core::{self as core, Batch, Chunk, Claim, Held, Pending, Receipt, Result, Stamp};
 use tokio::sync::Mutex;
 
-use super::{BoxError, Change, PlugFailed};
-use crate::Pipeline;
+use super::change::Change;
+use super::error::{BoxError, PlugFailed};
+use crate::pipeline::Pipeline;
 
 const NAME: &str = "the program's target";
 

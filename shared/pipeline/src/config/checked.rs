@@ -1,0 +1,286 @@
+//! The options of one pipeline, checked and typed.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_core::rules::ColumnRules;
+use tidegate_core::window::{FlushLimits, LoadLimits};
+use tidegate_core::{Patterns, Selection};
+use tidegate_events::Properties;
+use tidegate_lake::Retention;
+use tracing::level_filters::LevelFilter;
+
+use crate::compat::{self, ChangeEvent, Format};
+use crate::connectors::{Context, Database, Needs, TargetConnector, check_may_be_secret, downcast};
+use crate::error::ConfigError;
+use crate::options::source::with_authorities;
+use crate::options::values::{count, duration_from, identifier, log_level, retention, size, snapshot_mode, switch};
+use crate::options::{
+    AwsPlace, BlobAddress, CheckpointAddress, Given, Monitoring, Options, Reference, Secret, glue_database, governance,
+};
+
+/// Each is a connection to the source.
+const MOST_WORKERS: u64 = 256;
+/// It does not grow with the memory, because a smaller function may have to finish the round.
+const COMPACT_MEMORY: u64 = 64 << 20;
+
+#[derive(Clone)]
+pub struct Config {
+    pub id: String,
+    pub(super) source: Option<Arc<dyn Database>>,
+    pub(super) target: Option<Arc<dyn TargetConnector>>,
+    /// The options whose secrets have not been read. Their addresses are absent until then.
+    references: BTreeMap<&'static str, Reference>,
+    pub(super) options: Options,
+    pub checkpoint: CheckpointAddress,
+    /// A Glue database.
+    pub catalog: Option<String>,
+    pub catalog_place: AwsPlace,
+    pub registry: Option<CheckpointAddress>,
+    pub taxonomy: Option<BlobAddress>,
+    pub format: Arc<dyn Format>,
+    /// Where `run` serves the routes of the tool whose format this is.
+    pub foreign_address: Option<String>,
+    pub overflow: Option<BlobAddress>,
+    pub properties: Properties,
+    pub selection: Selection,
+    /// Their key is absent until `hash_key_secret`, if there is one, has been read.
+    pub columns: ColumnRules,
+    pub hash_key_secret: Option<Secret>,
+    pub window: Option<Duration>,
+    pub linger: Duration,
+    pub lease: Duration,
+    pub flush: FlushLimits,
+    pub workers: Option<usize>,
+    pub loads: LoadLimits,
+    pub retention: Retention,
+    /// Of the whole process, if it is known.
+    pub memory: Option<u64>,
+    pub compact_memory: u64,
+    pub adopt: bool,
+    pub json: bool,
+    pub log_level: LevelFilter,
+    pub monitoring: Monitoring,
+}
+
+impl Config {
+    pub(super) fn check(options: &Options) -> Result<Self, ConfigError> {
+        let format = compat::format(options)?;
+        let tool = format.tool();
+        // As a target, file:// names a folder.
+        let in_target = |text: &str| if text.starts_with("file://") { Ok(None) } else { Reference::find(text) };
+        let references =
+            [("source", options.parse("source", Reference::find)?), ("target", options.parse("target", in_target)?)];
+        let references: BTreeMap<_, _> =
+            references.into_iter().filter_map(|(option, found)| Some((option, found??))).collect();
+        let target = if references.contains_key("target") {
+            None
+        } else {
+            options.parse("target", |text| format.target(text))?
+        };
+        let given = options.parse_entries("set", |name, value| Ok((name.to_owned(), value.to_owned())))?;
+        let invalid = |reason| ConfigError::Invalid { origin: "--set".to_owned(), reason };
+        let mut properties = Properties::parse(&given).map_err(invalid)?;
+        let mut source = if references.contains_key("source") {
+            None
+        } else {
+            let authorities = options.parse("source-ca", |text| Ok(text.to_owned()))?;
+            options.parse("source", |text| format.source(&with_authorities(text, authorities.as_deref())))?
+        };
+        let needs = target.as_ref().map_or(Needs::ROWS, |target| target.needs());
+        properties.native_events = downcast::<ChangeEvent>(&*format).is_some();
+        if !given.is_empty() && tool.is_some() {
+            return Err(invalid("Debezium's properties have no effect on another tool's format".to_owned()));
+        }
+        source.iter_mut().try_for_each(|source| source.configure(options, &properties))?;
+        properties
+            .topic_prefix
+            .as_deref()
+            .map(identifier)
+            .transpose()
+            .map_err(|reason| invalid(format!("for topic.prefix, {reason}")))?;
+        if !given.is_empty() && needs.keeps_rows {
+            return Err(invalid("Debezium's properties shape events, and have no effect on a lake".to_owned()));
+        }
+        let workers = options.parse("workers", |text| match count(text)? {
+            workers @ ..=MOST_WORKERS => Ok(workers as usize),
+            _ => Err(format!("the most is {MOST_WORKERS}")),
+        })?;
+        let kept = |name, days: u64| {
+            options.parse(name, retention).map(|given| given.unwrap_or(Some(Duration::from_hours(24 * days))))
+        };
+        let (catalog, catalog_place) = options.parse("catalog", glue_database)?.unzip();
+        let table_snapshots =
+            options.parse_entries("snapshot", |table, mode| Ok((Patterns::new([table]), snapshot_mode(mode)?)))?;
+        let monitoring = Monitoring::check(options)?;
+        let (columns, hash_key_secret) = governance::column_rules(options)?;
+        let memory = options.parse("memory", size)?.or_else(memory_of_lambda);
+        let mut config = Self {
+            memory,
+            columns,
+            hash_key_secret,
+            id: options.parse("id", identifier)?.unwrap_or_else(|| "tidegate".to_owned()),
+            source: source.map(Arc::from),
+            target: target.map(Arc::from),
+            references,
+            options: options.clone(),
+            overflow: options.parse("overflow", |text| BlobAddress::parse(text, "a folder or s3://bucket/prefix"))?,
+            checkpoint: options.parse("checkpoint", CheckpointAddress::parse)?.unwrap_or_default(),
+            catalog,
+            registry: options.parse("registry", CheckpointAddress::parse)?,
+            taxonomy: options.parse("taxonomy", |text| BlobAddress::parse(text, "a path or s3://bucket/key"))?,
+            catalog_place: catalog_place.unwrap_or_default(),
+            selection: Selection {
+                tables: Patterns::new(options.list("tables")),
+                append_only: Patterns::new(options.list("append-only")),
+                exclusions: governance::exclusions(options)?,
+                snapshot: options
+                    .parse("snapshot", snapshot_mode)?
+                    .or(properties.snapshot)
+                    .or(tool.map(|tool| tool.snapshot))
+                    .unwrap_or_default(),
+                table_snapshots,
+            },
+            window: options.parse("window", |text| duration_from(text, Duration::from_millis(1)))?,
+            linger: options.parse("linger", |text| duration_from(text, Duration::ZERO))?.unwrap_or_default(),
+            lease: options
+                .parse("lease", |text| duration_from(text, Duration::from_millis(10)))?
+                .unwrap_or(Duration::from_secs(30)),
+            flush: FlushLimits {
+                rows: options.parse("flush-rows", count)?.unwrap_or(5_000_000),
+                bytes: options.parse("flush-bytes", size)?.unwrap_or(512 << 20),
+                interval: options
+                    .parse("flush-interval", |text| duration_from(text, Duration::ZERO))?
+                    .unwrap_or(needs.flush_interval),
+            },
+            workers,
+            loads: LoadLimits {
+                workers: workers.unwrap_or(1),
+                rows_per_second: options.parse("max-rows-per-second", count)?,
+                reload_limit: options
+                    .parse("reload-limit", |text| if text == "0" { Ok(0) } else { size(text) })?
+                    .unwrap_or(100 << 30),
+            },
+            retention: Retention {
+                replaced: kept("keep-replaced", 1)?,
+                changes: kept("keep-changes", 7)?,
+                deleted: kept("keep-deleted", 30)?,
+            },
+            compact_memory: options
+                .parse("compact-memory", size)?
+                .unwrap_or(COMPACT_MEMORY.min(memory.unwrap_or(u64::MAX) / 4)),
+            adopt: options.parse("adopt", switch)?.unwrap_or(tool.is_some()),
+            json: options.parse("json", switch)?.unwrap_or(false),
+            log_level: options.parse("log-level", log_level)?.unwrap_or(LevelFilter::INFO),
+            foreign_address: compat::address(&*format, options, monitoring.listen)?,
+            monitoring,
+            properties,
+            format,
+        };
+        config.format.check_selection(&mut config.selection)?;
+        if config.catalog.is_some() && config.target.is_some() && !matches!(config.lake(), Some(BlobAddress::S3 { .. }))
+        {
+            return Err(ConfigError::Unsupported(
+                "Glue can describe only a lake on S3. Give an s3:// --target, or no --catalog".into(),
+            ));
+        }
+        Ok(config)
+    }
+
+    pub fn reference(&self, option: &str) -> Option<&Reference> {
+        self.references.get(option)
+    }
+
+    pub fn has_secrets(&self) -> bool {
+        !self.references.is_empty()
+    }
+
+    /// Checks everything again, now that the address is known.
+    pub fn with_secret(&self, option: &'static str, reference: &Reference, content: &str) -> Result<Self, ConfigError> {
+        let origin = format!("the {option} from {}", reference.secret);
+        let invalid = |reason| ConfigError::Invalid { origin: origin.clone(), reason };
+        let url = reference.complete(content).map_err(invalid)?;
+        if option == "target" {
+            check_may_be_secret(&url).map_err(invalid)?;
+        }
+        if Reference::find(&url).map_err(invalid)?.is_some() {
+            return Err(invalid("it refers to another secret; name that one instead".into()));
+        }
+        let mut options = self.options.clone();
+        options.values.insert(option, Given { texts: vec![url], origin });
+        Self::check(&options)
+    }
+
+    pub fn has_addresses_of(&self, other: &Self) -> bool {
+        ["source", "target"].iter().all(|option| self.options.list(option) == other.options.list(option))
+    }
+
+    fn absent(&self, option: &'static str) -> ConfigError {
+        if self.references.contains_key(option) { ConfigError::Unread(option) } else { ConfigError::Missing(option) }
+    }
+
+    /// The source then gives whole rows, whatever the pipeline's target would want.
+    pub fn without_target(&self) -> Self {
+        Self { target: None, ..self.clone() }
+    }
+
+    /// For a target of the program's own, which gets whole rows, soon.
+    pub fn for_own_target(&self) -> Self {
+        let is_given = self.options.values.contains_key("flush-interval");
+        let interval = if is_given { self.flush.interval } else { Duration::from_secs(1) };
+        Self { flush: FlushLimits { interval, ..self.flush }, ..self.without_target() }
+    }
+
+    pub fn source(&self) -> Result<&dyn Database, ConfigError> {
+        self.source.as_deref().ok_or_else(|| self.absent("source"))
+    }
+
+    pub fn source_as<T: Any>(&self) -> Option<&T> {
+        downcast(self.source.as_deref()?)
+    }
+
+    pub fn target(&self) -> Result<&dyn TargetConnector, ConfigError> {
+        self.target.as_deref().ok_or_else(|| self.absent("target"))
+    }
+
+    pub fn target_as<T: Any>(&self) -> Option<&T> {
+        downcast(self.target.as_deref()?)
+    }
+
+    pub fn lake(&self) -> Option<&BlobAddress> {
+        self.target.as_ref()?.lake()
+    }
+
+    pub fn context(&self) -> Context<'_> {
+        let needs = self.target.as_ref().map_or(Needs::ROWS, |target| target.needs());
+        Context {
+            pipeline: &self.id,
+            selection: &self.selection,
+            properties: &self.properties,
+            needs,
+            overflow: self.overflow.as_ref(),
+            memory: self.memory,
+            keep_deleted: self.retention.deleted,
+            has_deadline: false,
+            // With no target, the source is only being looked at.
+            takes_over: !needs.takes_rows,
+        }
+    }
+
+    /// An option's text, if it has been set.
+    pub fn given(&self, option: &str) -> Option<String> {
+        self.options.list(option).pop()
+    }
+
+    pub fn flags(&self) -> Vec<&'static str> {
+        let values = self.options.values.iter().map(|(name, given)| (*name, given));
+        let entries = self.options.entries.iter().map(|(name, _, given)| (*name, given));
+        values.chain(entries).filter(|(_, given)| given.origin.starts_with("--")).map(|(name, _)| name).collect()
+    }
+}
+
+fn memory_of_lambda() -> Option<u64> {
+    Some(u64::from(std::env::var("AWS_LAMBDA_FUNCTION_MEMORY_SIZE").ok()?.parse::<u32>().ok()?) << 20)
+}

@@ -1,0 +1,102 @@
+//! `mongodb://`: a change stream.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tidegate_core::{Findings, Result, SourceConnector};
+use tidegate_events::Properties;
+use tidegate_lake::Lake;
+use tidegate_mongo::{DeclaredField, MongoDoctor, MongoOptions, MongoSource, MongoUrl, Start, UpdateDocument};
+
+use crate::connectors::ports::{Context, Database, Examiner, Past, Scheme};
+use crate::error::ConfigError;
+use crate::options::Options;
+use crate::stores::secrets::kept_object;
+
+pub const SCHEME: Scheme<dyn Database> = Scheme {
+    names: &["mongodb://", "mongodb+srv://"],
+    form: "mongodb://…",
+    has_login: true,
+    parse: |text| {
+        Ok(Box::new(Mongo {
+            url: MongoUrl::parse(text)?,
+            fields: Vec::new(),
+            delivers_events: false,
+            start: Start::Now,
+        }))
+    },
+};
+
+#[derive(Clone)]
+pub struct Mongo {
+    pub url: MongoUrl,
+    fields: Vec<DeclaredField>,
+    /// As in [`MongoOptions`].
+    pub delivers_events: bool,
+    /// For a pipeline that takes another tool's place.
+    pub start: Start,
+}
+
+impl Mongo {
+    fn options(&self, context: Context<'_>) -> MongoOptions {
+        let Context { needs, properties, selection, .. } = context;
+        let delivers_events = self.delivers_events || properties.native_events;
+        MongoOptions {
+            tables: selection.tables.clone(),
+            exclusions: selection.exclusions.clone(),
+            fields: if needs.takes_rows { self.fields.clone() } else { Vec::new() },
+            builds_rows: needs.takes_rows,
+            delivers_events,
+            keeps_rows: needs.keeps_rows,
+            update_document: match (properties.whole_documents, properties.post_images_only) {
+                (false, _) => UpdateDocument::None,
+                (true, false) => UpdateDocument::PostImageOrLookup,
+                (true, true) => UpdateDocument::PostImage,
+            },
+            wants_pre_images: properties.pre_images || delivers_events,
+            start: if context.takes_over { self.start.clone() } else { Start::Now },
+        }
+    }
+}
+
+#[async_trait]
+impl Database for Mongo {
+    fn configure(&mut self, options: &Options, properties: &Properties) -> Result<(), ConfigError> {
+        let invalid = |reason| ConfigError::Invalid { origin: "--set".to_owned(), reason };
+        properties.check_for_documents().map_err(invalid)?;
+        self.fields = options.parse_entries("fields", DeclaredField::parse)?;
+        Ok(())
+    }
+
+    async fn with_files_read(&self) -> Result<Option<Arc<dyn Database>>> {
+        let Some(file) = self.url.authorities_on_s3() else { return Ok(None) };
+        let missing = ConfigError::UnreadableFile { path: file.to_owned(), cause: "there is no such object".into() };
+        let mut read = self.clone();
+        read.url.set_authorities(kept_object(file, "tlsCAFile").await?.ok_or(missing)?);
+        Ok(Some(Arc::new(read)))
+    }
+
+    fn name(&self) -> Option<&str> {
+        None
+    }
+
+    fn connector(&self, context: Context<'_>) -> Box<dyn SourceConnector> {
+        Box::new(MongoSource::new(self.url.clone(), self.options(context)))
+    }
+
+    fn describe_to(&self, lake: Lake, _: Context<'_>) -> Lake {
+        lake.of_mongodb()
+    }
+
+    async fn examiner(&self, context: Context<'_>) -> Result<Box<dyn Examiner>> {
+        Ok(Box::new(MongoDoctor::connect(self.url.clone(), self.options(context)).await?))
+    }
+}
+
+#[async_trait]
+impl Examiner for MongoDoctor {
+    async fn examine(self: Box<Self>, past: Option<Past<'_>>, findings: &mut Findings) -> Result<()> {
+        let resume = past.as_ref().and_then(|past| past.state.zip(past.resume.as_ref()));
+        MongoDoctor::examine(*self, resume, findings).await
+    }
+}

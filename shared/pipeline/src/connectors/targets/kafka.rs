@@ -1,0 +1,43 @@
+//! `kafka://`: Debezium's events, in transactions.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tidegate_core::{Findings, Held, Result, TableRecord, Target};
+use tidegate_events::{Broker, Kafka, KafkaUrl};
+
+use crate::connectors::events;
+use crate::connectors::ports::{Context, Database, Needs, Scheme, TargetConnector};
+
+pub const SCHEME: Scheme<dyn TargetConnector> = Scheme {
+    names: &["kafka://"],
+    form: "kafka://",
+    has_login: true,
+    parse: |text| Ok(Box::new(KafkaAt(KafkaUrl::parse(text)?))),
+};
+
+pub struct KafkaAt(pub KafkaUrl);
+
+#[async_trait]
+impl TargetConnector for KafkaAt {
+    /// Its events stay unseen until their commit.
+    fn needs(&self) -> Needs {
+        Needs::events(Duration::from_millis(100))
+    }
+
+    async fn open(&self, source: &dyn Database, context: Context<'_>) -> Result<Box<dyn Target>> {
+        events::debezium(Kafka::new(self.0.clone(), context.pipeline), source, context).await
+    }
+
+    async fn examine(
+        &self,
+        tables: &[TableRecord],
+        context: Context<'_>,
+        findings: &mut Findings,
+    ) -> Result<Option<(String, Held)>> {
+        let topics = tables.iter().filter_map(|table| Some((table.destination.clone()?, !table.schema.key.is_empty())));
+        let kafka = Kafka::new(self.0.clone(), context.pipeline);
+        let address = kafka.address();
+        Ok(kafka.examine(context.pipeline, topics.collect(), findings).await?.map(|held| (address, held)))
+    }
+}

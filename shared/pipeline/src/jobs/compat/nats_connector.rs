@@ -1,0 +1,44 @@
+//! `run`, with mongodb-nats-connector's `/healthz` and `/metrics`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use tidegate_core::Report;
+
+use super::routes::{Watch, serving};
+use crate::compat::nats_connector::{ConnectorTarget, SERVED};
+use crate::config::Config;
+use crate::config::secrets::{SOURCE_AND_TARGET, reveal};
+use crate::connectors::sources::mongo::Mongo;
+use crate::error::Error;
+use crate::pipeline::Pipeline;
+
+const HEALTH_PATIENCE: Duration = Duration::from_secs(2);
+
+pub async fn run(pipeline: &Pipeline) -> Result<Report, Error> {
+    let metrics = SERVED.get_or_init(Default::default);
+    let config = pipeline.config.clone();
+    let watch = Arc::new(Watch::of(pipeline));
+    let show_metrics = move || async move { ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render()) };
+    let routes =
+        Router::new().route("/healthz", get(move || health(config, watch))).route("/metrics", get(show_metrics));
+    serving(pipeline, routes, pipeline.run()).await
+}
+
+async fn health(config: Config, watch: Arc<Watch>) -> (StatusCode, Json<Value>) {
+    let config = reveal(&config, SOURCE_AND_TARGET, None).await.unwrap_or(config);
+    let mongo = async {
+        watch.has_begun().await && matches!(config.source_as::<Mongo>(), Some(mongo) if mongo.url.answers().await)
+    };
+    let nats = async { matches!(config.target_as::<ConnectorTarget>(), Some(target) if target.nats.0.answers().await) };
+    let (mongo, nats) =
+        tokio::join!(tokio::time::timeout(HEALTH_PATIENCE, mongo), tokio::time::timeout(HEALTH_PATIENCE, nats));
+    let (mongo, nats, word) = (mongo == Ok(true), nats == Ok(true), |is_up| if is_up { "UP" } else { "DOWN" });
+    let components = json!({ "mongo": { "status": word(mongo) }, "nats": { "status": word(nats) } });
+    let code = if mongo && nats { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (code, Json(json!({ "status": word(mongo && nats), "components": components })))
+}

@@ -1,0 +1,151 @@
+//! What is done to a lake beside its windows: compacting it, querying it and verifying it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use tidegate_core::{BlobStore, Patterns, Result, Scope, Status, window};
+use tidegate_lake::{Agreement, CompactSettings, Compacted, Dialect, Verdict, Verification, VerifySettings};
+
+use super::health::is_set_up;
+use crate::config::secrets::{SOURCE, with_hash_key, with_revealed};
+use crate::config::{Config, governed, wiring};
+use crate::error::{ConfigError, Error};
+use crate::pipeline::Pipeline;
+use crate::stores;
+
+/// Enough to keep two cores busy, within 256 MB.
+const COMPACTION_WORKERS: usize = 2;
+
+#[derive(Debug, Serialize)]
+pub struct CompactReport {
+    pub pipeline: String,
+    pub status: Status,
+    #[serde(flatten)]
+    pub done: Compacted,
+    pub elapsed_ms: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct VerifyReport {
+    pub pipeline: String,
+    /// `equal` if every table is, else `different` if any is, else `not_compared`.
+    pub status: Agreement,
+    pub tables: Vec<Verdict>,
+    /// Where to go on, if time ran out. It holds the verdicts so far, and `tables` is empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<Verification>,
+    pub elapsed_ms: u64,
+}
+
+pub struct LakeJobs<'a>(pub &'a Pipeline);
+
+impl LakeJobs<'_> {
+    /// Ends within `limit`, or the `window` option, if there is either.
+    pub async fn compact(
+        &self,
+        tables: &[String],
+        if_worthwhile: bool,
+        limit: Option<Duration>,
+    ) -> Result<CompactReport, Error> {
+        let limit = [limit, self.0.config.window].into_iter().flatten().min();
+        self.report_on(CompactSettings { tables: tables.to_vec(), if_worthwhile, ..self.compact_settings(limit) }).await
+    }
+
+    /// Compacts, and keeps nothing but the current rows.
+    pub async fn purge(&self, tables: &[String]) -> Result<CompactReport, Error> {
+        let (config, settings) = (&self.0.config, self.compact_settings(self.0.config.window));
+        let remembered = if config.columns.is_empty() { Vec::new() } else { governed::remembered(config).await };
+        if let Some(table) = config.columns.first_unapplied(&remembered, &Patterns::new(tables)) {
+            let reason = format!("no window has applied the new rules of {table} yet. Run `tidegate init`, then purge");
+            return Err(ConfigError::Unsupported(reason).into());
+        }
+        self.report_on(CompactSettings { tables: tables.to_vec(), if_worthwhile: false, purges: true, ..settings })
+            .await
+    }
+
+    async fn report_on(&self, settings: CompactSettings) -> Result<CompactReport, Error> {
+        let started = Instant::now();
+        let done = self.compact_with(&settings).await?;
+        let (pipeline, status) = (self.0.config.id.clone(), if done.more { Status::More } else { Status::CaughtUp });
+        Ok(CompactReport { pipeline, status, done, elapsed_ms: started.elapsed().as_millis() as u64 })
+    }
+
+    pub async fn current_rows_sql(&self, table: &str, dialect: Dialect) -> Result<String, Error> {
+        let database = self.0.config.catalog.as_deref();
+        Ok(tidegate_lake::current_rows_sql(self.store().await?, table, dialect, database).await?)
+    }
+
+    /// With `published_only`, leaves out the rows and columns that the publication does.
+    pub async fn verify(
+        &self,
+        tables: &[String],
+        published_only: bool,
+        limit: Option<Duration>,
+        from: Verification,
+    ) -> Result<VerifyReport, Error> {
+        let (started, store) = (Instant::now(), self.store().await?);
+        let verify = async |config: Config| {
+            let source = wiring::source(&with_hash_key(config.clone()).await?)?;
+            let saved = window::read_checkpoint(&*wiring::checkpoints(&config).await?, &config.id).await?;
+            if !is_set_up(&saved) {
+                return Err(window::WindowError::NotSetUp(config.id).into());
+            }
+            let scope = if published_only { Scope::Captured } else { Scope::Whole };
+            let source = source
+                .observe(&saved.checkpoint.source_state.clone().unwrap_or_default(), &saved.schemas(), scope)
+                .await?;
+            let settings = VerifySettings {
+                tables: tables.to_vec(),
+                owner: saved.checkpoint.owner,
+                scanned_to: saved.checkpoint.scanned_to.unwrap_or_default(),
+                rows_per_second: config.loads.rows_per_second,
+                deadline: limit.map(|limit| started + limit),
+                meter: self.0.meter.clone(),
+            };
+            tidegate_lake::verify(store.clone(), source, &settings, from.clone()).await
+        };
+        let done = with_revealed(&self.0.config, SOURCE, None, verify).await?;
+        let rest = (!done.is_finished).then_some(Agreement::NotCompared);
+        let status = done.verdicts.iter().map(|table| table.status).chain(rest).max().unwrap_or_default();
+        let (tables, next) = if done.is_finished { (done.verdicts, None) } else { (Vec::new(), Some(done)) };
+        let (pipeline, elapsed_ms) = (self.0.config.id.clone(), started.elapsed().as_millis() as u64);
+        Ok(VerifyReport { pipeline, status, tables, next, elapsed_ms })
+    }
+
+    /// Returns how many tables the lake has in the catalog, and how many of them were written.
+    pub async fn register_catalog(&self) -> Result<(usize, usize), Error> {
+        let store = self.store().await?;
+        let catalog = self.0.plugs.catalog(&self.0.config).await?.ok_or(ConfigError::Missing("catalog"))?;
+        let update = tidegate_lake::catalog_update(store).await?;
+        Ok((update.tables.len(), catalog.register(&update).await?))
+    }
+
+    pub(crate) async fn compact_with(&self, settings: &CompactSettings) -> Result<Compacted> {
+        tidegate_lake::compact(self.store().await?, self.0.plugs.catalog(&self.0.config).await?, settings).await
+    }
+
+    pub(crate) fn compact_settings(&self, limit: Option<Duration>) -> CompactSettings {
+        let config = &self.0.config;
+        CompactSettings {
+            tables: Vec::new(),
+            if_worthwhile: true,
+            hands_out_steps: false,
+            memory: config.compact_memory,
+            workers: config.workers.unwrap_or(COMPACTION_WORKERS),
+            deadline: limit.and_then(|limit| Instant::now().checked_add(limit)),
+            retention: config.retention,
+            purges: false,
+            stop: self.0.stop.clone(),
+            meter: self.0.meter.clone(),
+        }
+    }
+
+    pub(crate) async fn store(&self) -> Result<Arc<dyn BlobStore>> {
+        let not_a_lake =
+            || ConfigError::Unsupported("only a lake can do this. Give a folder, s3:// or gs:// as --target".into());
+        let config =
+            Some(&self.0.config).filter(|config| config.reference("target").is_none()).ok_or_else(not_a_lake)?;
+        stores::blobs(config.target()?.lake().ok_or_else(not_a_lake)?).await
+    }
+}

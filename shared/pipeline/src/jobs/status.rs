@@ -1,0 +1,242 @@
+//! Where a pipeline stands, from its checkpoint and, if they are configured, its source and its lake.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use tidegate_core::window::{self, Saved};
+use tidegate_core::{
+    CheckpointStore, Counts, LastError, LastWindow, LoadProgress, LogFigures, Period, Position, Result, TableRecord,
+    TableState,
+};
+use tidegate_lake::TableSummary;
+use tidegate_postgres::SlotStatus;
+
+use super::health::Health;
+use crate::config::secrets::{SOURCE, reveal};
+use crate::config::{Config, wiring};
+use crate::connectors::sources::postgres::Postgres;
+use crate::stores;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PipelineStatus {
+    pub pipeline: String,
+    pub read_at: DateTime<Utc>,
+    pub health: Health,
+    pub source: String,
+    pub target: String,
+    pub paused: bool,
+    pub position: Option<String>,
+    pub committed: Option<String>,
+    /// Set while a window holds the lease.
+    pub leased_until: Option<DateTime<Utc>>,
+    pub lag: CurrentLag,
+    pub retained_wal_bytes: Option<u64>,
+    pub oplog_seconds_left: Option<u64>,
+    /// When the source gave those two and the lag in bytes.
+    pub measured_at: Option<DateTime<Utc>>,
+    pub reported_at: Option<DateTime<Utc>>,
+    pub stale_tables: u64,
+    /// The last window's report lists only the first few.
+    pub skipped_tables: u64,
+    pub last_window: Option<LastWindow>,
+    /// Absent once a window has succeeded.
+    pub last_error: Option<LastError>,
+    pub recent_errors: Vec<LastError>,
+    pub recent_windows: Vec<RecentWindows>,
+    #[serde(skip)]
+    pub totals: Counts,
+    /// Present when a source is configured and has the slot.
+    pub slot: Option<SlotStatus>,
+    pub tables: Vec<TableStatus>,
+    /// What could not be looked at.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CurrentLag {
+    pub bytes: Option<u64>,
+    /// Since the last moment at which the target is known to have held everything.
+    pub seconds: Option<f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RecentWindows {
+    pub started_at: DateTime<Utc>,
+    pub ended_at: DateTime<Utc>,
+    /// How many began in this time.
+    pub windows: u64,
+    pub failures: u64,
+    pub changes: u64,
+    pub snapshot_rows: u64,
+    pub lag_seconds: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RecentChanges {
+    pub at: DateTime<Utc>,
+    pub changes: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TableStatus {
+    pub table: String,
+    /// `streaming`, `loading`, `waiting`, `paused`, `stale` or `left_out`.
+    pub state: String,
+    /// Why it is stale, and what to do.
+    pub reason: Option<String>,
+    /// Present while it is streaming. All tables share one log, and so its lag.
+    pub lag_seconds: Option<f64>,
+    pub recent_changes: Vec<RecentChanges>,
+    /// The pipeline's, if it names this table.
+    pub last_error: Option<LastError>,
+    /// Present while it is loading.
+    pub progress: Option<TableProgress>,
+    /// Present when a lake is configured.
+    #[serde(flatten)]
+    pub lake: Option<TableSummary>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TableProgress {
+    pub rows: u64,
+    pub estimated_rows: u64,
+    pub percent: f64,
+    pub seconds_left: Option<u64>,
+}
+
+pub async fn read(config: &Config) -> Result<PipelineStatus> {
+    let saved = window::read_checkpoint(&*wiring::checkpoints(config).await?, &config.id).await?;
+    let (resume, mut warnings) = (saved.checkpoint.scanned_to.clone(), Vec::new());
+    let lake = lake(config).await.map_err(|error| warnings.push(error.to_string())).unwrap_or_default();
+    let mut status = describe(&config.id, saved, lake);
+    if let Err(error) = add_live_figures(&mut status, config, resume.as_ref()).await {
+        warnings.push(error.to_string());
+    }
+    status.warnings.extend(warnings);
+    Ok(status)
+}
+
+/// Asks neither the source nor the lake.
+pub async fn from_checkpoint(store: &dyn CheckpointStore, pipeline: &str) -> Result<PipelineStatus> {
+    Ok(describe(pipeline, window::read_checkpoint(store, pipeline).await?, BTreeMap::new()))
+}
+
+fn describe(pipeline: &str, saved: Saved, mut lake: BTreeMap<String, TableSummary>) -> PipelineStatus {
+    let now = Utc::now();
+    let health = Health::of(&saved, now);
+    let describe = |record: &TableRecord| table(&saved, record, lake.remove(&record.schema.name.to_string()), now);
+    let tables = saved.tables.iter().map(describe).collect();
+    let Saved { checkpoint, requests, leased_until, .. } = saved;
+    let activity = checkpoint.activity;
+    PipelineStatus {
+        pipeline: pipeline.to_owned(),
+        read_at: now,
+        health,
+        tables,
+        source: checkpoint.source,
+        target: checkpoint.target,
+        paused: requests.paused,
+        position: checkpoint.scanned_to.map(|position| position.to_string()),
+        committed: checkpoint.committed.map(|progress| progress.position.to_string()),
+        leased_until: leased_until.filter(|until| *until > now),
+        lag: CurrentLag { bytes: activity.log.lag_bytes, seconds: activity.lag_seconds(now) },
+        retained_wal_bytes: activity.log.retained_wal_bytes,
+        oplog_seconds_left: activity.log.oplog_seconds_left,
+        measured_at: activity.measured_at,
+        reported_at: activity.reported_at,
+        stale_tables: activity.stale_tables,
+        skipped_tables: activity.skipped_tables,
+        last_window: checkpoint.last_window,
+        last_error: checkpoint.last_error,
+        recent_errors: activity.errors,
+        recent_windows: activity.periods.iter().map(recent_windows).collect(),
+        totals: activity.totals,
+        slot: None,
+        warnings: Vec::new(),
+    }
+}
+
+fn recent_windows(period: &Period) -> RecentWindows {
+    let Period { start, end, counts: Counts { windows, failures, changes, snapshot_rows }, lag_seconds } = *period;
+    let (started_at, ended_at) = (moment(start), moment(end));
+    RecentWindows { started_at, ended_at, windows, failures, changes, snapshot_rows, lag_seconds }
+}
+
+fn moment(seconds: i64) -> DateTime<Utc> {
+    DateTime::from_timestamp(seconds, 0).unwrap_or_default()
+}
+
+async fn add_live_figures(status: &mut PipelineStatus, config: &Config, resume: Option<&Position>) -> Result<()> {
+    let config = reveal(config, SOURCE, None).await?;
+    if config.source().is_err() {
+        return Ok(());
+    }
+    let LogFigures { lag_bytes, retained_wal_bytes, oplog_seconds_left } =
+        wiring::source(&config)?.gauge(resume).await?.figures;
+    (status.lag.bytes, status.measured_at) = (lag_bytes, Some(Utc::now()));
+    (status.retained_wal_bytes, status.oplog_seconds_left) = (retained_wal_bytes, oplog_seconds_left);
+    let Some(postgres) = config.source_as::<Postgres>() else { return Ok(()) };
+    status.slot = postgres.source(config.context()).slot_status().await?;
+    let gap = match &status.slot {
+        None => "the source has no slot for this pipeline; run `tidegate resync`",
+        Some(slot) if slot.invalidated => "the slot has been invalidated; run `tidegate resync`",
+        Some(_) => return Ok(()),
+    };
+    if resume.is_some() {
+        status.health = Health::failing(gap);
+        status.warnings.push(gap.to_owned());
+    }
+    Ok(())
+}
+
+async fn lake(config: &Config) -> Result<BTreeMap<String, TableSummary>> {
+    match config.lake() {
+        Some(address) => tidegate_lake::summarize(stores::blobs(address).await?).await,
+        None => Ok(BTreeMap::new()),
+    }
+}
+
+fn table(saved: &Saved, record: &TableRecord, lake: Option<TableSummary>, now: DateTime<Utc>) -> TableStatus {
+    let (name, cursor) = (&record.schema.name, saved.checkpoint.backfill());
+    let progress = saved.checkpoint.load_progress.as_ref().filter(|progress| record.load == Some(progress.load));
+    let state = match record.state(&cursor) {
+        _ if saved.requests.paused_tables.contains(name) => "paused",
+        TableState::Live => "streaming",
+        TableState::Loading(_) if progress.is_some() => "loading",
+        TableState::Loading(_) => "waiting",
+        // It has been resumed, and the next window will queue its load.
+        TableState::Paused if record.membership.is_some() => "waiting",
+        TableState::Paused | TableState::LeftOut => "left_out",
+        TableState::Stale(_) => "stale",
+    };
+    let progress = progress.filter(|_| state == "loading").map(|saved| {
+        // Workers commit to the lake between windows.
+        let progress = match lake.as_ref().and_then(|lake| lake.loaded_rows).filter(|rows| *rows > saved.rows) {
+            Some(rows) => LoadProgress { rows, updated_at: Utc::now(), ..saved.clone() },
+            None => saved.clone(),
+        };
+        let (percent, seconds_left) = (progress.percent(), progress.seconds_left());
+        TableProgress { rows: progress.rows, estimated_rows: progress.estimated_rows, percent, seconds_left }
+    });
+    let reason = record.stale.as_ref().filter(|_| state != "waiting").map(|stale| stale.describe(name));
+    let (table, activity) = (name.to_string(), &saved.checkpoint.activity);
+    let recent = activity.tables.get(&table).into_iter().flatten();
+    TableStatus {
+        state: state.to_owned(),
+        reason,
+        lag_seconds: activity.lag_seconds(now).filter(|_| state == "streaming"),
+        recent_changes: recent.map(|&(at, changes)| RecentChanges { at: moment(at), changes }).collect(),
+        last_error: saved.checkpoint.last_error.as_ref().filter(|error| names(&error.message, &table)).cloned(),
+        progress,
+        lake,
+        table,
+    }
+}
+
+/// Whether `table` stands in `message` by itself, and not as part of a longer name.
+fn names(message: &str, table: &str) -> bool {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let stands_alone = |at| !message[..at].ends_with(is_word) && !message[at + table.len()..].starts_with(is_word);
+    message.match_indices(table).any(|(at, _)| stands_alone(at))
+}

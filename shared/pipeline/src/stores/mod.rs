@@ -1,0 +1,10 @@
+//! Opens the places that hold files, checkpoints, catalogs and secrets. Nothing here connects until it is used.
+
+#[cfg_attr(not(feature = "aws"), path = "no_aws.rs")]
+pub mod aws;
+mod open;
+mod probe;
+pub mod secrets;
+
+pub use self::open::{blobs, checkpoints, read_yaml};
+pub use self::probe::{check_writable, check_writing};

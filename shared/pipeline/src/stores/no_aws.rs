@@ -1,0 +1,36 @@
+//! Stands in for `aws.rs` in a build without that feature.
+
+use std::sync::Arc;
+
+use tidegate_core::{BlobStore, Catalog, CheckpointStore, Result};
+
+use crate::error::ConfigError;
+use crate::options::{AwsPlace, left_out};
+
+pub fn unsupported<T>() -> Result<T> {
+    Err(ConfigError::Unsupported(left_out("aws")).into())
+}
+
+pub async fn secret(_: &str) -> Result<String> {
+    unsupported()
+}
+
+pub async fn rds_token(_: &str, _: &str) -> Result<String> {
+    unsupported()
+}
+
+pub async fn s3(_: &str, _: &str, _: &AwsPlace) -> Result<Arc<dyn BlobStore>> {
+    unsupported()
+}
+
+pub async fn dynamodb(_: &str) -> Result<Arc<dyn CheckpointStore>> {
+    unsupported()
+}
+
+pub async fn glue(_: &str, _: &AwsPlace) -> Result<Arc<dyn Catalog>> {
+    unsupported()
+}
+
+pub async fn registry(_: &str) -> Result<tidegate_governance::Registry> {
+    unsupported()
+}
