@@ -18,12 +18,15 @@ SAM_STACK, SAM_BUCKET = "aws-sam-cli-managed-default", "sam-artifacts"
 
 
 class CloudFormation(LoopbackServer):
-    """`create` is given each stack that is executed, and `delete` the name of each that is deleted."""
+    """`create` is given each stack that is executed, and `delete` the name of each that is deleted.
+
+    `template` is the class of the stacks that it makes.
+    """
 
     def __init__(self, aws, folder):
         super().__init__(Calls)
         aws.client("s3").create_bucket(Bucket=SAM_BUCKET)
-        self.parameters, self.planned, self.stacks = None, {}, {}
+        self.template, self.parameters, self.planned, self.stacks = Stack, None, {}, {}
         # Or the SAM CLI asks PyPI for a newer version.
         (folder / ".aws-sam").mkdir()
         (folder / ".aws-sam/metadata.json").write_text(json.dumps({"lastVersionCheck": time.time()}))
@@ -49,7 +52,7 @@ class CloudFormation(LoopbackServer):
             case "CreateChangeSet":
                 keys = {field: key for field, key in request.items() if field.endswith(".ParameterKey")}
                 self.parameters = {key: request[field.replace("Key", "Value")] for field, key in keys.items()}
-                self.planned[name] = Stack(name, **{snake_case(k): v for k, v in self.parameters.items()})
+                self.planned[name] = self.template(name, **{snake_case(k): v for k, v in self.parameters.items()})
                 return {"Id": arn("cloudformation", f"changeSet/{name}/1"), "StackId": name}
             case "DescribeChangeSet":
                 return {"Status": "CREATE_COMPLETE", "ExecutionStatus": "AVAILABLE", "Changes": []}
