@@ -44,8 +44,8 @@ fn json_line(change: &Change) -> String {
                 .collect::<Map<_, _>>()
         })
     };
-    let (table, time) =
-        (change.table.name.to_string(), DateTime::from_timestamp_micros(change.transaction.committed_at));
+    let table = change.table.name.to_string();
+    let time = DateTime::from_timestamp_micros(change.transaction.committed_at);
     json!({ "time": time, "table": table, "op": operation, "before": object(before, true), "after": object(after, false) }).to_string()
 }
 

@@ -79,7 +79,8 @@ impl Files {
     }
 
     async fn move_into_place(&mut self) -> Result<()> {
-        let (staged, files) = (std::mem::take(&mut self.record.staged), self.record.files);
+        let staged = std::mem::take(&mut self.record.staged);
+        let files = self.record.files;
         for (from, later) in staged.iter().zip((0..staged.len() as u64).rev()) {
             let path = format!("events-{:012}.jsonl", files.saturating_sub(later));
             if !self.store.copy(from, &path).await? {
@@ -114,7 +115,8 @@ impl Broker for Files {
     }
 
     async fn recover(&mut self, _: &Claim) -> Result<(Held, u32)> {
-        (self.lines, self.staged) = Default::default();
+        self.lines = Vec::new();
+        self.staged.clear();
         let held = self.read().await?;
         self.move_into_place().await?;
         self.remove_abandoned().await?;

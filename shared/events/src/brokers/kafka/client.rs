@@ -158,9 +158,11 @@ impl Client {
             Ok(())
         })?;
         // Compaction lags, so look only at the end, and further back if all there was aborted.
-        let (mut from, mut span) = (end, 16);
+        let mut from = end;
+        let mut span = 16;
         while from > first {
-            (from, span) = ((end - span).max(first), span * 16);
+            from = (end - span).max(first);
+            span *= 16;
             if let Some(value) = self.read_to_end(&consumer, topic, from)? {
                 // Closing a consumer takes a tenth of a second, for which no window need wait.
                 std::thread::spawn(move || drop(consumer));
@@ -206,7 +208,8 @@ impl Client {
                 lot.headers(event)
                     .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }))
             });
-            let (key, payload) = (lot.part(&event.key), lot.part(&event.value));
+            let key = lot.part(&event.key);
+            let payload = lot.part(&event.value);
             // Events with no key keep their order only by sharing a partition.
             self.send(BaseRecord {
                 partition: key.is_none().then_some(0),

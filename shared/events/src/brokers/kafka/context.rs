@@ -117,7 +117,9 @@ impl Context {
     }
 
     pub fn explain(&self, doing: &str, failure: Trouble) -> EventError {
-        let (broker, doing, noted) = (self.broker.clone(), doing.to_owned(), self.noted());
+        let broker = self.broker.clone();
+        let doing = doing.to_owned();
+        let noted = self.noted();
         let troubles = || [&failure].into_iter().chain(&noted);
         if let Some((advice, Trouble { code, cause })) = troubles().find_map(|it| Some((it.advice()?, it.clone()))) {
             return match code {

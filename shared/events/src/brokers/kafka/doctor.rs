@@ -79,7 +79,8 @@ struct Described {
 
 impl Described {
     fn check(&self, brokers: usize, findings: &mut Findings) {
-        let (topic, replicas) = (&self.topic, self.replicas);
+        let topic = &self.topic;
+        let replicas = self.replicas;
         let setting = |name: &str| self.settings.get(name).map_or("", String::as_str);
         let alter = |to: &str| format!("kafka-configs.sh --alter --topic {topic} --add-config {to}");
         if self.is_position && setting("cleanup.policy").contains("delete") && setting("retention.ms") != "-1" {

@@ -106,7 +106,8 @@ impl Kafka {
 
     /// With the owner in the transactional id, a trial that shares production's name cannot fence production.
     async fn start_client(&mut self, pipeline: &str, owner: &str) -> Result<Client> {
-        let (url, transactional_id) = (self.url.clone(), format!("tidegate.{pipeline}.{owner}"));
+        let url = self.url.clone();
+        let transactional_id = format!("tidegate.{pipeline}.{owner}");
         let context = Context {
             broker: self.address(),
             iam: url.uses_iam.then(|| url.servers.clone()),
@@ -120,8 +121,8 @@ impl Kafka {
     }
 
     async fn read_position(&mut self) -> Result<Option<Stamp>> {
-        let (topic, object) =
-            (self.position_topic.clone(), format!("the last record of topic {}", self.position_topic));
+        let topic = self.position_topic.clone();
+        let object = format!("the last record of topic {}", self.position_topic);
         let value = self.call(move |client| client.last_value(&topic)).await?;
         value.map(|value| Stamp::decode(&value, &object)).transpose()
     }
@@ -185,7 +186,9 @@ impl Broker for Kafka {
     }
 
     async fn commit(&mut self, stamp: &Stamp) -> Result<Receipt> {
-        let (pipeline, topic, record) = (self.pipeline.clone(), self.position_topic.clone(), stamp.encode());
+        let pipeline = self.pipeline.clone();
+        let topic = self.position_topic.clone();
+        let record = stamp.encode();
         self.open = None;
         self.call(move |client| {
             client.create_if_missing(&topic, true)?;

@@ -63,10 +63,12 @@ impl Client {
             |cause: String| self.context.explain("logging in", Trouble { code: Some(Code::Authentication), cause });
         let token = self.context.generate_oauth_token(None).map_err(|error| refused(error.to_string()))?;
         let value = CString::new(token.token).map_err(|error| refused(error.to_string()))?;
-        let (client, mut reason) = (admin.inner().native_ptr(), [0; 256]);
+        let client = admin.inner().native_ptr();
+        let mut reason = [0; 256];
         // SAFETY: the client and both strings outlive the call, which copies them; `reason` is as long as it is told.
         let code = unsafe {
-            let (name, extensions) = (c"tidegate".as_ptr(), std::ptr::null_mut());
+            let name = c"tidegate".as_ptr();
+            let extensions = std::ptr::null_mut();
             rd_kafka_oauthbearer_set_token(
                 client,
                 value.as_ptr(),
@@ -115,7 +117,8 @@ impl Client {
 
     /// Brokers list a new partition before its leader has opened it.
     fn is_served(&self, topic: &str) -> bool {
-        let (client, wait) = (self.producer.client(), Duration::from_secs(1));
+        let client = self.producer.client();
+        let wait = Duration::from_secs(1);
         client.fetch_metadata(Some(topic), wait).is_ok_and(|metadata| {
             let mut partitions = metadata.topics().iter().flat_map(|found| found.partitions()).peekable();
             partitions.peek().is_some()

@@ -74,7 +74,8 @@ impl KafkaUrl {
         if !url.name.iter().all(is_legal) {
             return Err("a topic's name has up to 249 letters, digits, `.`, `_` and `-`".into());
         }
-        let (partitions, creation) = (url.take_count("partitions")?, url.take_creation()?);
+        let partitions = url.take_count("partitions")?;
+        let creation = url.take_creation()?;
         if let Some(name) = FIXED.iter().find(|name| {
             url.parameters.get(**name).is_some_and(|value| !["all", "-1", "true"].contains(&value.as_str()))
         }) {

@@ -68,7 +68,8 @@ impl NatsUrl {
             parameter("tls").map_or(parameter("ca").or(parameter("cert")).is_some(), |value| value == "true");
         let servers: Vec<_> = self.url.servers.split(',').collect();
         options.require_tls(needs_tls).connect(&servers[..]).await.map_err(|error| {
-            let (doing, cause) = ("connecting".to_owned(), with_causes(&error));
+            let doing = "connecting".to_owned();
+            let cause = with_causes(&error);
             let advice = match error.kind() {
                 ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
                     return EventError::LoginRefused { broker, doing, cause, advice: "Check the login in --target" };

@@ -138,7 +138,8 @@ pub fn interval(out: &mut impl Writer, text: &[u8], as_text: bool) -> Option<()>
 /// Months, days and microseconds of `-1 years -2 mons +3 days -04:05:06.5`.
 fn interval_parts(text: &str) -> Option<(i128, i128, i128)> {
     let number = |text: &str| text.parse::<i64>().ok().map(i128::from);
-    let (mut months, mut days, mut micros, mut words) = (0, 0, 0, text.split(' '));
+    let [mut months, mut days, mut micros] = [0; 3];
+    let mut words = text.split(' ');
     while let Some(word) = words.next() {
         if let Some((hours, rest)) = word.trim_start_matches(['+', '-']).split_once(':') {
             let size = number(hours)? * 3_600_000_000 + i128::from(value::time(format!("0:{rest}").as_bytes())?);
