@@ -1,5 +1,6 @@
 //! JSON as Kafka Connect's converter writes it, with or without a schema beside each payload.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -214,6 +215,16 @@ impl Writer for JsonWriter<'_> {
         self.0.push(b'"');
         compose(self.0);
         self.0.push(b'"');
+    }
+
+    #[inline]
+    fn repeated(&mut self, json: &OnceCell<Vec<u8>>, write: impl FnOnce(&mut Self)) {
+        if let Some(text) = json.get() {
+            return self.0.extend_from_slice(text);
+        }
+        let start = self.0.len();
+        write(self);
+        json.get_or_init(|| self.0[start..].to_vec());
     }
 
     fn spelt_in_json(

@@ -1,9 +1,14 @@
 //! A value that is known before any event, such as a default. It is kept as the calls that write it.
 
+use std::cell::OnceCell;
+
 use super::writer::{Group, Writer};
 
-#[derive(Clone, Debug)]
-pub struct Constant(Vec<Call>);
+#[derive(Clone, Debug, Default)]
+pub struct Constant {
+    calls: Vec<Call>,
+    json: OnceCell<Vec<u8>>,
+}
 
 #[derive(Clone, Debug)]
 enum Call {
@@ -22,22 +27,28 @@ enum Call {
 
 impl Constant {
     pub fn of(write: impl FnOnce(&mut Self)) -> Self {
-        let mut constant = Self(Vec::new());
+        let mut constant = Self::default();
         write(&mut constant);
         constant
     }
 
     pub fn try_of(write: impl FnOnce(&mut Self) -> Option<()>) -> Option<Self> {
-        let mut constant = Self(Vec::new());
+        let mut constant = Self::default();
         write(&mut constant).map(|()| constant)
     }
 
     pub fn as_str(&self) -> Option<&str> {
-        if let [Call::String(text)] = &self.0[..] { Some(text) } else { None }
+        if let [Call::String(text)] = &self.calls[..] { Some(text) } else { None }
     }
 
+    // Inlined, it would slow the loop over a row's columns.
+    #[inline(never)]
     pub fn write(&self, out: &mut impl Writer) {
-        for call in &self.0 {
+        out.repeated(&self.json, |out| self.replay(out));
+    }
+
+    fn replay(&self, out: &mut impl Writer) {
+        for call in &self.calls {
             match call {
                 Call::Null => out.null(),
                 Call::Boolean(value) => out.boolean(*value),
@@ -63,48 +74,48 @@ impl From<&str> for Constant {
 
 impl Writer for Constant {
     fn null(&mut self) {
-        self.0.push(Call::Null);
+        self.calls.push(Call::Null);
     }
 
     fn boolean(&mut self, value: bool) {
-        self.0.push(Call::Boolean(value));
+        self.calls.push(Call::Boolean(value));
     }
 
     fn integer(&mut self, value: impl Into<i128>) {
-        self.0.push(Call::Integer(value.into()));
+        self.calls.push(Call::Integer(value.into()));
     }
 
     fn float(&mut self, value: f32) {
-        self.0.push(Call::Float(value));
+        self.calls.push(Call::Float(value));
     }
 
     fn double(&mut self, value: f64) {
-        self.0.push(Call::Double(value));
+        self.calls.push(Call::Double(value));
     }
 
     fn string(&mut self, text: &str) {
-        self.0.push(Call::String(text.to_owned()));
+        self.calls.push(Call::String(text.to_owned()));
     }
 
     fn bytes(&mut self, bytes: &[u8]) {
-        self.0.push(Call::Bytes(bytes.to_vec()));
+        self.calls.push(Call::Bytes(bytes.to_vec()));
     }
 
     fn open(&mut self, group: Group) {
-        self.0.push(Call::Open(group));
+        self.calls.push(Call::Open(group));
     }
 
     fn member(&mut self, name: &str) -> &mut Self {
-        self.0.push(Call::Member(name.to_owned()));
+        self.calls.push(Call::Member(name.to_owned()));
         self
     }
 
     fn item(&mut self) -> &mut Self {
-        self.0.push(Call::Item);
+        self.calls.push(Call::Item);
         self
     }
 
     fn close(&mut self, group: Group) {
-        self.0.push(Call::Close(group));
+        self.calls.push(Call::Close(group));
     }
 }

@@ -1,5 +1,7 @@
 //! How a value reaches a codec: as calls, in the order of its schema.
 
+use std::cell::OnceCell;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Group {
     /// Each value in it follows a [`Writer::member`].
@@ -49,6 +51,11 @@ pub trait Writer: Sized {
         write: impl FnOnce(&mut Self) -> Option<()>,
     ) -> Option<()> {
         write(self)
+    }
+
+    /// What `write` writes, which is the same whenever it comes with this `json`. JSON keeps its text there.
+    fn repeated(&mut self, _json: &OnceCell<Vec<u8>>, write: impl FnOnce(&mut Self)) {
+        write(self);
     }
 
     /// Whether the encoding can hold all that was written. A column can have values outside its schema: `NaN` in a
