@@ -13,10 +13,6 @@ faults! {
             "message.key.columns names a column \"{column}\" that {table} does not have",
             "Correct that property").about(table),
 
-        NoEventForRows(table: String) => fault!("events.no_event_for_rows", Config,
-            "{table} cannot be loaded, because mongodb-nats-connector has no message for that",
-            "Use --format change-event").about(table),
-
         CommittedFileGone(file: String) => fault!("events.committed_file_missing", Stop,
             "{file} was committed, but neither it nor its staged copy exists", "Restore it, or use an empty --target"),
 

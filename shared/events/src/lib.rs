@@ -13,9 +13,6 @@ mod encode;
 mod error;
 mod event;
 pub mod json;
-mod librarian;
-#[cfg(feature = "nats")]
-mod nats_connector;
 mod output;
 mod overflow;
 mod properties;
@@ -28,9 +25,7 @@ pub use brokers::files::Files;
 #[cfg(feature = "kafka")]
 pub use brokers::kafka::{Kafka, KafkaUrl};
 #[cfg(feature = "nats")]
-pub use brokers::nats::{
-    ConnectorStream, EventFilter, Nats, NatsUrl, Predecessor, PublishWatcher, Published, StreamOptions,
-};
+pub use brokers::nats::{EventFilter, Nats, NatsUrl, Predecessor, PublishWatcher, Published, StreamOptions};
 pub use brokers::stdout::Stdout;
 #[cfg(any(feature = "kafka", feature = "nats"))]
 pub use brokers::url::BrokerUrl;

@@ -11,7 +11,6 @@ use crate::broker::Broker;
 use crate::debezium::{Encoder, Names};
 use crate::encode::Encode;
 use crate::event::Mark;
-use crate::librarian::LibrarianEncoder;
 use crate::overflow;
 use crate::properties::Properties;
 
@@ -31,17 +30,7 @@ impl EventTarget {
         self.encoded_by(encoder)
     }
 
-    /// `database` is Postgres's; a collection's name holds its own.
-    pub fn librarian(self, topic: &str, database: &str) -> Box<dyn Target> {
-        let encoder = LibrarianEncoder::new(topic, database, self.broker.wants());
-        self.encoded_by(encoder)
-    }
-
-    #[cfg(feature = "nats")]
-    pub fn nats_connector(self, stream: &str) -> Box<dyn Target> {
-        self.encoded_by(crate::nats_connector::ConnectorEncoder::new(stream))
-    }
-
+    /// For any other format.
     pub fn encoded_by(self, encoder: impl Encode + 'static) -> Box<dyn Target> {
         let Self { broker, overflow } = self;
         Box::new(Publisher { broker, encoder, overflow, has_writes: false, sent: Sent::default() })

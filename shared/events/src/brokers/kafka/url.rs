@@ -33,24 +33,6 @@ impl KafkaUrl {
         Self::new(BrokerUrl::parse(text)?)
     }
 
-    /// With Librarian's partitioner, so that each key stays in its partition, and without what would weaken delivery.
-    pub fn parse_as_librarian(text: &str) -> Result<Self, String> {
-        let mut url = BrokerUrl::parse(text)?;
-        if url.name.is_none() {
-            return Err("Librarian's events go to one topic; write it as kafka://brokers/topic".into());
-        }
-        url.parameters.retain(|name, _| !Self::is_fixed(name));
-        let presets = [
-            ("client.id", "librarian-replicator"),
-            ("compression.type", "snappy"),
-            ("partitioner", "consistent_random"),
-        ];
-        for (name, value) in presets {
-            url.parameters.entry(name.to_owned()).or_insert_with(|| value.to_owned());
-        }
-        Self::new(url)
-    }
-
     /// Whether tidegate sets this parameter itself, and refuses any weaker value.
     pub fn is_fixed(name: &str) -> bool {
         FIXED.contains(&name)

@@ -1,7 +1,6 @@
 //! NATS JetStream. Each message carries its own position, so the stream's last message says where to resume.
 
 mod batching;
-mod connector;
 mod delivery;
 mod doctor;
 #[cfg(test)]
@@ -22,7 +21,6 @@ use async_trait::async_trait;
 use tidegate_core::{BackfillCursor, Claim, Held, Receipt, Result, Stamp};
 
 use self::batching::Batching;
-pub use self::connector::ConnectorStream;
 use self::delivery::{Message, Outbox};
 pub use self::options::{EventFilter, Predecessor, PublishWatcher, Published, StreamOptions};
 use self::stream::Tail;

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tidegate_compat::messages::librarian;
 use tidegate_core::{Findings, Held, Lsn, Result, SnapshotMode, TableRecord, Target};
 use tidegate_events::{Broker, Files, Stdout};
 
@@ -57,7 +58,7 @@ impl Format for Librarian {
     fn target(&self, url: &str) -> Result<Box<dyn TargetConnector>, String> {
         #[cfg(feature = "kafka")]
         if url.starts_with("kafka://") {
-            return Ok(Box::new(LibrarianTarget::Kafka(KafkaAt(tidegate_events::KafkaUrl::parse_as_librarian(url)?))));
+            return Ok(Box::new(LibrarianTarget::Kafka(KafkaAt(librarian::kafka_url(url)?))));
         }
         let target = parse_target(url)?;
         match target.lake() {
@@ -99,7 +100,7 @@ impl TargetConnector for LibrarianTarget {
             Self::Files(folder) => events::with_overflow(Files::new(stores::blobs(folder).await?), context).await?,
             Self::Stdout => events::with_overflow(Stdout::default(), context).await?,
         };
-        Ok(events.librarian(context.pipeline, source.name().unwrap_or_default()))
+        Ok(librarian::target(events, context.pipeline, source.name().unwrap_or_default()))
     }
 
     async fn examine(

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidegate_compat::messages::nats_connector;
 use tidegate_core::{
     Batch, Findings, Held, Operation, Patterns, Result, Selection, SnapshotMode, TableName, TableRecord, Target,
 };
-use tidegate_events::{Broker, ConnectorStream, Nats, NatsUrl, PublishWatcher};
+use tidegate_events::{Broker, Nats, NatsUrl, PublishWatcher, StreamOptions};
 use tidegate_mongo::{Start, TokenCollection, TokenWriter};
 
 use super::metrics::SERVED;
@@ -107,7 +108,8 @@ impl ConnectorTarget {
         let watcher = SERVED.get().map(|metrics| -> PublishWatcher {
             Arc::new(move |message| metrics.note_message(&tokens.watched.name, &message))
         });
-        Nats::of_connector(self.nats.0.clone(), ConnectorStream { name: stream, is_shared: shares_stream, watcher })
+        let options = StreamOptions { is_shared: shares_stream, watcher, ..nats_connector::stream(&stream) };
+        Nats::with_stream(self.nats.0.clone(), options)
     }
 }
 
@@ -120,7 +122,8 @@ impl TargetConnector for ConnectorTarget {
     async fn open(&self, source: &dyn Database, context: Context<'_>) -> Result<Box<dyn Target>> {
         let mongo = downcast::<Mongo>(source).ok_or_else(|| ConfigError::Unsupported(PURPOSE.into()))?;
         let writer = TokenWriter::new(mongo.url.clone(), self.connector.tokens.clone());
-        let target = events::with_overflow(self.broker(), context).await?.nats_connector(&self.connector.stream);
+        let events = events::with_overflow(self.broker(), context).await?;
+        let target = nats_connector::target(events, &self.connector.stream);
         Ok(Box::new(Witnessed { target, witness: Box::new(TokenKeeper { writer, last: None }) }))
     }
 

@@ -5,8 +5,7 @@ use bson::{RawBsonRef, RawDocument};
 use chrono::{DateTime, SecondsFormat};
 use tidegate_core::limits::DEEPEST_DOCUMENT;
 use tidegate_core::value::Dialect;
-
-use crate::json::JsonBuffer;
+use tidegate_events::json::JsonBuffer;
 
 /// `None` for BSON that is malformed.
 pub fn write(out: &mut Vec<u8>, value: RawBsonRef<'_>) -> Option<()> {

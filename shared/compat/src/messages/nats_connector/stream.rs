@@ -5,23 +5,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tidegate_core::TableName;
+use tidegate_events::{About, Event, EventFilter, Predecessor, StreamOptions};
 
-use super::{EventFilter, Nats, NatsUrl, Predecessor, PublishWatcher, StreamOptions};
-use crate::event::{About, Event};
-
-pub struct ConnectorStream {
-    pub name: String,
-    pub is_shared: bool,
-    pub watcher: Option<PublishWatcher>,
-}
-
-impl Nats {
-    pub fn of_connector(url: NatsUrl, ConnectorStream { name, is_shared, watcher }: ConnectorStream) -> Self {
-        Self::with_stream(url, StreamOptions { is_shared, watcher, ..stream(&name) })
-    }
-}
-
-fn stream(name: &str) -> StreamOptions {
+pub fn stream(name: &str) -> StreamOptions {
     StreamOptions {
         // The server's own defaults, which the connector leaves as they are.
         retention: Duration::ZERO,

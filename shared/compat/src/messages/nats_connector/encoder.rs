@@ -4,22 +4,19 @@ use std::sync::Arc;
 
 use bson::RawDocument;
 use tidegate_core::value::{BadValue, Dialect};
-use tidegate_core::{Chunk, Entry, Operation, Result};
+use tidegate_core::{Chunk, Entry, Operation, Result, Target, fault};
+use tidegate_events::{About, Encode, Event, EventBuffer, EventTarget, Mark, Topic};
 
-use crate::encode::Encode;
-use crate::error::EventError;
-use crate::event::{About, Event, EventBuffer, Mark, Topic};
+pub fn target(events: EventTarget, stream: &str) -> Box<dyn Target> {
+    let encoder =
+        ConnectorEncoder { stream: stream.to_owned(), out: EventBuffer::default(), delivered: Mark::default() };
+    events.encoded_by(encoder)
+}
 
-pub struct ConnectorEncoder {
+struct ConnectorEncoder {
     stream: String,
     out: EventBuffer,
     delivered: Mark,
-}
-
-impl ConnectorEncoder {
-    pub fn new(stream: &str) -> Self {
-        Self { stream: stream.to_owned(), out: EventBuffer::default(), delivered: Mark::default() }
-    }
 }
 
 impl Encode for ConnectorEncoder {
@@ -28,7 +25,8 @@ impl Encode for ConnectorEncoder {
     }
 
     fn resume(&mut self, delivered: Mark) {
-        (self.delivered, self.out) = (delivered, EventBuffer::default());
+        self.delivered = delivered;
+        self.out = EventBuffer::default();
     }
 
     fn entry(&mut self, entry: &Entry) -> Result<()> {
@@ -42,8 +40,8 @@ impl Encode for ConnectorEncoder {
         if self.delivered.parts > 0 && self.delivered.is_at(&change.position) {
             return Ok(());
         }
-        let (event, malformed) =
-            (change.source_event.as_deref().unwrap_or_default(), || BadValue::new(&change.table, row, 1));
+        let event = change.source_event.as_deref().unwrap_or_default();
+        let malformed = || BadValue::new(&change.table, row, 1);
         let operation = RawDocument::from_bytes(event).and_then(|event| event.get_str("operationType"));
         let name = format!("{}.{}", self.stream, operation.map_err(|_| malformed())?);
         let value = self.out.try_span(|out| Dialect::RELAXED.write_document(out, event).ok_or_else(malformed))?;
@@ -58,6 +56,13 @@ impl Encode for ConnectorEncoder {
     }
 
     fn row(&mut self, chunk: &Chunk, _: usize) -> Result<()> {
-        Err(EventError::NoEventForRows(chunk.table.name.to_string()).into())
+        let table = &chunk.table.name;
+        let error = fault!(
+            "events.no_event_for_rows",
+            Config,
+            "{table} cannot be loaded, because mongodb-nats-connector has no message for that",
+            "Use --format change-event"
+        );
+        Err(error.about(table))
     }
 }

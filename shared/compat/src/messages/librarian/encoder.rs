@@ -1,25 +1,35 @@
 //! Librarian's events: a `payload` envelope, keyed by `database.schema.table`, all on one topic.
 
-#[cfg(test)]
-mod fuzz;
-mod plain_json;
-
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use bson::{RawBsonRef, RawDocument};
 use tidegate_core::value::BadValue;
-use tidegate_core::{Cell, Change, Chunk, Entry, Operation, Result, Row, TableName, TableSchema, Transaction};
+use tidegate_core::{Cell, Change, Chunk, Entry, Operation, Result, Row, TableName, TableSchema, Target, Transaction};
+use tidegate_events::json::{JsonBuffer, quoted};
+use tidegate_events::{About, Encode, Event, EventBuffer, EventTarget, Mark, Topic, Wants};
 
-use crate::broker::Wants;
-use crate::encode::Encode;
-use crate::event::{About, Event, EventBuffer, Mark, Topic};
-use crate::json::{JsonBuffer, quoted};
+use super::plain_json;
 
 /// Only these are numbers. Every other type is Postgres's text.
 const INT4_AND_INT8: [u32; 2] = [23, 20];
 
-pub struct LibrarianEncoder {
+/// `database` is Postgres's; a collection's name holds its own.
+pub fn target(events: EventTarget, topic: &str, database: &str) -> Box<dyn Target> {
+    let encoder = LibrarianEncoder {
+        topic: topic.to_owned(),
+        database: database.to_owned(),
+        wants: events.broker.wants(),
+        out: EventBuffer::default(),
+        now_ms: 0,
+        tables: HashMap::new(),
+        open: None,
+        reading: 0,
+    };
+    events.encoded_by(encoder)
+}
+
+struct LibrarianEncoder {
     topic: String,
     database: String,
     wants: Wants,
@@ -42,12 +52,6 @@ struct Table {
 }
 
 impl LibrarianEncoder {
-    pub fn new(topic: &str, database: &str, wants: Wants) -> Self {
-        let (topic, database, out, tables) =
-            (topic.to_owned(), database.to_owned(), Default::default(), HashMap::new());
-        Self { topic, database, wants, out, now_ms: 0, tables, open: None, reading: 0 }
-    }
-
     fn table(&mut self, schema: &TableSchema) -> &mut Table {
         let name = &schema.name;
         self.tables.entry(name.clone()).or_insert_with(|| {
@@ -82,7 +86,8 @@ impl LibrarianEncoder {
     }
 
     fn change(&mut self, change: &Change) -> Result<()> {
-        let (order, table) = (self.count(change), &*change.table);
+        let order = self.count(change);
+        let table = &*change.table;
         let (operation, before, after) = match &change.operation {
             Operation::Insert(row) => ('c', None, Some(row)),
             Operation::Update { before, after } => ('u', before.as_ref(), Some(after)),
@@ -106,12 +111,14 @@ impl LibrarianEncoder {
         change: Option<(&Change, (u64, u64))>,
         write_images: impl FnOnce(&mut Vec<u8>) -> Result<(), BadValue>,
     ) -> Result<()> {
-        let (table, now) = (&self.tables[&schema.name], self.now_ms);
+        let table = &self.tables[&schema.name];
+        let now = self.now_ms;
         let key = self.out.span(|out| out.raw(&table.key));
         let value = self.out.try_span(|out| {
             out.raw("{\"payload\":{");
             write_images(out)?;
-            let ((opening, names), is_read) = (&table.source, change.is_none());
+            let (opening, names) = &table.source;
+            let is_read = change.is_none();
             out.formatted(format_args!(",\"source\":{{{opening},\"ts_ms\":{now},\"snapshot\":\"{is_read}\",{names}"));
             let mut transaction = None;
             match change.map(|(change, _)| (change, &change.position.token)) {
@@ -161,7 +168,8 @@ impl Encode for LibrarianEncoder {
 
     /// Its brokers commit whole entries, so none is ever half delivered.
     fn resume(&mut self, _: Mark) {
-        (self.out, self.open) = Default::default();
+        self.out = EventBuffer::default();
+        self.open = None;
     }
 
     fn entry(&mut self, entry: &Entry) -> Result<()> {
@@ -178,7 +186,8 @@ impl Encode for LibrarianEncoder {
     }
 
     fn row(&mut self, chunk: &Chunk, index: usize) -> Result<()> {
-        let (table, row) = (&*chunk.table, &chunk.rows[index]);
+        let table = &*chunk.table;
+        let row = &chunk.rows[index];
         self.table(table);
         let images = |out: &mut Vec<u8>| {
             if !table.holds_documents() {
