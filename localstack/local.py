@@ -68,9 +68,14 @@ def print_environment() -> None:
 
 
 def with_aws(command: list[str]) -> int:
-    with tempfile.TemporaryDirectory() as folder, Aws(Path(folder)) as aws, Gcs() as gcs:
-        environment = os.environ | aws_environment(aws.port) | gcs.environment()
-        return subprocess.run(command, env=environment, check=False).returncode
+    """The conformance suites find each target's server in a TEST_TARGET_* variable."""
+    with tempfile.TemporaryDirectory() as name, Aws(Path(name, "aws")) as aws, Gcs() as gcs:
+        prepare(aws)
+        with Kafka(Path(name, "kafka")) as kafka, Nats(Path(name, "nats")) as nats:
+            targets = {"S3": "lake/{new}", "GS": "lake/{new}", "KAFKA": kafka.address, "NATS": nats.address}
+            variables = {f"TEST_TARGET_{scheme}": rest for scheme, rest in targets.items()}
+            environment = os.environ | aws_environment(aws.port) | gcs.environment() | variables
+            return subprocess.run(command, env=environment, check=False).returncode
 
 
 def main() -> int:

@@ -1,5 +1,7 @@
 //! One file for each kind of source and target, chosen by its URL's scheme.
 
+#[cfg(test)]
+mod conformance;
 pub mod events;
 mod ports;
 mod schemes;

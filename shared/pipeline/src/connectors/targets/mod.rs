@@ -6,4 +6,5 @@ super::ports::schemes! {
     #[cfg(feature = "kafka")] kafka,
     #[cfg(feature = "nats")] nats,
     stdout,
+    #[cfg(test)] tally,
 }
