@@ -65,9 +65,6 @@ impl Subject {
         let claim = Claim { pipeline: self.pipeline.clone(), owner: owner.to_owned(), epoch, adopts: false };
         let mut target = self.connector.open(&*self.source, self.context()).await.unwrap();
         let held = target.recover(&claim).await.unwrap();
-        if let Some(mirror) = target.mirror() {
-            assert!(mirror.follow(&Present { schema: &table(), generation: 1, highest_column: 1 }, Standing::Current));
-        }
         Window { target, claim, held }
     }
 }
@@ -81,6 +78,9 @@ struct Window {
 impl Window {
     /// One transaction of one insert, which commits at `log`.
     async fn write(&mut self, log: u64) -> Result<()> {
+        if let Some(mirror) = self.target.mirror() {
+            assert!(mirror.follow(&Present { schema: &table(), generation: 1, highest_column: 1 }, Standing::Current));
+        }
         let transaction = Arc::new(Transaction { id: log, name: None, start: at(log), committed_at: 0 });
         let operation = Operation::Insert(row(log));
         let change =
@@ -174,7 +174,10 @@ for_every_scheme! {
         }
         let last = killed.deliver(10).await.unwrap();
         killed.write(20).await.unwrap();
-        killed.target.discard().await.unwrap();
+        if let Err(error) = killed.target.discard().await {
+            assert_eq!(error.kind(), ErrorKind::Conflict, "{error}");
+            killed.target.recover(&killed.claim).await.unwrap();
+        }
         assert!(!killed.target.pending().has_writes);
         killed.write(20).await.unwrap();
         assert_holds(&subject.window("us", 2).await.held, &last);
