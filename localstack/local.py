@@ -67,7 +67,7 @@ def print_environment() -> None:
     print(f'export PATH="$PATH":{shlex.quote(str(HOME / "python/bin"))}:{shlex.quote(str(Postgres.programs))}')
 
 
-def with_aws(command: list[str]) -> int:
+def with_servers(command: list[str]) -> int:
     """The conformance suites find each target's server in a TEST_TARGET_* variable."""
     with tempfile.TemporaryDirectory() as name, Aws(Path(name, "aws")) as aws, Gcs() as gcs:
         prepare(aws)
@@ -87,7 +87,7 @@ def main() -> int:
     ]:
         commands.add_parser(name, help=text).add_argument("servers", nargs="*", choices=list(SERVERS))
     commands.add_parser("env", help="print the variables that point at them")
-    commands.add_parser("with-aws", help="run a command beside a throw-away AWS and GCS").add_argument(
+    commands.add_parser("with-servers", help="run a command beside throw-away AWS, GCS, Kafka and NATS").add_argument(
         "argv", nargs="..."
     )
     arguments = parser.parse_args()
@@ -101,7 +101,7 @@ def main() -> int:
         case "env":
             print_environment()
         case _:
-            return with_aws(arguments.argv)
+            return with_servers(arguments.argv)
     return 0
 
 

@@ -64,7 +64,11 @@ class Bench:
     # Shared by all the cases of one command.
     verdicts: list[str]
     peaks: dict[str, float]
+    # An older build. It does each set-up, and takes turns with this one.
+    against: Path | None = None
     other_servers: list[Server] = field(default_factory=list)
+    is_own_turn: bool = False
+    has_run_tidegate: bool = False
 
     def scaled(self, count: int) -> int:
         """In whole thousands."""
@@ -77,6 +81,9 @@ class Bench:
         self, command: Sequence[object], stdout: IO[bytes] | None = None, environment: dict[str, str] | None = None
     ) -> Cost:
         """From the start of the process to its exit."""
+        if command[0] == TIDEGATE and self.against:
+            command = [TIDEGATE if self.is_own_turn else self.against, *command[1:]]
+            self.has_run_tidegate = True
         log, peak, ended = self.folder / "output", 0, threading.Event()
 
         # getrusage would count this interpreter's own memory, which a child has until it execs.
@@ -121,7 +128,11 @@ class Bench:
         costs: dict[str, list[Cost]] = {name: [] for name in contenders}
         for turn in range(max(turns.values())):
             for name in (name for name in contenders if turn < turns[name]):
+                self.is_own_turn, self.has_run_tidegate = True, False
                 costs[name].append(contenders[name]())
+                self.is_own_turn = False
+                if self.has_run_tidegate:
+                    costs.setdefault(f"older: {name}", []).append(contenders[name]())
         print(f"\n{title}")
         summaries = {name: summary(each) for name, each in costs.items()}
         for name, cost in summaries.items():
@@ -129,6 +140,10 @@ class Bench:
             times = f"{cost.seconds:8.3f} s {ratio:6.2f}x {cost.cpu_seconds:7.2f} s CPU"
             memory = f" {cost.peak_mb:5.0f} MB" if cost.peak_mb else ""
             print(f"  {name:<30}{times} {cost.server_cpu_seconds:7.2f} s servers' CPU{memory}", flush=True)
+        for name, cost in summaries.items():
+            if older := summaries.get(f"older: {name}"):
+                self.at_most(f"{title}, {name}, times the older CPU", cost.cpu_seconds / older.cpu_seconds, 1.03)
+                self.at_most(f"{title}, {name}, times the older memory", cost.peak_mb / older.peak_mb, 1.03)
         return summaries
 
     def at_most(self, what: str, value: float, goal: float) -> None:

@@ -20,9 +20,11 @@ def run(program: str, description: str, usual: Cases, others: Cases) -> None:
     parser.add_argument("--runs", type=int, default=3, help="times are medians of this many runs; memory is the most")
     parser.add_argument("--debezium-runs", type=int, default=1, help="the same for Debezium; 0 leaves it out")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the backlogs; the goals are for 1")
+    parser.add_argument("--against", type=Path, help="an older binary, which takes turns with this build")
     arguments = parser.parse_args()
     if arguments.runs < 1 or arguments.debezium_runs < 0 or arguments.scale <= 0:
         parser.error("--runs and --scale must be positive, and --debezium-runs not negative")
+    against = arguments.against and arguments.against.resolve()
     verdicts: list[str] = []
     peaks: dict[str, float] = {}
     try:
@@ -34,7 +36,7 @@ def run(program: str, description: str, usual: Cases, others: Cases) -> None:
                 settings = {"shared_buffers": "1GB", "max_wal_size": "8GB", "autovacuum": "off", "fsync": "off"}
                 with Postgres(folder / "postgres", None, programs=None, **settings) as server:
                     runs = arguments.runs, arguments.debezium_runs
-                    cases[name](Bench(server, folder, *runs, arguments.scale, verdicts, peaks))
+                    cases[name](Bench(server, folder, *runs, arguments.scale, verdicts, peaks, against))
             print(f"  ({name} took {time.monotonic() - started:.0f} s)", flush=True)
     finally:
         if verdicts:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import pyarrow.parquet
 
 from backlog import COLUMNS, Backlog, orders
-from harness.aws_proxy import LoopbackServer, QuietHandler
+from harness.loopback import LoopbackServer, QuietHandler
 from measure import Bench, Cost
 from servers import aws_environment
 
