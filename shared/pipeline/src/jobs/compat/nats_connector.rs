@@ -31,13 +31,14 @@ pub async fn run(pipeline: &Pipeline) -> Result<Report, Error> {
 
 async fn health(config: Config, watch: Arc<Watch>) -> (StatusCode, Json<Value>) {
     let config = reveal(&config, SOURCE_AND_TARGET, None).await.unwrap_or(config);
-    let mongo = async {
-        watch.has_begun().await && matches!(config.source_as::<Mongo>(), Some(mongo) if mongo.url.answers().await)
-    };
+    // The probe's commands do not count in /metrics.
+    let unwatched = config.source_as::<Mongo>().map(|mongo| mongo.url.clone().watched_by(Arc::new(|_, _, _| {})));
+    let mongo = async { watch.has_begun().await && matches!(&unwatched, Some(url) if url.answers().await) };
     let nats = async { matches!(config.target_as::<ConnectorTarget>(), Some(target) if target.nats.0.answers().await) };
     let (mongo, nats) =
         tokio::join!(tokio::time::timeout(HEALTH_PATIENCE, mongo), tokio::time::timeout(HEALTH_PATIENCE, nats));
-    let (mongo, nats, word) = (mongo == Ok(true), nats == Ok(true), |is_up| if is_up { "UP" } else { "DOWN" });
+    let [mongo, nats] = [mongo, nats].map(|answer| answer == Ok(true));
+    let word = |is_up| if is_up { "UP" } else { "DOWN" };
     let components = json!({ "mongo": { "status": word(mongo) }, "nats": { "status": word(nats) } });
     let code = if mongo && nats { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     (code, Json(json!({ "status": word(mongo && nats), "components": components })))
