@@ -114,10 +114,14 @@ impl Broker for Files {
         Wants { tombstones: false, row_cursors: false, json_keys: true }
     }
 
-    async fn recover(&mut self, _: &Claim) -> Result<(Held, u32)> {
+    async fn recover(&mut self, claim: &Claim) -> Result<(Held, u32)> {
         self.lines = Vec::new();
         self.staged.clear();
         let held = self.read().await?;
+        // The successor may be moving these very files.
+        if held.stamp.as_ref().is_some_and(|stamp| claim.is_superseded_by(stamp)) {
+            return Ok((held, 0));
+        }
         self.move_into_place().await?;
         self.remove_abandoned().await?;
         Ok((held, 0))
