@@ -129,9 +129,9 @@ impl Context {
                 _ => EventError::Refused { broker, doing, cause, advice },
             };
         }
-        if troubles().any(|trouble| {
-            matches!(trouble.code, Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch))
-        }) {
+        // The last is the answer to an abort that overtook its transaction's first write. It also ends the producer.
+        let endings = [Code::Fenced, Code::ProducerFenced, Code::InvalidProducerEpoch, Code::InvalidTransactionalState];
+        if troubles().filter_map(|trouble| trouble.code).any(|code| endings.contains(&code)) {
             return EventError::Interrupted(broker);
         }
         EventError::Unavailable {
