@@ -11,12 +11,12 @@ use aws_sdk_lambda::config::timeout::TimeoutConfig;
 use aws_sdk_lambda::primitives::Blob;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tidegate_pipeline::internal::{Agreement, AwsError, Diagnosis, Inspect, ResyncRequest, VerifyReport, aws_settings};
+use tidegate_pipeline::internal::{Agreement, Aws, AwsError, Diagnosis, Fault, Inspect, ResyncRequest, VerifyReport};
 use tidegate_pipeline::{Report, Status};
 
 use crate::arguments::Command;
 use crate::confirm::confirm;
-use crate::exit::{FAILED, WRONG_USAGE, fail, success_if};
+use crate::exit::{FAILED, WRONG_USAGE, fail, fail_with, success_if};
 use crate::output::Output;
 use crate::text::printable;
 
@@ -152,7 +152,7 @@ impl Function<'_> {
         if event.get("tables") == Some(&json!([])) {
             event["tables"] = Value::Null;
         }
-        let settings = aws_settings().await.map_err(|error| fail(&error, WRONG_USAGE))?;
+        let settings = Aws::shared().await.map_err(|error| fail_with(&error.into(), WRONG_USAGE))?;
         let config = aws_sdk_lambda::config::Builder::from(settings.sdk_config())
             // A resync whose answer was lost must not run twice.
             .retry_config(RetryConfig::disabled())
@@ -166,7 +166,7 @@ impl Function<'_> {
                         format!("{} did not answer: {cause}. It may have run; see `tidegate status`", self.name);
                     fail(&message, FAILED)
                 }
-                refusal => fail(&refusal, FAILED),
+                refusal => fail_with(&refusal.to_error().into(), FAILED),
             })?;
         let payload = reply.payload().map_or(&[][..], AsRef::as_ref);
         if reply.function_error().is_none() {

@@ -25,7 +25,7 @@ use tidegate_pipeline::{Error, Options, Pipeline};
 
 use crate::arguments::{CatalogCommand, Command};
 use crate::confirm::confirm;
-use crate::exit::{FAILED, WRONG_USAGE, fail, success_if};
+use crate::exit::{FAILED, WRONG_USAGE, fail, fail_with, success_if};
 use crate::librarian::ArchiverCommand;
 use crate::output::Output;
 
@@ -45,7 +45,7 @@ fn main() -> ExitCode {
     // Shutting it down would wait for a write that hangs on a dead disk, or pull a driver's tasks from under each other.
     std::mem::forget(runtime);
     outcome.unwrap_or_else(|error| {
-        fail(&error, own_code.unwrap_or(if error.is_configuration() { WRONG_USAGE } else { FAILED }))
+        fail_with(&error, own_code.unwrap_or(if error.is_configuration() { WRONG_USAGE } else { FAILED }))
     })
 }
 

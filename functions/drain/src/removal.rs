@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tidegate_pipeline::Error;
-use tidegate_pipeline::internal::{BesideSchedule, Invocation};
+use tidegate_pipeline::internal::{BesideSchedule, Class, Invocation};
 
 /// Not part of the request, because switching it off also deletes the resource, after the function has been updated.
 const SWITCH: &str = "TIDEGATE_TEARDOWN_ON_DELETE";
@@ -43,7 +43,7 @@ async fn remove_if(is_deleted: bool, invocation: &Invocation) -> Result<Value, E
     }
     let pipeline = invocation.pipeline().await?;
     match BesideSchedule::new(&pipeline, invocation.time_for_a_window()).tear_down().await {
-        Err(error) if error.is_unknown_pipeline() => Ok(json!({ "removed": [] })),
+        Err(error) if error.is(Class::UnknownPipeline) => Ok(json!({ "removed": [] })),
         removed => Ok(json!({ "removed": removed? })),
     }
 }

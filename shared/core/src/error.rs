@@ -100,16 +100,11 @@ macro_rules! faults {
 pub trait Fault: fmt::Display {
     /// The default serves a fault that has no code yet, and gives only its kind.
     fn to_error(&self) -> Error {
-        let error = Error::of_text(self.kind(), &self.to_string());
-        if self.is_gap() { error.in_class(Class::Gap) } else { error }
+        Error::of_text(self.kind(), &self.to_string())
     }
 
     fn kind(&self) -> ErrorKind {
         self.to_error().kind()
-    }
-
-    fn is_gap(&self) -> bool {
-        false
     }
 }
 
@@ -127,8 +122,12 @@ impl Error {
         }
     }
 
-    pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
-        self.0.remedy = Some(remedy.into());
+    pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
+        self.with_any_remedy(Some(remedy))
+    }
+
+    pub fn with_any_remedy(mut self, remedy: Option<impl Into<String>>) -> Self {
+        self.0.remedy = remedy.map(Into::into);
         self
     }
 
@@ -185,26 +184,6 @@ impl Error {
     /// As a [`TableName`](crate::TableName) prints.
     pub fn table(&self) -> Option<&str> {
         self.0.table.as_deref()
-    }
-
-    pub fn is_gap(&self) -> bool {
-        self.is(Class::Gap)
-    }
-
-    pub fn is_refused_login(&self) -> bool {
-        self.is(Class::RefusedLogin)
-    }
-
-    pub fn needs_more_time(&self) -> bool {
-        self.is(Class::NeedsMoreTime)
-    }
-
-    pub fn is_unknown_pipeline(&self) -> bool {
-        self.is(Class::UnknownPipeline)
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.is(Class::Busy)
     }
 
     pub(crate) fn without_values(&self) -> Option<String> {

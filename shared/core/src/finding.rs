@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Fault};
+use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -89,8 +89,8 @@ impl Findings {
     }
 
     /// The error's cause is the message, and its remedy is the fix.
-    pub fn explain(&mut self, severity: Severity, check: &'static str, error: impl Explained) {
-        let error = error.into_error();
+    pub fn explain(&mut self, severity: Severity, check: &'static str, error: impl Into<Error>) {
+        let error: Error = error.into();
         self.0.push(Finding {
             severity,
             check: check.to_owned(),
@@ -100,30 +100,7 @@ impl Findings {
     }
 
     /// A failure is a blocker.
-    pub fn require<T>(&mut self, check: &'static str, outcome: Result<T, impl Explained>) -> Option<T> {
+    pub fn require<T>(&mut self, check: &'static str, outcome: Result<T, impl Into<Error>>) -> Option<T> {
         outcome.map_err(|error| self.explain(Severity::Blocker, check, error)).ok()
-    }
-}
-
-/// An error, or text in the form of one.
-pub trait Explained {
-    fn into_error(self) -> Error;
-}
-
-impl Explained for Error {
-    fn into_error(self) -> Error {
-        self
-    }
-}
-
-impl<F: Fault> Explained for F {
-    fn into_error(self) -> Error {
-        self.into()
-    }
-}
-
-impl Explained for String {
-    fn into_error(self) -> Error {
-        Error::of_text(ErrorKind::Stop, &self)
     }
 }

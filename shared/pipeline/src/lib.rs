@@ -41,7 +41,7 @@ pub mod internal {
     pub use crate::allocator::tune_allocator;
     pub use crate::jobs::access::{Access, Edit, Edited};
     pub use crate::options::{OPTIONS, OptionSpec, Shape};
-    pub use tidegate_core::{Discovered, Finding, Severity};
+    pub use tidegate_core::{Class, Discovered, Fault, Finding, Severity};
 
     pub use crate::jobs::compat::{librarian, run_with_foreign_routes};
     pub use crate::jobs::doctor::Diagnosis;
@@ -56,9 +56,9 @@ pub mod internal {
     pub use crate::jobs::scale_out::ScaleOut;
     pub use crate::jobs::scheduled::BesideSchedule;
     pub use crate::jobs::status::{PipelineStatus, RecentWindows, TableStatus};
+    #[cfg(feature = "aws")]
+    pub use tidegate_aws::{Aws, AwsError};
     pub use tidegate_core::{Meter, Reading};
     pub use tidegate_governance::{Audit, Described, Reconciliation};
     pub use tidegate_lake::{Agreement, Dialect, Verdict, Verification};
-    #[cfg(feature = "aws")]
-    pub use {crate::stores::aws::settings as aws_settings, tidegate_aws::AwsError};
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tidegate_core::window::{self, AfterTeardown, Ranges, Resync, Settings, WindowError};
-use tidegate_core::{Meter, Patterns, Report, Status};
+use tidegate_core::{Class, Meter, Patterns, Report, Status};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::governed::{self, governed};
@@ -97,7 +97,7 @@ impl Pipeline {
                 }
                 Ok(report) if report.status == Status::Paused => pause = Duration::from_secs(2),
                 Ok(_) => {}
-                Err(error) if error.is_transient() || awaits_rotation && error.is_refused_login() => {
+                Err(error) if error.is_transient() || awaits_rotation && error.is(Class::RefusedLogin) => {
                     tracing::warn!("trying again in {pause:.1?}: {error}")
                 }
                 Err(_) => return outcome,
@@ -125,7 +125,7 @@ impl Pipeline {
         // The word covers the gap, not what the old slot can still deliver.
         let refused = |error: WindowError| Err(tidegate_core::Error::from(error).into());
         match self.init().await {
-            Err(error) if !error.is_gap() => Err(error),
+            Err(error) if !error.is(Class::Gap) => Err(error),
             Ok(report) if report.status == Status::Busy => refused(WindowError::Busy(report.pipeline)),
             Ok(report) if report.status == Status::More && self.stop.is_cancelled() => Ok(report),
             Ok(report) if report.status == Status::More => refused(WindowError::NotDrained(report.pipeline)),

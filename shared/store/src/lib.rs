@@ -1,7 +1,5 @@
 //! Where tidegate keeps things: blobs, checkpoints and catalogs.
 
-#[cfg(feature = "aws")]
-mod aws;
 mod blobs;
 mod checkpoints;
 #[cfg(feature = "aws")]
@@ -17,8 +15,8 @@ pub use blobs::gcs::Gcs;
 pub use checkpoints::sqlite::Sqlite;
 #[cfg(feature = "aws")]
 pub use {
-    aws::Aws, blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue, glue_listing::ListedTable,
-    glue_listing::glue_tables, secrets::secret, tidegate_aws::AwsError,
+    blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue, glue_listing::ListedTable, glue_listing::glue_tables,
+    secrets::secret,
 };
 
 /// Runs file work off the async threads.

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use tidegate_core::Result;
 use tidegate_core::rules::HashKey;
+use tidegate_core::{Class, Result};
 
 use super::checked::Config;
 use crate::error::ConfigError;
@@ -55,7 +55,7 @@ pub async fn with_revealed<T, F: Future<Output = Result<T>>>(
         Err(error) => error,
     };
     forget();
-    if !error.is_refused_login() {
+    if !error.is(Class::RefusedLogin) {
         return Err(error);
     }
     let second = reveal(config, options, deadline).await.inspect_err(|_| forget())?;

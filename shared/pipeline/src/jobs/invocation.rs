@@ -137,7 +137,7 @@ impl Invocation {
 
     /// Logs a failure, and returns its type and message for Lambda.
     pub fn failure(error: &Error) -> (String, String) {
-        eprintln!("{}", json!({ "level": "ERROR", "message": error.to_string() }));
+        eprintln!("{}", json!({ "level": "ERROR", "message": error.to_string(), "code": error.code() }));
         (if error.is_configuration() { "ConfigurationError" } else { "WindowFailed" }.to_owned(), error.to_string())
     }
 

@@ -48,9 +48,13 @@ pub fn start_logging(pipeline: &Pipeline, format: LogFormat) {
 }
 
 /// A command's last words, in the format of its logs.
-pub fn error_line(error: &dyn Display) -> String {
-    match IS_JSON.get() {
-        Some(true) => json!({ "timestamp": Utc::now(), "level": "ERROR", "message": error.to_string() }).to_string(),
-        _ => format!("error: {error}"),
+pub fn error_line(error: &dyn Display, code: Option<&str>) -> String {
+    if IS_JSON.get() != Some(&true) {
+        return format!("error: {error}{}", code.map(|code| format!("\ncode: {code}")).unwrap_or_default());
     }
+    let mut line = json!({ "timestamp": Utc::now(), "level": "ERROR", "message": error.to_string() });
+    if let Some(code) = code {
+        line["code"] = code.into();
+    }
+    line.to_string()
 }

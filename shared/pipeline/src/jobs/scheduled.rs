@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 use futures_util::future::join_all;
 use tidegate_core::window::{self, AfterTeardown, Ranges};
-use tidegate_core::{Report, Status};
+use tidegate_core::{Class, Report, Status};
 
 use super::resync::ResyncRequest;
 use crate::config::wiring;
@@ -43,7 +43,7 @@ impl BesideSchedule {
         let store = wiring::checkpoints(&part.config).await?;
         loop {
             let saved = match window::read_without_tables(&*store, &part.config.id).await {
-                Err(error) if error.is_unknown_pipeline() => return Ok(None),
+                Err(error) if error.is(Class::UnknownPipeline) => return Ok(None),
                 saved => saved?,
             };
             let was_killed = saved.leased_until.is_some_and(|until| until <= Utc::now());
@@ -78,7 +78,7 @@ impl BesideSchedule {
     async fn between_windows<T, F: Future<Output = Result<T, Error>>>(&self, work: impl Fn() -> F) -> Result<T, Error> {
         loop {
             match work().await {
-                Err(error) if error.is_busy() && Instant::now() < self.patience_ends => {
+                Err(error) if error.is(Class::Busy) && Instant::now() < self.patience_ends => {
                     tokio::time::sleep(LOOK_INTERVAL).await
                 }
                 outcome => return outcome,

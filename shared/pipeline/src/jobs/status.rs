@@ -227,16 +227,9 @@ fn table(saved: &Saved, record: &TableRecord, lake: Option<TableSummary>, now: D
         reason,
         lag_seconds: activity.lag_seconds(now).filter(|_| state == "streaming"),
         recent_changes: recent.map(|&(at, changes)| RecentChanges { at: moment(at), changes }).collect(),
-        last_error: saved.checkpoint.last_error.as_ref().filter(|error| names(&error.message, &table)).cloned(),
+        last_error: saved.checkpoint.last_error.clone().filter(|error| error.table.as_ref() == Some(&table)),
         progress,
         lake,
         table,
     }
-}
-
-/// Whether `table` stands in `message` by itself, and not as part of a longer name.
-fn names(message: &str, table: &str) -> bool {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let stands_alone = |at| !message[..at].ends_with(is_word) && !message[at + table.len()..].starts_with(is_word);
-    message.match_indices(table).any(|(at, _)| stands_alone(at))
 }

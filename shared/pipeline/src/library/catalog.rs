@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidegate_core::{self as core, CatalogObject, CatalogUpdate, Result};
 
-use super::error::{BoxError, PlugFailed};
+use super::error::{BoxError, plug_failed};
 use crate::pipeline::Pipeline;
 
 const NAME: &str = "the program's catalog";
@@ -83,7 +83,7 @@ impl<C: Catalog> core::Catalog for Adapter<C> {
 
     async fn register(&self, update: &CatalogUpdate) -> Result<usize> {
         let tables: Vec<_> = update.tables.iter().cloned().map(CatalogTable).collect();
-        self.0.register(&tables, update.revision).await.map_err(|cause| PlugFailed { part: NAME, cause })?;
+        self.0.register(&tables, update.revision).await.map_err(|cause| plug_failed(NAME, &cause))?;
         Ok(tables.len())
     }
 }

@@ -8,7 +8,7 @@ use tidegate_core::{self as core, Batch, Chunk, Claim, Held, Pending, Receipt, R
 use tokio::sync::Mutex;
 
 use super::change::Change;
-use super::error::{BoxError, PlugFailed};
+use super::error::{BoxError, plug_failed};
 use crate::pipeline::Pipeline;
 
 const NAME: &str = "the program's target";
@@ -55,8 +55,8 @@ struct Adapter<T> {
     has_writes: bool,
 }
 
-fn failed(cause: BoxError) -> PlugFailed {
-    PlugFailed { part: NAME, cause }
+fn failed(cause: BoxError) -> tidegate_core::Error {
+    plug_failed(NAME, &cause)
 }
 
 impl<T: Target> Adapter<T> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use tidegate_core::{ErrorKind, Fault, Result};
+use tidegate_core::{Result, fault};
 
 use super::aws;
 use super::open::blobs;
@@ -15,16 +15,6 @@ use crate::error::ConfigError;
 use crate::options::{BlobAddress, Secret};
 
 const PATIENCE: Duration = Duration::from_secs(15);
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0} could not be read in time. From a VPC, Secrets Manager needs an interface endpoint or a NAT gateway")]
-struct Unanswered(String);
-
-impl Fault for Unanswered {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Transient
-    }
-}
 
 fn kept() -> MutexGuard<'static, BTreeMap<String, Arc<[u8]>>> {
     static KEPT: Mutex<BTreeMap<String, Arc<[u8]>>> = Mutex::new(BTreeMap::new());
@@ -55,7 +45,14 @@ async fn read(secret: &Secret) -> Result<String> {
 pub async fn read_by(secret: &Secret, deadline: Option<Instant>) -> Result<String> {
     let soon = Instant::now() + PATIENCE;
     let content = tokio::time::timeout_at(deadline.unwrap_or(soon).min(soon).into(), read(secret));
-    content.await.map_err(|_| Unanswered(secret.to_string()))?
+    content.await.map_err(|_| {
+        fault!(
+            "secret.unanswered",
+            Transient,
+            "{secret} could not be read in time",
+            "From a VPC, Secrets Manager needs an interface endpoint or a NAT gateway"
+        )
+    })?
 }
 
 /// `parameter` names it in an error.

@@ -22,8 +22,7 @@ pub struct S3 {
 }
 
 impl S3 {
-    pub fn new(aws: &impl std::borrow::Borrow<Aws>, bucket: &str, prefix: &str) -> Self {
-        let aws = aws.borrow();
+    pub fn new(aws: &Aws, bucket: &str, prefix: &str) -> Self {
         // Stand-ins for S3 seldom have a DNS name for each bucket.
         let is_stand_in =
             aws.sdk_config().endpoint_url().is_some() || std::env::var_os("AWS_ENDPOINT_URL_S3").is_some();

@@ -22,8 +22,7 @@ pub struct Glue {
 }
 
 impl Glue {
-    pub fn new(aws: &impl std::borrow::Borrow<Aws>, database: &str) -> Self {
-        let aws = aws.borrow();
+    pub fn new(aws: &Aws, database: &str) -> Self {
         Self { client: Client::new(aws.sdk_config()), database: database.to_lowercase() }
     }
 

@@ -10,7 +10,7 @@ mod target;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Finding, Findings, Result, Severity};
+use tidegate_core::{Finding, Findings, Result, Severity, fault};
 
 use crate::config::governed::{self, governed};
 use crate::config::{Config, secrets};
@@ -82,13 +82,15 @@ struct Clock(Instant);
 
 impl Clock {
     /// A service that hangs gets half the time left, so that the others are still looked at.
-    async fn step<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T, String> {
+    async fn step<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let limit = (self.0.saturating_duration_since(Instant::now()) / 2).min(LONGEST_STEP);
-        match tokio::time::timeout(limit, work).await {
-            Ok(outcome) => outcome.map_err(|error| error.to_string()),
-            Err(_) => {
-                Err(format!("no answer came within {limit:.0?}. Check the address, and the network on the way to it"))
-            }
-        }
+        tokio::time::timeout(limit, work).await.map_err(|_| {
+            fault!(
+                "doctor.no_answer",
+                Transient,
+                "no answer came within {limit:.0?}",
+                "Check the address, and the network on the way to it"
+            )
+        })?
     }
 }

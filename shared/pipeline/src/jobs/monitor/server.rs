@@ -13,7 +13,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use chrono::Utc;
-use tidegate_core::{CheckpointStore, ErrorKind, Fault, Patterns, Result, window};
+use tidegate_core::{CheckpointStore, Patterns, Result, fault, window};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -26,17 +26,15 @@ use crate::options::Listen;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}: {cause}. Give --listen another address, or `off`")]
-struct CannotListen {
-    address: SocketAddr,
-    cause: std::io::Error,
-}
-
-impl Fault for CannotListen {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Stop
-    }
+async fn listen_on(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|cause| {
+        fault!(
+            "server.cannot_listen",
+            Stop,
+            "cannot listen on {address}: {cause}",
+            "Give --listen another address, or `off`"
+        )
+    })
 }
 
 struct Server {
@@ -52,9 +50,9 @@ type Serving = AbortOnDropHandle<std::io::Result<()>>;
 /// For `run`. It serves until the handle is dropped.
 pub async fn start(config: &Config) -> Result<Option<Serving>> {
     let (Listen::At(address) | Listen::IfFree(address)) = config.monitoring.listen else { return Ok(None) };
-    let listener = match TcpListener::bind(address).await.map_err(|cause| CannotListen { address, cause }) {
+    let listener = match listen_on(address).await {
         Ok(listener) => listener,
-        Err(error) if matches!(config.monitoring.listen, Listen::At(_)) => return Err(error.into()),
+        Err(error) if matches!(config.monitoring.listen, Listen::At(_)) => return Err(error),
         Err(error) => {
             tracing::warn!("going on without a status page: {error}");
             return Ok(None);
@@ -72,7 +70,7 @@ pub async fn start_alone(config: &Config) -> Result<(SocketAddr, Serving)> {
         Listen::At(address) => address,
         Listen::IfFree(_) | Listen::Off => (Ipv4Addr::LOCALHOST, 0).into(),
     };
-    let listener = TcpListener::bind(address).await.map_err(|cause| CannotListen { address, cause })?;
+    let listener = listen_on(address).await?;
     let address = listener.local_addr().unwrap_or(address);
     Ok((address, serve(config, listener, address, false).await?))
 }
