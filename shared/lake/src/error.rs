@@ -13,12 +13,12 @@ faults! {
         Absent(lake: String) => fault!("lake.absent", Stop,
             "{lake} holds no lake yet", "Check --target, or run `tidegate init`"),
 
-        Foreign(lake: String) => fault!("lake.foreign", Stop,
-            "{lake} has a manifest.json but no commit record, so it is not a tidegate lake",
-            "Use an empty --target, or, if it is pg-cdc's, take it over with `tidegate init` and its pg-cdc.yml"),
+        Foreign { lake: String, remedy: &'static str } => fault!("lake.foreign", Stop,
+            "{lake} has a manifest.json but no commit record, so it is not a tidegate lake", "{remedy}"),
 
-        NotForPgCdc(lake: String) => fault!("lake.not_for_pg_cdc", Stop,
-            "the lake at {lake} was not started in pg-cdc's format", "Use its own configuration, or an empty --target"),
+        NeedsExtension(lake: String) => fault!("lake.needs_extension", Stop,
+            "the lake at {lake} also has another tool's layout, and was opened without the code that keeps that up",
+            "Nothing was changed; please report this"),
 
         DamagedManifest(lake: String) => fault!("lake.damaged_manifest", Stop,
             "{lake}/manifest.json is damaged",

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidegate_core::{BlobStore, Result};
 
-use crate::commit::{Format, Ledger};
+use crate::commit::{Format, Inherited, Ledger, Record};
+use crate::error::LakeError;
 
 /// A layout for other readers, over an ordinary lake. A table's `base/` is then the extension's to fill.
 #[async_trait]
@@ -42,6 +43,25 @@ impl LakeStore {
 
 impl From<Arc<dyn BlobStore>> for LakeStore {
     fn from(blobs: Arc<dyn BlobStore>) -> Self {
-        Self { blobs, extension: Arc::new(crate::pg_cdc::PgCdc::default()) }
+        Self { blobs, extension: Arc::new(NoExtension) }
+    }
+}
+
+/// It refuses a lake that has another layout, because its commits would take that layout away from its readers.
+struct NoExtension;
+
+impl Format for NoExtension {
+    fn accept(&self, record: &Record, address: &str) -> Result<Inherited> {
+        match record.extension {
+            Some(_) => Err(LakeError::NeedsExtension(address.to_owned()).into()),
+            None => Ok(Inherited::default()),
+        }
+    }
+}
+
+#[async_trait]
+impl Extension for NoExtension {
+    async fn export(&self, _: &mut Ledger, _: After) -> Result<()> {
+        Ok(())
     }
 }

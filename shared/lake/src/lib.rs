@@ -1,6 +1,5 @@
 //! The Parquet lake: per table, a base and append-only deltas, described by a manifest and by Iceberg.
 
-mod archive;
 mod catalog;
 mod columns;
 mod commit;
@@ -13,7 +12,6 @@ mod iceberg;
 mod lake_store;
 mod layout;
 mod names;
-mod pg_cdc;
 mod sql;
 mod summary;
 mod target;
@@ -21,12 +19,10 @@ mod types;
 mod verify;
 mod whole_base;
 
-pub use archive::{ArchiveWriter, DeclaredColumn};
 pub use compact::{CompactSettings, Compacted, Retention, StepId, compact, compact_step};
 pub use lake_store::LakeStore;
-pub use pg_cdc::{Description, awaits_take_over, export_pending};
 pub use sql::{Dialect, current_rows_sql};
-pub use summary::{LastCommit, TableSummary, catalog_update, last_commit, summarize};
+pub use summary::{TableSummary, catalog_update, lake_id, last_stamp, summarize};
 pub use target::{Lake, Ranges, ReadGrants, SourceDescription};
 pub use verify::{Agreement, Difference, Verdict, Verification, VerifySettings, verify};
 

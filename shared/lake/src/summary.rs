@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{CatalogUpdate, Progress, Result};
+use tidegate_core::{CatalogUpdate, Result, Stamp};
 
 use crate::catalog;
-use crate::commit::{Load, Log, Record, Table};
+use crate::commit::{Load, Table};
 use crate::lake_store::LakeStore;
 
 /// What a catalog should say about the lake in `store`.
@@ -37,17 +37,12 @@ pub async fn summarize(store: impl Into<LakeStore>) -> Result<BTreeMap<String, T
     Ok(tables.iter().map(|(name, table)| (name.clone(), summary(table))).collect())
 }
 
-/// Whose a lake is, and how far it has come.
-pub struct LastCommit {
-    pub lake_id: String,
-    pub owner: String,
-    pub lease_epoch: u64,
-    pub progress: Progress,
+/// `None` if there is no lake yet. It changes nothing.
+pub async fn last_stamp(store: impl Into<LakeStore>) -> Result<Option<Stamp>> {
+    Ok(store.into().read().await?.record.stamp())
 }
 
-/// `None` if there is no lake yet. It changes nothing.
-pub async fn last_commit(store: impl Into<LakeStore>) -> Result<Option<LastCommit>> {
-    let Record { revision, lake_id, log: Log { owner, lease_epoch, progress, .. }, .. } =
-        store.into().read().await?.record;
-    Ok((revision > 0).then_some(LastCommit { lake_id, owner, lease_epoch, progress }))
+/// What tells this lake from an earlier one in the same place. It changes nothing.
+pub async fn lake_id(store: impl Into<LakeStore>) -> Result<String> {
+    Ok(store.into().read().await?.existing()?.record.lake_id)
 }

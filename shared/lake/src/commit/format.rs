@@ -28,6 +28,11 @@ pub trait Format: Send + Sync {
         false
     }
 
+    /// What to tell a user whose target has a manifest that may not be replaced.
+    fn remedy_for_foreign_manifest(&self) -> &'static str {
+        "Use an empty --target"
+    }
+
     /// Prepares the record for a new lake's first commit. The source is this pipeline's by then.
     async fn start(&self, _store: &dyn BlobStore, _record: &mut Record, _at: &Progress) -> Result<()> {
         Ok(())

@@ -93,7 +93,9 @@ impl Ledger {
                 ledger.inherited = ledger.format.accept(&ledger.record, &address)?;
             }
             None if manifest.as_ref().is_some_and(|blob| !ledger.can_replace(blob)) => {
-                return Err(LakeError::Foreign(address).into());
+                return Err(
+                    LakeError::Foreign { lake: address, remedy: ledger.format.remedy_for_foreign_manifest() }.into()
+                );
             }
             None => {}
         }

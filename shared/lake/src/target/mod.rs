@@ -70,19 +70,6 @@ impl Lake {
     pub fn with_deadline(self, has_deadline: bool) -> Self {
         Self { has_deadline, ..self }
     }
-
-    pub fn for_pg_cdc(self, description: crate::pg_cdc::Description, has_deadline: bool) -> Self {
-        Self { store: crate::pg_cdc::lake(self.store.blobs, description), has_deadline, ..self }
-    }
-
-    pub fn of_mongodb(self) -> Self {
-        self.with_source(SourceDescription { kind: "mongodb", database: None, read_grants: None })
-    }
-
-    pub fn of_postgres(self, database: &str, read_grants: Option<ReadGrants>, has_deadline: bool) -> Self {
-        let source = SourceDescription { kind: "postgres", database: Some(database.to_owned()), read_grants };
-        self.with_source(source).with_deadline(has_deadline)
-    }
 }
 
 #[async_trait]

@@ -9,7 +9,7 @@ use tidegate_core::{
     Findings, Held, Position, Result, Selection, SourceConnector, SourceState, TableName, TableRecord, Target,
 };
 use tidegate_events::Properties;
-use tidegate_lake::Lake;
+use tidegate_lake::SourceDescription;
 
 use crate::error::ConfigError;
 use crate::options::{BlobAddress, Options};
@@ -94,8 +94,8 @@ pub trait Database: Any + Send + Sync {
     /// It connects only when it is used.
     fn connector(&self, context: Context<'_>) -> Box<dyn SourceConnector>;
 
-    /// Tells `lake` what its manifest is to say of the source.
-    fn describe_to(&self, lake: Lake, context: Context<'_>) -> Lake;
+    /// What a lake's manifest is to say of it.
+    fn description(&self, context: Context<'_>) -> SourceDescription;
 
     /// Connects for `doctor`, before the checkpoint is read.
     async fn examiner(&self, context: Context<'_>) -> Result<Box<dyn Examiner>>;

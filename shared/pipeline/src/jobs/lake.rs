@@ -1,11 +1,10 @@
 //! What is done to a lake beside its windows: compacting it, querying it and verifying it.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{BlobStore, Patterns, Result, Scope, Status, window};
-use tidegate_lake::{Agreement, CompactSettings, Compacted, Dialect, Verdict, Verification, VerifySettings};
+use tidegate_core::{Patterns, Result, Scope, Status, window};
+use tidegate_lake::{Agreement, CompactSettings, Compacted, Dialect, LakeStore, Verdict, Verification, VerifySettings};
 
 use super::health::is_set_up;
 use crate::config::secrets::{SOURCE, with_hash_key, with_revealed};
@@ -141,11 +140,11 @@ impl LakeJobs<'_> {
         }
     }
 
-    pub(crate) async fn store(&self) -> Result<Arc<dyn BlobStore>> {
+    pub(crate) async fn store(&self) -> Result<LakeStore> {
         let not_a_lake =
             || ConfigError::Unsupported("only a lake can do this. Give a folder, s3:// or gs:// as --target".into());
         let config =
             Some(&self.0.config).filter(|config| config.reference("target").is_none()).ok_or_else(not_a_lake)?;
-        stores::blobs(config.target()?.lake().ok_or_else(not_a_lake)?).await
+        stores::lake(config.target()?.lake().ok_or_else(not_a_lake)?).await
     }
 }

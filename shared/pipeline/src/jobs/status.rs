@@ -192,7 +192,7 @@ async fn add_live_figures(status: &mut PipelineStatus, config: &Config, resume: 
 
 async fn lake(config: &Config) -> Result<BTreeMap<String, TableSummary>> {
     match config.lake() {
-        Some(address) => tidegate_lake::summarize(stores::blobs(address).await?).await,
+        Some(address) => tidegate_lake::summarize(stores::lake(address).await?).await,
         None => Ok(BTreeMap::new()),
     }
 }

@@ -6,5 +6,5 @@ mod open;
 mod probe;
 pub mod secrets;
 
-pub use self::open::{blobs, checkpoints, read_yaml};
+pub use self::open::{blobs, checkpoints, lake, read_yaml};
 pub use self::probe::{check_writable, check_writing};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tidegate_core::{BlobStore, CheckpointStore, Result};
+use tidegate_lake::LakeStore;
 use tidegate_store::{Folder, Sqlite};
 
 use super::aws;
@@ -18,6 +19,11 @@ pub async fn blobs(address: &BlobAddress) -> Result<Arc<dyn BlobStore>> {
         #[cfg(not(feature = "gcs"))]
         BlobAddress::Gcs { .. } => Err(ConfigError::Unsupported(crate::options::left_out("gcs")).into()),
     }
+}
+
+/// It keeps up whatever layout the lake was started in, however this process is configured.
+pub async fn lake(address: &BlobAddress) -> Result<LakeStore> {
+    blobs(address).await.map(tidegate_compat::pg_cdc::any_lake)
 }
 
 pub async fn checkpoints(address: &CheckpointAddress) -> Result<Arc<dyn CheckpointStore>> {

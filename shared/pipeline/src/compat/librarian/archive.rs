@@ -1,6 +1,6 @@
 //! The YAML of Librarian's `archiver snapshot`.
 
-use tidegate_lake::DeclaredColumn;
+use tidegate_compat::librarian_archive::DeclaredColumn;
 use tidegate_postgres::QueryRows;
 
 use crate::error::ConfigError;

@@ -1,14 +1,14 @@
 //! `--format pg-cdc`: a lake that pg-cdc's readers can read, from pg-cdc's slot.
 
 use async_trait::async_trait;
+use tidegate_compat::pg_cdc::{self, Description};
 use tidegate_core::{
     Discovered, Findings, Held, Result, Selection, SnapshotMode, SourceConnector, TableRecord, Target,
 };
-use tidegate_lake::Description;
 
 use crate::compat::format::{Format, Tool, expect};
 use crate::connectors::sources::postgres::Postgres;
-use crate::connectors::targets::lake::LakeAt;
+use crate::connectors::targets::lake::{LakeAt, open_lake};
 use crate::connectors::{Context, Database, Needs, TargetConnector, downcast, parse_source, parse_target};
 use crate::error::ConfigError;
 use crate::options::{BlobAddress, Options, split_list};
@@ -67,7 +67,7 @@ impl Format for PgCdc {
 
     async fn after_init(&self, target: &dyn TargetConnector) -> Result<()> {
         let Some(lake) = target.lake() else { return Ok(()) };
-        tidegate_lake::export_pending(stores::blobs(lake).await?).await
+        pg_cdc::export_pending(stores::blobs(lake).await?).await
     }
 
     /// The slot and the publication go even if it was pg-cdc that made them.
@@ -88,9 +88,9 @@ impl TargetConnector for PgCdcLake {
     }
 
     async fn open(&self, source: &dyn Database, context: Context<'_>) -> Result<Box<dyn Target>> {
-        let lake = self.lake.open_lake(source, context).await?;
-        let source = postgres(source)?.source(context);
-        let (postgres_version, tables) = tokio::try_join!(source.version(), source.discover())?;
+        let blobs = stores::blobs(&self.lake.0).await?;
+        let server = postgres(source)?.source(context);
+        let (postgres_version, tables) = tokio::try_join!(server.version(), server.discover())?;
         // It lists the tables that its rules exclude, and not those that it cannot capture.
         let is_ruled_out =
             |table: &&Discovered| table.reason == "explicit exclude" || table.reason.starts_with("policy:");
@@ -105,7 +105,7 @@ impl TargetConnector for PgCdcLake {
             excluded: tables.iter().filter(is_ruled_out).map(|it| (it.table.clone(), it.reason.clone())).collect(),
             tombstone_retention: context.keep_deleted.map(|kept| format!("{}h", kept.as_secs_f64() / 3600.0)),
         };
-        Ok(Box::new(lake.for_pg_cdc(description, context.has_deadline)))
+        Ok(open_lake(pg_cdc::own_lake(blobs, description), source, context))
     }
 
     async fn examine(
@@ -115,7 +115,7 @@ impl TargetConnector for PgCdcLake {
         findings: &mut Findings,
     ) -> Result<Option<(String, Held)>> {
         let store = stores::blobs(&self.lake.0).await?;
-        if !tidegate_lake::awaits_take_over(store.clone()).await? {
+        if !pg_cdc::awaits_take_over(store.clone()).await? {
             return self.lake.examine(tables, context, findings).await;
         }
         stores::check_writing(&self.lake.0, "target.access", findings).await;

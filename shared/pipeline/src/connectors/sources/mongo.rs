@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidegate_core::{Findings, Result, SourceConnector};
 use tidegate_events::Properties;
-use tidegate_lake::Lake;
+use tidegate_lake::SourceDescription;
 use tidegate_mongo::{DeclaredField, MongoDoctor, MongoOptions, MongoSource, MongoUrl, Start, UpdateDocument};
 
 use crate::connectors::ports::{Context, Database, Examiner, Past, Scheme};
@@ -84,8 +84,8 @@ impl Database for Mongo {
         Box::new(MongoSource::new(self.url.clone(), self.options(context)))
     }
 
-    fn describe_to(&self, lake: Lake, _: Context<'_>) -> Lake {
-        lake.of_mongodb()
+    fn description(&self, _: Context<'_>) -> SourceDescription {
+        SourceDescription { kind: "mongodb", database: None, read_grants: None }
     }
 
     async fn examiner(&self, context: Context<'_>) -> Result<Box<dyn Examiner>> {

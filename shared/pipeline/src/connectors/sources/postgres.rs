@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use tidegate_core::{Findings, Lsn, Result, SourceConnector};
 use tidegate_events::Properties;
-use tidegate_lake::Lake;
+use tidegate_lake::{ReadGrants, SourceDescription};
 use tidegate_postgres::{History, PostgresDoctor, PostgresSource, PostgresUrl, SourceOptions};
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
@@ -73,6 +73,23 @@ impl Postgres {
         }
         Ok((granted.database_id, by_table))
     }
+
+    fn grant_reader(&self, context: Context<'_>) -> ReadGrants {
+        let shared = Arc::new((self.clone(), self.source(context)));
+        let read = move || {
+            let shared = shared.clone();
+            // On a task of its own, so that its login is computed beside the window's and not between them.
+            let task = AbortOnDropHandle::new(tokio::spawn(async move { shared.0.grants(&shared.1).await }));
+            task.then(async |joined| match joined.map_err(JoinError::try_into_panic) {
+                Ok(outcome) => outcome,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                // The runtime is shutting down.
+                Err(Err(_)) => std::future::pending().await,
+            })
+            .boxed()
+        };
+        Arc::new(read)
+    }
 }
 
 #[async_trait]
@@ -89,24 +106,9 @@ impl Database for Postgres {
         Box::new(self.source(context))
     }
 
-    fn describe_to(&self, lake: Lake, context: Context<'_>) -> Lake {
-        if self.listed_roles.is_none() {
-            return lake.of_postgres(self.url.database(), None, context.has_deadline);
-        }
-        let shared = Arc::new((self.clone(), self.source(context)));
-        let read = move || {
-            let shared = shared.clone();
-            // On a task of its own, so that its login is computed beside the window's and not between them.
-            let task = AbortOnDropHandle::new(tokio::spawn(async move { shared.0.grants(&shared.1).await }));
-            task.then(async |joined| match joined.map_err(JoinError::try_into_panic) {
-                Ok(outcome) => outcome,
-                Err(Ok(panic)) => std::panic::resume_unwind(panic),
-                // The runtime is shutting down.
-                Err(Err(_)) => std::future::pending().await,
-            })
-            .boxed()
-        };
-        lake.of_postgres(self.url.database(), Some(Arc::new(read)), context.has_deadline)
+    fn description(&self, context: Context<'_>) -> SourceDescription {
+        let read_grants = self.listed_roles.is_some().then(|| self.grant_reader(context));
+        SourceDescription { kind: "postgres", database: Some(self.url.database().to_owned()), read_grants }
     }
 
     async fn examiner(&self, context: Context<'_>) -> Result<Box<dyn Examiner>> {

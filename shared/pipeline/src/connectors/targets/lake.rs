@@ -1,8 +1,8 @@
 //! A folder, `s3://` or `gs://`: the lake.
 
 use async_trait::async_trait;
-use tidegate_core::{Findings, Held, Result, Stamp, TableRecord, Target};
-use tidegate_lake::Lake;
+use tidegate_core::{Findings, Held, Result, TableRecord, Target};
+use tidegate_lake::{Lake, LakeStore};
 
 use crate::connectors::ports::{Context, Database, Needs, Scheme, TargetConnector};
 use crate::options::BlobAddress;
@@ -20,10 +20,8 @@ pub const SCHEME: Scheme<dyn TargetConnector> = Scheme {
 
 pub struct LakeAt(pub BlobAddress);
 
-impl LakeAt {
-    pub async fn open_lake(&self, source: &dyn Database, context: Context<'_>) -> Result<Lake> {
-        Ok(source.describe_to(Lake::new(stores::blobs(&self.0).await?, context.memory), context))
-    }
+pub fn open_lake(store: LakeStore, source: &dyn Database, context: Context<'_>) -> Box<dyn Target> {
+    Box::new(Lake::new(store, context.memory).with_source(source.description(context)).with_deadline(context.has_deadline))
 }
 
 #[async_trait]
@@ -33,7 +31,7 @@ impl TargetConnector for LakeAt {
     }
 
     async fn open(&self, source: &dyn Database, context: Context<'_>) -> Result<Box<dyn Target>> {
-        Ok(Box::new(self.open_lake(source, context).await?))
+        Ok(open_lake(stores::lake(&self.0).await?, source, context))
     }
 
     async fn examine(
@@ -42,11 +40,10 @@ impl TargetConnector for LakeAt {
         _: Context<'_>,
         findings: &mut Findings,
     ) -> Result<Option<(String, Held)>> {
-        let store = stores::blobs(&self.0).await?;
-        let last = tidegate_lake::last_commit(store.clone()).await?;
+        let store = stores::lake(&self.0).await?;
+        let stamp = tidegate_lake::last_stamp(store.clone()).await?;
         stores::check_writing(&self.0, "target.access", findings).await;
-        let stamp = last.map(|it| Stamp { owner: it.owner, epoch: it.lease_epoch, progress: it.progress });
-        Ok(Some((store.address(), Held::atomic(stamp))))
+        Ok(Some((store.blobs.address(), Held::atomic(stamp))))
     }
 
     fn lake(&self) -> Option<&BlobAddress> {

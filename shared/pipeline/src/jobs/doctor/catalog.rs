@@ -21,9 +21,9 @@ pub async fn examine(config: &Config, findings: &mut Findings) -> Result<()> {
     };
     findings.pass(CHECK, format!("glue://{database} can be read"));
     let Some(lake) = config.lake() else { return Ok(()) };
-    let store = stores::blobs(lake).await?;
-    let id = tidegate_lake::last_commit(store.clone()).await.ok().flatten().map(|mark| mark.lake_id);
-    others.retain(|table| table.lake != Some(store.address()) && (id.is_none() || table.lake_id != id));
+    let store = stores::lake(lake).await?;
+    let id = tidegate_lake::lake_id(store.clone()).await.ok();
+    others.retain(|table| table.lake != Some(store.blobs.address()) && (id.is_none() || table.lake_id != id));
     let Some(first) = others.first() else { return Ok(()) };
     // A source that fails has been reported already.
     let discovered = async { wiring::source(config)?.discover().await }.await.unwrap_or_default();

@@ -2,9 +2,9 @@
 
 use chrono::Utc;
 use serde_json::{Value, json};
+use tidegate_compat::librarian_archive::ArchiveWriter;
 use tidegate_core::stored::unique_id;
-use tidegate_core::{BlobStore, ErrorKind, Fault, Result};
-use tidegate_lake::ArchiveWriter;
+use tidegate_core::{BlobStore, Result, fault};
 use tidegate_postgres::QueryRows;
 
 use crate::compat::librarian::Archive;
@@ -16,22 +16,6 @@ use crate::error::{ConfigError, Error};
 use crate::options::Options;
 use crate::pipeline::Pipeline;
 use crate::stores;
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the query counted {counted} rows and then gave {written}, so {folder} is not marked a success. Use a query that repeats"
-)]
-struct Miscounted {
-    folder: String,
-    counted: u64,
-    written: u64,
-}
-
-impl Fault for Miscounted {
-    fn kind(&self) -> ErrorKind {
-        ErrorKind::Stop
-    }
-}
 
 pub struct Snapshot {
     archive: Archive,
@@ -79,7 +63,14 @@ impl Snapshot {
         outcome.and(store.put(&format!("{id}/catalog.json"), catalog.to_string().into()).await)?;
         let folder = format!("{}/{id}", store.address());
         if written != rows.count {
-            return Err(tidegate_core::Error::from(Miscounted { folder, counted: rows.count, written }).into());
+            let counted = rows.count;
+            let miscounted = fault!(
+                "librarian.miscounted",
+                Stop,
+                "the query counted {counted} rows and then gave {written}, so {folder} is not marked a success",
+                "Use a query that repeats"
+            );
+            return Err(miscounted.into());
         }
         Ok((folder, catalog))
     }

@@ -3,9 +3,9 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tidegate_core::{BlobStore, Result};
+use tidegate_lake::extension::{CONCURRENT_REQUESTS, Record, manifest, raise};
 
 use super::state::State;
-use crate::extension::{CONCURRENT_REQUESTS, Record, manifest, raise};
 
 /// Go's zero time.
 const NEVER: &str = "0001-01-01T00:00:00Z";

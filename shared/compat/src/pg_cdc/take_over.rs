@@ -6,12 +6,15 @@ use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::Value;
 use tidegate_core::{BlobStore, Condition, Lsn, Progress, Result};
+use tidegate_lake::extension::{Inherited, LakeError, Record, Table, manifest};
 
 use super::state::{Export, State};
-use crate::extension::{Inherited, LakeError, Record, Table, manifest};
 
 /// pg-cdc's manifest is the one file that has to be replaced.
 const KEPT_MANIFEST: &str = "_tidegate/pg-cdc-manifest.json";
+
+pub const REMEDY: &str =
+    "Use an empty --target, or, if it is pg-cdc's, take it over with `tidegate init` and its pg-cdc.yml";
 
 #[derive(Deserialize)]
 struct Manifest {
@@ -44,7 +47,8 @@ pub async fn take_over(store: &dyn BlobStore, record: &mut Record, start: &Progr
     let mut state =
         State { init_lsn: Lsn(start.position.log).to_string(), init_timestamp: Utc::now(), ..State::default() };
     if let Some(blob) = store.get(manifest::PATH).await? {
-        let found: Manifest = serde_json::from_slice(&blob.bytes).map_err(|_| LakeError::Foreign(store.address()))?;
+        let found: Manifest = serde_json::from_slice(&blob.bytes)
+            .map_err(|_| LakeError::Foreign { lake: store.address(), remedy: REMEDY })?;
         store.put_if(KEPT_MANIFEST, blob.bytes, &Condition::Absent).await?;
         state.init_lsn = found.source.init_lsn;
         state.init_timestamp = found.source.init_timestamp;

@@ -11,8 +11,7 @@ use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
 use tidegate_core::value::{self, Extended, Number};
 use tidegate_core::{Result, Row, fault};
-
-use crate::error::LakeError;
+use tidegate_lake::extension::LakeError;
 
 const ROW_GROUP_BYTES: usize = 16 << 20;
 

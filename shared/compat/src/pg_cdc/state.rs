@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tidegate_core::Result;
 use tidegate_core::stored::read_whole;
-
-use crate::extension::{RECORD_PATH, Record};
+use tidegate_lake::extension::{RECORD_PATH, Record};
 
 /// What the manifest says that only the source and the configuration know.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

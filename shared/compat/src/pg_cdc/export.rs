@@ -5,9 +5,9 @@
 
 use chrono::Utc;
 use tidegate_core::Result;
+use tidegate_lake::extension::{BaseState, Edit, Ledger, Move, Record, Table, fold_tables, whole_base};
 
 use super::state::{Export, State};
-use crate::extension::{BaseState, Edit, Ledger, Move, Record, Table, fold_tables, whole_base};
 
 /// A file is made in memory, and a window with a deadline has little of that and of time.
 const MOST_BYTES_IN_A_SHORT_WINDOW: u64 = 24 << 20;

@@ -7,20 +7,27 @@ mod export;
 mod manifest;
 mod state;
 mod take_over;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidegate_core::{BlobStore, Progress, Result};
+use tidegate_core::{BlobStore, Progress, Result, fault};
+use tidegate_lake::LakeStore;
+use tidegate_lake::extension::{self, After, Extension, Format, Inherited, Ledger, RECORD_PATH, Record};
 
 use self::manifest::Manifest;
 pub use self::state::Description;
 use self::state::State;
-use crate::LakeStore;
-use crate::extension::{self, After, Extension, Format, Inherited, LakeError, Ledger, RECORD_PATH, Record};
+
+/// For all that opens a lake and is not configured for this format. It keeps the format up if the lake's record has it.
+pub fn any_lake(blobs: Arc<dyn BlobStore>) -> LakeStore {
+    LakeStore { blobs, extension: Arc::new(PgCdc::default()) }
+}
 
 /// Starts the lake in this format, taking over what pg-cdc may have left there. It refuses a lake of another format.
-pub fn lake(blobs: Arc<dyn BlobStore>, description: Description) -> LakeStore {
+pub fn own_lake(blobs: Arc<dyn BlobStore>, description: Description) -> LakeStore {
     LakeStore { blobs, extension: Arc::new(PgCdc { takes_over: true, description: Some(description) }) }
 }
 
@@ -32,12 +39,11 @@ pub async fn awaits_take_over(blobs: Arc<dyn BlobStore>) -> Result<bool> {
 
 /// Catches up on what a killed window or compaction has left undone.
 pub async fn export_pending(blobs: Arc<dyn BlobStore>) -> Result<()> {
-    export::after_commit(&mut Ledger::read(blobs, Arc::new(PgCdc::default())).await?.published().await?, false).await
+    export::after_commit(&mut any_lake(blobs).open().await?, false).await
 }
 
-/// The default keeps up a lake whose record has this format's state, and leaves any other lake as it is.
 #[derive(Default)]
-pub(crate) struct PgCdc {
+struct PgCdc {
     /// Whether pg-cdc's manifest is accepted where there is no record yet.
     takes_over: bool,
     /// Only a window that is configured for this format has it.
@@ -49,13 +55,22 @@ impl Format for PgCdc {
     fn accept(&self, record: &Record, address: &str) -> Result<Inherited> {
         match State::decode(record, &format!("{address}/{RECORD_PATH}"))? {
             Some(state) => Ok(take_over::inherited(&state)),
-            None if self.description.is_some() => Err(LakeError::NotForPgCdc(address.to_owned()).into()),
+            None if self.description.is_some() => Err(fault!(
+                "lake.not_for_pg_cdc",
+                Stop,
+                "the lake at {address} was not started in pg-cdc's format",
+                "Use its own configuration, or an empty --target"
+            )),
             None => Ok(Inherited::default()),
         }
     }
 
     fn can_replace(&self, record: &Record, manifest: &[u8]) -> bool {
         (self.takes_over || record.extension.is_some()) && take_over::is_manifest(manifest)
+    }
+
+    fn remedy_for_foreign_manifest(&self) -> &'static str {
+        take_over::REMEDY
     }
 
     async fn start(&self, store: &dyn BlobStore, record: &mut Record, at: &Progress) -> Result<()> {
