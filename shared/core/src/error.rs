@@ -97,11 +97,8 @@ macro_rules! faults {
 }
 
 /// An adapter's own type for what can go wrong. [`faults!`] implements it.
-pub trait Fault: fmt::Display {
-    /// The default serves a fault that has no code yet, and gives only its kind.
-    fn to_error(&self) -> Error {
-        Error::of_text(self.kind(), &self.to_string())
-    }
+pub trait Fault {
+    fn to_error(&self) -> Error;
 
     fn kind(&self) -> ErrorKind {
         self.to_error().kind()
@@ -113,13 +110,6 @@ impl Error {
     #[doc(hidden)]
     pub fn new(code: &'static str, kind: ErrorKind, cause: String) -> Self {
         Self(Box::new(Parts { code, kind, class: None, cause, remedy: None, table: None, without_values: None }))
-    }
-
-    pub(crate) fn of_text(kind: ErrorKind, text: &str) -> Self {
-        match text.split_once(". ") {
-            Some((cause, remedy)) => Self::new("unknown", kind, cause.to_owned()).with_remedy(remedy),
-            None => Self::new("unknown", kind, text.to_owned()),
-        }
     }
 
     pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
