@@ -9,7 +9,8 @@ import pyarrow
 from harness import corpus, ddl_cases, debezium_cases
 
 RECORDED = Path(__file__).parents[1] / "fixtures/recorded"
-RUNS_ALL_CASES = os.environ.get("TEST_CASES") == "all"
+# The recordings say nothing of another version.
+RUNS_ALL_CASES = os.environ.get("TEST_CASES") == "all" or os.environ.get("LOCAL_POSTGRES", "17") != "17"
 
 
 def debezium_descriptions():

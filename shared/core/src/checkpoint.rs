@@ -282,7 +282,12 @@ impl TableRecord {
 }
 
 impl Stored for TableRecord {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+
+    /// A release that reads only version 1 would take a merge for a load that replaces the archive.
+    fn lowest_version(&self) -> u32 {
+        if self.refill == Refill::Merge || matches!(self.stale, Some(Stale::Archived(_))) { 2 } else { 1 }
+    }
 
     fn flaw(&self) -> Option<&'static str> {
         match self.schema.key.iter().any(|&index| index >= self.schema.columns.len()) {

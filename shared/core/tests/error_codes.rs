@@ -10,9 +10,9 @@ fn in_workspace(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
-/// Without the folders of tests, whose errors no user meets.
+/// Without the folders of tests and the example target, whose errors no user meets.
 fn source_in(path: &Path) -> io::Result<String> {
-    if path.is_dir() && !path.ends_with("tests") {
+    if path.is_dir() && !path.ends_with("tests") && !path.ends_with("tally") {
         fs::read_dir(path)?.map(|entry| source_in(&entry?.path())).collect()
     } else if path.extension().is_some_and(|extension| extension == "rs") {
         fs::read_to_string(path)

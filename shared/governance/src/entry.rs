@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use chrono::{DateTime, SecondsFormat, Utc};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tidegate_core::Result;
@@ -176,20 +175,24 @@ fn encode(document: &impl Serialize, entry: &str) -> Item {
     item
 }
 
-pub fn decode<T: Serialize + DeserializeOwned>(item: &Item, registry: &str) -> Result<T> {
+pub fn decode_entry(item: &Item, registry: &str) -> Result<Entry> {
+    Ok(read_whole(item, &check_version(item, registry)?, &ENVELOPE)?)
+}
+
+/// An audit record is never written back, so a field that is not known here stays where it is.
+pub fn decode_audit(item: &Item, registry: &str) -> Result<Audit> {
+    let object = check_version(item, registry)?;
+    Ok(Audit::deserialize(item).map_err(|cause| Unreadable::Damaged { object, cause })?)
+}
+
+/// Returns the item's name, for an error.
+fn check_version(item: &Item, registry: &str) -> Result<String> {
     let object = format!("the item {} {} in {registry}", item["resource_id"], item["entry"]);
-    if let Ok(version) = u32::deserialize(&item["format_version"])
-        && version > FORMAT_VERSION
-    {
-        return Err(Unreadable::Newer { object, version, known: FORMAT_VERSION }.into());
-    }
-    let document: T = read_whole(item, &object, &ENVELOPE)?;
-    // An audit record's `flatten` hides its own unknown keys from that check.
-    let kept = json!(document);
-    let mut fields = item.as_object().into_iter().flatten();
-    match fields.find(|(key, value)| !value.is_null() && kept.get(key).is_none() && !ENVELOPE.contains(&key.as_str())) {
-        Some((field, _)) => Err(Unreadable::UnknownField { object, field: field.clone() }.into()),
-        None => Ok(document),
+    match u32::deserialize(&item["format_version"]) {
+        Ok(version) if version > FORMAT_VERSION => {
+            Err(Unreadable::Newer { object, version, known: FORMAT_VERSION }.into())
+        }
+        _ => Ok(object),
     }
 }
 
@@ -197,29 +200,22 @@ pub fn decode<T: Serialize + DeserializeOwned>(item: &Item, registry: &str) -> R
 mod tests {
     use super::*;
 
-    fn assert_refuses_a_field_at<T: Serialize + DeserializeOwned>(item: &Item, pointer: &str, field: &str) {
-        assert!(decode::<T>(item, "it").is_ok());
+    fn assert_refuses_a_field_at(item: &Item, pointer: &str, field: &str) {
+        assert!(decode_entry(item, "it").is_ok());
         let mut item = item.clone();
         item.pointer_mut(pointer).unwrap()["later"] = json!(1);
-        let error = decode::<T>(&item, "it").err().unwrap();
+        let error = decode_entry(&item, "it").err().unwrap();
         assert_eq!(error.code(), "stored.unknown_field");
         assert!(error.cause().contains(&format!("`{field}`")), "{error}");
     }
 
     #[test]
-    fn an_entry_or_audit_record_with_an_unknown_field_is_refused() {
+    fn an_entry_with_an_unknown_field_is_refused() {
         let at = "2026-01-01T00:00:00Z";
         let mut entry = Entry::new(&Resource::try_from("shop".to_owned()).unwrap()).item();
         entry["overrides"]["tier"] =
             json!({ "value": "a", "reason": "b", "created_by": "c", "created_at": at, "expires_at": at });
-        assert_refuses_a_field_at::<Entry>(&entry, "", "later");
-        assert_refuses_a_field_at::<Entry>(&entry, "/overrides/tier", "overrides.tier.later");
-
-        let audit = json!({
-            "resource_id": "shop", "at": at, "action": "set", "actor": "a", "reason": "b", "detail": { "changes": [] }
-        });
-        let audit = Audit::deserialize(audit).unwrap().new_item();
-        assert_refuses_a_field_at::<Audit>(&audit, "", "later");
-        assert_refuses_a_field_at::<Audit>(&audit, "/detail", "detail.later");
+        assert_refuses_a_field_at(&entry, "", "later");
+        assert_refuses_a_field_at(&entry, "/overrides/tier", "overrides.tier.later");
     }
 }

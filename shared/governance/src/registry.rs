@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 use tidegate_core::{ErrorKind, Result, retry};
 
-use crate::entry::{Entry, Override, decode};
+use crate::entry::{Entry, Override, decode_audit, decode_entry};
 use crate::stores::{CURRENT, Item, Sqlite, Store, key_of};
 use crate::{AccessError, Action, Audit, Classified, Described, Detail, Intent, Resource, TagChange, Tags, Taxonomy};
 
@@ -51,7 +51,12 @@ impl Registry {
 
     /// Oldest first.
     pub async fn history(&self, resource: &Resource) -> Result<Vec<Audit>> {
-        self.0.audit_items(&resource.to_string()).await?.iter().map(|item| decode(item, &self.address())).collect()
+        self.0
+            .audit_items(&resource.to_string())
+            .await?
+            .iter()
+            .map(|item| decode_audit(item, &self.address()))
+            .collect()
     }
 
     /// Leaves a resource that is there as it is.
@@ -221,7 +226,7 @@ impl Registry {
     }
 
     fn decode(&self, items: Vec<Item>) -> Result<Classified> {
-        items.iter().map(|item| decode(item, &self.address())).collect::<Result<Vec<_>>>().map(Classified::new)
+        items.iter().map(|item| decode_entry(item, &self.address())).collect::<Result<Vec<_>>>().map(Classified::new)
     }
 }
 

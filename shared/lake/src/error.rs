@@ -16,10 +16,6 @@ faults! {
         Foreign { lake: String, remedy: &'static str } => fault!("lake.foreign", Stop,
             "{lake} has a manifest.json but no commit record, so it is not a tidegate lake", "{remedy}"),
 
-        NeedsExtension(lake: String) => fault!("lake.needs_extension", Stop,
-            "the lake at {lake} also has another tool's layout, and was opened without the code that keeps that up",
-            "Nothing was changed; please report this"),
-
         DamagedManifest(lake: String) => fault!("lake.damaged_manifest", Stop,
             "{lake}/manifest.json is damaged",
             "Nothing was changed; delete that file, and the next window writes it again"),

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidegate_core::{BlobStore, Result};
 
-use crate::commit::{Format, Inherited, Ledger, Record};
-use crate::error::LakeError;
+use crate::commit::{Format, Ledger};
 
 /// A layout for other readers, over an ordinary lake. A table's `base/` is then the extension's to fill.
 #[async_trait]
@@ -38,30 +37,5 @@ impl LakeStore {
     /// For those who do not create a lake. It finishes a half-published commit.
     pub async fn open(&self) -> Result<Ledger> {
         self.read().await?.published().await
-    }
-}
-
-impl From<Arc<dyn BlobStore>> for LakeStore {
-    fn from(blobs: Arc<dyn BlobStore>) -> Self {
-        Self { blobs, extension: Arc::new(NoExtension) }
-    }
-}
-
-/// It refuses a lake that has another layout, because its commits would take that layout away from its readers.
-struct NoExtension;
-
-impl Format for NoExtension {
-    fn accept(&self, record: &Record, address: &str) -> Result<Inherited> {
-        match record.extension {
-            Some(_) => Err(LakeError::NeedsExtension(address.to_owned()).into()),
-            None => Ok(Inherited::default()),
-        }
-    }
-}
-
-#[async_trait]
-impl Extension for NoExtension {
-    async fn export(&self, _: &mut Ledger, _: After) -> Result<()> {
-        Ok(())
     }
 }

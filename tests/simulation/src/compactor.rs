@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tidegate_compat::pg_cdc::any_lake;
 use tidegate_core::{ErrorKind, Meter, Result};
 use tidegate_lake::{CompactSettings, Compacted, Retention};
 use tokio::time::Instant;
@@ -45,7 +46,7 @@ fn draw_settings(world: &mut World) -> CompactSettings {
 /// `None` if it was killed.
 async fn run(process: &Process, settings: &CompactSettings) -> Option<Result<Compacted>> {
     process.world().note(format_args!("#{} compacts", process.id));
-    let store = bucket::connect(process, Client::Compactor);
+    let store = any_lake(bucket::connect(process, Client::Compactor));
     let outcome = process.run(tidegate_lake::compact(store, None, settings)).await?;
     process.world().note(format_args!("#{} ends: {outcome:?}", process.id));
     Some(outcome)

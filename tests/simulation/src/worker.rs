@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tidegate_compat::pg_cdc::any_lake;
 use tidegate_core::{KeyRange, OpenRanges, RangeId, RangeTarget, RangeWriter, Result, Row, TableSchema};
 
 use crate::bucket::{self, Client};
@@ -16,7 +17,10 @@ pub struct Ranges {
 
 impl Ranges {
     pub fn new(process: &Process) -> Self {
-        Self { process: process.clone(), real: tidegate_lake::Ranges::new(bucket::connect(process, Client::Window)) }
+        Self {
+            process: process.clone(),
+            real: tidegate_lake::Ranges::new(any_lake(bucket::connect(process, Client::Window))),
+        }
     }
 }
 

@@ -49,12 +49,6 @@ async fn a_writer_that_is_not_configured_for_the_format_keeps_it_up() {
 }
 
 #[tokio::test]
-async fn the_lake_alone_refuses_it() {
-    let (_folder, blobs) = stored(RECORD).await;
-    assert_eq!(LakeStore::from(blobs).read().await.err().unwrap().code(), "lake.needs_extension");
-}
-
-#[tokio::test]
 async fn an_unknown_field_in_its_state_is_refused() {
     let (_folder, blobs) = stored(&RECORD.replace(r#""reloaded":"#, r#""later":1,"reloaded":"#)).await;
     assert_eq!(any_lake(blobs).read().await.err().unwrap().code(), "stored.unknown_field");

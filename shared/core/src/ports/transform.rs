@@ -15,7 +15,7 @@ pub struct Look<'a> {
     pub source: &'a dyn SourceConnector,
     /// As this transform left them in an earlier window.
     pub remembered: &'a [Arc<TableSchema>],
-    /// The source's state before and after the look. A transform may keep a field of its own there.
+    /// The source's state before and after the look. A source passes over only [`RULES_KEY`](crate::stored::RULES_KEY) in it.
     pub earlier_state: &'a SourceState,
     pub state: &'a mut SourceState,
 }

@@ -120,3 +120,13 @@ fn keys_of_different_types_hash_differently() {
     assert_ne!(hash(rawdoc! { "_id": 1 }), hash(rawdoc! { "_id": "1" }));
     assert_eq!(hash(rawdoc! { "_id": 1 }), hash(rawdoc! { "_id": 1i64 }));
 }
+
+#[test]
+fn a_stored_rule_that_is_not_known_is_never_read_as_no_rule() {
+    let read = |rule| {
+        let renamed = serde_json::json!([[{ "schema": "app", "name": "users" }, { "email": rule }]]);
+        trace::Renamed::default().read(&serde_json::json!({ crate::stored::RULES_KEY: renamed }))
+    };
+    assert!(read("hash").is_ok());
+    assert_eq!(read("encrypt").unwrap_err().code(), "stored.damaged");
+}

@@ -7,14 +7,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde::Deserialize;
-
 use super::copies::{Novelty, Originals};
 use super::error::RuleError;
 use super::plan::Plan;
 use super::ruled::{self, Ruled};
 use super::{ColumnRules, Named, Rule, strengthen};
-use crate::stored::RULES_KEY;
+use crate::stored::{RULES_KEY, read_whole};
 use crate::{Column, Result, SourceState, TableName, TableSchema};
 
 /// The names that collections with rules have had for a while, which no catalog may ever show.
@@ -30,9 +28,10 @@ impl Renamed {
         strengthen(self.names().entry(name).or_default(), named);
     }
 
-    pub fn read(&self, state: &SourceState) {
-        let stored = Vec::<(TableName, Named)>::deserialize(&state[RULES_KEY]).unwrap_or_default();
-        stored.into_iter().for_each(|(name, named)| self.note(name, &named));
+    pub fn read(&self, state: &SourceState) -> Result<()> {
+        let stored: Option<Vec<(TableName, Named)>> = read_whole(&state[RULES_KEY], "the checkpoint", &[])?;
+        stored.into_iter().flatten().for_each(|(name, named)| self.note(name, &named));
+        Ok(())
     }
 
     /// The state is saved before any change that follows a rename is committed.

@@ -87,7 +87,7 @@ impl Transform for ApplyRules {
     }
 
     async fn schemas(&self, capture: &mut Capture, look: Look<'_>) -> Result<()> {
-        self.renamed.read(look.earlier_state);
+        self.renamed.read(look.earlier_state)?;
         self.renamed.write(look.state);
         let schemas = |capture: &Capture| capture.tables.iter().map(|table| table.schema.clone()).collect::<Vec<_>>();
         let (captured, earlier) = (schemas(capture), Earlier::of(look.remembered));

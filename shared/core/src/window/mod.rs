@@ -96,8 +96,8 @@ async fn five_steps(ports: Ports, settings: &Settings, clock: &Clock) -> Result<
     let renewal = window.session.renew_until_lost();
     let outcome = tokio::select! {
         biased;
-        outcome = clock.before_cutoff(window.work_through_conflicts()) => outcome,
         lost = renewal => Some(Err(lost)),
+        outcome = clock.before_cutoff(window.work_through_conflicts()) => outcome,
     };
     let outcome = outcome.unwrap_or_else(|| Err(WindowError::OutOfTime { step: window.reporter.step.clone() }.into()));
 

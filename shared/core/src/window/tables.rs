@@ -8,8 +8,8 @@ use crate::{
     TableSchema,
 };
 
-/// Stands for the number of a load that has just been queued. Real ones start at 1.
-pub const NEW_LOAD: Option<u64> = Some(0);
+/// Stands for the number of a load that has just been queued. It is pending at any cursor.
+pub const NEW_LOAD: Option<u64> = Some(u64::MAX);
 
 #[derive(Default)]
 pub struct Tables {

@@ -135,8 +135,7 @@ impl Ledger {
             record.tables.values().filter(|table| is_meant(table)).map(Table::base_state).collect()
         };
         let before = states(&self.record);
-        self.refresh().await?;
-        if states(&self.record) == before { Err(error) } else { Ok(()) }
+        if self.refresh().await.is_err() || states(&self.record) == before { Err(error) } else { Ok(()) }
     }
 
     /// Prepares for the first commit, unless there has been one.

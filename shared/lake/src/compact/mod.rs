@@ -29,11 +29,10 @@ const ATTEMPTS: usize = 3;
 const MEMORY_IN_A_WINDOW: u64 = 16 << 20;
 
 pub async fn compact(
-    store: impl Into<LakeStore>,
+    store: LakeStore,
     catalog: Option<Arc<dyn Catalog>>,
     settings: &CompactSettings,
 ) -> Result<Compacted> {
-    let store = store.into();
     let mut compactor = Compactor::new(store.open().await?, settings);
     let (mut goals, skipped) = schedule::choose(&compactor.ledger, settings)?;
     compactor.done.skipped_tables = skipped;
@@ -103,8 +102,8 @@ pub async fn fold_tables(ledger: Ledger, keys: Vec<String>) -> Result<Ledger> {
 }
 
 /// Returns false if the deadline came first. A step that is done, or whose plan is over, needs nothing.
-pub async fn compact_step(store: impl Into<LakeStore>, settings: &CompactSettings, id: &StepId) -> Result<bool> {
-    let mut compactor = Compactor::new(store.into().open().await?, settings);
+pub async fn compact_step(store: LakeStore, settings: &CompactSettings, id: &StepId) -> Result<bool> {
+    let mut compactor = Compactor::new(store.open().await?, settings);
     let is_wanted = |step: &usize| id.step.is_none_or(|wanted| wanted == *step);
     let steps: Vec<_> = compactor.open_steps(&id.table, &id.plan).into_iter().filter(is_wanted).collect();
     if !steps.is_empty() {

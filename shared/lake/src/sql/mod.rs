@@ -24,12 +24,12 @@ pub const MICROS: &str = "__micros";
 
 /// Trino's names the catalog's tables, in `database` if that is given. The others name the files of the last commit.
 pub async fn current_rows_sql(
-    store: impl Into<LakeStore>,
+    store: LakeStore,
     name: &str,
     dialect: Dialect,
     database: Option<&str>,
 ) -> Result<String> {
-    let ledger = store.into().open().await?;
+    let ledger = store.open().await?;
     let store = &*ledger.store;
     let table = ledger.find(name)?;
     match &table.log.standing {

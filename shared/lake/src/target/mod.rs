@@ -45,8 +45,7 @@ pub struct Lake {
 
 impl Lake {
     /// `memory` is that of the whole process, if it is known.
-    pub fn new(store: impl Into<LakeStore>, memory: Option<u64>) -> Self {
-        let store = store.into();
+    pub fn new(store: LakeStore, memory: Option<u64>) -> Self {
         let ledger = Ledger::empty(store.blobs.clone(), store.extension.clone());
         Self {
             store,

@@ -21,8 +21,8 @@ pub struct Ranges {
 }
 
 impl Ranges {
-    pub fn new(store: impl Into<LakeStore>) -> Self {
-        Self { store: store.into(), ledger: Arc::default() }
+    pub fn new(store: LakeStore) -> Self {
+        Self { store, ledger: Arc::default() }
     }
 
     async fn latest(&self) -> Result<MappedMutexGuard<'_, Ledger>> {

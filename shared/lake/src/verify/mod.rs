@@ -42,12 +42,12 @@ pub struct Verification {
 
 /// Goes on from `done`, until all is compared or the deadline is near.
 pub async fn verify(
-    store: impl Into<LakeStore>,
+    store: LakeStore,
     source: Arc<dyn Observer>,
     settings: &VerifySettings,
     mut done: Verification,
 ) -> Result<Verification> {
-    let mut ledger = store.into().open().await?;
+    let mut ledger = store.open().await?;
     if ledger.record.log.owner != settings.owner {
         return Err(LakeError::OtherPipeline(ledger.store.address()).into());
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidegate_core::limits::check_table_count;
 use tidegate_core::{
-    Capture, CapturedTable, History, Numbering, Result, Selection, SkippedTable, SourceState, TableSchema,
+    Capture, CapturedTable, Error, History, Numbering, Result, Selection, SkippedTable, SourceState, TableSchema,
 };
 
 use super::{MongoOptions, MongoSource, State};
@@ -64,11 +64,13 @@ impl MongoSource {
         Ok(listed)
     }
 
-    async fn is_clone(&self, collection: &Collection, remembered: &[Arc<TableSchema>]) -> MongoResult<bool> {
+    async fn is_clone(&self, collection: &Collection, remembered: &[Arc<TableSchema>]) -> Result<bool> {
         if !collection.is_capped || remembered.iter().any(|schema| schema.id == collection.id) {
             return Ok(false);
         }
-        Ok(!arrivals::is_in_the_stream(self.deployment(), &self.scope, collection, self.listed_at).await?)
+        let is_in_the_stream =
+            arrivals::is_in_the_stream(self.deployment(), &self.scope, collection, self.listed_at).await;
+        Ok(!is_in_the_stream.map_err(|error| Error::from(error).about(&collection.name))?)
     }
 
     /// Columns are inferred once, so that they do not come and go with the sample.
@@ -77,7 +79,10 @@ impl MongoSource {
         let inferred = earlier.map(|schema| fields::inferred_columns(schema)).find(|columns| !columns.is_empty());
         let columns = match inferred {
             Some(columns) => columns.to_vec(),
-            None if self.options.builds_rows => self.sampler.columns(self.deployment(), &collection.name).await?,
+            None if self.options.builds_rows => {
+                let sampled = self.sampler.columns(self.deployment(), &collection.name).await;
+                sampled.map_err(|error| Error::from(error).about(&collection.name))?
+            }
             None => Vec::new(),
         };
         Ok(fields::schema(collection.name, collection.id, &columns, &self.options.fields))

@@ -95,6 +95,9 @@ impl Config {
             return Err(invalid("Debezium's properties have no effect on another tool's format".to_owned()));
         }
         source.iter_mut().try_for_each(|source| source.configure(options, &properties))?;
+        // A mistake must not wait until a secret shows what the source is.
+        #[cfg(feature = "mongo")]
+        crate::connectors::sources::mongo::declared_fields(options)?;
         properties
             .topic_prefix
             .as_deref()

@@ -5,6 +5,7 @@ mod nats;
 mod sink;
 mod stdout;
 
+use tidegate_compat::pg_cdc::any_lake;
 use tidegate_core::{Batch, Change, Chunk, Operation, Position, Progress, TableName, Target, Topics};
 use tidegate_events::{EventTarget, Files, Properties};
 use tidegate_lake::Lake;
@@ -18,7 +19,7 @@ use crate::scenario::Kind;
 pub fn open(process: Process) -> Box<dyn Target> {
     let kind = process.world().scenario.kind;
     match kind {
-        Kind::Lake => Box::new(Lake::new(bucket::connect(&process, Client::Window), None)),
+        Kind::Lake => Box::new(Lake::new(any_lake(bucket::connect(&process, Client::Window)), None)),
         Kind::Files => {
             let broker = Box::new(Files::new(bucket::connect(&process, Client::Window)));
             let properties = Properties::parse(&[]).expect("the defaults are valid");

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::*;
+use crate::stored::Stored;
 use crate::window::tables::Backlog;
 use crate::{
     CapturedTable, Column, ColumnType, Divergence, Drift, History, Numbering, Patterns, Position, SnapshotMode,
@@ -249,4 +250,15 @@ fn a_keyless_load_that_was_attempted_gets_a_new_number() {
     let again = facts.lifecycle().prepared_for_load(attempted, Holding::Nothing).unwrap();
     assert_eq!((again.exact_at.clone(), again.repeats), (None, true));
     assert_eq!(facts.state_of(again), "Loading(10)");
+}
+
+#[test]
+fn only_the_record_of_a_spared_archive_needs_the_second_format() {
+    let version = |at_risk| {
+        let record = Facts::of_lake().append_only().lifecycle().sparing_archive(with_load(&keyed(), 4), at_risk);
+        let stored = record.encode();
+        assert_eq!(TableRecord::decode(stored.as_bytes(), "it").unwrap(), record);
+        serde_json::from_str::<serde_json::Value>(&stored).unwrap()["version"].clone()
+    };
+    assert_eq!([Holding::Nothing, Holding::Rows, Holding::Misfits].map(version), [1, 2, 2]);
 }

@@ -37,6 +37,10 @@ pub struct Mongo {
     pub start: Start,
 }
 
+pub fn declared_fields(options: &Options) -> Result<Vec<DeclaredField>, ConfigError> {
+    options.parse_entries("fields", DeclaredField::parse)
+}
+
 impl Mongo {
     fn options(&self, context: Context<'_>) -> MongoOptions {
         let Context { needs, properties, selection, .. } = context;
@@ -64,7 +68,7 @@ impl Database for Mongo {
     fn configure(&mut self, options: &Options, properties: &Properties) -> Result<(), ConfigError> {
         let invalid = |reason| ConfigError::Invalid { origin: "--set".to_owned(), reason };
         properties.check_for_documents().map_err(invalid)?;
-        self.fields = options.parse_entries("fields", DeclaredField::parse)?;
+        self.fields = declared_fields(options)?;
         Ok(())
     }
 

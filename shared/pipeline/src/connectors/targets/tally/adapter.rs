@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tidegate_core::stored::Stored;
 use tidegate_core::{
-    Batch, BlobStore, Chunk, Claim, Condition, Error, ErrorKind, Held, Pending, Put, Receipt, Result, Stamp, Target,
+    Batch, BlobStore, Chunk, Claim, Condition, Held, Pending, Put, Receipt, Result, Stamp, Target, fault,
 };
 
 const PATH: &str = "tally.json";
@@ -73,7 +73,7 @@ impl Target for Tally {
             *record.counts.entry(table).or_default() += count;
         }
         let Put::Stored { version } = self.store.put_if(PATH, record.encode().into(), &self.version).await? else {
-            return Err(Error::new("tally.moved", ErrorKind::Conflict, format!("another writer has changed {PATH}")));
+            return Err(fault!("tally.moved", Conflict, "another writer has changed {PATH}"));
         };
         self.committed = record;
         self.version = Condition::Version(version);
