@@ -4,7 +4,7 @@ use aws_sdk_sts::config::http::HttpResponse;
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
 
 /// A failed call to any service.
-pub trait Failure: ProvideErrorMetadata + std::error::Error {
+pub trait Failure: ProvideErrorMetadata + std::error::Error + 'static {
     /// `None` if no reply came.
     fn status(&self) -> Option<u16>;
 

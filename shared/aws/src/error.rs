@@ -1,8 +1,12 @@
 //! Everything that can go wrong with AWS, and what it means.
 
+use std::error::Error;
+use std::iter::successors;
+
+use aws_credential_types::provider::error::CredentialsError;
 use tidegate_core::{Class, fault, faults, with_causes};
 
-use crate::{Failure, is_transient_code, is_transient_reply};
+use crate::codes::{Failure, is_transient_code, is_transient_reply};
 
 faults! {
     pub enum AwsError {
@@ -17,12 +21,12 @@ faults! {
             "{action} on {object} failed: {cause}", "Nothing is lost; the next window tries again"),
 
         Refused { action: &'static str, object: String, code: String, message: String } => {
-            let cause = format!("{action} on {object} was refused: {code}: {message}");
+            let cause = format!("{action} on {object} was refused: {code}: {}", message.trim_end_matches('.'));
             match code.as_str() {
                 "ResourceNotFoundException" => fault!("aws.not_found", Stop, "{cause}").in_class(Class::NotCreated),
                 _ => fault!("aws.refused", Stop, "{cause}"),
             }
-            .with_remedy(advice(code))
+            .with_remedy(advice(action, code))
         },
 
         NoSuchSecret { object: String } => fault!("aws.no_such_secret", Config,
@@ -40,10 +44,13 @@ faults! {
     }
 }
 
-fn advice(code: &str) -> &'static str {
+fn advice(action: &str, code: &str) -> &'static str {
     match code {
         "NoSuchBucket" => "Create the bucket, or correct its name",
         "PermanentRedirect" | "AuthorizationHeaderMalformed" => "Set AWS_REGION to the bucket's region",
+        _ if code.contains("AccessDenied") && action.starts_with("lakeformation:") => {
+            "Allow that action to the role in use, and make the role a data lake administrator"
+        }
         _ if code.contains("AccessDenied") => "Allow that action to the role in use",
         _ if ["Token", "Signature", "AccessKey", "Client"].iter().any(|word| code.contains(word)) => {
             "Check the AWS credentials"
@@ -58,14 +65,14 @@ impl AwsError {
         match error.status() {
             Some(status) if !is_transient_reply(status, code) => {
                 let code = if code.is_empty() { format!("HTTP {status}") } else { code.to_owned() };
-                Self::Refused { action, object, code, message: message.trim_end_matches('.').to_owned() }
+                Self::Refused { action, object, code, message: message.to_owned() }
             }
             Some(status) => Self::Unavailable {
                 action,
                 object,
                 cause: format!("HTTP {status} {code} {message}").trim_end().to_owned(),
             },
-            None => Self::unanswered(action, object, with_causes(error)),
+            None => Self::unanswered(action, object, error),
         }
     }
 
@@ -77,10 +84,11 @@ impl AwsError {
         }
     }
 
-    pub fn unanswered(action: &'static str, object: String, cause: String) -> Self {
-        match cause.contains("no providers in chain") || cause.contains("no credentials") {
+    pub(crate) fn unanswered(action: &'static str, object: String, error: &(dyn Error + 'static)) -> Self {
+        let mut causes = successors(Some(error), |&error| error.source());
+        match causes.any(|cause| matches!(cause.downcast_ref(), Some(CredentialsError::CredentialsNotLoaded(_)))) {
             true => Self::NoCredentials { action, object },
-            false => Self::Unavailable { action, object, cause },
+            false => Self::Unavailable { action, object, cause: with_causes(error) },
         }
     }
 }

@@ -5,7 +5,7 @@ mod error;
 mod logins;
 mod settings;
 
-pub use codes::{Failure, is_transient_code, is_transient_reply};
+pub use codes::{Failure, is_transient_code};
 pub use error::AwsError;
 pub use logins::msk_token;
 pub use settings::Aws;

@@ -5,11 +5,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use aws_config::SdkConfig;
 use aws_credential_types::provider::ProvideCredentials;
+use aws_credential_types::provider::error::CredentialsError;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use tidegate_core::with_causes;
 
 use crate::{Aws, AwsError};
 
@@ -24,8 +24,7 @@ impl Aws {
         let config = self.sdk_config();
         let request = format!("{server}/?Action=connect&DBUser={}", utf8_percent_encode(user, ESCAPED));
         let signed = async { presign(config, "rds-db", region_of(config, server)?, request).await };
-        let failed = |cause| AwsError::unanswered("rds-db:connect", server.to_owned(), cause);
-        Ok(signed.await.map_err(|error| failed(with_causes(&*error)))?.0)
+        Ok(signed.await.map_err(|error| AwsError::unanswered("rds-db:connect", server.to_owned(), &*error))?.0)
     }
 }
 
@@ -42,7 +41,8 @@ pub async fn msk_token(servers: &str) -> Signed<(String, i64)> {
 
 /// Adds a signature to `request`, which is a URL without its scheme. Also returns when that expires.
 async fn presign(config: &SdkConfig, service: &str, region: &str, mut request: String) -> Signed<(String, SystemTime)> {
-    let identity = config.credentials_provider().ok_or("no credentials")?.provide_credentials().await?.into();
+    let provider = config.credentials_provider().ok_or_else(CredentialsError::not_loaded_no_source)?;
+    let identity = provider.provide_credentials().await?.into();
     let mut settings = SigningSettings::default();
     settings.signature_location = SignatureLocation::QueryParams;
     settings.expires_in = Some(LIFETIME);

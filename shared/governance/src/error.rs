@@ -46,14 +46,6 @@ faults! {
             "{address} is not an access registry, whose keys are resource_id and entry",
             "Name a new table in --registry"),
 
-        AwsUnavailable { action: &'static str, object: String, cause: String } =>
-            fault!("access.aws_unavailable", Transient,
-            "{action} on {object} failed: {cause}"),
-
-        AwsRefused { action: &'static str, object: String, cause: String, advice: &'static str } =>
-            fault!("access.aws_refused", Stop,
-            "{action} on {object} was refused: {cause}", "{advice}"),
-
         EmptyRegistry(registry: String) => fault!("access.empty_registry", Stop,
             "{registry} is empty or missing, so a sync would only remove tags",
             "Check --registry, or register a resource first"),

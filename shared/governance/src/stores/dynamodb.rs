@@ -12,11 +12,11 @@ use aws_sdk_dynamodb::types::builders::PutBuilder;
 use aws_sdk_dynamodb::types::{AttributeValue, Put, TransactWriteItem};
 use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
-use tidegate_aws::Failure;
+use tidegate_aws::{AwsError, Failure};
 use tidegate_core::{Error, Result};
 
 use super::{AUDIT_PREFIX, CURRENT, Item, Store};
-use crate::{AccessError, Tags, aws};
+use crate::{AccessError, Tags};
 
 const CONDITION_FAILED: &str = "ConditionalCheckFailedException";
 const NO_SUCH_TABLE: &str = "ResourceNotFoundException";
@@ -83,7 +83,7 @@ impl DynamoDb {
     fn failed(&self, action: &'static str, error: &impl Failure) -> Error {
         match error.is_about_keys() {
             true => AccessError::NotARegistry(self.address()).into(),
-            false => aws::failed(action, self.address(), error),
+            false => AwsError::of(action, self.address(), error).into(),
         }
     }
 

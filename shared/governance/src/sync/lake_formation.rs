@@ -6,11 +6,11 @@ use aws_config::SdkConfig;
 use aws_sdk_lakeformation::Client;
 use aws_sdk_lakeformation::error::{BuildError, ProvideErrorMetadata};
 use aws_sdk_lakeformation::types::{LfTagError, LfTagPair, Resource, TableResource, TableWithColumnsResource};
-use tidegate_core::{ErrorKind, Result, retry};
+use tidegate_aws::{AwsError, Failure};
+use tidegate_core::{Error, ErrorKind, Result, retry};
 
 use super::Step;
 use super::plan::Assigned;
-use crate::aws::{failed, failed_item};
 use crate::{Action, TagChange, Tags};
 
 const NOT_FOUND: &str = "EntityNotFoundException";
@@ -24,6 +24,10 @@ pub struct LakeFormation {
 fn tags(pairs: &[LfTagPair]) -> Tags {
     let tag = |pair: &LfTagPair| Some((pair.tag_key.to_lowercase(), pair.tag_values.first()?.to_lowercase()));
     pairs.iter().filter_map(tag).collect()
+}
+
+fn failed(action: &'static str, object: String, error: &impl Failure) -> Error {
+    AwsError::of(action, object, error).into()
 }
 
 impl LakeFormation {
@@ -88,7 +92,8 @@ impl LakeFormation {
     fn check(&self, call: &'static str, table: &str, failures: &[LfTagError], harmless: Option<&str>) -> Result<()> {
         let mut errors = failures.iter().filter_map(LfTagError::error);
         errors.find(|error| harmless.is_none() || error.error_code() != harmless).map_or(Ok(()), |error| {
-            Err(failed_item(call, self.address(table), error.error_code().unwrap_or_default(), error.error_message()))
+            let [code, message] = [error.error_code(), error.error_message()].map(|it| it.unwrap_or_default().into());
+            Err(AwsError::of_item(call, self.address(table), code, message).into())
         })
     }
 
