@@ -11,7 +11,8 @@ use crate::deployment::{Deployment, to_time};
 use crate::error::{Doing, MongoError, MongoResult};
 use crate::images;
 use crate::oplog::Oplog;
-use crate::source::{MongoOptions, MongoSource};
+use crate::options::MongoOptions;
+use crate::source::MongoSource;
 use crate::url::MongoUrl;
 
 const DOING: &str = "examining the deployment";

@@ -1,20 +1,12 @@
-//! Which document an update comes with, and what to tell the user of a collection that keeps no images.
+//! What to tell the user of a collection that keeps no images.
 
 use tidegate_core::TableName;
 
 use crate::collections::{Collection, quoted};
-use crate::source::MongoOptions;
+use crate::options::{MongoOptions, UpdateDocument};
 
 /// A report names this many collections, and `doctor` all of them.
 const MOST_IN_A_REPORT: usize = 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum UpdateDocument {
-    None,
-    /// Its post-image if there is one, or else the document as it is when the event is read.
-    PostImageOrLookup,
-    PostImage,
-}
 
 /// What the events of a collection that keeps no images lack.
 pub fn lack(options: &MongoOptions, collection: &Collection) -> Option<String> {

@@ -15,7 +15,7 @@ use crate::collections;
 use crate::deployment::{Deployment, seeing};
 use crate::error::{Doing, MongoError, MongoResult};
 use crate::fields::RowMaker;
-use crate::source::MongoOptions;
+use crate::options::MongoOptions;
 
 const CHUNK_BYTES: usize = 512 << 10;
 

@@ -11,9 +11,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bson::doc;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Divergence, Drift, Durable, Exclusions, Gauge, Lineage,
-    LogFigures, LogStart, Observer, Patterns, Position, Result, Source, SourceConnector, SourceState, StreamRequest,
-    TableName, TableReader, TableRecord, TableSchema, TableSize,
+    Capture, CapturedTable, ChangeStream, Claim, Discovered, Divergence, Drift, Durable, Gauge, Lineage, LogFigures,
+    LogStart, Observer, Position, Result, Source, SourceConnector, SourceState, StreamRequest, TableName, TableReader,
+    TableRecord, TableSchema, TableSize,
 };
 
 use self::observer::MongoObserver;
@@ -24,51 +24,13 @@ use crate::continuity::LastEvent;
 use crate::deployment::Deployment;
 use crate::error::{MongoError, MongoResult};
 use crate::event::position_after;
-use crate::fields::{self, DeclaredField};
-use crate::images::UpdateDocument;
+use crate::fields;
 use crate::oplog::Oplog;
+use crate::options::{MongoOptions, Start};
 use crate::reader::Reader;
 use crate::sampler::{self, Sampler};
 use crate::stream::{self, Assembler, Past, Watch};
-use crate::token_collection::TokenCollection;
 use crate::url::MongoUrl;
-
-#[derive(Clone, Debug)]
-pub struct MongoOptions {
-    pub tables: Patterns,
-    pub exclusions: Exclusions,
-    pub fields: Vec<DeclaredField>,
-    /// Whether a change's row holds its document. Otherwise the target reads the server's event.
-    pub builds_rows: bool,
-    /// Whether that event is itself what the target delivers.
-    pub delivers_events: bool,
-    /// Whether the target is a lake, which loads a collection again whenever the stream asks.
-    pub keeps_rows: bool,
-    pub update_document: UpdateDocument,
-    pub wants_pre_images: bool,
-    pub start: Start,
-}
-
-impl MongoOptions {
-    pub(crate) fn scope(&self, url: &MongoUrl) -> Scope {
-        Scope {
-            database: url.database.clone(),
-            collection: url.collection.clone(),
-            patterns: self.tables.texts(),
-            exclusions: self.exclusions.clone(),
-        }
-    }
-}
-
-/// Where a new pipeline begins.
-#[derive(Clone, Debug)]
-pub enum Start {
-    Now,
-    /// After what the target holds; failing that, after this token; failing that, now.
-    After(Option<String>),
-    /// The same, with the newest token of this collection.
-    AfterStored(TokenCollection),
-}
 
 #[derive(Clone)]
 pub struct MongoSource {

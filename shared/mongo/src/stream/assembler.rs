@@ -12,7 +12,7 @@ use crate::continuity::LastEvent;
 use crate::error::{MongoError, MongoResult};
 use crate::event::Event;
 use crate::fields::{self, RowMaker};
-use crate::source::MongoOptions;
+use crate::options::MongoOptions;
 
 type Matcher = Box<dyn Fn(&TableName) -> bool + Send + Sync>;
 
@@ -229,8 +229,7 @@ impl Assembler {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::images::UpdateDocument;
-    use crate::source::Start;
+    use crate::options::{Start, UpdateDocument};
 
     /// Each event is a token and its transaction's number. Two shards can commit at one cluster time, as these do.
     fn transactions_ended(resuming_at: &str, events: [(&str, Option<i64>); 2]) -> Vec<u64> {

@@ -24,7 +24,8 @@ pub use self::assembler::Assembler;
 pub use self::watch::Watch;
 use crate::error::{Doing, MongoError, MongoResult};
 use crate::event::{Event, Fragments};
-use crate::images::{self, UpdateDocument};
+use crate::images;
+use crate::options::UpdateDocument;
 use crate::reply::Reply;
 
 const DOING: &str = "watching for changes";

@@ -13,7 +13,7 @@ use crate::collections::Scope;
 use crate::deployment::{Deployment, first_of, seeing, to_time};
 use crate::error::MongoResult;
 use crate::event::{Event, collection_in_token, with_field};
-use crate::images::UpdateDocument;
+use crate::options::UpdateDocument;
 use crate::sampler::Sampler;
 
 #[derive(Clone)]

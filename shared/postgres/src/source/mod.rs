@@ -17,8 +17,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidegate_core::{
     Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, Lineage, LogStart, Lsn, Observer,
-    Position, Result, Scope, Selection, Source, SourceConnector, SourceState, StreamRequest, TableName, TableReader,
-    TableRecord, TableSchema, TableSize,
+    Position, Result, Scope, Source, SourceConnector, SourceState, StreamRequest, TableName, TableReader, TableRecord,
+    TableSchema, TableSize,
 };
 
 use self::capture::Stage;
@@ -26,6 +26,7 @@ pub use self::inspect::SlotStatus;
 use self::rewrites::Storage;
 use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
 use crate::error::{PostgresError, PostgresResult, gap};
+use crate::options::SourceOptions;
 use crate::publication::{Carried, Names, Survey};
 use crate::reader::{Purpose, Reader, SlotSnapshot};
 use crate::slot;
@@ -33,29 +34,6 @@ use crate::state::{Server, State};
 use crate::stream::{self, CatchUp, Feed, Relations};
 use crate::trail::Trail;
 use crate::wal::{flushed_lsn, make_durable, readable_end};
-
-#[derive(Clone, Debug)]
-pub struct SourceOptions {
-    pub pipeline: String,
-    pub selection: Selection,
-    /// Whether a partition's changes come under the name of its partitioned table.
-    pub via_partition_root: bool,
-    /// Whether changes logged under a name that no window has seen come under the table's present name.
-    pub follows_renames: bool,
-    /// Whether the target keeps rows by key, so that a load can repair them.
-    pub keeps_rows: bool,
-    /// Whether readers cannot be told that a TOASTed value was not sent, so that it must be read from the table.
-    pub fills_unchanged: bool,
-    /// How far another tool has read the slot that a new pipeline adopts, if the slot may not show that.
-    pub start: Option<Lsn>,
-}
-
-impl SourceOptions {
-    /// Neither a lake nor another tool's format.
-    fn writes_debezium_events(&self) -> bool {
-        !self.follows_renames && !self.fills_unchanged
-    }
-}
 
 pub struct PostgresSource {
     pub(crate) url: Arc<PostgresUrl>,

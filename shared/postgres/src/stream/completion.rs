@@ -21,7 +21,7 @@ use super::feed::Feed;
 use super::toast::{Found, LookUps};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
-use crate::source::SourceOptions;
+use crate::options::SourceOptions;
 use crate::wal::{inserted_lsn, make_durable, make_lasting};
 
 const MOST_HELD_BYTES: usize = 16 << 20;

@@ -13,8 +13,8 @@ use super::pgoutput::{Relation, RelationColumn};
 use crate::catalog::{self, Attribute, Nested, Table, Types, find_partition};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
+use crate::options::SourceOptions;
 use crate::publication::Carried;
-use crate::source::SourceOptions;
 use crate::wal::wait_until_visible;
 
 pub struct Relations {
