@@ -7,17 +7,8 @@ import random
 import shutil
 from decimal import Decimal
 
-from pyiceberg.catalog import load_catalog
-
-from harness.current import from_arrow, from_iceberg, from_source, iceberg_table
+from harness.current import from_arrow, from_iceberg, from_source, glue_catalog, iceberg_table
 from harness.values import RANDOM_TABLE, SETUP, insert_random_rows
-from servers import HOST
-
-
-def glue_catalog(aws):
-    endpoint = f"http://{HOST}:{aws.port}"
-    login = {"client.access-key-id": "test", "client.secret-access-key": "test", "client.region": "us-east-1"}
-    return load_catalog("glue", type="glue", **login, **{"glue.endpoint": endpoint, "s3.endpoint": endpoint})
 
 
 def view_of(glue, database, name):

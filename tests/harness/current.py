@@ -2,7 +2,10 @@
 
 import duckdb
 import pyarrow.parquet
+from pyiceberg.catalog import load_catalog
 from pyiceberg.table import StaticTable
+
+from servers import HOST
 
 
 def table_of(names, rows):
@@ -34,6 +37,12 @@ def from_view(pipe, table="t"):
 def from_arrow(rows):
     rows = rows.drop_columns("__exact")
     return table_of(rows.column_names, zip(*(column.to_pylist() for column in rows.columns), strict=True))
+
+
+def glue_catalog(aws):
+    endpoint = f"http://{HOST}:{aws.port}"
+    login = {"client.access-key-id": "test", "client.secret-access-key": "test", "client.region": "us-east-1"}
+    return load_catalog("glue", type="glue", **login, **{"glue.endpoint": endpoint, "s3.endpoint": endpoint})
 
 
 def iceberg_table(lake, table="t"):

@@ -20,6 +20,12 @@ faults! {
             "{lake}/manifest.json is damaged",
             "Nothing was changed; delete that file, and the next window writes it again"),
 
+        RecordIsOld { lake: String, path: String } => fault!("lake.old_commit_record", Stop,
+            "{lake}/{path} is from a later commit than _tidegate/commit.json, so the lake was restored or emptied only \
+             in part",
+            "Nothing was committed. Put the latest commit.json back, or restore the whole lake and leave no later file \
+             in it, or run `tidegate resync` with an empty --target"),
+
         CommittedFileGone { lake: String, path: String, staged: String } => fault!("lake.committed_file_missing", Stop,
             "{lake}/{path} was committed, but neither it nor its staged copy exists",
             "Restore {lake}/{staged}, or run `tidegate resync` with an empty --target"),

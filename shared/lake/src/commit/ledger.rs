@@ -84,22 +84,22 @@ impl Ledger {
 
     pub async fn read(store: Arc<dyn BlobStore>, format: Arc<dyn Format>) -> Result<Self> {
         let (record, manifest) = tokio::try_join!(store.get(RECORD_PATH), store.get(manifest::PATH))?;
-        let address = store.address();
         let mut ledger = Self::empty(store, format);
-        match record {
-            Some(blob) => {
-                ledger.record = Record::decode(&blob.bytes, &format!("{address}/{RECORD_PATH}"))?;
-                ledger.record_version = Condition::Version(blob.version);
-                ledger.inherited = ledger.format.accept(&ledger.record, &address)?;
-            }
-            None if manifest.as_ref().is_some_and(|blob| !ledger.can_replace(blob)) => {
-                return Err(
-                    LakeError::Foreign { lake: address, remedy: ledger.format.remedy_for_foreign_manifest() }.into()
-                );
-            }
-            None => {}
+        let revision_shown = manifest.as_ref().and_then(|blob| manifest::revision(&blob.bytes));
+        ledger.note_record(record)?;
+        if revision_shown > Some(ledger.record.revision) {
+            // A commit may have come between the two reads.
+            ledger.note_record(ledger.store.get(RECORD_PATH).await?)?;
         }
-        ledger.note_manifest(manifest)?;
+        let lake = ledger.store.address();
+        if ledger.record.revision == 0 && manifest.as_ref().is_some_and(|blob| !ledger.can_replace(blob)) {
+            return Err(LakeError::Foreign { lake, remedy: ledger.format.remedy_for_foreign_manifest() }.into());
+        }
+        // Commits would pass for published, and their files would never be moved into place.
+        if revision_shown > Some(ledger.record.revision) {
+            return Err(LakeError::RecordIsOld { lake, path: manifest::PATH.to_owned() }.into());
+        }
+        ledger.note_manifest(manifest, revision_shown)?;
         Ok(ledger)
     }
 
@@ -207,7 +207,7 @@ impl Ledger {
         next.moves.extend(notes.clone());
 
         self.format.note_commit(&self.record, &mut next)?;
-        next.revision = self.record.revision + 1;
+        next.revision = self.record.revision_for(&next.log);
         next.write_id = unique_id();
         next.written_at = Utc::now();
         if let Put::Stored { version } =
@@ -239,8 +239,7 @@ impl Ledger {
         }
         if let Err(error) = self.move_files().await {
             // Someone else may have finished this long ago, and its files have been cleaned up since.
-            let current = self.store.get(manifest::PATH).await?;
-            self.note_manifest(current)?;
+            self.read_manifest().await?;
             return if self.manifest_revision >= self.record.revision { Ok(()) } else { Err(error) };
         }
         self.raise_version_hints().await?;
@@ -253,10 +252,7 @@ impl Ledger {
                     self.manifest_version = Condition::Version(version);
                     self.manifest_revision = self.record.revision;
                 }
-                Put::Refused => {
-                    let current = self.store.get(manifest::PATH).await?;
-                    self.note_manifest(current)?;
-                }
+                Put::Refused => self.read_manifest().await?,
             }
         }
         self.discard(&self.record.moves).await;
@@ -303,11 +299,25 @@ impl Ledger {
         self.format.can_replace(&self.record, &manifest.bytes)
     }
 
-    fn note_manifest(&mut self, blob: Option<Blob>) -> Result<()> {
+    fn note_record(&mut self, blob: Option<Blob>) -> Result<()> {
+        let (Some(blob), address) = (blob, self.store.address()) else { return Ok(()) };
+        self.record = Record::decode(&blob.bytes, &format!("{address}/{RECORD_PATH}"))?;
+        self.record_version = Condition::Version(blob.version);
+        self.inherited = self.format.accept(&self.record, &address)?;
+        Ok(())
+    }
+
+    async fn read_manifest(&mut self) -> Result<()> {
+        let blob = self.store.get(manifest::PATH).await?;
+        let revision = blob.as_ref().and_then(|blob| manifest::revision(&blob.bytes));
+        self.note_manifest(blob, revision)
+    }
+
+    fn note_manifest(&mut self, blob: Option<Blob>, revision: Option<u64>) -> Result<()> {
         let damaged = || LakeError::DamagedManifest(self.store.address());
         (self.manifest_revision, self.manifest_version) = match blob {
             Some(blob) => {
-                let revision = manifest::revision(&blob.bytes).or_else(|| self.can_replace(&blob).then_some(0));
+                let revision = revision.or_else(|| self.can_replace(&blob).then_some(0));
                 (revision.ok_or_else(damaged)?, Condition::Version(blob.version))
             }
             None => (0, Condition::Absent),

@@ -17,6 +17,8 @@ use super::{Base, BaseFile, Compaction, Load, Mark, shape_id};
 use crate::columns::{Columns, FileColumn};
 use crate::layout::Layout;
 
+const REVISIONS_IN_A_GENERATION: u64 = 1_000_000_000;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     /// Tells this lake from an earlier one in the same place.
@@ -58,6 +60,18 @@ impl Record {
     pub fn stamp(&self) -> Option<Stamp> {
         let Log { owner, lease_epoch, progress, .. } = &self.log;
         (self.revision > 0).then(|| Stamp { owner: owner.clone(), epoch: *lease_epoch, progress: progress.clone() })
+    }
+
+    /// Whether `next` follows a full resync or an adoption.
+    pub fn is_of_earlier_generation(&self, next: &Log) -> bool {
+        self.revision > 0 && self.log.progress.position.generation < next.progress.position.generation
+    }
+
+    /// The next commit's. It leaps at a new generation: this record may have come from a backup, and a catalog ignores
+    /// any revision below one that it has seen.
+    pub fn revision_for(&self, next: &Log) -> u64 {
+        let leap = u64::from(next.progress.position.generation.saturating_sub(1)) * REVISIONS_IN_A_GENERATION;
+        (if self.is_of_earlier_generation(next) { leap.max(self.revision) } else { self.revision }) + 1
     }
 }
 

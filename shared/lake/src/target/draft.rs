@@ -57,8 +57,8 @@ impl Draft {
         self.tables.get(key).map(|drafted| &drafted.table)
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &TableName> {
-        self.tables.values().map(|drafted| &drafted.table.name)
+    pub fn tables(&self) -> impl Iterator<Item = (&String, &Table)> {
+        self.tables.iter().map(|(key, drafted)| (key, &drafted.table))
     }
 
     pub fn table(&mut self, ledger: &Ledger, name: &TableName) -> &mut Drafted {

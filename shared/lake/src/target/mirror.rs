@@ -31,7 +31,7 @@ impl Lake {
 #[async_trait]
 impl Mirror for Lake {
     fn tables(&self) -> Vec<TableName> {
-        let drafted = self.writes.draft.iter().flat_map(|draft| draft.names());
+        let drafted = self.writes.draft.iter().flat_map(|draft| draft.tables().map(|(_, table)| &table.name));
         let names: BTreeSet<_> = self.ledger.record.tables.values().map(|table| &table.name).chain(drafted).collect();
         names.into_iter().cloned().collect()
     }
