@@ -42,3 +42,13 @@ def test_a_checkpoint_with_an_unknown_field_is_refused_and_kept(db, pipe, tmp_pa
     assert execute(f"SELECT json_extract(document, '$.{field}') FROM {table}") == [(7,)]
     execute(f"UPDATE {table} SET document = json_remove(document, '$.{field}')")
     assert pipe.drain()["changes"] == 1
+
+
+@pytest.mark.parametrize(("header", "code"), [("2 and more", "stored.newer_version"), ("1 cut", "stored.damaged")])
+def test_a_position_in_nats_that_cannot_be_read_stops_the_window(db, pipe, nats, header, code):
+    pipe = pipe.but(**nats.options)
+    pipe.drain()
+    nats.call(lambda js: js.publish(f"{nats.prefix}.public.t", b"{}", headers={"Tidegate-Position": header}))
+    db("INSERT INTO t VALUES (1)")
+    assert f"code: {code}" in pipe.attempt("drain").stderr
+    assert nats.info().state.messages == 1

@@ -11,7 +11,9 @@ use aws_sdk_lambda::config::timeout::TimeoutConfig;
 use aws_sdk_lambda::primitives::Blob;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tidegate_pipeline::internal::{Agreement, Aws, AwsError, Diagnosis, Fault, Inspect, ResyncRequest, VerifyReport};
+use tidegate_pipeline::internal::{
+    Agreement, Aws, AwsError, Diagnosis, Fault, Inspect, ResyncRequest, VerifyReport, fault,
+};
 use tidegate_pipeline::{Report, Status};
 
 use crate::arguments::Command;
@@ -159,15 +161,19 @@ impl Function<'_> {
             .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(LONGEST_INVOCATION).build());
         let request = Client::from_conf(config.build()).invoke().function_name(self.name);
         let reply = request.payload(Blob::new(event.to_string())).send().await;
-        let reply =
-            reply.map_err(|error| match AwsError::of("lambda:InvokeFunction", self.name.to_owned(), &error) {
-                AwsError::Unavailable { cause, .. } => {
-                    let message =
-                        format!("{} did not answer: {cause}. It may have run; see `tidegate status`", self.name);
-                    fail(&message, FAILED)
-                }
-                refusal => fail_with(&refusal.to_error().into(), FAILED),
-            })?;
+        let name = self.name;
+        let reply = reply.map_err(|error| match AwsError::of("lambda:InvokeFunction", name.to_owned(), &error) {
+            AwsError::Unavailable { cause, .. } => {
+                let error = fault!(
+                    "function.no_answer",
+                    Transient,
+                    "{name} did not answer: {cause}",
+                    "It may have run; see `tidegate status`"
+                );
+                fail_with(&error.into(), FAILED)
+            }
+            refusal => fail_with(&refusal.to_error().into(), FAILED),
+        })?;
         let payload = reply.payload().map_or(&[][..], AsRef::as_ref);
         if reply.function_error().is_none() {
             return serde_json::from_slice(payload).map_err(|cause| self.not_understood(&cause));
@@ -181,8 +187,14 @@ impl Function<'_> {
     }
 
     fn not_understood(&self, cause: &serde_json::Error) -> ExitCode {
-        let remedy = "Name a deployment's drain or worker function, of the same release as this command";
-        fail(&format!("the answer of {} cannot be read: {cause}. {remedy}", self.name), FAILED)
+        let name = self.name;
+        let error = fault!(
+            "function.unreadable_answer",
+            Stop,
+            "the answer of {name} cannot be read: {cause}",
+            "Name a deployment's drain or worker function, of the same release as this command"
+        );
+        fail_with(&error.into(), FAILED)
     }
 }
 

@@ -18,12 +18,15 @@ faults! {
             "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"),
 
         Unavailable { action: &'static str, object: String, cause: String } => fault!("aws.unavailable", Transient,
-            "{action} on {object} failed: {cause}", "Nothing is lost; the next window tries again"),
+            "{action} on {object} failed: {cause}",
+            "Nothing is lost; the next window tries again, and a command can be run again"),
 
         Refused { action: &'static str, object: String, code: String, message: String } => {
             let cause = format!("{action} on {object} was refused: {code}: {}", message.trim_end_matches('.'));
             match code.as_str() {
-                "ResourceNotFoundException" => fault!("aws.not_found", Stop, "{cause}").in_class(Class::NotCreated),
+                "ResourceNotFoundException" | "NoSuchBucket" => {
+                    fault!("aws.not_found", Stop, "{cause}").in_class(Class::NotCreated)
+                }
                 _ => fault!("aws.refused", Stop, "{cause}"),
             }
             .with_remedy(advice(action, code))

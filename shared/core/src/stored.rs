@@ -77,7 +77,7 @@ pub fn read_whole<'de, T: Deserialize<'de>>(
     }
 }
 
-/// Reads what a source keeps in the checkpoint, or in a table's record.
+/// Reads what a source keeps in the checkpoint.
 pub fn read_source_state<T: DeserializeOwned>(state: &serde_json::Value) -> Result<T, Unreadable> {
     read_whole(state, "the checkpoint", &[RULES_KEY])
 }
@@ -95,14 +95,16 @@ fn steps(path: &Path<'_>) -> Vec<String> {
 faults! {
     pub enum Unreadable {
         Damaged { object: String, cause: serde_json::Error } => fault!("stored.damaged", Stop,
-            "{object} is damaged ({cause})", "Nothing was changed; restore it from a backup"),
+            "{object} is damaged ({cause})",
+            "It was left as it is. If a later release wrote it, upgrade tidegate; otherwise restore it from a backup"),
 
         Newer { object: String, version: u32, known: u32 } => fault!("stored.newer_version", Stop,
             "{object} has format version {version}, and this tidegate knows versions up to {known}",
             "Upgrade tidegate"),
 
         UnknownField { object: String, field: String } => fault!("stored.unknown_field", Stop,
-            "{object} has a field `{field}` that this tidegate does not know", "Nothing was changed; upgrade tidegate"),
+            "{object} has a field `{field}` that this tidegate does not know",
+            "It was left as it is; upgrade tidegate"),
     }
 }
 

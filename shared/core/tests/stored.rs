@@ -42,7 +42,7 @@ fn a_sources_state_may_hold_the_rules_key_and_nothing_else_unknown() {
     let error = read_source_state::<Released>(&json!({ "later": 1 })).err().unwrap();
     assert_eq!(
         error.to_string(),
-        "the checkpoint has a field `later` that this tidegate does not know. Nothing was changed; upgrade tidegate"
+        "the checkpoint has a field `later` that this tidegate does not know. It was left as it is; upgrade tidegate"
     );
 }
 

@@ -41,7 +41,7 @@ pub mod internal {
     pub use crate::allocator::tune_allocator;
     pub use crate::jobs::access::{Access, Edit, Edited};
     pub use crate::options::{OPTIONS, OptionSpec, Shape};
-    pub use tidegate_core::{Class, Discovered, Fault, Finding, Severity};
+    pub use tidegate_core::{Class, Discovered, Fault, Finding, Severity, fault};
 
     pub use crate::jobs::compat::{librarian, run_with_foreign_routes};
     pub use crate::jobs::doctor::Diagnosis;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::stored::{Unreadable, read_source_state};
+use tidegate_core::stored::read_source_state;
 use tidegate_core::{Result, SourceState};
 
 use crate::collections::Scope;
@@ -37,12 +37,11 @@ pub struct State {
 
 impl State {
     pub fn read(stored: &SourceState) -> Result<Self> {
-        read_source_state(stored).map_err(|unreadable| match unreadable {
-            Unreadable::UnknownField { .. } => unreadable.into(),
-            _ => {
-                MongoError::OtherSource { recorded: "another kind of database".into(), given: "MongoDB".into() }.into()
-            }
-        })
+        if stored.get("deployment").is_none() {
+            let (recorded, given) = ("another kind of database".into(), "MongoDB".into());
+            return Err(MongoError::OtherSource { recorded, given }.into());
+        }
+        Ok(read_source_state(stored)?)
     }
 
     pub fn describe(&self) -> String {

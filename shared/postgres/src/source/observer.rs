@@ -75,7 +75,7 @@ impl Observer for PostgresObserver {
 
     async fn reader(&self, to_load: Option<&TableRecord>) -> Result<Box<dyn TableReader>> {
         let purpose = match to_load {
-            Some(record) => Purpose::Ranges { recorded: Storage::read(&record.storage)?.partitions },
+            Some(record) => Purpose::Ranges { recorded: Storage::read(&record.storage, &record.schema)?.partitions },
             None => Purpose::Comparison,
         };
         Ok(Box::new(Reader::connect(self.connector.clone(), self.sql.clone(), self.carried.clone(), purpose).await?))

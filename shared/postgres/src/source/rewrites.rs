@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::stored::{Unreadable, read_source_state};
+use tidegate_core::stored::{Unreadable, read_whole};
 use tidegate_core::{CapturedTable, Column, Divergence, Drift, TableRecord, TableSchema};
 
 use super::gained_types::{may_have_been_relabelled, may_have_been_reshaped};
@@ -42,8 +42,8 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub fn read(stored: &serde_json::Value) -> PostgresResult<Self> {
-        match read_source_state(stored) {
+    pub fn read(stored: &serde_json::Value, table: &TableSchema) -> PostgresResult<Self> {
+        match read_whole(stored, &format!("`storage` in the checkpoint's record of table {}", table.name), &[]) {
             Err(newer @ Unreadable::UnknownField { .. }) => Err(PostgresError::Unreadable(newer)),
             outcome => Ok(outcome.unwrap_or_default()),
         }
@@ -82,8 +82,8 @@ pub async fn drift(
     // The target must not follow DDL that a crash or a failover could still undo.
     make_lasting(sql, &state.slot).await?;
     let last_look = state.last_look.as_ref();
-    let was = Storage::read(&earlier.storage)?;
-    let is = Storage::read(&now.storage)?;
+    let was = Storage::read(&earlier.storage, &earlier.schema)?;
+    let is = Storage::read(&now.storage, &now.schema)?;
     let mut altered = changed_column(&earlier.schema.columns, &now.schema.columns, &was, &is)
         .or_else(|| changed_values(&was, &is).map(str::to_owned));
     if altered.is_none() {

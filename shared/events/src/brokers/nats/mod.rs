@@ -131,12 +131,8 @@ impl Broker for Nats {
         link.own_sequence = sequence;
         // Another tool's message, such as Debezium's before a switch-over, or one published by hand.
         let Some(header) = header.filter(|_| !link.options.is_shared) else { return Ok((link.held(None), 0)) };
-        let unreadable = || {
-            link.refuse_stream(
-                format!("message {sequence} has a position that this release cannot read"),
-                "Upgrade tidegate",
-            )
-        };
+        let unreadable =
+            || stamp::why_unreadable(&header, format!("the position in message {sequence} of {}", link.broker));
         let (stamp, parts) = stamp::read(&header).ok_or_else(unreadable)?;
         link.cursor = stamp.progress.backfill.clone();
         Ok((link.held(Some(stamp)), parts))

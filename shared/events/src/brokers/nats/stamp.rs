@@ -2,6 +2,8 @@
 //!
 //! The first field is the format's version. The token is MongoDB's, or `-`. The last is the JSON list of a load's cursor.
 
+use serde::de::Error as _;
+use tidegate_core::stored::Unreadable;
 use tidegate_core::{BackfillCursor, Claim, Position, Progress, Stamp};
 
 pub const HEADER: &str = "Tidegate-Position";
@@ -25,4 +27,12 @@ pub fn read(header: &str) -> Option<(Stamp, u32)> {
     let (owner, epoch, parts, load) = (owner.to_owned(), epoch.parse().ok()?, parts.parse().ok()?, load.parse().ok()?);
     let after = after.first().map(|json| serde_json::from_str(json)).transpose().ok()?;
     Some((Stamp { owner, epoch, progress: Progress { position, backfill: BackfillCursor { load, after } } }, parts))
+}
+
+/// For a header that [`read`] refuses.
+pub fn why_unreadable(header: &str, object: String) -> Unreadable {
+    match header.split(' ').next().and_then(|version| version.parse().ok()) {
+        Some(version @ 2..) => Unreadable::Newer { object, version, known: 1 },
+        _ => Unreadable::Damaged { object, cause: serde_json::Error::custom("its fields cannot be read") },
+    }
 }
