@@ -1,15 +1,23 @@
 """Runs the cases that the command line names, each with a Postgres of its own."""
 
 import argparse
+import os
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from measure import Bench
+from measure import TIDEGATE, Bench
 from servers import HOME, Postgres
 
 Cases = dict[str, Callable[[Bench], None]]
+
+
+def evict(binary: Path) -> None:
+    """Resident memory includes mapped code, and varies by a third with how the file came into the page cache."""
+    with binary.open("rb") as file:
+        os.fsync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def run(program: str, description: str, usual: Cases, others: Cases) -> None:
@@ -25,6 +33,8 @@ def run(program: str, description: str, usual: Cases, others: Cases) -> None:
     if arguments.runs < 1 or arguments.debezium_runs < 0 or arguments.scale <= 0:
         parser.error("--runs and --scale must be positive, and --debezium-runs not negative")
     against = arguments.against and arguments.against.resolve()
+    for binary in (TIDEGATE, against) if against else ():
+        evict(binary)
     verdicts: list[str] = []
     peaks: dict[str, float] = {}
     try:
