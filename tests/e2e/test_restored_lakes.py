@@ -44,8 +44,15 @@ def test_an_old_commit_record_is_refused_until_the_latest_is_back(db, pipe, lake
     assert lake.current() == in_source(db)
 
 
-@pytest.mark.parametrize("fate", ["record put back", "copied over", "record and manifest deleted"])
-def test_no_resync_mixes_its_rows_with_those_of_lost_commits(db, pipe, lake, backup, tmp_path, fate):
+@pytest.mark.parametrize(
+    ("fate", "cause"),
+    [
+        ("record put back", "manifest.json is from a later commit"),
+        ("copied over", ".parquet is from a later commit"),
+        ("record and manifest deleted", "its folder already has"),
+    ],
+)
+def test_no_resync_mixes_its_rows_with_those_of_lost_commits(db, pipe, lake, backup, tmp_path, fate, cause):
     if fate == "record put back":
         shutil.copy(backup / RECORD, lake.root / RECORD)
     elif fate == "copied over":
@@ -55,8 +62,8 @@ def test_no_resync_mixes_its_rows_with_those_of_lost_commits(db, pipe, lake, bac
         (lake.root / "manifest.json").unlink()
     deltas = {path: content for path, content in files(lake).items() if path.parent.name == "deltas"}
     error = pipe.refused("resync", yes=True)
-    assert "is from a later commit" in error and "an empty --target" in error
-    assert "is from a later commit" in pipe.refused()
+    assert cause in error and "an empty --target" in error
+    assert cause in pipe.refused()
     assert deltas.items() <= files(lake).items()
     pipe.run("resync", yes=True, target="empty")
     assert Lake(tmp_path / "empty").current() == in_source(db)
@@ -72,6 +79,26 @@ def test_a_table_that_is_newer_than_the_backup_does_not_inherit_its_old_deltas(d
     shutil.rmtree(lake.root / "public.later")
     pipe.drain()
     assert lake.current("public.later") == []
+
+
+def test_a_later_version_hint_is_refused_where_no_delta_is_left(db, pipe, lake, backup):
+    pipe.drain()
+    pipe.run("compact", keep_replaced="0s", keep_changes="0s")
+    assert lake.delta_files() == []
+    for path in [RECORD, "manifest.json"]:
+        shutil.copy(backup / path, lake.root / path)
+    assert "version-hint.text is from a later commit" in pipe.refused("resync", yes=True)
+
+
+def test_the_notes_of_lost_compactions_delete_no_new_delta(db, pipe, lake, backup):
+    pipe.run("compact")
+    shutil.rmtree(lake.root / "public.t")
+    shutil.copytree(backup, lake.root, dirs_exist_ok=True)
+    db("CREATE TABLE other (id int PRIMARY KEY)")
+    pipe.run("resync", yes=True)
+    write_in_windows(db, pipe, ["INSERT INTO t VALUES (2, 'new')"])
+    pipe.run("compact", "other", keep_replaced="0s", keep_changes="0s")
+    assert lake.current() == in_source(db)
 
 
 def test_the_catalog_follows_a_restored_lake_although_it_has_seen_later_commits(db, cloud, s3_lake, s3, aws, name):

@@ -26,6 +26,11 @@ faults! {
             "Nothing was committed. Put the latest commit.json back, or restore the whole lake and leave no later file \
              in it, or run `tidegate resync` with an empty --target"),
 
+        FolderInUse { lake: String, path: String, table: String } => fault!("lake.folder_in_use", Stop,
+            "{table} is new to the lake, but its folder already has {lake}/{path}, which readers would mix with its rows",
+            "Nothing was committed. Move that table's folder away, or run `tidegate resync` with an empty --target")
+            .about(table),
+
         CommittedFileGone { lake: String, path: String, staged: String } => fault!("lake.committed_file_missing", Stop,
             "{lake}/{path} was committed, but neither it nor its staged copy exists",
             "Restore {lake}/{staged}, or run `tidegate resync` with an empty --target"),

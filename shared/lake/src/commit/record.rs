@@ -17,8 +17,6 @@ use super::{Base, BaseFile, Compaction, Load, Mark, shape_id};
 use crate::columns::{Columns, FileColumn};
 use crate::layout::Layout;
 
-const REVISIONS_IN_A_GENERATION: u64 = 1_000_000_000;
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
     /// Tells this lake from an earlier one in the same place.
@@ -67,11 +65,11 @@ impl Record {
         self.revision > 0 && self.log.progress.position.generation < next.progress.position.generation
     }
 
-    /// The next commit's. It leaps at a new generation: this record may have come from a backup, and a catalog ignores
-    /// any revision below one that it has seen.
+    /// The next commit's. At a new generation it leaps to the time in milliseconds, which no count of commits outruns.
+    /// This record may have come from a backup, and a catalog ignores any revision below one that it has seen.
     pub fn revision_for(&self, next: &Log) -> u64 {
-        let leap = u64::from(next.progress.position.generation.saturating_sub(1)) * REVISIONS_IN_A_GENERATION;
-        (if self.is_of_earlier_generation(next) { leap.max(self.revision) } else { self.revision }) + 1
+        let leap = u64::try_from(Utc::now().timestamp_millis()).ok().filter(|_| self.is_of_earlier_generation(next));
+        (self.revision + 1).max(leap.unwrap_or(0))
     }
 }
 

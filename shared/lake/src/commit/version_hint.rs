@@ -16,9 +16,15 @@ pub fn version_at(path: &str) -> Option<(&str, u64)> {
     Some((folder, version.parse().ok()?))
 }
 
+pub fn path(table_folder: &str) -> String {
+    format!("{table_folder}/metadata/version-hint.text")
+}
+
+pub fn version_in(bytes: &[u8]) -> Option<u64> {
+    std::str::from_utf8(bytes).ok()?.parse().ok()
+}
+
 /// Never lowers it, however late it is called.
 pub async fn raise(store: &dyn BlobStore, table_folder: &str, version: u64) -> Result<()> {
-    let path = format!("{table_folder}/metadata/version-hint.text");
-    let version_in = |bytes: &[u8]| std::str::from_utf8(bytes).ok()?.parse().ok();
-    super::raise(store, &path, version, version_in, || version.to_string().into()).await
+    super::raise(store, &path(table_folder), version, version_in, || version.to_string().into()).await
 }

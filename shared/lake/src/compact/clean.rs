@@ -14,7 +14,7 @@ use tidegate_core::{BlobStore, Result};
 
 use super::settings::Retention;
 use crate::commit::{
-    Base, BaseFile, FOLDED_FOLDER, Ledger, Note, REPLACED_FOLDER, STAGING_FOLDER, Table, time_in_name,
+    Base, BaseFile, FOLDED_FOLDER, Ledger, Note, REPLACED_FOLDER, Record, STAGING_FOLDER, Table, time_in_name,
 };
 use crate::error::LakeError;
 use crate::iceberg;
@@ -66,7 +66,8 @@ impl Due {
             note.deltas.retain(|(folder, _)| is_meant(folder));
             (size(&note) > 0 || whole == 0).then(|| ((size(&note) == whole).then_some(path), note))
         };
-        let notes = notes.into_iter().filter_map(narrow).collect();
+        let mut notes: Vec<_> = notes.into_iter().filter_map(narrow).collect();
+        spare_files_in_use(notes.iter_mut().map(|(_, note)| note), &ledger.record);
 
         let (before, now) = (replaced_before.timestamp(), Utc::now().timestamp());
         let is_abandoned = |name: &String| {
@@ -116,6 +117,19 @@ impl Due {
             count += note.paths.len();
         }
         Ok((count as u64, self.more))
+    }
+}
+
+/// A note may be of a commit that a restore has undone, and epochs and versions are then used again.
+fn spare_files_in_use<'a>(notes: impl Iterator<Item = &'a mut Note>, record: &Record) {
+    let bases: HashMap<_, _> =
+        record.tables.values().filter_map(|table| Some((&table.folder[..], table.base.as_ref()?))).collect();
+    let base_at = |path: &str| bases.get(Table::folder_of(path)).copied();
+    for note in notes {
+        note.paths.retain(|path| base_at(path).is_none_or(|base| base.iceberg.hinted_metadata.as_ref() != Some(path)));
+        for (folder, last) in &mut note.deltas {
+            *last = base_at(folder).map_or(0, |base| base.floor.epoch).min(*last);
+        }
     }
 }
 

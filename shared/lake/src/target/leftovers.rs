@@ -1,26 +1,45 @@
-//! Deltas that the commit record does not know, which a partial restore leaves behind. Readers list a table's deltas,
-//! and would replay these over its new load.
+//! Files of commits that the record does not know, which a partial restore leaves behind. Readers find deltas and
+//! version hints by their names, and would take these for newer than a new load.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::Result;
 
 use super::draft::Draft;
-use crate::commit::{CONCURRENT_REQUESTS, Ledger, Table};
+use crate::commit::{CONCURRENT_REQUESTS, Ledger, Table, version_hint};
+use crate::error::LakeError;
 
-/// The path of one. A lake that has lost commits needs a new generation to go on, so that is when all its tables are
-/// searched. Otherwise only new tables are.
-pub async fn find(ledger: &Ledger, draft: &Draft) -> Result<Option<String>> {
-    let Ledger { record, inherited, store, .. } = ledger;
-    let known = record.tables.values().filter(|_| record.is_of_earlier_generation(&draft.log));
-    let new = draft.tables().filter(|(key, _)| !record.tables.contains_key(*key)).map(|(_, table)| (table, 0));
-    let searches: Vec<_> = (known.map(|table| (table, table.log.head.epoch)).chain(new))
-        .map(|(table, last_epoch)| async move {
-            let files = store.list(&table.deltas_folder()).await?;
-            let last_epoch = last_epoch.max(inherited.last_epoch.unwrap_or(0));
-            let later = files.iter().filter_map(|file| Table::epoch_of(&file.name)).filter(|epoch| *epoch > last_epoch);
-            Result::<_>::Ok(later.min().map(|epoch| table.delta_path(epoch)))
-        })
-        .collect();
-    let found: Vec<_> = stream::iter(searches).buffered(CONCURRENT_REQUESTS).try_collect().await?;
-    Ok(found.into_iter().flatten().next())
+/// A lake that has lost commits needs a new generation to go on, so that is when all its tables are searched. Otherwise
+/// only new tables are. It may read the record again.
+pub async fn refuse(ledger: &mut Ledger, draft: &Draft) -> Result<()> {
+    loop {
+        let record = &ledger.record;
+        let known = record.tables.values().filter(|_| record.is_of_earlier_generation(&draft.log));
+        let new = draft.tables().filter(|(key, _)| !record.tables.contains_key(*key)).map(|(_, table)| table);
+        let searches: Vec<_> = known.chain(new).map(|table| find(ledger, table)).collect();
+        let found: Vec<_> = stream::iter(searches).buffered(CONCURRENT_REQUESTS).try_collect().await?;
+        let Some(error) = found.into_iter().flatten().next() else { return Ok(()) };
+        // Another writer may have just committed it.
+        let revision = record.revision;
+        ledger.refresh().await?;
+        if ledger.record.revision == revision {
+            return Err(error.into());
+        }
+    }
+}
+
+async fn find(ledger: &Ledger, table: &Table) -> Result<Option<LakeError>> {
+    let Ledger { store, record, inherited, .. } = ledger;
+    let known = record.tables.get(&table.name.to_string());
+    let last_epoch = known.map(|table| table.log.head.epoch).max(inherited.last_epoch).unwrap_or(0);
+    let last_version = known.and_then(|table| table.base.as_ref()).map(|base| base.version);
+
+    let (deltas_folder, hint_path) = (table.deltas_folder(), version_hint::path(&table.folder));
+    let (deltas, hint) = tokio::try_join!(store.list(&deltas_folder), store.get(&hint_path))?;
+    let later_epoch = deltas.iter().filter_map(|file| Table::epoch_of(&file.name)).filter(|it| *it > last_epoch).min();
+    let has_later_hint = hint.and_then(|hint| version_hint::version_in(&hint.bytes)) > last_version;
+    let path = later_epoch.map(|epoch| table.delta_path(epoch)).or(has_later_hint.then_some(hint_path));
+    Ok(path.map(|path| match known {
+        Some(_) => LakeError::RecordIsOld { lake: store.address(), path },
+        None => LakeError::FolderInUse { lake: store.address(), path, table: table.name.to_string() },
+    }))
 }

@@ -119,13 +119,7 @@ impl Target for Lake {
         let Stamp { owner, epoch, progress } = stamp.clone();
         let follows = std::mem::replace(&mut draft.log.commit_id, unique_id());
         draft.log = Log { pipeline: self.pipeline.clone(), owner, lease_epoch: epoch, progress, ..draft.log };
-        if let Some(path) = leftovers::find(&self.ledger, &draft).await? {
-            // Unless another window has just committed it.
-            self.ledger.refresh().await?;
-            if self.ledger.record.log.commit_id == follows {
-                return Err(LakeError::RecordIsOld { lake: self.address(), path }.into());
-            }
-        }
+        leftovers::refuse(&mut self.ledger, &draft).await?;
         // Workers and compactions may get in first any number of times. Only another window's commit is a conflict.
         while self.ledger.record.log.commit_id == follows {
             let mut edit = draft.lay_over(&self.ledger, &staged).await?;
