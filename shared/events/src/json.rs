@@ -41,7 +41,7 @@ impl JsonBuffer for Vec<u8> {
     fn escaped(&mut self, mut text: &str) {
         // A byte from 0xF0 starts a character that Java holds as two surrogates, and writes as two escapes.
         loop {
-            let (plain, rest) = text.split_at(plain_length(text.as_bytes(), 0xF0));
+            let (plain, rest) = text.split_at(plain_length::<0xF0>(text.as_bytes()));
             self.raw(plain);
             let mut rest = rest.chars();
             let Some(character) = rest.next() else { return };

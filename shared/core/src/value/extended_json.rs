@@ -210,7 +210,7 @@ impl Writer<'_> {
 
     fn string(&mut self, text: &str) {
         self.out.push(b'"');
-        let (plain, rest) = text.split_at(super::plain_length(text.as_bytes(), 0x7F));
+        let (plain, rest) = text.split_at(super::plain_length::<0x7F>(text.as_bytes()));
         self.raw(plain);
         for character in rest.chars() {
             match super::short_escape(character) {

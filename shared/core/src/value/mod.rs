@@ -37,14 +37,29 @@ pub fn hex(digits: &[u8], out: &mut Vec<u8>) -> Option<()> {
     if digits.is_empty() { Some(()) } else { faster_hex::hex_decode(digits, &mut out[start..]).ok() }
 }
 
-/// How many bytes at the start of `text` JSON takes as they are, if it takes none from `limit` up.
+/// How many bytes at the start of `text` JSON takes as they are, if it takes none from `LIMIT` up.
 #[inline]
-pub fn plain_length(text: &[u8], limit: u8) -> usize {
-    let is_special = |byte: u8| (byte < 0x20) | (byte >= limit) | (byte == b'"') | (byte == b'\\');
+pub fn plain_length<const LIMIT: u8>(text: &[u8]) -> usize {
     // With no branch within a block, the compiler tests it all at once.
-    let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |found, &byte| found | is_special(byte));
+    let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |found, &byte| found | is_special(byte, LIMIT));
     let skipped = text.as_chunks().0.iter().take_while(is_plain).count() * 16;
-    text[skipped..].iter().position(|&byte| is_special(byte)).map_or(text.len(), |at| skipped + at)
+    // One byte at a time, a table is faster than the comparisons.
+    let special = const { &special_bytes(LIMIT) };
+    text[skipped..].iter().position(|&byte| special[usize::from(byte)]).map_or(text.len(), |at| skipped + at)
+}
+
+#[inline]
+const fn is_special(byte: u8, limit: u8) -> bool {
+    (byte < 0x20) | (byte >= limit) | (byte == b'"') | (byte == b'\\')
+}
+
+const fn special_bytes(limit: u8) -> [bool; 256] {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < table.len() {
+        table[byte] = is_special(byte as u8, limit);
+        byte += 1;
+    }
+    table
 }
 
 /// JSON's two-character escape for `character`, if it has one.
