@@ -122,6 +122,15 @@ Parameters:
     Type: String
     Default: ""
     Description: How long deleted rows stay. Empty is 30d.
+  Audit:
+    Type: String
+    Default: ""
+    Description: The time in which the whole lake is compared with the source once, such as 7d. Empty is off.
+  Repair:
+    Type: String
+    Default: "false"
+    Description: Whether rows that the audit finds to differ are read again. False leaves it to the configuration file.
+    AllowedValues: ["true", "false"]
 
   # When it runs
   SchedulesEnabled:
@@ -329,6 +338,7 @@ Conditions:
   CreatesSecretsEndpoint: !Equals [!Ref SecretsEndpoint, "true"]
   TearsDown: !Equals [!Ref TeardownOnDelete, "true"]
   IsStrict: !Equals [!Ref Strict, "true"]
+  Repairs: !Equals [!Ref Repair, "true"]
   IsHardened: !Equals [!Ref Hardened, "true"]
   HardensNetwork: !And [!Condition IsHardened, !Condition IsInVpc]
   # A function's URL cannot be private.
@@ -438,6 +448,8 @@ Resources:
           TIDEGATE_HASH_KEY: !If [SetsHashKey, !Sub "secretsmanager://${HashKeySecretArn}", ""]
           TIDEGATE_REQUIRED_TAGS: !Ref RequiredTags
           TIDEGATE_STRICT: !If [IsStrict, "true", ""]
+          TIDEGATE_AUDIT: !Ref Audit
+          TIDEGATE_REPAIR: !If [Repairs, "true", ""]
           TIDEGATE_REGISTRY: !If [HasRegistry, !Sub "dynamodb://${RegistryTable}", ""]
           TIDEGATE_TARGET: !If [SetsLake, !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]], !Ref Target]
           TIDEGATE_CATALOG: !If [SetsDrainCatalog, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], ""]
@@ -476,6 +488,8 @@ Resources:
           TIDEGATE_HASH_KEY: !If [SetsHashKey, !Sub "secretsmanager://${HashKeySecretArn}", ""]
           TIDEGATE_REQUIRED_TAGS: !Ref RequiredTags
           TIDEGATE_STRICT: !If [IsStrict, "true", ""]
+          TIDEGATE_AUDIT: !Ref Audit
+          TIDEGATE_REPAIR: !If [Repairs, "true", ""]
           TIDEGATE_REGISTRY: !If [HasRegistry, !Sub "dynamodb://${RegistryTable}", ""]
           TIDEGATE_TARGET: !If [SetsLake, !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]], !Ref Target]
           TIDEGATE_CATALOG: !If [SetsDrainCatalog, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], ""]
@@ -1102,6 +1116,40 @@ Resources:
           TreatMissingData: ignore
           AlarmActions: [!Ref AlarmTopic]
           OKActions: [!Ref AlarmTopic]
+      HeldTablesAlarm&{Id}:
+        Type: AWS::CloudWatch::Alarm
+        Condition: IsMonitored
+        Properties:
+          AlarmName: !Sub ${AWS::StackName}-${Id}-held-tables
+          AlarmDescription: A table has been held for a quarter of an hour.
+          Namespace: tidegate
+          MetricName: HeldTables
+          Dimensions: [{Name: Pipeline, Value: !Ref Id}]
+          Statistic: Maximum
+          Period: 300
+          EvaluationPeriods: 3
+          ComparisonOperator: GreaterThanThreshold
+          Threshold: 0
+          TreatMissingData: notBreaching
+          AlarmActions: [!Ref AlarmTopic]
+          OKActions: [!Ref AlarmTopic]
+      AuditAlarm&{Id}:
+        Type: AWS::CloudWatch::Alarm
+        Condition: IsMonitored
+        Properties:
+          AlarmName: !Sub ${AWS::StackName}-${Id}-audit
+          AlarmDescription: The audit has found rows that differ from the source.
+          Namespace: tidegate
+          MetricName: AuditDifferences
+          Dimensions: [{Name: Pipeline, Value: !Ref Id}]
+          Statistic: Maximum
+          Period: 300
+          EvaluationPeriods: 1
+          ComparisonOperator: GreaterThanThreshold
+          Threshold: 0
+          TreatMissingData: notBreaching
+          AlarmActions: [!Ref AlarmTopic]
+          OKActions: [!Ref AlarmTopic]
 
   # A function that is killed prints no metric, but Lambda counts it.
   DrainAlarm:
@@ -1194,6 +1242,10 @@ Resources:
             "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"Failures\"', 'Sum', 60)"}]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Stale tables", "region": "${AWS::Region}",
             "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"StaleTables\"', 'Maximum', 60)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Held tables", "region": "${AWS::Region}",
+            "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"HeldTables\"', 'Maximum', 60)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Rows that differ", "region": "${AWS::Region}",
+            "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"AuditDifferences\"', 'Maximum', 60)"}]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Retained WAL, bytes", "region": "${AWS::Region}",
             "metrics": [[{"id": "e", "expression": "SEARCH('{tidegate,Pipeline} MetricName=\"RetainedWalBytes\"', 'Maximum', 60)"}]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Oplog left, seconds", "region": "${AWS::Region}",

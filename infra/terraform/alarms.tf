@@ -57,6 +57,26 @@ locals {
       threshold   = 0
       missing     = "ignore"
     }
+    # These two metrics are written only while they are above zero.
+    held-tables = {
+      description = "A table has been held for a quarter of an hour."
+      metric      = "HeldTables"
+      statistic   = "Maximum"
+      period      = 300
+      periods     = 3
+      comparison  = "GreaterThanThreshold"
+      threshold   = 0
+      missing     = "notBreaching"
+    }
+    audit = {
+      description = "The audit has found rows that differ from the source."
+      metric      = "AuditDifferences"
+      statistic   = "Maximum"
+      period      = 300
+      comparison  = "GreaterThanThreshold"
+      threshold   = 0
+      missing     = "notBreaching"
+    }
   }
 
   any_failure = { statistic = "Sum", period = 3600, comparison = "GreaterThanThreshold", threshold = 0 }

@@ -6,6 +6,8 @@ locals {
       ["Lag, seconds", "LagSeconds", "Maximum"],
       ["Failed windows", "Failures", "Sum"],
       ["Stale tables", "StaleTables", "Maximum"],
+      ["Held tables", "HeldTables", "Maximum"],
+      ["Rows that differ", "AuditDifferences", "Maximum"],
       ["Retained WAL, bytes", "RetainedWalBytes", "Maximum"],
       ["Oplog left, seconds", "OplogSecondsLeft", "Minimum"],
       ] : {

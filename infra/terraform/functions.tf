@@ -34,6 +34,8 @@ locals {
     TIDEGATE_HASH_KEY      = local.sets_hash_key ? "secretsmanager://${var.hash_key_secret_arn}" : ""
     TIDEGATE_REQUIRED_TAGS = var.required_tags
     TIDEGATE_STRICT        = var.strict ? "true" : ""
+    TIDEGATE_AUDIT         = var.audit
+    TIDEGATE_REPAIR        = var.repair ? "true" : ""
     TIDEGATE_REGISTRY      = var.registry_table != "" ? "dynamodb://${var.registry_table}" : ""
   })
   variables = {

@@ -168,6 +168,18 @@ variable "keep_changes" {
   default     = ""
 }
 
+variable "audit" {
+  description = "The time in which the whole lake is compared with the source once, such as 7d. Empty is off."
+  type        = string
+  default     = ""
+}
+
+variable "repair" {
+  description = "Whether rows that the audit finds to differ are read again. False leaves it to the configuration file."
+  type        = bool
+  default     = false
+}
+
 variable "keep_deleted" {
   description = "How long deleted rows stay. Empty is 30d."
   type        = string

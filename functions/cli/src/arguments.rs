@@ -45,7 +45,7 @@ pub enum Command {
         #[arg(long, value_enum, default_value = "duckdb", ignore_case = true)]
         dialect: Engine,
     },
-    /// Compare the lake with the source, value by value
+    /// Compare the lake with the source, value by value; with --repair, read again the rows that differ
     Verify {
         /// [default: all]
         #[arg(value_name = "TABLE")]
@@ -77,7 +77,7 @@ pub enum Command {
     },
     /// Print the settings in force as tidegate.yml, with secrets hidden
     Config,
-    /// Load tables again; with none named, replace the slot and load them all
+    /// Load tables again; with none named, replace the slot and load them all. With --repair, only rows that differ
     Resync {
         /// Names or globs
         #[arg(value_name = "TABLE")]

@@ -11,9 +11,7 @@ use aws_sdk_lambda::config::timeout::TimeoutConfig;
 use aws_sdk_lambda::primitives::Blob;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tidegate_pipeline::internal::{
-    Agreement, Aws, AwsError, Diagnosis, Fault, Inspect, ResyncRequest, VerifyReport, fault,
-};
+use tidegate_pipeline::internal::{Aws, AwsError, Diagnosis, Fault, Inspect, ResyncRequest, VerifyReport, fault};
 use tidegate_pipeline::{Report, Status};
 
 use crate::arguments::Command;
@@ -31,6 +29,7 @@ struct Function<'a> {
     name: &'a str,
     /// The keys that every event has.
     common: Value,
+    repairs: bool,
     output: &'a Output,
 }
 
@@ -44,16 +43,18 @@ pub async fn run(command: &Command, name: &str, inspect: &Inspect<'_>, output: &
         return Some(fail(&mistake, WRONG_USAGE));
     }
     let common = json!({ "pipeline": inspect.given("id"), "window": inspect.given("window") });
-    let function = Function { name, common, output };
+    let function = Function { name, common, repairs: inspect.has_repair_flag(), output };
     let work = function.work_for(command)?;
-    Some(match mistake_in(name, inspect) {
+    Some(match mistake_in(name, command, inspect) {
         Some(mistake) => fail(&mistake, WRONG_USAGE),
         None => work.await.unwrap_or_else(|failure| failure),
     })
 }
 
-fn mistake_in(name: &str, inspect: &Inspect<'_>) -> Option<String> {
-    match inspect.flags().into_iter().find(|flag| !USABLE_FLAGS.contains(flag)) {
+fn mistake_in(name: &str, command: &Command, inspect: &Inspect<'_>) -> Option<String> {
+    let can_repair = matches!(command, Command::Verify { .. } | Command::Resync { .. });
+    let is_usable = |flag: &&str| USABLE_FLAGS.contains(flag) || *flag == "repair" && can_repair;
+    match inspect.flags().into_iter().find(|flag| !is_usable(flag)) {
         Some(flag) => Some(format!(
             "the function has settings of its own, and would ignore --{flag}. Leave it out, and name any tables as \
              arguments"
@@ -73,8 +74,12 @@ impl Function<'_> {
             Command::Pause { only } => Box::pin(self.set_paused("pause", only)),
             Command::Resume { only } => Box::pin(self.set_paused("resume", only)),
             Command::Resync { reload, skip_load, discard_archive, yes } => {
-                let request =
-                    ResyncRequest { tables: reload.clone(), skip_load: *skip_load, discard_archive: *discard_archive };
+                let request = ResyncRequest {
+                    tables: reload.clone(),
+                    skip_load: *skip_load,
+                    discard_archive: *discard_archive,
+                    repair: self.repairs,
+                };
                 Box::pin(self.resync(request, *yes))
             }
             Command::Teardown { yes } => Box::pin(self.tear_down(*yes)),
@@ -128,13 +133,17 @@ impl Function<'_> {
     async fn verify(&self, tables: &[String], published_only: bool) -> Result<ExitCode, ExitCode> {
         let (mut next, mut elapsed_ms) = (None, 0);
         loop {
-            let event = json!({ "tables": tables, "published_only": published_only, "next": next });
+            let mut event = json!({ "tables": tables, "published_only": published_only, "next": next });
+            // A function of an earlier release refuses the key.
+            if self.repairs {
+                event["repair"] = json!(true);
+            }
             let report: VerifyReport = self.invoke("verify", event).await?;
             elapsed_ms += report.elapsed_ms;
             let Some(so_far) = &report.next else {
                 let report = VerifyReport { elapsed_ms, ..report };
                 self.output.verification(&report);
-                return Ok(success_if(report.status == Agreement::Equal));
+                return Ok(success_if(report.is_success()));
             };
             say(&format!("Tables compared so far: {}. Invoking {} again.", so_far.verdicts.len(), self.name));
             next = report.next;

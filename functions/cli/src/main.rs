@@ -18,7 +18,7 @@ use std::time::Duration;
 use serde_json::json;
 use tidegate_pipeline::internal::librarian::serve_health;
 use tidegate_pipeline::internal::{
-    Access, Agreement, Inspect, LakeJobs, LogFormat, ResyncRequest, Verification, flush_traces, run_monitored,
+    Access, Inspect, LakeJobs, LogFormat, ResyncRequest, Verification, flush_traces, run_monitored,
     run_with_foreign_routes, serve_status, start_logging, tune_allocator,
 };
 use tidegate_pipeline::{Error, Options, Pipeline};
@@ -126,9 +126,15 @@ async fn execute_on(command: Command, pipeline: Pipeline) -> Result<ExitCode, Er
             output.compaction(&report?);
         }
         Command::Verify { only, published_only } => {
-            let report = lake.verify(&only, published_only, None, Verification::default()).await?;
+            let mut report = lake.verify(&only, published_only, None, Verification::default()).await?;
+            if inspect.repairs() {
+                lake.request_repairs(&mut report).await?;
+            }
+            if !report.repairing.is_empty() {
+                report.repair = Some(stopping_on_signals(&pipeline).init().await?);
+            }
             output.verification(&report);
-            return Ok(success_if(report.status == Agreement::Equal));
+            return Ok(success_if(report.is_success()));
         }
         Command::Pause { only } => output.pause(true, &inspect.set_paused(&only, true).await?),
         Command::Resume { only } => output.pause(false, &inspect.set_paused(&only, false).await?),
@@ -141,7 +147,8 @@ async fn execute_on(command: Command, pipeline: Pipeline) -> Result<ExitCode, Er
             output.discovery(&tables, roles.as_ref(), inspect.is_pg_cdc());
         }
         Command::Resync { reload, skip_load, discard_archive, yes } => {
-            let request = ResyncRequest { tables: reload, skip_load, discard_archive };
+            let request =
+                ResyncRequest { tables: reload, skip_load, discard_archive, repair: inspect.has_repair_flag() };
             if let Err(code) = confirm(&request.plan(&inspect.footprint().await?), yes) {
                 return Ok(code);
             }

@@ -33,16 +33,13 @@ impl Command {
             Self::Status => json!(inspect.status().await?),
             Self::Verify => {
                 let (limit, next) = (invocation.time_asked_for(pipeline), invocation.read::<Option<_>>("next")?);
-                let jobs = LakeJobs(pipeline);
-                json!(
-                    jobs.verify(
-                        &invocation.tables()?,
-                        switch("published_only")?,
-                        Some(limit),
-                        next.unwrap_or_default()
-                    )
-                    .await?
-                )
+                let (jobs, tables, repairs) = (LakeJobs(pipeline), invocation.tables()?, switch("repair")?);
+                let mut report =
+                    jobs.verify(&tables, switch("published_only")?, Some(limit), next.unwrap_or_default()).await?;
+                if repairs || inspect.repairs() {
+                    jobs.request_repairs(&mut report).await?;
+                }
+                json!(report)
             }
             Self::Pause | Self::Resume => {
                 let paused = self == Self::Pause;
@@ -50,7 +47,12 @@ impl Command {
             }
             Self::Resync => {
                 let (skip_load, discard_archive) = (switch("skip_load")?, switch("discard_archive")?);
-                let request = ResyncRequest { tables: invocation.tables()?, skip_load, discard_archive };
+                let request = ResyncRequest {
+                    tables: invocation.tables()?,
+                    skip_load,
+                    discard_archive,
+                    repair: switch("repair")?,
+                };
                 invocation.require_yes(&request.plan(&inspect.footprint().await?))?;
                 json!(BesideSchedule::new(pipeline, left).resync(&request).await?)
             }
@@ -66,9 +68,9 @@ impl Command {
         Some(match self {
             Self::Drain | Self::Doctor => return None,
             Self::Status => &[],
-            Self::Verify => &["tables", "published_only", "next"],
+            Self::Verify => &["tables", "published_only", "repair", "next"],
             Self::Pause | Self::Resume => &["tables"],
-            Self::Resync => &["tables", "skip_load", "discard_archive", "yes"],
+            Self::Resync => &["tables", "skip_load", "discard_archive", "repair", "yes"],
             Self::Teardown => &["yes"],
         })
     }

@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::serde::ts_milliseconds_option as millis;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::LastError;
+use crate::{LastError, SkippedTable};
 
 const KEPT_FOR: TimeDelta = TimeDelta::hours(3);
 const PERIODS: usize = 60;
@@ -19,6 +20,8 @@ const TABLES: usize = 40;
 const PERIODS_OF_A_TABLE: usize = 5;
 /// A window that lasts longer gets several entries.
 const PERIOD_SECONDS: i64 = 60;
+/// Enough for several thousand tables.
+const PACKED_TABLES_BYTES: usize = 32 << 10;
 const WORKER_REST: TimeDelta = TimeDelta::hours(3);
 const LEAST_SILENCE: TimeDelta = TimeDelta::minutes(3);
 
@@ -39,8 +42,27 @@ pub struct Activity {
     pub stale_tables: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub skipped_tables: u64,
+    /// Those that the last report has no room for, compressed.
+    #[serde(skip_serializing_if = "is_default")]
+    more_skipped_tables: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub held_tables: u64,
+    /// Those that the audit has found and nothing has repaired.
+    #[serde(skip_serializing_if = "is_default")]
+    pub differing_rows: u64,
+    /// The tables that have them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub differing_tables: u64,
+    /// Since set-up, repaired or not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub differing_rows_found: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub is_loading: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_repairing: bool,
+    /// The last window ended, or did nothing, because the pipeline was paused.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_paused: bool,
     /// Since the last window that succeeded.
     #[serde(skip_serializing_if = "is_default")]
     pub killed_windows: u64,
@@ -197,6 +219,27 @@ impl Activity {
             None => periods.push((now.timestamp(), changes)),
         }
         keep_last(periods, PERIODS_OF_A_TABLE);
+    }
+
+    pub(crate) fn keep_more_skipped_tables(&mut self, mut tables: &[SkippedTable]) {
+        self.more_skipped_tables = loop {
+            if tables.is_empty() {
+                break String::new();
+            }
+            let packed = zstd::encode_all(serde_json::json!(tables).to_string().as_bytes(), 0).unwrap_or_default();
+            if packed.len() <= PACKED_TABLES_BYTES {
+                break BASE64_STANDARD.encode(packed);
+            }
+            tables = &tables[..tables.len() / 2];
+        };
+    }
+
+    pub fn more_skipped_tables(&self) -> Vec<SkippedTable> {
+        let unpack = || {
+            let packed = BASE64_STANDARD.decode(&self.more_skipped_tables).ok()?;
+            serde_json::from_reader(zstd::Decoder::new(&packed[..]).ok()?).ok()
+        };
+        unpack().unwrap_or_default()
     }
 
     pub(crate) fn record_error(&mut self, error: &LastError) {

@@ -146,6 +146,22 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// From the middle of a load.
+    pub(crate) fn of(table: Arc<TableSchema>, rows: Vec<Row>, at: Position) -> Self {
+        Self {
+            load: 0,
+            table,
+            rows,
+            source_keys: Vec::new(),
+            at,
+            starts_table: false,
+            ends_table: false,
+            ends_backfill: false,
+            repeats: false,
+            merges: false,
+        }
+    }
+
     /// The key after which its load would go on, if this row were the last delivered.
     pub fn key_after(&self, index: usize) -> Option<Vec<String>> {
         let row = self.rows.get(index).filter(|_| !self.table.key.is_empty())?;

@@ -1,16 +1,12 @@
 //! What a pipeline remembers between windows.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::rules::restore;
 use crate::stored::{Stored, is_absurd, unique_id};
-use crate::{
-    Activity, BackfillCursor, Error, NumberedNames, Numbering, Position, Progress, Report, TableName, TableSchema,
-};
+use crate::{Activity, BackfillCursor, Error, Part, Position, Progress, Report, TableName};
 
 /// What a source needs to recognise its log again. Only the source reads it.
 pub type SourceState = serde_json::Value;
@@ -35,6 +31,9 @@ pub struct Checkpoint {
     pub tables_recorded: bool,
     /// The user has vouched that nothing was written between the last generation and this one.
     pub is_seamless: bool,
+    /// The user has asked that a mirror's tables be compared with this generation's, and not loaded again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repairs_the_gap: bool,
     /// The load that was last worked on.
     pub load_progress: Option<LoadProgress>,
     /// The log has been read past the end of every load numbered below this.
@@ -60,6 +59,7 @@ impl Default for Checkpoint {
             scanned_to: None,
             tables_recorded: false,
             is_seamless: false,
+            repairs_the_gap: false,
             load_progress: None,
             loads_replayed: 0,
             catalog_digest: None,
@@ -121,7 +121,7 @@ impl LastError {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LoadProgress {
     pub load: u64,
     pub rows: u64,
@@ -149,150 +149,11 @@ impl LoadProgress {
 pub struct Requests {
     pub paused: bool,
     pub paused_tables: BTreeSet<TableName>,
+    /// Rows to compare and repair. The window that takes one on removes it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<(TableName, Part)>,
 }
 
 impl Stored for Requests {
     const VERSION: u32 = 1;
-}
-
-/// Why a table's rows in the target differ from the source's until it is loaded again.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stale {
-    /// Its changes are dropped.
-    Paused,
-    /// Its changes are delivered, but its older rows are wrong for this reason.
-    Altered(String),
-    /// The same for an append-only table, of which a load would drop or double rows.
-    Archived(String),
-}
-
-impl Stale {
-    pub fn cause(&self) -> &str {
-        match self {
-            Self::Paused => "it is paused",
-            Self::Altered(cause) | Self::Archived(cause) => cause,
-        }
-    }
-
-    pub fn remedy(&self, table: &TableName) -> String {
-        match self {
-            Self::Paused => format!("tidegate resume {table}"),
-            Self::Altered(_) => format!("tidegate resync {table}"),
-            Self::Archived(_) => format!("tidegate resync {table} --discard-archive"),
-        }
-    }
-
-    pub fn describe(&self, table: &TableName) -> String {
-        let cost = if matches!(self, Self::Archived(_)) { ", and drops the rows that only the lake has" } else { "" };
-        format!("stale, because {}. `{}` loads it again{cost}", self.cause(), self.remedy(table))
-    }
-}
-
-/// What a load does with the rows that a mirror holds already.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Refill {
-    #[default]
-    Replace,
-    /// They are an append-only table's, so they stay.
-    Merge,
-    /// A person has asked to replace even those.
-    DiscardArchive,
-}
-
-impl Refill {
-    fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-/// One captured table. It is saved before any data that depends on it is committed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TableRecord {
-    /// The table as the catalog showed it when the log was last read to its end.
-    pub schema: Arc<TableSchema>,
-    /// As [`CapturedTable`](crate::CapturedTable) has it. Absent while it is not captured.
-    pub membership: Option<String>,
-    pub generation: u32,
-    /// As the latest window saw it. Only the source reads it.
-    pub storage: SourceState,
-    pub stale: Option<Stale>,
-    /// Its topic or subject, which must not depend on what other tables exist later.
-    pub destination: Option<String>,
-    /// The number of its latest load.
-    pub load: Option<u64>,
-    /// That load waits until the log has been read to here. Changes from before the table broke or joined would
-    /// otherwise replay over rows that are newer than they are.
-    pub not_before: Option<u64>,
-    /// Whether the target may hold rows of it from before that load.
-    pub repeats: bool,
-    #[serde(default, skip_serializing_if = "Refill::is_default")]
-    pub refill: Refill,
-    /// For a table with no key: the load holds exactly the changes before this position.
-    pub exact_at: Option<Position>,
-    /// For column rules, if `schema` has been taken ahead of the log: the columns that the table had before.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub earlier_columns: Option<NumberedNames>,
-    /// For column rules. A column counts as dropped only once the log has been read past that.
-    #[serde(default, skip_serializing_if = "Numbering::is_empty")]
-    pub numbering: Numbering,
-}
-
-/// Where a table is in its life. The window's `Lifecycle` has the transitions.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TableState<'a> {
-    /// Its changes are delivered, and the target has all that came before them.
-    Live,
-    /// It waits for, or is in, the load with this number.
-    Loading(u64),
-    /// Its changes are delivered, but its older rows are wrong until a person has it loaded again.
-    Stale(&'a Stale),
-    /// Its changes are dropped.
-    Paused,
-    /// The log does not carry it.
-    LeftOut,
-}
-
-impl TableRecord {
-    /// The end of a load moves only the cursor, which is committed with the rows.
-    pub fn state(&self, cursor: &BackfillCursor) -> TableState<'_> {
-        match (&self.stale, self.load) {
-            (Some(Stale::Paused), _) => TableState::Paused,
-            _ if self.membership.is_none() => TableState::LeftOut,
-            (Some(stale), _) => TableState::Stale(stale),
-            (None, Some(load)) if self.is_pending(cursor) => TableState::Loading(load),
-            (None, _) => TableState::Live,
-        }
-    }
-
-    pub fn is_pending(&self, cursor: &BackfillCursor) -> bool {
-        self.load.is_some_and(|load| load >= cursor.load)
-    }
-
-    /// From before every change that the log has yet to bring. Empty for a table that is newer than those may be.
-    pub(crate) fn columns_before_backlog(&self) -> NumberedNames {
-        let own = || restore(&self.schema).columns.iter().map(|column| (column.number, column.name.clone())).collect();
-        self.earlier_columns.clone().unwrap_or_else(own)
-    }
-
-    pub fn is_paused(&self) -> bool {
-        self.stale == Some(Stale::Paused)
-    }
-}
-
-impl Stored for TableRecord {
-    const VERSION: u32 = 2;
-
-    /// A release that reads only version 1 would take a merge for a load that replaces the archive.
-    fn lowest_version(&self) -> u32 {
-        if self.refill == Refill::Merge || matches!(self.stale, Some(Stale::Archived(_))) { 2 } else { 1 }
-    }
-
-    fn flaw(&self) -> Option<&'static str> {
-        match self.schema.key.iter().any(|&index| index >= self.schema.columns.len()) {
-            true => Some("its key is not among its columns"),
-            false => self.load.is_some_and(is_absurd).then_some("its load's number is out of range"),
-        }
-    }
 }

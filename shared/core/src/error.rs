@@ -34,6 +34,14 @@ pub enum Class {
     Busy,
     /// The service has no such table or resource yet.
     NotCreated,
+    /// Its table cannot be read for now, and the others can.
+    Held,
+    /// The target cannot take one of its table's values.
+    Undeliverable,
+    /// A mirror cannot compare its table with the source's in bounded steps.
+    Incomparable,
+    /// Files of its table in a mirror are not what was written.
+    Damaged,
 }
 
 /// It prints as its cause, then a full stop and its remedy. Logic asks for its parts, and never reads that text.
@@ -132,6 +140,15 @@ impl Error {
         self
     }
 
+    /// For a value of `table` that the target cannot take. `fix` is what a person does about the value.
+    pub fn undeliverable(self, table: impl fmt::Display, fix: &str) -> Self {
+        let remedy = format!(
+            "Nothing from here on was delivered. `tidegate pause {table}` lets the other tables go on; then {fix}, and \
+             run `tidegate resume {table}`. --on-table-error pause runs both by itself"
+        );
+        self.with_remedy(remedy).in_class(Class::Undeliverable).about(table)
+    }
+
     /// Names the table that it concerns, unless it has one already.
     pub fn about(self, table: impl fmt::Display) -> Self {
         self.about_any(Some(table))
@@ -155,6 +172,10 @@ impl Error {
 
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    pub(crate) fn class(&self) -> Option<Class> {
+        self.0.class
     }
 
     pub fn is(&self, class: Class) -> bool {

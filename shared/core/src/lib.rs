@@ -5,6 +5,7 @@
 mod activity;
 mod change;
 mod checkpoint;
+mod comparison;
 mod error;
 mod exclusions;
 mod finding;
@@ -12,6 +13,8 @@ mod finding;
 mod fuzz;
 pub mod limits;
 mod meter;
+mod pace;
+mod part;
 mod patterns;
 mod ports;
 mod position;
@@ -22,6 +25,7 @@ pub mod rules;
 mod schema;
 mod selection;
 pub mod stored;
+mod table_record;
 pub mod text;
 pub mod url;
 pub mod value;
@@ -29,17 +33,19 @@ pub mod window;
 
 pub use activity::{Activity, Counts, LogFigures, Period};
 pub use change::{Batch, Change, Chunk, Entry, Message, Operation, StrayPartition, Transaction};
-pub use checkpoint::{
-    Checkpoint, LastError, LastWindow, LoadProgress, Refill, Requests, SourceState, Stale, TableRecord,
-};
+pub use checkpoint::{Checkpoint, LastError, LastWindow, LoadProgress, Requests, SourceState};
+pub use comparison::{Audit, CompareCursor, Differences, Pass, Repair, Sought, Task};
 pub use error::{Class, Error, ErrorKind, Fault, Result, with_causes};
 pub use exclusions::{Exclusions, Registered};
 pub use finding::{Advice, Finding, Findings, Severity};
 pub use meter::{Meter, Reading};
+pub use pace::{Pace, Paced};
+pub use part::{Part, Restriction, Span};
 pub use patterns::Patterns;
 pub use ports::*;
 pub use position::{BackfillCursor, Lsn, Position, Progress};
 pub use report::{Lag, Report, SkippedTable, Status};
 pub use row::{Cell, Row, RowWriter};
 pub use schema::{Column, ColumnType, EarlierColumns, NumberedNames, Numbering, TableName, TableSchema};
-pub use selection::{Selection, SnapshotMode};
+pub use selection::{PartitionDrop, Selection, SnapshotMode};
+pub use table_record::{Hold, ParkedLoad, Refill, Stale, TableRecord, TableState};

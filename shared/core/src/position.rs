@@ -53,7 +53,8 @@ impl FromStr for Lsn {
     }
 }
 
-/// How far the backfill has come. Loads are numbered and run in order, so one cursor speaks for all tables.
+/// How far the backfill has come. Loads are numbered and run in order, so one cursor speaks for all tables. A load that
+/// must let others go ahead gets a later number, and keeps its own place in its table's record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BackfillCursor {
     /// Every load with a lower number is finished.

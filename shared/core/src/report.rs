@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
-    /// The log was read to its end, and the backfill is finished.
+    /// The log was read to its end, and every load and repair is finished, but for the tables that are listed as skipped.
     CaughtUp,
     /// The window ended with work left.
     More,
@@ -57,8 +57,17 @@ pub struct Report {
     pub status: Status,
     /// Changes from the log that this window committed.
     pub changes: u64,
-    /// Existing rows that this window loaded.
+    /// Existing rows that this window loaded, or read again for a repair.
     pub snapshot_rows: u64,
+    /// Rows of the source that it compared with the target's, for a repair or the audit.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub compared_rows: u64,
+    /// Rows that the audit found to differ.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub differing_rows: u64,
+    /// Rows that a repair added, replaced or removed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub repaired_rows: u64,
     pub position: Option<String>,
     pub lag: Lag,
     pub skipped_tables: Vec<SkippedTable>,
@@ -85,6 +94,9 @@ impl Report {
             status,
             changes: 0,
             snapshot_rows: 0,
+            compared_rows: 0,
+            differing_rows: 0,
+            repaired_rows: 0,
             position: None,
             lag: Lag::default(),
             skipped_tables: Vec::new(),

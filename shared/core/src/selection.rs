@@ -9,6 +9,13 @@ pub enum SnapshotMode {
     Never,
 }
 
+/// What a mirror does with the rows of a partition that is dropped, detached or truncated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartitionDrop {
+    Delete,
+    Keep,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// Empty means all tables.
@@ -18,6 +25,8 @@ pub struct Selection {
     pub snapshot: SnapshotMode,
     /// Exceptions to `snapshot`; the first match wins.
     pub table_snapshots: Vec<(Patterns, SnapshotMode)>,
+    /// The first match wins.
+    pub partition_drops: Vec<(Patterns, PartitionDrop)>,
 }
 
 impl Selection {
@@ -38,7 +47,17 @@ impl Selection {
             _ if ["pgosc_st_", "pgosc_at_", "pgosc_op_table_"].iter().any(|it| table.name.starts_with(it)) => "pg-osc",
             _ => return None,
         };
-        (!self.tables.spells_out(table) && !self.append_only.spells_out(table)).then_some(tool)
+        (!self.spells_out(table)).then_some(tool)
+    }
+
+    /// Whether the user has named it in full, and not only by a glob.
+    pub fn spells_out(&self, table: &TableName) -> bool {
+        self.tables.spells_out(table) || self.append_only.spells_out(table)
+    }
+
+    pub fn on_partition_drop(&self, table: &TableName) -> PartitionDrop {
+        let default = if self.append_only.matches(table) { PartitionDrop::Keep } else { PartitionDrop::Delete };
+        self.partition_drops.iter().find(|(patterns, _)| patterns.matches(table)).map_or(default, |(_, choice)| *choice)
     }
 
     /// For the report, if the table would be captured but for a doubt about it.

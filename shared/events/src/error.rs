@@ -9,6 +9,12 @@ faults! {
             "Nothing after it was delivered. Raise the broker's limit ({setting}), or give --overflow a folder or \
              s3:// URL for such bodies"),
 
+        NeedsAKey { topic: String, subject: String } => fault!("events.needs_a_key", Stop,
+            "topic {topic} is compacted, so it refuses the event of {subject} that has no key: a truncate, or a row of a \
+             table without a key",
+            "Nothing after it was delivered. Set the topic's cleanup.policy to delete; or, for a truncate that its \
+             consumers can do without, --set skipped.operations=t").about(subject),
+
         NoSuchKeyColumn { table: String, column: String } => fault!("events.no_such_key_column", Config,
             "message.key.columns names a column \"{column}\" that {table} does not have",
             "Correct that property").about(table),

@@ -16,6 +16,8 @@ pub struct Topic {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum About {
     Table(TableName),
+    /// One document, by its `_id`, in a format whose messages have no key.
+    Document(TableName, String),
     Transaction,
     LogicalMessage,
 }
@@ -24,6 +26,7 @@ impl fmt::Display for About {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Table(table) => table.fmt(f),
+            Self::Document(table, id) => write!(f, "{table}, _id {id:.500}"),
             Self::Transaction => f.write_str("a transaction"),
             Self::LogicalMessage => f.write_str("a logical message"),
         }

@@ -4,37 +4,42 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use tidegate_core::stored::digest;
-use tidegate_core::{BlobStore, Error, Result};
+use tidegate_core::{BlobStore, Class, Error, Result};
 
 use crate::broker::{Broker, Limit};
 use crate::error::EventError;
 use crate::event::{About, EventBuffer};
 use crate::json::{JsonBuffer, quoted};
 
-pub async fn make_all_fit(out: &mut EventBuffer, broker: &mut dyn Broker, store: Option<&dyn BlobStore>) -> Result<()> {
+/// What becomes of a body that is too large.
+#[derive(Clone, Copy)]
+pub struct Overflow<'a> {
+    pub store: Option<&'a dyn BlobStore>,
+    /// Nothing is stored, because the events are only being tried.
+    pub is_trial: bool,
+}
+
+pub async fn make_all_fit(out: &mut EventBuffer, broker: &mut dyn Broker, overflow: Overflow<'_>) -> Result<()> {
     let safe_size = broker.safe_size();
     for index in 0..out.events.len() {
         if out.events[index].size() > safe_size {
-            make_fit(out, index, broker, store).await?;
+            make_fit(out, index, broker, overflow).await?;
         }
     }
     Ok(())
 }
 
-async fn make_fit(
-    out: &mut EventBuffer,
-    index: usize,
-    broker: &mut dyn Broker,
-    store: Option<&dyn BlobStore>,
-) -> Result<()> {
+async fn make_fit(out: &mut EventBuffer, index: usize, broker: &mut dyn Broker, overflow: Overflow<'_>) -> Result<()> {
     let topic = out.events[index].topic.clone();
     let size = out.events[index].size();
     let Some(Limit { bytes: limit, setting }) = broker.exceeded_limit(&topic, size).await? else { return Ok(()) };
-    if let (Some(store), Some(value)) = (store, out.events[index].value.clone()) {
+    if let (Some(store), Some(value)) = (overflow.store, out.events[index].value.clone()) {
         let length = value.len();
         let body = Bytes::copy_from_slice(&out.bytes[value]);
         let path = format!("{}/{}.json", topic.name, digest(&body));
-        store.put(&path, body).await?;
+        if !overflow.is_trial {
+            store.put(&path, body).await?;
+        }
         let url = quoted(&format!("{}/{path}", store.address()));
         let pointer = format!("{{\"overflow\":{{\"url\":{url},\"bytes\":{length}}}}}");
         out.events[index].value = Some(out.span(|out| out.raw(&pointer)));
@@ -43,9 +48,19 @@ async fn make_fit(
         }
     }
     let key = out.events[index].key.clone().map_or(Cow::from("null"), |key| String::from_utf8_lossy(&out.bytes[key]));
-    let subject = format!("{}, key {:.500},", topic.about, without_schema(&key));
-    let error = Error::from(EventError::TooLarge { subject, size, limit, broker: broker.address(), setting });
-    Err(if let About::Table(table) = &topic.about { error.about(table) } else { error })
+    let too_large =
+        |subject| Error::from(EventError::TooLarge { subject, size, limit, broker: broker.address(), setting });
+    let with_key = || too_large(format!("{}, key {:.500},", topic.about, without_schema(&key)));
+    Err(match &topic.about {
+        About::Table(table) => {
+            let error = with_key();
+            let meanwhile = format!("Until then, `tidegate pause {table}` lets the other tables go on");
+            let remedy = format!("{}. {meanwhile}", error.remedy().unwrap_or_default());
+            error.with_remedy(remedy).in_class(Class::Undeliverable).about(table)
+        }
+        About::Document(table, _) => too_large(format!("{},", topic.about)).in_class(Class::Undeliverable).about(table),
+        About::Transaction | About::LogicalMessage => with_key(),
+    })
 }
 
 fn without_schema(key: &str) -> &str {

@@ -190,6 +190,10 @@ impl Properties {
         self.transforms.iter().any(|transform| matches!(transform, Transform::Flatten(_)))
     }
 
+    pub fn sends_truncates(&self) -> bool {
+        (self.native_events || !self.skipped.iter().any(|letter| letter == "t")) && !self.flattens()
+    }
+
     pub(crate) fn key_columns_of(&self, table: &TableName) -> Option<&[String]> {
         let name = format!("{}.{}", table.schema, table.name);
         self.key_columns.iter().find(|(pattern, _)| pattern.is_match(&name)).map(|(_, columns)| &columns[..])

@@ -10,8 +10,8 @@ use tidegate_core::{Batch, BlobStore, Chunk, Claim, Held, Pending, Receipt, Resu
 use crate::broker::Broker;
 use crate::debezium::{Encoder, Names};
 use crate::encode::Encode;
-use crate::event::Mark;
-use crate::overflow;
+use crate::event::{Events, Mark};
+use crate::overflow::{Overflow, make_all_fit};
 use crate::properties::Properties;
 
 /// Events go out in lots of about this size, however much larger than their rows they are.
@@ -72,9 +72,15 @@ impl<E: Encode> Publisher<E> {
         Ok(())
     }
 
-    async fn publish(&mut self) -> Result<()> {
-        overflow::make_all_fit(self.encoder.out(), &mut *self.broker, self.overflow.as_deref()).await?;
+    async fn take_fitting(&mut self, is_trial: bool) -> Result<Events> {
+        let overflow = Overflow { store: self.overflow.as_deref(), is_trial };
+        let fitted = make_all_fit(self.encoder.out(), &mut *self.broker, overflow).await;
         let events = self.encoder.out().take();
+        fitted.map(|()| events)
+    }
+
+    async fn publish(&mut self) -> Result<()> {
+        let events = self.take_fitting(false).await?;
         if events.events.is_empty() {
             return Ok(());
         }
@@ -117,6 +123,16 @@ impl<E: Encode> Target for Publisher<E> {
             self.encoder.start_load(chunk)?;
         }
         self.encode_each(0..chunk.rows.len(), |encoder, index| encoder.row(chunk, index)).await
+    }
+
+    async fn check(&mut self, chunk: &Chunk) -> Result<()> {
+        for index in 0..chunk.rows.len() {
+            let encoded = self.encoder.row(chunk, index);
+            if encoded.is_err() || index + 1 == chunk.rows.len() || self.encoder.out().bytes.len() >= LOT_BYTES {
+                self.take_fitting(true).await.and(encoded)?;
+            }
+        }
+        Ok(())
     }
 
     fn pending(&self) -> Pending {

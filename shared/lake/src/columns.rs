@@ -24,11 +24,22 @@ pub struct LakeColumn {
     pub initial: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
+    /// Those that it had under earlier types, from which Iceberg allows no promotion.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_ids: Vec<i32>,
 }
 
 impl LakeColumn {
     pub fn in_file(&self) -> FileColumn {
         FileColumn::new(self.id, &self.name, self.kind.clone())
+    }
+
+    pub fn has_had(&self, id: i32) -> bool {
+        self.id == id || self.former_ids.contains(&id)
+    }
+
+    pub fn find_in<'a>(&self, file: &'a [FileColumn]) -> Option<&'a FileColumn> {
+        file.iter().find(|other| self.has_had(other.id))
     }
 }
 

@@ -1,4 +1,4 @@
-use tidegate_core::{BlobStore, fault, faults};
+use tidegate_core::{BlobStore, Class, fault, faults};
 
 faults! {
     pub enum LakeError {
@@ -49,7 +49,12 @@ faults! {
 
         Damaged { file: String, cause: String } => fault!("lake.damaged_file", Stop,
             "{file} is damaged: {cause}",
-            "Nothing was deleted. Restore that file, or load its table again with `tidegate resync TABLE`"),
+            "Nothing was deleted. Restore that file, or load its table again with `tidegate resync TABLE`")
+            .in_class(Class::Damaged),
+
+        Incomparable { table: String, cause: &'static str } => fault!("lake.incomparable", Stop, "{cause}",
+            "`tidegate verify {table}` compares it, and `tidegate resync {table}` loads it again")
+            .in_class(Class::Incomparable).about(table),
 
         StagedTooLongAgo(lake: String) => fault!("lake.staged_too_long_ago", Conflict,
             "files for {lake} were staged before its last clean-up, so they cannot be committed",

@@ -74,19 +74,24 @@ impl Layout {
                         name: if was.source_name == source.name { was.name.clone() } else { String::new() },
                         kind: if kind.holds(&was.kind) { kind } else { was.kind.clone() },
                         initial: was.initial.clone(),
+                        former_ids: was.former_ids.clone(),
                         ..unnamed(source)
                     }
                 }
-                _ => {
-                    let column = self.new_column(source);
-                    fits &= earlier.is_none() && (column.initial == source.initial || before.all.is_empty());
-                    column
-                }
+                _ => earlier.filter(|_| !resets).and_then(|was| self.converted(was, source, &before)).unwrap_or_else(
+                    || {
+                        let column = self.new_column(source);
+                        fits &= earlier.is_none() && (column.initial == source.initial || before.all.is_empty());
+                        column
+                    },
+                ),
             };
             self.columns.all.push(column);
         }
         self.columns.key = schema.key.iter().map(|&index| self.columns.all[index].id).collect();
-        fits &= self.columns.key == before.key || self.is_new();
+        let key = schema.key.iter().map(|&index| &self.columns.all[index]);
+        let has_its_key = key.len() == before.key.len() && key.zip(&before.key).all(|(now, was)| now.has_had(*was));
+        fits &= has_its_key || self.is_new();
 
         let is_unsampled = schema.holds_documents() && schema.columns.len() == 2;
         let is_newer = |was: &&LakeColumn| is_unsampled || !by_name && was.number > highest_column;
@@ -96,6 +101,37 @@ impl Layout {
         self.name_new_columns();
         self.version += u32::from(self.columns != before);
         fits
+    }
+
+    /// `was` under its new type, if the values that it has can be read as that.
+    fn converted(&mut self, was: &LakeColumn, source: &Column, before: &Columns) -> Option<LakeColumn> {
+        let kind = LakeType::of(&source.kind);
+        let identifies = before.key.is_empty() || before.key.contains(&was.id);
+        let zone = if kind == LakeType::TimestampTz { "+00" } else { "" };
+        let initial = was.initial.as_ref().map(|text| format!("{text}{zone}"));
+        let is_readable = kind.takes(&was.kind) && initial.as_ref().is_none_or(|text| can_be_filled(&kind, text));
+        if was.rule != source.rule || !is_readable || identifies && !kind.keys_like(&was.kind) {
+            return None;
+        }
+        let is_promotion = kind.common_with(&was.kind).is_some();
+        let id = if is_promotion { was.id } else { self.take_id(&kind) };
+        let former_ids = was.former_ids.iter().copied().chain((!is_promotion).then_some(was.id)).collect();
+        let name = if was.source_name == source.name { was.name.clone() } else { String::new() };
+        Some(LakeColumn { id, name, initial, former_ids, ..unnamed(source) })
+    }
+
+    /// Whether this is the table that has this id in the source's catalog.
+    pub fn has_source(&self, generation: u32, id: u32) -> bool {
+        self.source == Some((generation, id))
+    }
+
+    pub fn has_logged(&self, source_name: &str) -> bool {
+        self.logged.iter().any(|Logged(name, _)| name == source_name)
+    }
+
+    /// How often its columns have had to take new ids.
+    pub fn conversions(&self) -> usize {
+        self.columns.all.iter().map(|column| column.former_ids.len()).sum()
     }
 
     /// The columns of a delta of this shape, and whether its changes can be replayed over the table's rows.
@@ -172,7 +208,7 @@ impl Layout {
             if kind.holds(&column.kind) {
                 column.kind = kind.clone();
             }
-            return if column.kind.holds(&kind) { Place::At(index) } else { Place::Misfit };
+            return if column.kind.takes(&kind) { Place::At(index) } else { Place::Misfit };
         }
         if !by_name && source.number <= self.highest_column {
             return if source.number == 0 { Place::Unknown } else { Place::Dropped };
@@ -214,7 +250,7 @@ impl Layout {
     }
 
     fn has(&self, id: i32) -> bool {
-        self.columns.all.iter().any(|column| column.id == id)
+        self.columns.all.iter().any(|column| column.has_had(id))
     }
 
     fn name_new_columns(&mut self) {
@@ -258,6 +294,7 @@ fn unnamed(source: &Column) -> LakeColumn {
         nullable: source.nullable,
         initial: None,
         rule: source.rule.clone(),
+        former_ids: Vec::new(),
     }
 }
 

@@ -4,6 +4,7 @@ mod catalog;
 mod columns;
 mod commit;
 mod compact;
+mod compare;
 mod error;
 mod files;
 #[cfg(test)]

@@ -80,6 +80,27 @@ impl LakeType {
         }
     }
 
+    /// Whether `earlier`'s values can be read as those that Postgres makes of them when it changes a column to this type.
+    pub fn takes(&self, earlier: &Self) -> bool {
+        let has_room = |digits: u8, places: u8| match *self {
+            Self::Decimal { precision, scale } => scale >= places && precision.saturating_sub(scale) >= digits,
+            _ => false,
+        };
+        match *earlier {
+            _ if self.common_with(earlier).as_ref() == Some(self) => true,
+            Self::Timestamp => *self == Self::TimestampTz,
+            Self::Int => *self == Self::Text || has_room(10, 0),
+            Self::Long => *self == Self::Text || has_room(19, 0),
+            Self::Decimal { precision, scale } => has_room(precision.saturating_sub(scale), scale),
+            _ => false,
+        }
+    }
+
+    /// Whether a value has the same key under both types.
+    pub fn keys_like(&self, earlier: &Self) -> bool {
+        self.holds(earlier) || matches!((earlier, self), (Self::Int, Self::Long) | (Self::Timestamp, Self::TimestampTz))
+    }
+
     /// The type as which engines can read files of both.
     pub fn common_with(&self, other: &Self) -> Option<Self> {
         match (self, other) {

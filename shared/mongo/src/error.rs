@@ -3,6 +3,8 @@
 use mongodb::error::ErrorKind as Driver;
 use tidegate_core::{Class, TableName, fault, faults};
 
+const OR_REPAIR: &str = "With --repair, a lake is compared instead, and gets only the documents that differ";
+
 faults! {
     pub enum MongoError {
         BadUrl(reason: String) => fault!("mongo.bad_url", Config, "--source is not valid: {reason}"),
@@ -16,6 +18,15 @@ faults! {
         Login(cause: String) => fault!("mongo.login_refused", Stop,
             "cannot log in to MongoDB: {cause}",
             "Check the user, password and authSource in --source").in_class(Class::RefusedLogin),
+
+        MayNotRead(table: TableName) => fault!("mongo.may_not_read", Stop,
+            "this user may not read {table}",
+            "Grant it the action `find` on that collection, or the role `read` on its database")
+            .about(table).in_class(Class::Held),
+
+        UnnameableId(table: TableName) => fault!("mongo.unnameable_id", Stop,
+            "one of its _ids cannot be looked up by the text that the lake has for it",
+            "`tidegate verify {table}` compares it").about(table).in_class(Class::Incomparable),
 
         NotAuthorized(doing: String) => fault!("mongo.not_authorized", Stop,
             "this user may not do what {doing} needs",
@@ -35,16 +46,16 @@ faults! {
         HistoryLost => fault!("mongo.history_lost", Stop,
             "the oplog no longer reaches back to the checkpoint, so changes are missing",
             "Run `tidegate resync` to load the collections afresh, and make the oplog longer or the windows more \
-             frequent").in_class(Class::Gap),
+             frequent. {OR_REPAIR}").in_class(Class::Gap),
 
         CheckpointBeyondLog => fault!("mongo.checkpoint_beyond_log", Stop,
             "the deployment's clock is behind the checkpoint: it was restored from a backup, so changes may be missing",
-            "Run `tidegate resync` to load the collections afresh").in_class(Class::Gap),
+            "Run `tidegate resync` to load the collections afresh. {OR_REPAIR}").in_class(Class::Gap),
 
         HistoryRewritten => fault!("mongo.history_rewritten", Stop,
             "the oplog lacks writes that were delivered: the deployment was restored from a backup or a copy, or \
              rolled back by force, so the target differs from it",
-            "Run `tidegate resync` to load the collections afresh").in_class(Class::Gap),
+            "Run `tidegate resync` to load the collections afresh. {OR_REPAIR}").in_class(Class::Gap),
 
         HistoryUnconfirmed => fault!("mongo.history_unconfirmed", Transient,
             "MongoDB did not show the last delivered event in time",

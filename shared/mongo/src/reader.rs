@@ -6,10 +6,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bson::{Document, RawDocument, doc};
+use bson::{Bson, Document, RawDocument, doc};
 use futures_util::TryStreamExt;
 use mongodb::raw_batch_cursor::RawBatchCursor;
-use tidegate_core::{Cell, KeyRange, Position, Result, Row, Rows, TableReader, TableSchema};
+use tidegate_core::{Cell, ColumnType, Part, Position, Result, Row, RowRequest, Rows, TableReader, TableSchema};
 
 use crate::collections;
 use crate::deployment::{Deployment, seeing};
@@ -48,7 +48,10 @@ impl Reader {
     async fn find(&mut self, table: &TableSchema, options: Document, doing: &str) -> MongoResult<RawBatchCursor> {
         let mut command = doc! { "find": &table.name.name, "readConcern": seeing(self.sees) };
         command.extend(options);
-        self.deployment.cursor(&table.name.schema, command, false, doing).await
+        self.deployment.cursor(&table.name.schema, command, false, doing).await.map_err(|error| match error {
+            MongoError::NotAuthorized(_) => MongoError::MayNotRead(table.name.clone()),
+            other => other,
+        })
     }
 
     /// Leaves at least one row unread unless the collection has ended, so that the last chunk is known to be the last.
@@ -77,15 +80,30 @@ impl Reader {
     }
 }
 
+/// A collection's parts are lists of `_id`s.
+fn filter_of(table: &TableSchema, part: &Part) -> MongoResult<Document> {
+    let Some(restriction) = part.0.first() else { return Ok(Document::new()) };
+    let id = |text: &String| {
+        let id = Bson::try_from(serde_json::from_str::<serde_json::Value>(text).ok()?).ok()?;
+        // One that read back as another value would not be found, and its document would pass for deleted.
+        (ColumnType::BsonId.display(&doc! { "_id": &id }.to_vec().ok()?) == *text).then_some(id)
+    };
+    let ids = restriction.values.iter().map(id).collect::<Option<Vec<_>>>();
+    Ok(doc! { "_id": { "$in": ids.ok_or_else(|| MongoError::UnnameableId(table.name.clone()))? } })
+}
+
 #[async_trait]
 impl TableReader for Reader {
     async fn open(
         &mut self,
         table: &Arc<TableSchema>,
-        keys: &KeyRange,
-        rows_at_once: Option<usize>,
+        RowRequest { keys, part, only_keys, rows_at_once, .. }: &RowRequest,
     ) -> Result<Option<Position>> {
         let mut options = doc! { "sort": { "_id": 1 }, "hint": { "_id": 1 } };
+        if *only_keys {
+            options.insert("projection", doc! { "_id": 1 });
+        }
+        let in_part = filter_of(table, part)?;
         let [after, until] = [&keys.after, &keys.until].map(|key| {
             let mut bound = Vec::new();
             key.iter().flatten().for_each(|hex| _ = tidegate_core::value::hex(hex.as_bytes(), &mut bound));
@@ -96,13 +114,14 @@ impl TableReader for Reader {
             options.insert("min", id(&after)?);
         }
         if let Some(rows) = rows_at_once {
-            options.insert("batchSize", rows as i64);
+            options.insert("batchSize", *rows as i64);
         }
         // The upper bound leaves its own document out, so that is asked for afterwards.
+        options.extend(doc! { "filter": &in_part });
         let mut last = None;
         if !until.is_empty() {
             options.insert("max", id(&until)?);
-            last = Some(doc! { "filter": { "_id": { "$eq": id(&until)?.get("_id") } } });
+            last = Some(doc! { "filter": { "$and": [{ "_id": { "$eq": id(&until)?.get("_id") } }, in_part] } });
         }
         let doing = format!("loading {}", table.name);
         // The server refuses bounds with nothing between them.
@@ -124,7 +143,11 @@ impl TableReader for Reader {
 
     async fn has_rows(&mut self, table: &TableSchema) -> Result<bool> {
         const DOING: &str = "looking for documents";
-        let mut cursor = self.find(table, doc! { "limit": 1, "projection": { "_id": 1 } }, DOING).await?;
+        let mut cursor = match self.find(table, doc! { "limit": 1, "projection": { "_id": 1 } }, DOING).await {
+            // Its own load will report that.
+            Err(MongoError::MayNotRead(_)) => return Ok(true),
+            outcome => outcome?,
+        };
         let batch = cursor.try_next().await.doing(DOING)?;
         Ok(batch.is_some_and(|batch| batch.doc_slices().is_ok_and(|documents| !documents.is_empty())))
     }

@@ -55,7 +55,8 @@ pub mod internal {
     pub use crate::jobs::roles::{Columns, Roles};
     pub use crate::jobs::scale_out::ScaleOut;
     pub use crate::jobs::scheduled::BesideSchedule;
-    pub use crate::jobs::status::{PipelineStatus, RecentWindows, TableStatus};
+    pub use crate::jobs::status::{PipelineStatus, RecentWindows};
+    pub use crate::jobs::table_status::TableStatus;
     #[cfg(feature = "aws")]
     pub use tidegate_aws::{Aws, AwsError};
     pub use tidegate_core::{Meter, Reading};

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
+use chrono::{DateTime, Utc};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tidegate_core::window::{self, AfterTeardown, Ranges, Resync, Settings, WindowError};
-use tidegate_core::{Class, Meter, Patterns, Report, Status};
+use tidegate_core::{Class, Meter, Part, Patterns, Report, Status};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::governed::{self, governed};
@@ -72,23 +73,29 @@ impl Pipeline {
     /// Delivers changes as they arrive until [`stop`](Self::stop), outlasting failures that pass by themselves.
     pub async fn run(&self) -> Result<Report, Error> {
         self.check_own_target()?;
-        // A failure of one ends them all, or it would go unnoticed.
+        // A failure of one ends them all, or it would go unnoticed. A value that cannot be delivered holds only its own.
         let together = Self { stop: self.stop.child_token(), ..self.clone() };
-        let run = |part: Self| async move { part.run_alone().await.inspect_err(|_| part.stop()) };
+        let run =
+            |part: Self| async move { part.run_alone(!self.others.is_empty()).await.inspect_err(|_| part.stop()) };
         combine(join_all(together.parts().into_iter().map(run)).await)
     }
 
-    async fn run_alone(&self) -> Result<Report, Error> {
-        let (mut pause, mut is_starting) = (FIRST_PAUSE, true);
+    async fn run_alone(&self, has_company: bool) -> Result<Report, Error> {
+        let (mut pause, mut is_first) = (FIRST_PAUSE, true);
         loop {
-            let started = Instant::now();
+            let (started, started_at) = (Instant::now(), Utc::now());
             let outcome = self.window_alone(None, None, Ranges::Read).await;
             self.plugs.after_window.iter().for_each(|tell| tell(&outcome));
             if started.elapsed() > LONGEST_PAUSE {
-                (pause, is_starting) = (FIRST_PAUSE, false);
+                (pause, is_first) = (FIRST_PAUSE, false);
             }
-            // A rotation changes the password before the secret. At the start, a refusal is more likely a mistake.
-            let awaits_rotation = !std::mem::take(&mut is_starting) && self.config.has_secrets();
+            let was_first = std::mem::take(&mut is_first);
+            let may_pass = match &outcome {
+                // A password may be in rotation. One that has never worked is more likely a mistake.
+                Err(error) if error.is(Class::RefusedLogin) => !was_first || self.has_worked_since(started_at).await,
+                Err(error) => error.is_transient() || has_company && error.is(Class::Undeliverable),
+                Ok(_) => false,
+            };
             match &outcome {
                 _ if self.stop.is_cancelled() => return outcome,
                 Ok(report) if report.status == Status::Busy => {
@@ -97,7 +104,7 @@ impl Pipeline {
                 }
                 Ok(report) if report.status == Status::Paused => pause = Duration::from_secs(2),
                 Ok(_) => {}
-                Err(error) if error.is_transient() || awaits_rotation && error.is(Class::RefusedLogin) => {
+                Err(error) if may_pass => {
                     tracing::warn!("trying again in {pause:.1?}: {error}")
                 }
                 Err(_) => return outcome,
@@ -107,6 +114,12 @@ impl Pipeline {
             }
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
+    }
+
+    async fn has_worked_since(&self, moment: DateTime<Utc>) -> bool {
+        let saved =
+            async { window::read_without_tables(&*wiring::checkpoints(&self.config).await?, &self.config.id).await };
+        saved.await.is_ok_and(|saved| saved.checkpoint.activity.measured_at >= Some(moment))
     }
 
     /// Asks the running window, of this pipeline or a clone of it, to commit and return.
@@ -131,6 +144,12 @@ impl Pipeline {
             Ok(report) if report.status == Status::More => refused(WindowError::NotDrained(report.pipeline)),
             _ => self.resync_as(&Resync::WithoutLoad).await,
         }
+    }
+
+    /// The running window, or the next, compares those parts of tables with the source, and repairs them.
+    pub(crate) async fn request_repairs(&self, parts: &[(Patterns, Part)]) -> Result<(), Error> {
+        self.check_alone()?;
+        Ok(window::request_repairs(&*wiring::checkpoints(&self.config).await?, &self.config.id, parts).await?)
     }
 
     pub(crate) async fn resync_as(&self, what: &Resync) -> Result<Report, Error> {
@@ -251,6 +270,8 @@ impl Pipeline {
             flush: *flush,
             selection,
             loads: self.config.loads,
+            on_table_error: self.config.on_table_error,
+            audit: self.config.audit,
             ranges: Ranges::Read,
             adopt: *adopt,
             is_worker: self.plugs.is_worker,
@@ -281,6 +302,9 @@ pub(crate) fn combine(outcomes: Vec<Result<Report, Error>>) -> Result<Report, Er
         (all.position, all.elapsed_ms) = (None, all.elapsed_ms.max(next.elapsed_ms));
         all.skipped_tables.extend(next.skipped_tables);
         all.warnings.extend(next.warnings);
+        all.compared_rows += next.compared_rows;
+        all.differing_rows += next.differing_rows;
+        all.repaired_rows += next.repaired_rows;
         all.exact_values += next.exact_values;
         all.killed_windows = all.killed_windows.max(next.killed_windows);
         Ok(all)

@@ -67,9 +67,20 @@ faults! {
             "Leave it out with --tables, or have its owner run CREATE PUBLICATION {publication} FOR TABLE ..., which \
              tidegate then uses as it is"),
 
-        MayNotRead { role: String, table: TableName, quoted: String } => fault!("postgres.may_not_read", Stop,
-            "role {role} may not read {quoted}",
-            "Run GRANT SELECT ON {quoted} TO {role}, and grant USAGE on its schema").about(table),
+        MayNotRead { role: String, table: TableName, grants: String } => fault!("postgres.may_not_read", Stop,
+            "role {role} may not read {table}", "Run {grants}").about(table).in_class(Class::Held),
+
+        RowSecurity { role: String, table: TableName } => fault!("postgres.row_security", Stop,
+            "row security would hide rows of {table} from role {role}",
+            "Run ALTER ROLE {role} BYPASSRLS").about(table).in_class(Class::Held),
+
+        Locked { table: TableName, blocker: String } => fault!("postgres.table_locked", Transient,
+            "{table} is locked by {blocker}",
+            "Nothing is lost; it goes on when that transaction ends").about(table).in_class(Class::Held),
+
+        AwaitsWriter { table: TableName, blocker: String } => fault!("postgres.awaits_writer", Transient,
+            "reading {table} must wait for the open transaction of {blocker}",
+            "Nothing is lost; it goes on when that transaction ends").about(table).in_class(Class::Held),
 
         NothingSelected(patterns: String) => fault!("postgres.nothing_selected", Config,
             "--tables {patterns} matches no table that can be captured", "`tidegate discover` lists the tables"),
@@ -158,7 +169,7 @@ fn as_gap(error: Error) -> Error {
     error
         .in_class(Class::Gap)
         .with_consequence("so changes may be missing from the log")
-        .with_remedy("Run `tidegate resync` to load the tables afresh")
+        .with_remedy("Run `tidegate resync` to load the tables afresh. With --repair, a lake is compared instead, and gets only the rows that differ")
 }
 
 /// The server's `invalidation_reason`.
@@ -182,6 +193,8 @@ pub enum Invalidation {
 }
 
 pub const INVALID_TEXT: &str = "22P02";
+pub const INVALID_BYTES: &str = "22021";
+pub const UNTRANSLATABLE: &str = "22P05";
 pub const QUERY_CANCELED: &str = "57014";
 pub const OBJECT_IN_USE: &str = "55006";
 pub const LOCK_NOT_AVAILABLE: &str = "55P03";

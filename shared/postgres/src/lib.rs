@@ -4,10 +4,12 @@ mod catalog;
 mod connection;
 mod copy_text;
 mod doctor;
+mod encoding;
 mod error;
 #[cfg(test)]
 mod fuzz;
 mod grants;
+mod locks;
 mod look;
 mod options;
 mod publication;

@@ -8,6 +8,7 @@ use tokio_postgres::types::Type;
 
 use crate::connection::Sql;
 use crate::error::PostgresResult;
+use crate::locks::TABLE_AND_PARTITIONS;
 
 /// Ids below this are the server's own, and older than all others.
 const FIRST_NORMAL_ID: u32 = 3;
@@ -53,7 +54,8 @@ impl Snapshot {
 pub async fn wait_for_writers(sql: &Sql, table: Option<u32>, doing: &str) -> PostgresResult<()> {
     // A prepared transaction changes its virtual id, so writers are told apart by their transaction ids. A standby does
     // not know the primary's locks, only that its transactions are open, so there it waits for them all.
-    let query = "\
+    let query = format!(
+        "\
         WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
         SELECT CASE WHEN pg_is_in_recovery() THEN (
             SELECT json_build_object('before', pg_snapshot_xmax(s)::text::int8 + age(pg_snapshot_xmax(s)::xid))
@@ -63,11 +65,12 @@ pub async fn wait_for_writers(sql: &Sql, table: Option<u32>, doing: &str) -> Pos
             WHERE x.locktype = 'transactionid' AND x.mode = 'ExclusiveLock'
               AND ($1 IS NULL
                    OR l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
-                   AND l.relation = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree($1)) || $1)
+                   AND l.relation IN ({TABLE_AND_PARTITIONS})
                    AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database()))
-        )) END";
+        )) END"
+    );
     let parameters = [(&table as _, Type::OID)];
-    let mut awaited = sql.value(query, &parameters, doing).await?;
+    let mut awaited = sql.value(&query, &parameters, doing).await?;
     let mut backoff = retry::OPEN_TRANSACTIONS.start();
     loop {
         let have_ended = match &awaited {
@@ -79,7 +82,7 @@ pub async fn wait_for_writers(sql: &Sql, table: Option<u32>, doing: &str) -> Pos
         }
         backoff.pause().await;
         if let Writers::These(ids) = &mut awaited
-            && let Writers::These(open) = sql.value(query, &parameters, doing).await?
+            && let Writers::These(open) = sql.value(&query, &parameters, doing).await?
         {
             ids.retain(|id| open.contains(id));
         }

@@ -135,6 +135,13 @@ impl World {
             self.violate(format_args!("#{} overran its deadline: it took {:?}", attempt.process, attempt.took));
         }
         match outcome {
+            Ok(report) if report.differing_rows > 0 => {
+                self.violate(format_args!("#{} audited wrongly: {:?}", attempt.process, report.warnings))
+            }
+            Ok(report) if report.compared_rows > 0 => self.reach("rows compared with the source"),
+            _ => {}
+        }
+        match outcome {
             Ok(report) if report.status == Status::CaughtUp => {
                 if let Some(write) = self.first_missing(attempt.log_end_at_start, true) {
                     self.violate(format_args!("#{} said that it had caught up, without {write:?}", attempt.process));

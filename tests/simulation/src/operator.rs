@@ -132,8 +132,13 @@ async fn start_compactions(shared: Shared, scenario: Scenario) {
 async fn start_workers(shared: Shared, scenario: Scenario) {
     let process = Process::start(&shared);
     let owner = shared.lock().store.owner();
-    let Some(Ok(open)) = process.run(worker::Ranges::new(&process).open(&owner)).await else { return };
-    let chosen = open.ranges.into_iter().filter(|_| shared.lock().rng.bool());
+    let tables: Vec<_> = shared.lock().database.tables.iter().map(|table| table.schema.name.clone()).collect();
+    let mut open = Vec::new();
+    for table in tables {
+        let Some(Ok(of_table)) = process.run(worker::Ranges::new(&process).open(&owner, &table)).await else { return };
+        open.extend(of_table.ranges);
+    }
+    let chosen = open.into_iter().filter(|_| shared.lock().rng.bool());
     let workers: JoinSet<_> = chosen.map(|id| load_range(Process::start(&shared), scenario.settings(), id)).collect();
     workers.join_all().await;
 }
@@ -179,7 +184,7 @@ async fn resync(shared: &Shared, scenario: &Scenario, what: Resync) -> bool {
     let has_succeeded =
         matches!(process.run(window::resync(&*source, store, &scenario.settings(), &what)).await, Some(Ok(())));
     if has_succeeded {
-        shared.lock().reach(if matches!(what, Resync::Everything) { "a full resync" } else { "a table resynced" });
+        shared.lock().reach(if matches!(what, Resync::Tables(_)) { "a table resynced" } else { "a full resync" });
     }
     has_succeeded
 }
@@ -192,7 +197,8 @@ async fn resync_everything(shared: &Shared, scenario: &Scenario) {
     }
     shared.lock().audit.is_all_excused = true;
     shared.lock().audit.expects_a_gap = true;
-    while !resync(shared, scenario, Resync::Everything).await {
+    let compares = shared.lock().rng.bool();
+    while !resync(shared, scenario, if compares { Resync::Repairing } else { Resync::Everything }).await {
         pause_up_to(shared, 1_000).await;
     }
     shared.lock().audit.expects_a_gap = false;

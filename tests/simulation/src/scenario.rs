@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use tidegate_core::window::{FlushLimits, LoadLimits, Ranges, Settings};
+use tidegate_core::window::{AuditSettings, FlushLimits, LoadLimits, OnTableError, Ranges, Settings};
 use tidegate_core::{Meter, Selection, SnapshotMode};
 use tidegate_lake::Retention;
 use tokio_util::sync::CancellationToken;
@@ -68,6 +68,7 @@ pub struct Scenario {
     pub patience: Option<Duration>,
     pub retention: Retention,
     pub compaction_gap_ms: u64,
+    pub audit: AuditSettings,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -111,6 +112,7 @@ impl Scenario {
             retention: Retention { replaced: kept_for(rng), changes: kept_for(rng), deleted: kept_for(rng) },
             has_filter: rng.u8(..4) == 0,
             compaction_gap_ms: pick(rng, &[3_000, 10_000, 30_000]),
+            audit: AuditSettings { period: pick(rng, &[None, Some(Duration::from_secs(3))]), repairs: rng.bool() },
         }
     }
 
@@ -125,6 +127,8 @@ impl Scenario {
             loads: self.loads,
             ranges: Ranges::Read,
             selection: Selection { snapshot: self.snapshot, ..Selection::default() },
+            on_table_error: OnTableError::Stop,
+            audit: self.audit,
             adopt: false,
             is_worker: false,
             stop: CancellationToken::new(),

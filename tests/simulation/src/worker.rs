@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_compat::pg_cdc::any_lake;
-use tidegate_core::{KeyRange, OpenRanges, RangeId, RangeTarget, RangeWriter, Result, Row, TableSchema};
+use tidegate_core::{KeyRange, OpenRanges, RangeId, RangeTarget, RangeWriter, Result, Row, TableName, TableSchema};
 
 use crate::bucket::{self, Client};
 use crate::flaws::Flaw;
@@ -26,8 +26,8 @@ impl Ranges {
 
 #[async_trait]
 impl RangeTarget for Ranges {
-    async fn open(&self, owner: &str) -> Result<OpenRanges> {
-        self.real.open(owner).await
+    async fn open(&self, owner: &str, table: &TableName) -> Result<OpenRanges> {
+        self.real.open(owner, table).await
     }
 
     async fn begin(&self, id: &RangeId, table: &Arc<TableSchema>) -> Result<Option<(KeyRange, Box<dyn RangeWriter>)>> {

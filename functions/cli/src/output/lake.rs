@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use tidegate_pipeline::Status;
 use tidegate_pipeline::internal::{Agreement, CompactReport, Verdict, VerifyReport};
 
-use super::{Output, printable, size, skipped_lines};
+use super::{Output, printable, size, skipped_lines, summary};
 
 impl Output {
     pub fn compaction(&self, report: &CompactReport) {
@@ -25,10 +26,19 @@ impl Output {
         let equal = report.tables.iter().filter(|table| table.status == Agreement::Equal).count();
         let mut lines: Vec<_> = report.tables.iter().flat_map(verdict_lines).map(|line| printable(&line)).collect();
         lines.push(format!("\n{equal} of {} tables equal the source.", report.tables.len()));
-        if report.status == Agreement::Different {
-            lines.push(
-                "Mend the cause, which `tidegate doctor` may find, and then run `tidegate resync TABLE`.".to_owned(),
-            );
+        match &report.repair {
+            Some(repair) if repair.status != Status::Busy => {
+                lines.push(format!("Repair: {}{}", summary(repair), skipped_lines(&repair.skipped_tables)))
+            }
+            _ if !report.repairing.is_empty() => {
+                lines.push("The next windows repair those rows. `tidegate status` shows how far they are.".to_owned())
+            }
+            _ if report.status == Agreement::Different => lines.push(
+                "Mend the cause, which `tidegate doctor` may find. Then `tidegate verify --repair` reads the rows that \
+                 differ again, and `tidegate resync TABLE` a whole table."
+                    .to_owned(),
+            ),
+            _ => {}
         }
         self.print(report, &lines.join("\n"));
     }

@@ -57,7 +57,10 @@ impl Output {
 
     pub fn pause(&self, paused: bool, tables: &[String]) {
         let text = match (paused, printable(&tables.join(", "))) {
-            (true, none) if none.is_empty() => "Paused. The source keeps its log until `tidegate resume`.".to_owned(),
+            (true, none) if none.is_empty() => {
+                "Paused. A running window stops within seconds. The source keeps its log until `tidegate resume`."
+                    .to_owned()
+            }
             (false, none) if none.is_empty() => "Resumed. The next window goes on where the last one ended.".to_owned(),
             (true, tables) => {
                 format!("Paused {tables}. Changes are dropped until `tidegate resume` loads the table again.")
@@ -89,6 +92,14 @@ fn summary(report: &Report) -> String {
         "{}; {} changes and {} snapshot rows in {elapsed:?}",
         report.status, report.changes, report.snapshot_rows
     );
+    let comparison = [
+        (report.compared_rows, "compared"),
+        (report.differing_rows, "found to differ"),
+        (report.repaired_rows, "repaired"),
+    ];
+    for (rows, what) in comparison.into_iter().filter(|(rows, _)| *rows > 0) {
+        text += &format!("; {rows} rows {what}");
+    }
     if report.exact_values > 0 {
         text += &format!("; {} values are in __exact", report.exact_values);
     }

@@ -55,7 +55,7 @@ impl Output {
             status.recent_windows.iter().rev().take(WINDOWS_SHOWN).map(windows_row),
         );
         let tables = table(
-            ["TABLE", "STATE", "LAG", "LAST CHANGES", "BASE ROWS", "UNFOLDED", "LAST EPOCH", ""],
+            ["TABLE", "STATE", "LAG", "LAST CHANGES", "BASE ROWS", "UNFOLDED", "LAST EPOCH", "PROVEN EQUAL", ""],
             status.tables.iter().map(table_row),
         );
         self.print(status, &format!("{lines}\n{windows}\n\n{tables}"));
@@ -86,7 +86,7 @@ fn windows_row(recent: &RecentWindows) -> [String; 7] {
     ]
 }
 
-fn table_row(table: &TableStatus) -> [String; 8] {
+fn table_row(table: &TableStatus) -> [String; 9] {
     let figures = table.lake.as_ref().map(|lake| [lake.base_rows, lake.unfolded_changes, lake.latest_delta_epoch]);
     let [rows, unfolded, epoch] =
         figures.map_or(["-"; 3].map(str::to_owned), |figures| figures.map(|figure| figure.to_string()));
@@ -106,5 +106,6 @@ fn table_row(table: &TableStatus) -> [String; 8] {
     let last = last.map_or("-".to_owned(), |last| format!("{} at {}", last.changes, last.at.format("%T")));
     let error = table.last_error.as_ref().map(|_| "named in the last error".to_owned());
     let note = error.or(progress).or(table.reason.clone()).unwrap_or_default();
-    [table.table.clone(), table.state.clone(), lag, last, rows, unfolded, epoch, note]
+    let proven = table.proven_at.map_or("-".to_owned(), |at| at.format("%F %T").to_string());
+    [table.table.clone(), table.state.clone(), lag, last, rows, unfolded, epoch, proven, note]
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::catalog::CatalogUpdate;
+use super::repairer::Repairer;
 use crate::{KeyRange, Result, Row, TableName, TableSchema};
 
 /// How far a table's rows in a [`Mirror`] can be trusted.
@@ -13,6 +14,8 @@ pub enum Standing {
     Current,
     /// It waits for the load with this number.
     Loading(u64),
+    /// Its changes arrive, and some of its older rows may be wrong until they have been compared.
+    Repairing,
     /// Its rows differ from the source's, for this reason, until someone has it loaded again.
     Stale(String),
     Dropped,
@@ -47,8 +50,18 @@ pub trait Mirror: Send {
 
     fn holding(&self, table: &Present<'_>) -> Holding;
 
-    /// For a table that is no longer captured.
-    fn set_aside(&mut self, table: &TableName, standing: Standing);
+    /// Gives the rows and history of each table that it holds under another name to its present one, if that is free.
+    async fn follow_renames(&mut self, _present: &[Arc<TableSchema>], _generation: u32) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether any change of the table has ever had a column of this name.
+    fn has_logged(&self, _table: &TableName, _column: &str) -> bool {
+        true
+    }
+
+    /// For a table that is no longer captured. A dropped one that `expires` is removed once its retention has passed.
+    fn set_aside(&mut self, table: &TableName, standing: Standing, expires: bool);
 
     /// Whether `load` has been started in ranges.
     fn is_divided(&self, table: &TableName, load: u64) -> bool;
@@ -60,6 +73,11 @@ pub trait Mirror: Send {
     async fn finish_divided(&mut self, table: &TableName) -> Result<()>;
 
     fn ranges(&self) -> Arc<dyn RangeTarget>;
+
+    /// Itself, if it can compare its rows with the source's.
+    fn repairer(&mut self) -> Option<&mut dyn Repairer> {
+        None
+    }
 
     /// What a catalog should say about the committed data.
     fn catalog_update(&self) -> Option<CatalogUpdate> {
@@ -85,8 +103,8 @@ pub struct OpenRanges {
 /// Takes the ranges of a divided load from workers that hold no lease. The first commit of any stretch of keys wins.
 #[async_trait]
 pub trait RangeTarget: Send + Sync {
-    /// Those of the load that `owner`'s pipeline is running now.
-    async fn open(&self, owner: &str) -> Result<OpenRanges>;
+    /// Those of the table's load in `owner`'s pipeline.
+    async fn open(&self, owner: &str, table: &TableName) -> Result<OpenRanges>;
 
     /// The keys that are left of the range, and where to write their rows. `None` if it is done, or its load is over.
     async fn begin(&self, id: &RangeId, table: &Arc<TableSchema>) -> Result<Option<(KeyRange, Box<dyn RangeWriter>)>>;

@@ -4,6 +4,7 @@ mod blobs;
 mod catalog;
 mod checkpoints;
 mod mirror;
+mod repairer;
 mod source;
 mod target;
 mod transform;
@@ -13,12 +14,12 @@ pub use blobs::{Blob, BlobStore, Condition, Listed, Put};
 pub use catalog::{Catalog, CatalogColumn, CatalogObject, CatalogTable, CatalogUpdate};
 pub use checkpoints::{CheckpointStore, Lease, LeaseLost, Save, StoredCheckpoint};
 pub use mirror::{Holding, Mirror, OpenRanges, Present, RangeId, RangeTarget, RangeWriter, Standing};
+pub use repairer::{Compared, Repaired, Repairer, Stretch};
 pub use source::{
-    Capture, CapturedTable, ChangeStream, Discovered, Divergence, Drift, Durable, Gauge, History, KeyRange, Lineage,
-    LogStart, Observer, Rows, Scope, Source, SourceConnector, StreamRequest, TableReader, TableSize,
+    Capture, CapturedTable, ChangeStream, ChangedPart, Discovered, Divergence, Drift, Durable, Gauge, History,
+    KeyRange, Lineage, LogStart, Observer, PartChange, RowRequest, Rows, Scope, Source, SourceConnector, StreamRequest,
+    TableReader, TableSize,
 };
 pub use target::{Claim, Delivery, Held, Pending, Receipt, Stamp, Target, Topics};
 pub use transform::{Look, Step, Transform};
 pub use transformed::transformed;
-
-pub use crate::checkpoint::TableState;

@@ -1,14 +1,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::target::Claim;
 use crate::rules::Rule;
 use crate::{
-    Batch, EarlierColumns, Exclusions, LogFigures, Numbering, Position, Result, Row, SkippedTable, SourceState,
-    TableName, TableRecord, TableSchema,
+    Batch, EarlierColumns, Error, Exclusions, LogFigures, Numbering, Part, Position, Result, Row, SkippedTable,
+    SourceState, TableName, TableRecord, TableSchema,
 };
 
 /// A position that the target and the checkpoint both hold. Only the window can make one, so a source cannot be
@@ -77,12 +78,14 @@ pub struct CapturedTable {
     pub partitions: Vec<u32>,
     /// What the user should know about how it is captured.
     pub warnings: Vec<String>,
+    /// What a read of its rows would run into now.
+    pub obstacle: Option<Error>,
 }
 
 impl CapturedTable {
     /// `record`, with the table as it is now.
     pub(crate) fn taken_into(&self, record: TableRecord) -> TableRecord {
-        TableRecord { schema: self.schema.clone(), storage: self.storage.clone(), ..record }
+        TableRecord { schema: self.schema.clone(), storage: self.storage.clone(), departed: Vec::new(), ..record }
     }
 
     /// Whether the log has carried this very table without a break since `earlier` was made.
@@ -133,14 +136,41 @@ pub enum Divergence {
     Missed(String),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartChange {
+    /// It was dropped, detached or truncated.
+    Left,
+    /// It has a new file, and may have been truncated.
+    Rewritten,
+    /// It has brought rows of its own.
+    Arrived,
+}
+
+/// A partition whose rows the log no longer explains.
+#[derive(Debug)]
+pub struct ChangedPart {
+    /// It has all the partition's rows.
+    pub part: Part,
+    /// And no others.
+    pub is_exact: bool,
+    pub change: PartChange,
+    pub divergence: Divergence,
+}
+
 /// What has become of a table since its record was made, beyond what the log says.
 #[derive(Default)]
 pub struct Drift {
+    /// Of the whole table.
     pub divergence: Option<Divergence>,
+    pub parts: Vec<ChangedPart>,
+    /// New columns whose names a dropped one may have had. The stream checks the changes that it has yet to bring.
+    pub doubted_columns: Vec<String>,
     /// Whether its keys sort or read differently.
     pub is_reordered: bool,
     /// The ids of the partitions that have brought it rows of their own.
     pub attached: Vec<u32>,
+    /// The ids of those that have left, and that `parts` accounts for.
+    pub departed: Vec<u32>,
     /// What to remember until the log has caught up with the catalog.
     pub storage: SourceState,
 }
@@ -173,6 +203,19 @@ pub struct Gauge {
 pub struct KeyRange {
     pub after: Option<Vec<String>>,
     pub until: Option<Vec<String>>,
+}
+
+/// Which of a table's rows to read, and how.
+#[derive(Clone, Debug, Default)]
+pub struct RowRequest {
+    pub keys: KeyRange,
+    pub part: Part,
+    /// The other columns may be left NULL.
+    pub only_keys: bool,
+    /// The most to ask the source for at a time.
+    pub rows_at_once: Option<usize>,
+    /// How long to wait for the table's lock, or its writers, before failing with [`Class::Held`](crate::Class).
+    pub patience: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -348,7 +391,7 @@ impl Rows {
     }
 
     /// Removes and returns up to `most` of its first rows.
-    pub(crate) fn take_first(&mut self, most: usize) -> Self {
+    pub fn take_first(&mut self, most: usize) -> Self {
         if self.rows.len() <= most {
             return std::mem::take(self);
         }
@@ -357,19 +400,14 @@ impl Rows {
     }
 }
 
-/// Reads existing rows, one table after another. A reader whose call was cancelled must be dropped.
+/// Reads existing rows, one table after another. A reader whose call was cancelled or has failed must be dropped,
+/// unless its table was only [held](crate::Class::Held).
 #[async_trait]
 pub trait TableReader: Send {
-    /// Starts on the rows in `keys`, asking the source for at most `rows_at_once` at a time. Every change that the log
-    /// has delivered is visible to the read.
+    /// Every change that the log has delivered is visible to the read.
     ///
     /// A window's reader reads a table with no key at one exact position, which is returned.
-    async fn open(
-        &mut self,
-        table: &Arc<TableSchema>,
-        keys: &KeyRange,
-        rows_at_once: Option<usize>,
-    ) -> Result<Option<Position>>;
+    async fn open(&mut self, table: &Arc<TableSchema>, request: &RowRequest) -> Result<Option<Position>>;
 
     async fn next(&mut self) -> Result<Rows>;
 

@@ -117,6 +117,11 @@ pub trait Target: Send {
     /// Takes existing rows. Changes that follow may repeat them, so a keyed row replaces any row with its key.
     async fn load(&mut self, chunk: &Chunk) -> Result<()>;
 
+    /// Fails as `load` would for a value that it cannot take, and delivers nothing.
+    async fn check(&mut self, _chunk: &Chunk) -> Result<()> {
+        Ok(())
+    }
+
     fn pending(&self) -> Pending;
 
     /// Makes the writes so far and `stamp` durable, together. The source may then free its log.

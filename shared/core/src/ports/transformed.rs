@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::source::{
-    Capture, CapturedTable, ChangeStream, Discovered, Drift, Durable, Gauge, KeyRange, Lineage, LogStart, Observer,
+    Capture, CapturedTable, ChangeStream, Discovered, Drift, Durable, Gauge, Lineage, LogStart, Observer, RowRequest,
     Rows, Scope, Source, SourceConnector, StreamRequest, TableReader, TableSize,
 };
 use super::target::Claim;
@@ -205,14 +205,9 @@ impl TransformedReader {
 
 #[async_trait]
 impl TableReader for TransformedReader {
-    async fn open(
-        &mut self,
-        table: &Arc<TableSchema>,
-        keys: &KeyRange,
-        rows_at_once: Option<usize>,
-    ) -> Result<Option<Position>> {
+    async fn open(&mut self, table: &Arc<TableSchema>, request: &RowRequest) -> Result<Option<Position>> {
         self.step = self.transform.rows(table)?;
-        let opened = self.reader.open(&self.transform.original(table), keys, rows_at_once).await;
+        let opened = self.reader.open(&self.transform.original(table), request).await;
         opened.map_err(|error| if self.step.is_some() { self.transform.redact(error) } else { error })
     }
 

@@ -53,6 +53,7 @@ faults! {
 }
 
 pub fn without_values(error: Error) -> Error {
-    let table = error.table().map(str::to_owned);
-    error.without_values().map_or(error, |text| Error::from(RuleError::Withheld(text)).about_any(table))
+    let (table, class) = (error.table().map(str::to_owned), error.class());
+    let withheld = |text| class.into_iter().fold(Error::from(RuleError::Withheld(text)), Error::in_class);
+    error.without_values().map_or(error, |text| withheld(text).about_any(table))
 }

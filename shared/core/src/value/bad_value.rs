@@ -12,6 +12,9 @@ impl BadValue {
         let is_bson = matches!(table.columns[column].kind, ColumnType::BsonDocument | ColumnType::BsonId);
         let problem = match is_bson && row.cell(column).value().is_some_and(is_too_deep) {
             true => format!("is nested more than {DEEPEST_DOCUMENT} levels deep"),
+            false if !is_bson && row.cell(column).value().is_some_and(|text| std::str::from_utf8(text).is_err()) => {
+                "has bytes which are no character of UTF-8".to_owned()
+            }
             false => format!("cannot be written exactly as {}", table.columns[column].type_name),
         };
         Self::with(table, row, column, problem)
@@ -31,11 +34,9 @@ impl BadValue {
         let error = fault!(
             "value.cannot_be_written",
             Stop,
-            "column \"{column}\" of {table}, {key}, holds a value that {problem}",
-            "Nothing from here on was delivered; leave the table out with --tables, or correct the value and run \
-             `tidegate resync`"
+            "column \"{column}\" of {table}, {key}, holds a value that {problem}"
         );
-        Self(error.about(table))
+        Self(error.undeliverable(table, "correct the value"))
     }
 }
 

@@ -6,13 +6,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::error::WindowError;
 use super::lifecycle::with_new_load;
-use super::session::{Session, decode_requests, read_checkpoint};
+use super::session::{Session, change_requests, read_checkpoint, unknown_pipeline};
 use super::settings::Settings;
 use super::tables::Tables;
-use crate::stored::{Stored, unique_id};
+use crate::stored::unique_id;
 use crate::{
-    Batch, Checkpoint, CheckpointStore, Claim, Durable, Patterns, Refill, Requests, Result, SourceConnector, TableName,
-    TableRecord,
+    Batch, Checkpoint, CheckpointStore, Claim, Durable, Part, Patterns, Refill, Requests, Result, SourceConnector,
+    TableName, TableRecord,
 };
 
 /// Pauses or resumes `tables`, which it lists, or with none named the whole pipeline. A running window soon notices.
@@ -35,16 +35,26 @@ pub async fn set_paused(
     Ok(named)
 }
 
-async fn change_requests(store: &dyn CheckpointStore, pipeline: &str, change: impl Fn(&mut Requests)) -> Result<()> {
-    loop {
-        let old = store.read(pipeline).await?.filter(|stored| stored.document.is_some());
-        let old = old.ok_or_else(|| unknown_pipeline(store, pipeline))?.requests;
-        let mut requests = decode_requests(store, pipeline, &old)?;
-        change(&mut requests);
-        if store.swap_requests(pipeline, old.as_deref(), &requests.encode()).await? {
-            return Ok(());
+/// Asks the running window, or the next, to compare and repair these parts of the tables that the patterns match.
+pub async fn request_repairs(store: &dyn CheckpointStore, pipeline: &str, parts: &[(Patterns, Part)]) -> Result<()> {
+    let saved = read_checkpoint(store, pipeline).await?;
+    if saved.requests.paused {
+        return Err(WindowError::Paused(pipeline.to_owned()).into());
+    }
+    let mut repairs = Vec::new();
+    for (tables, part) in parts {
+        for table in matching(pipeline, tables, saved.tables.iter().map(|record| &record.schema.name))? {
+            if saved.requests.paused_tables.contains(&table) {
+                return Err(WindowError::TablePaused(table.to_string()).into());
+            }
+            repairs.push((table, part.clone()));
         }
     }
+    let add = |requests: &mut Requests| {
+        requests.repairs.retain(|earlier| !repairs.contains(earlier));
+        requests.repairs.extend(repairs.iter().cloned());
+    };
+    change_requests(store, pipeline, add).await
 }
 
 fn matching<'a>(
@@ -67,6 +77,8 @@ pub enum Resync {
     DiscardingArchives(Patterns),
     /// Start a new log, and load every table.
     Everything,
+    /// Start a new log, and compare each table that a mirror holds with the source.
+    Repairing,
     /// Start a new log, and take the user's word that it begins where the old one ended.
     WithoutLoad,
 }
@@ -120,6 +132,10 @@ pub async fn resync(
         Resync::Tables(tables) => queue_loads(&session, settings, tables, Refill::Replace).await,
         Resync::DiscardingArchives(tables) => queue_loads(&session, settings, tables, Refill::DiscardArchive).await,
         Resync::Everything => start_new_generation(source, &mut session, false).await,
+        Resync::Repairing => {
+            let started = start_new_generation(source, &mut session, false).await;
+            started.inspect(|()| session.checkpoint.repairs_the_gap = true)
+        }
         Resync::WithoutLoad => start_new_generation(source, &mut session, true).await,
     };
     outcome.and(session.release().await)
@@ -193,6 +209,9 @@ async fn queue_loads(session: &Session, settings: &Settings, tables: &Patterns, 
     }
     let asked = records.iter().filter(|record| tables.matches(&record.schema.name));
     let mut queued: Vec<_> = asked.map(|record| TableRecord { refill, ..with_new_load(record.clone()) }).collect();
+    if refill == Refill::DiscardArchive {
+        queued.iter_mut().for_each(|record| record.kept_parts.clear());
+    }
     // The target may be ahead of the checkpoint, by finishing the highest-numbered load at most.
     Tables::new(records).number_loads(&mut queued, &session.checkpoint.backfill());
     session.save_tables(&queued, &[]).await
@@ -214,8 +233,4 @@ async fn acquire_existing(store: Arc<dyn CheckpointStore>, settings: &Settings) 
         return Err(unknown_pipeline(&*store, pipeline).into());
     }
     Ok(session)
-}
-
-fn unknown_pipeline(store: &dyn CheckpointStore, pipeline: &str) -> WindowError {
-    WindowError::UnknownPipeline { pipeline: pipeline.to_owned(), checkpoint: store.address() }
 }

@@ -3,9 +3,9 @@
 use super::lifecycle::with_new_load;
 use super::pairing::Pairing;
 use super::step::Step;
-use super::tables::{Backlog, Tables};
+use super::tables::Backlog;
 use super::work::Work;
-use crate::{ErrorKind, Held, Lineage, LogStart, Position, Result, TableRecord};
+use crate::{ErrorKind, Held, Lineage, LogStart, Part, Position, Result, TableRecord};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Start {
@@ -17,7 +17,7 @@ pub enum Start {
 impl Work<'_> {
     /// Finds where to resume.
     pub(super) async fn attach(&mut self, held: Held, records: Vec<TableRecord>) -> Result<Start> {
-        self.lane.tables = Tables::new(records);
+        self.lane.tables.start_again(records);
         let pairing = Pairing {
             pipeline: &self.settings.pipeline,
             store: self.session.address(),
@@ -41,8 +41,9 @@ impl Work<'_> {
         let lineage = self.feed.source.verify(&mut state, &progress.position).await?;
         self.lane.written = progress.clone();
         self.lane.settled = progress;
+        self.catch_up_parked_load().await?;
         if lineage == Lineage::Promoted {
-            self.repeat_unconfirmed_loads().await?;
+            self.repeat_unconfirmed_reads().await?;
         }
         let checkpoint = &mut self.session.checkpoint;
         checkpoint.source_state = Some(state);
@@ -60,11 +61,24 @@ impl Work<'_> {
         Ok(start)
     }
 
-    /// A load reads ahead of the log. Until the log has caught up with it, its rows may exist only on the old server.
-    async fn repeat_unconfirmed_loads(&mut self) -> Result<()> {
-        let begun = self.session.checkpoint.loads_replayed..=self.lane.written.backfill.load;
-        let unconfirmed = self.lane.tables.records().filter(|it| it.load.is_some_and(|load| begun.contains(&load)));
-        self.save_records(unconfirmed.cloned().map(with_new_load).collect()).await
+    /// Loads and repairs read ahead of the log. Until the log has caught up, their rows may exist only on the old server.
+    async fn repeat_unconfirmed_reads(&mut self) -> Result<()> {
+        let progress = self.lane.written.clone();
+        let begun = self.session.checkpoint.loads_replayed..=progress.backfill.load;
+        let has_loaded = |it: &TableRecord| {
+            it.load.is_some_and(|load| begun.contains(&load))
+                || it.parked.is_some() && it.is_pending(&progress.backfill)
+        };
+        let mut repeated = Vec::new();
+        for record in self.lane.tables.records().cloned().collect::<Vec<_>>() {
+            if has_loaded(&record) {
+                repeated.push(with_new_load(record));
+            } else if record.repaired_to.is_some_and(|log| log > progress.position.log) {
+                let cause = "a standby was promoted just after a repair";
+                repeated.push(self.lifecycle().repairing_as_asked(record, cause, Part::default()));
+            }
+        }
+        self.save_records(repeated).await
     }
 
     async fn set_up(&mut self, delivered: Option<Position>) -> Result<LogStart> {

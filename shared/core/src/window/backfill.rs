@@ -12,9 +12,11 @@ use tokio::time::Instant;
 use super::error::WindowError;
 use super::ranges::range_count;
 use super::step::Step;
-use super::tables::Backlog;
 use super::work::Work;
-use crate::{BackfillCursor, Chunk, Error, KeyRange, LoadProgress, Present, Refill, Result, TableReader, TableRecord};
+use crate::{
+    BackfillCursor, Chunk, Class, Error, KeyRange, LoadProgress, Present, Refill, Result, RowRequest, TableReader,
+    TableRecord,
+};
 
 /// A long window lets the log drain after this long.
 const TURN: Duration = Duration::from_secs(60);
@@ -30,29 +32,53 @@ impl Work<'_> {
         if self.lane.tables.ready_load(&self.lane.written).is_none() || self.clock.is_over(Duration::ZERO) {
             return Ok(());
         }
-        if self.feed.stream.is_some() {
-            self.feed.close_stream().await;
-            // A load replaces every change before it, so it must have each column that any of them had.
-            self.drop_outdated_schemas().await?;
-            self.refresh_tables(Backlog::Unknown).await?;
-            self.describe_tables().await?;
-        }
+        self.look_before_reading().await?;
         let mut reader = self.feed.source.reader(self.session.checkpoint.generation).await?;
         let yield_at = self.clock.is_long().then(|| Instant::now() + TURN);
         while let Some((load, record)) = self.lane.tables.ready_load(&self.lane.written) {
-            let is_finished = match self.prepare_load(load, &record).await? {
-                Way::InRanges => self.load_ranges(load, &record, yield_at).await?,
-                Way::InSequence => self.load_table(&mut *reader, load, record, yield_at).await?,
-            };
-            if !is_finished {
-                break;
+            let name = &record.schema.name;
+            match self.load(&mut *reader, load, &record, yield_at).await {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) if error.is(Class::Held) => {
+                    if record.schema.key.is_empty() {
+                        self.lane.discard().await?
+                    } else {
+                        self.settle().await?
+                    }
+                    self.hold(name, &error).await?;
+                    self.prepare_loads().await?;
+                    continue;
+                }
+                Err(error) => return Err(error),
             }
+            self.release(name).await?;
             if let Some(progress) = &mut self.session.checkpoint.load_progress {
                 progress.estimated_rows = progress.rows;
             }
             self.note_loaded(self.loaded_rows());
         }
-        self.settle().await
+        self.settle().await?;
+        self.describe_tables().await
+    }
+
+    /// Returns whether the load is finished.
+    async fn load(
+        &mut self,
+        reader: &mut dyn TableReader,
+        load: u64,
+        record: &TableRecord,
+        yield_at: Option<Instant>,
+    ) -> Result<bool> {
+        if record.schema.key.is_empty() {
+            // It may have to discard what it has written.
+            self.settle().await?;
+        }
+        self.go_ahead(record).await?;
+        match self.prepare_load(load, record).await? {
+            Way::InRanges => self.load_ranges(load, record, yield_at).await,
+            Way::InSequence => self.load_table(reader, load, record, yield_at).await,
+        }
     }
 
     /// Sizes a load that has not begun, and divides it if that is possible and worth it.
@@ -60,10 +86,14 @@ impl Work<'_> {
         let table = &record.schema;
         self.reporter.step = Step::loading(&table.name);
         tracing::info!("{}", self.reporter.step);
-        let is_divided = self.lane.is_divided(&table.name, load);
         let has_begun = self.lane.has_begun_load(record);
-        let way = if is_divided { Way::InRanges } else { Way::InSequence };
-        if has_begun && self.session.checkpoint.load_progress.as_ref().is_some_and(|progress| progress.load == load) {
+        let way = if self.lane.is_divided(record) { Way::InRanges } else { Way::InSequence };
+        let progress = &mut self.session.checkpoint.load_progress;
+        let is_running = |progress: &LoadProgress| progress.load == load;
+        if let Some(parked) = record.parked.as_ref().filter(|_| !progress.as_ref().is_some_and(is_running)) {
+            *progress = parked.progress.clone().map(|progress| LoadProgress { load, ..progress });
+        }
+        if has_begun && progress.as_ref().is_some_and(is_running) {
             return Ok(way);
         }
         let about_it = |error: Error| error.about(&table.name);
@@ -82,8 +112,6 @@ impl Work<'_> {
                 .divide(&Present { schema: table, generation: record.generation, highest_column }, load, cuts)
                 .await?;
         }
-        // Which counts as this window's progress, and tells `status` that the load has begun.
-        self.lane.written.backfill = BackfillCursor { load, after: None };
         Ok(Way::InRanges)
     }
 
@@ -104,35 +132,39 @@ impl Work<'_> {
         &mut self,
         reader: &mut dyn TableReader,
         load: u64,
-        record: TableRecord,
+        record: &TableRecord,
         yield_at: Option<Instant>,
     ) -> Result<bool> {
         let table = record.schema.clone();
         let has_key = !table.key.is_empty();
-        if !has_key {
-            self.settle().await?;
-        }
-        let is_first_load = self.reporter.report.snapshot_rows + self.lane.uncommitted.snapshot_rows == 0;
-        let after = self.lane.written.backfill.after.clone().filter(|_| self.lane.written.backfill.load == load);
+        let mut is_first_load = self.reporter.report.snapshot_rows + self.lane.uncommitted.snapshot_rows == 0;
         if !table.holds_documents() {
             self.reporter.step = Step::on(
                 &table.name,
                 format!("waiting for older transactions that wrote to {}, before loading it", table.name),
             );
         }
-        let keys = KeyRange { after, until: None };
-        let (reserve, open) =
-            (self.lane.target.pending().time_to_commit, reader.open(&table, &keys, self.pace.rows_at_once(1)));
+        let request = RowRequest {
+            keys: KeyRange { after: self.lane.loaded_to(record), until: None },
+            rows_at_once: self.pace.rows_at_once(1),
+            patience: Some(self.patience(record)),
+            ..RowRequest::default()
+        };
+        let (reserve, open) = (self.lane.target.pending().time_to_commit, reader.open(&table, &request));
         let Some(opened) = self.clock.while_reading(reserve, yield_at, open).await else {
             tracing::warn!("the backfill is {}", self.reporter.step);
             return Ok(false);
         };
         if let Some(exact_at) = opened.map_err(|error| error.about(&table.name))? {
-            self.save_records(vec![TableRecord { exact_at: Some(exact_at), ..record.clone() }]).await?;
+            let change = |known: &mut TableRecord| {
+                known.schema = table.clone();
+                known.exact_at = Some(exact_at);
+            };
+            self.change_record(&table.name, change).await?;
         }
 
         self.reporter.step = Step::loading(&table.name);
-        let (mut starts_table, mut rows) = (keys.after.is_none(), self.pace.of(reader));
+        let (mut starts_table, mut rows) = (request.keys.after.is_none(), self.pace.of(reader));
         // With no key to resume from, stopping only leaves rows that will be sent again.
         let may_stop_early = has_key || self.lane.is_atomic();
         let clock = if may_stop_early { self.clock.clone() } else { self.clock.with_overtime() };
@@ -145,45 +177,51 @@ impl Work<'_> {
             let reached = read.last_key(&table);
             let chunk = Chunk {
                 load,
-                table: table.clone(),
-                rows: read.rows,
                 source_keys: read.source_keys,
-                at: self.lane.written.position.clone(),
                 starts_table: std::mem::take(&mut starts_table),
                 ends_table: read.last,
                 ends_backfill,
                 repeats: record.repeats,
                 merges: record.refill == Refill::Merge,
+                ..Chunk::of(table.clone(), read.rows, self.lane.written.position.clone())
             };
             self.lane.load(&chunk, reached, self.session).await?;
             self.note_loaded(self.loaded_rows() + chunk.rows.len() as u64);
             if has_key || chunk.ends_table {
                 self.settle_if_due().await?;
-                self.save_if_due().await?;
             }
+            if has_key {
+                self.release(&table.name).await?;
+            }
+            self.save_if_due().await?;
             if chunk.ends_table {
                 return Ok(true);
+            }
+            if may_stop_early && self.is_asked_to_stop(Some(&table.name)).await? {
+                is_first_load = false;
+                break;
             }
         }
         if !has_key {
             self.lane.discard().await?;
             if is_first_load && !self.settings.stop.is_cancelled() {
-                self.reporter.deferred =
-                    Some(WindowError::KeylessTableTooLarge { table: table.name.to_string() }.into());
+                let error = WindowError::KeylessTableTooLarge { table: table.name.to_string() }.into();
+                // The next window starts with the other loads.
+                self.hold(&table.name, &error).await?;
+                self.reporter.deferred = Some(error);
             }
         }
         Ok(false)
     }
 
-    async fn is_last_with_rows(&mut self, reader: &mut dyn TableReader, mut load: u64) -> Result<bool> {
+    async fn is_last_with_rows(&mut self, reader: &mut dyn TableReader, load: u64) -> Result<bool> {
         if self.lane.target.topics().is_none() {
             return Ok(false);
         }
-        while let Some((next, record)) = self.lane.tables.next_load(&BackfillCursor::finished(load)) {
-            if reader.has_rows(&record.schema).await? {
+        for record in self.lane.tables.pending_loads(&BackfillCursor::finished(load)) {
+            if record.hold.is_some() || reader.has_rows(&record.schema).await? {
                 return Ok(false);
             }
-            load = next;
         }
         Ok(true)
     }

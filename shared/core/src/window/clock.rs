@@ -1,6 +1,7 @@
 //! A window's time: reading stops first, then work is cut off, and the rest is for saving and acknowledging.
 
 use std::future::pending;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
@@ -15,6 +16,8 @@ pub struct Clock {
     cutoff: Option<Instant>,
     deadline: Option<Instant>,
     stop: CancellationToken,
+    /// When the source last showed that it is there.
+    heard_at: Arc<Mutex<Instant>>,
 }
 
 impl Clock {
@@ -29,7 +32,29 @@ impl Clock {
             cutoff: early_by(16, Duration::from_secs(1)),
             deadline: early_by(1, Duration::ZERO),
             stop,
+            heard_at: Arc::new(Mutex::new(started)),
         }
+    }
+
+    /// The same clock, with a token that stops only its readers.
+    pub fn with_own_stop(&self) -> (Self, CancellationToken) {
+        let stop = self.stop.child_token();
+        (Self { stop: stop.clone(), ..self.clone() }, stop)
+    }
+
+    pub fn heard_at(&self) -> MutexGuard<'_, Instant> {
+        self.heard_at.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// This fraction of the window, or `at_most`.
+    pub fn share(&self, divisor: u32, at_most: Duration) -> Duration {
+        self.deadline.map_or(at_most, |deadline| at_most.min((deadline - self.started) / divisor))
+    }
+
+    /// When `longest`, or this fraction of the time that is left for reading, will have passed.
+    pub fn after_share_of_rest(&self, divisor: u32, longest: Duration) -> Instant {
+        let now = Instant::now();
+        now + self.reading_ends.map_or(longest, |end| longest.min(end.saturating_duration_since(now) / divisor))
     }
 
     pub fn elapsed_ms(&self) -> u64 {
@@ -74,7 +99,8 @@ impl Clock {
         work: impl Future<Output = T>,
     ) -> Option<T> {
         let limit = [self.reading_ends(reserve), wake].into_iter().flatten().min();
-        self.stop.run_until_cancelled(before(limit, work)).await.flatten()
+        let done = self.stop.run_until_cancelled(before(limit, work)).await.flatten();
+        done.inspect(|_| *self.heard_at() = Instant::now())
     }
 
     pub async fn before_cutoff<T>(&self, work: impl Future<Output = T>) -> Option<T> {

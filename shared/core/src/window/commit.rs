@@ -57,7 +57,8 @@ impl Work<'_> {
 
     pub(super) fn save_due_at(&self) -> Instant {
         let last = &self.session.last_save;
-        let for_progress = if self.reporter.delivered() > last.delivered { SAVE_INTERVAL } else { IDLE_SAVE_INTERVAL };
+        let has_delivered = self.reporter.delivered() + self.lane.uncommitted.snapshot_rows > last.delivered;
+        let for_progress = if has_delivered { SAVE_INTERVAL } else { IDLE_SAVE_INTERVAL };
         let for_report = self.reporter.interval(&self.lane.settled.position);
         last.at + if last.is_outdated { for_progress.min(for_report) } else { for_report }
     }

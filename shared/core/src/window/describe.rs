@@ -1,7 +1,9 @@
 //! Telling a mirror what each table looks like now, and how far its rows can be trusted.
 
 use super::work::Work;
-use crate::{Holding, Present, Refill, Result, Stale, Standing, TableName, TableRecord, TableSchema, TableState};
+use crate::{
+    Holding, PartitionDrop, Present, Refill, Result, Stale, Standing, TableName, TableRecord, TableSchema, TableState,
+};
 
 impl Work<'_> {
     /// Brings the target's idea of each table up to the catalog's, and commits that. Call only where a commit may fall.
@@ -20,14 +22,21 @@ impl Work<'_> {
                 Some(skipped) if self.lane.tables.record(&name).is_some() => Standing::Stale(skipped.reason.clone()),
                 _ => Standing::Dropped,
             };
-            self.lane.target.mirror().into_iter().for_each(|mirror| mirror.set_aside(&name, standing.clone()));
+            // Where the source forgets rows and the mirror keeps them, its copy may be the only one.
+            let selection = &self.settings.selection;
+            let expires =
+                !selection.append_only.matches(&name) && selection.on_partition_drop(&name) == PartitionDrop::Delete;
+            self.lane.target.mirror().into_iter().for_each(|it| it.set_aside(&name, standing.clone(), expires));
         }
         if self.lane.has_writes() && !had_writes { self.settle().await } else { Ok(()) }
     }
 
     /// The same for some of the present tables, as part of the next commit.
     pub(super) async fn describe_present(&mut self, is_due: fn(&TableSchema) -> bool) -> Result<()> {
-        for table in self.lane.tables.present_schemas().into_iter().filter(|table| is_due(table)) {
+        let present = self.lane.tables.present_schemas();
+        let Some(mirror) = self.lane.target.mirror() else { return Ok(()) };
+        mirror.follow_renames(&present, self.session.checkpoint.generation).await?;
+        for table in present.into_iter().filter(|table| is_due(table)) {
             if self.describe_table(&table.name) {
                 continue;
             }
@@ -60,7 +69,8 @@ impl Work<'_> {
             TableState::Loading(_) if record.refill == Refill::Merge => {
                 Standing::Stale("the rows that it has missed are still being added".to_owned())
             }
-            TableState::Loading(load) => Standing::Loading(load),
+            TableState::Loading(load) => Standing::Loading(record.load_in_mirror().unwrap_or(load)),
+            TableState::Repairing(_) => Standing::Repairing,
             TableState::Stale(stale) => Standing::Stale(stale.cause().to_owned()),
             TableState::Paused => Standing::Stale(Stale::Paused.cause().to_owned()),
         };

@@ -12,18 +12,25 @@ use chrono::Utc;
 use tokio::time::Instant;
 
 use super::clock::Clock;
+use super::refresh::REFRESH_INTERVAL;
 use super::step::Step;
 use super::tables::Backlog;
 use super::work::Work;
 use crate::{Batch, Lsn, Result, StreamRequest};
 
 const HOLD_BACK_BYTES: usize = 8 << 20;
-/// How often a long drain looks for tables that came or went.
-const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
-/// How often it looks whether someone has paused or resumed anything.
-const REQUESTS_INTERVAL: Duration = Duration::from_secs(2);
 /// A long window goes back to its backfill after this long, even if the log is not drained.
 const TURN: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Aim {
+    /// To reach the log's end, and leave time for the loads even if it does not.
+    Loads,
+    /// To reach the log's end, where rows can be compared.
+    LogEnd,
+    /// To stay there for as long as the settings say, or until there is other work.
+    Linger,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DrainEnd {
@@ -46,19 +53,22 @@ struct OpenTransaction {
 }
 
 impl Work<'_> {
-    /// `loading` makes it leave time for the backfill.
-    pub(super) async fn drain(&mut self, loading: bool) -> Result<DrainEnd> {
+    pub(super) async fn drain(&mut self, aim: Aim) -> Result<DrainEnd> {
         self.feed.close_stream().await;
         self.reporter.step = Step::new(format!("waiting for the log at {}", Lsn(self.lane.written.position.log)));
         let asked_at = Utc::now();
         self.reporter.log_end = self.feed.source.log_end().await?;
         self.reporter.mark(self.reporter.log_end, asked_at);
-        let linger = if loading { Some(Duration::ZERO) } else { self.settings.linger };
+        let linger = match aim {
+            Aim::Loads | Aim::LogEnd => Some(Duration::ZERO),
+            Aim::Linger if !self.clock.has_deadline() && self.awaits_a_table() => None,
+            Aim::Linger => self.settings.linger,
+        };
         if self.has_reached_log_end() && linger == Some(Duration::ZERO) {
             return Ok(DrainEnd::CaughtUp);
         }
         let from = self.lane.written.position.clone();
-        self.feed.whole_rows_before = Arc::new(self.whole_rows_needed_before(loading).into());
+        self.feed.whole_rows_before = Arc::new(self.whole_rows_needed_before().into());
         let start = self.feed.source.stream(StreamRequest {
             from: &from,
             remembered: self.lane.tables.schemas(),
@@ -71,7 +81,7 @@ impl Work<'_> {
         self.feed.stream = Some(stream?);
 
         let mut open = OpenTransaction::default();
-        let end = self.read_stream(&mut open, loading, linger).await?;
+        let end = self.read_stream(&mut open, aim, linger).await?;
         if open.is_large && open.follows_other_changes && self.lane.is_atomic() {
             self.lane.discard().await?;
         } else {
@@ -88,7 +98,8 @@ impl Work<'_> {
     }
 
     /// A row whose key moves from ahead of a load's cursor to behind it is never read, so its change must carry it all.
-    fn whole_rows_needed_before(&mut self, loading: bool) -> u64 {
+    fn whole_rows_needed_before(&mut self) -> u64 {
+        let loading = !self.lane.tables.pending_loads(&self.lane.settled.backfill).is_empty();
         let replays_over_a_load = self.session.checkpoint.loads_replayed < self.lane.written.backfill.load;
         match loading || self.lane.keeps_rows() {
             true => u64::MAX,
@@ -108,12 +119,12 @@ impl Work<'_> {
     async fn read_stream(
         &mut self,
         open: &mut OpenTransaction,
-        loading: bool,
+        aim: Aim,
         linger: Option<Duration>,
     ) -> Result<DrainEnd> {
-        let mut yield_at = loading.then(|| self.clock.half_time().unwrap_or(Instant::now() + TURN));
+        let mut yield_at = (aim == Aim::Loads).then(|| self.clock.half_time().unwrap_or(Instant::now() + TURN));
         let mut refresh_at = Instant::now() + REFRESH_INTERVAL;
-        let mut requests_at = Instant::now() + REQUESTS_INTERVAL;
+        let mut retry_at = self.next_retry().filter(|_| aim == Aim::Linger);
         let mut caught_up_at = None;
         loop {
             let now = Instant::now();
@@ -139,24 +150,25 @@ impl Work<'_> {
                     yield_at = Some(now + Duration::from_millis(100));
                 }
                 self.settle_if_due().await?;
-                if requests_at <= now {
-                    requests_at = now + REQUESTS_INTERVAL;
-                    if self.session.reread_requests().await? {
-                        return Ok(DrainEnd::Yielded);
-                    }
+                if self.session.reread_requests_if_due().await? {
+                    return Ok(DrainEnd::Yielded);
                 }
-                if refresh_at <= now {
+                if refresh_at <= now || retry_at.take_if(|at| *at <= now).is_some() {
                     refresh_at = now + REFRESH_INTERVAL;
                     if self.drop_outdated_schemas().await? | self.refresh_tables(Backlog::Unknown).await? {
                         return Ok(DrainEnd::Yielded);
                     }
                     self.describe_tables().await?;
-                    if !loading && self.lane.is_loading() {
+                    let has_waited_enough = linger != self.settings.linger && !self.awaits_a_table();
+                    if aim != Aim::Loads && self.lane.is_loading()
+                        || aim == Aim::Linger && (self.aim() != aim || has_waited_enough)
+                    {
                         return Ok(DrainEnd::Yielded);
                     }
                 }
                 let commit_at = self.lane.uncommitted.due_at(&self.settings.flush);
-                alarms = vec![leave_at, yield_at, Some(refresh_at), Some(requests_at), commit_at];
+                alarms =
+                    vec![leave_at, yield_at, Some(refresh_at), Some(self.session.requests_due_at), retry_at, commit_at];
             }
             if self.lane.target.pending().is_overdue {
                 self.settle().await?;
@@ -208,6 +220,9 @@ impl Work<'_> {
         let must_stop = || may_stop && clock.is_over(Duration::ZERO);
         for mut batch in open.held.drain(..) {
             open.has_refreshed_tables |= self.refresh_for(&batch).await?;
+            if open.has_refreshed_tables && self.lane.keeps_rows() {
+                self.lane.tables.rename_changes(&mut batch);
+            }
             self.lane.tables.drop_unwanted_changes(&mut batch, &self.lane.settled.backfill);
             while let Some(portion) = batch.take_first(self.lane.target.pending().portion) {
                 self.write_batch(portion).await?;

@@ -20,6 +20,10 @@ faults! {
             "Run `tidegate init`, which has no deadline. On Lambda, the worker tries for 15 minutes by itself")
             .in_class(Class::NeedsMoreTime).about(table),
 
+        SourceSilent(source: String) => fault!("window.source_silent", Transient,
+            "{source} has stopped answering",
+            "Nothing is lost: the next window goes on from the last commit. Check the server and the network"),
+
         OtherTarget { pipeline: String, recorded: String, given: String } => fault!("window.other_target", Stop,
             "pipeline \"{pipeline}\" writes to {recorded}, and its checkpoint does not belong to {given}",
             "Correct --target, or start another pipeline with a new --id"),

@@ -10,8 +10,8 @@ use super::session::Session;
 use super::settings::FlushLimits;
 use super::tables::Tables;
 use crate::{
-    BackfillCursor, Batch, Catalog, Chunk, Claim, Delivery, Durable, Entry, Held, Holding, LeaseLost, Present,
-    Progress, Receipt, Result, TableName, TableRecord, Target,
+    BackfillCursor, Batch, CapturedTable, Catalog, Chunk, Claim, Delivery, Durable, Entry, Error, Held, Holding,
+    LeaseLost, Present, Progress, Receipt, Repairer, Result, TableName, TableRecord, Target,
 };
 
 pub struct Lane {
@@ -25,6 +25,8 @@ pub struct Lane {
     pub uncommitted: Uncommitted,
     /// Set once checkpoint, target and source are known to belong together, so that the source may be acknowledged.
     pub is_attached: bool,
+    /// The table whose value has just ended an attempt, and how.
+    pub blamed: Option<(TableName, Error)>,
     delivery: Delivery,
     /// The target showed no stamp, so only the checkpoint can tell that no successor has been at work.
     must_prove_lease: bool,
@@ -40,6 +42,7 @@ impl Lane {
             settled: Progress::default(),
             uncommitted: Uncommitted::default(),
             is_attached: false,
+            blamed: None,
             delivery: Delivery::AtLeastOnce,
             must_prove_lease: false,
         }
@@ -70,27 +73,44 @@ impl Lane {
         self.target.pending().has_writes
     }
 
+    /// Whether a load can go on. One that is held cannot.
     pub fn is_loading(&self) -> bool {
         self.tables.next_load(&self.settled.backfill).is_some()
     }
 
-    pub fn is_divided(&mut self, table: &TableName, load: u64) -> bool {
-        self.target.mirror().is_some_and(|mirror| mirror.is_divided(table, load))
+    pub fn repairer(&mut self) -> Option<&mut dyn Repairer> {
+        self.target.mirror()?.repairer()
+    }
+
+    /// Has the next attempt set the error's table aside. Fails with the error if that would not help.
+    pub fn blame(&mut self, error: Error) -> Result<()> {
+        let is_named = |record: &&TableRecord| error.table() == Some(&record.schema.name.to_string());
+        match self.tables.records().find(is_named).filter(|record| !record.is_undeliverable()) {
+            Some(record) => self.blamed = Some((record.schema.name.clone(), error)),
+            None => return Err(error),
+        }
+        Ok(())
+    }
+
+    pub fn is_divided(&mut self, record: &TableRecord) -> bool {
+        let load = self.target.mirror().zip(record.load_in_mirror());
+        load.is_some_and(|(mirror, load)| mirror.is_divided(&record.schema.name, load))
+    }
+
+    /// The key after which the table's load goes on, unless that is divided.
+    pub fn loaded_to(&self, record: &TableRecord) -> Option<Vec<String>> {
+        let BackfillCursor { load, after } = &self.written.backfill;
+        after.clone().filter(|_| record.load == Some(*load)).or_else(|| record.parked.as_ref()?.after.clone())
     }
 
     pub fn has_begun_load(&mut self, record: &TableRecord) -> bool {
-        let Some(load) = record.load else { return false };
-        let cursor = &self.written.backfill;
-        cursor.load == load && cursor.after.is_some() || self.is_divided(&record.schema.name, load)
+        self.loaded_to(record).is_some() || self.is_divided(record)
     }
 
     /// What a mirror has of the table.
     pub fn holding(&mut self, record: &TableRecord) -> Holding {
-        let (Some(mirror), Some(table)) = (self.target.mirror(), self.tables.present.get(&record.schema.name)) else {
-            return Holding::Nothing;
-        };
-        let (schema, highest_column) = (&table.schema, table.numbering.highest);
-        mirror.holding(&Present { schema, generation: record.generation, highest_column })
+        let table = self.tables.present.get(&record.schema.name);
+        table.map_or(Holding::Nothing, |table| holding(&mut *self.target, table, record.generation))
     }
 
     pub async fn write(&mut self, batch: Batch, session: &mut Session) -> Result<()> {
@@ -143,10 +163,17 @@ impl Lane {
     }
 }
 
+/// The same for a table as a look has just found it.
+pub fn holding(target: &mut dyn Target, table: &CapturedTable, generation: u32) -> Holding {
+    let present = Present { schema: &table.schema, generation, highest_column: table.numbering.highest };
+    target.mirror().map_or(Holding::Nothing, |mirror| mirror.holding(&present))
+}
+
 #[derive(Default)]
 pub struct Uncommitted {
     pub changes: u64,
     pub snapshot_rows: u64,
+    pub repaired_rows: u64,
     bytes: u64,
     since: Option<Instant>,
     pub changes_by_table: HashMap<TableName, u64>,

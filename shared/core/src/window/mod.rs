@@ -9,50 +9,61 @@
 
 mod admin;
 mod attach;
+mod audit;
 mod backfill;
 mod clock;
 mod commit;
+mod compare;
 mod describe;
 mod drain;
 mod error;
+mod holds;
 mod lane;
 mod lifecycle;
-mod pace;
 mod pairing;
+mod queue;
 mod ranges;
 mod refresh;
+mod repairs;
 mod reporter;
 mod session;
 mod settings;
 mod step;
 mod tables;
 mod turns;
+mod undeliverable;
 mod warnings;
+mod watchdog;
 mod work;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tracing::field::Empty;
 use tracing::{Instrument, Span, info_span};
 
-pub use self::admin::{AfterTeardown, Resync, check_archives_can_merge, resync, set_paused, tail, tear_down};
+pub use self::admin::{
+    AfterTeardown, Resync, check_archives_can_merge, request_repairs, resync, set_paused, tail, tear_down,
+};
 use self::clock::Clock;
 pub use self::clock::before;
 pub use self::error::WindowError;
 use self::lane::Lane;
-pub use self::pace::Pace;
 pub use self::pairing::Pairing;
 pub use self::ranges::load_range;
 use self::reporter::Reporter;
 use self::session::Session;
 pub use self::session::{Saved, read_checkpoint, read_without_tables};
-pub use self::settings::{FlushLimits, LoadLimits, Ranges, Settings};
+pub use self::settings::{AuditSettings, FlushLimits, LoadLimits, OnTableError, Ranges, Settings};
 use self::step::Step;
+use self::watchdog::until_source_is_silent;
 use self::work::{Feed, Work};
-use crate::{Catalog, CheckpointStore, ErrorKind, Report, Result, SourceConnector, Status, Target};
+use crate::{Catalog, CheckpointStore, Class, ErrorKind, Report, Result, SourceConnector, Status, Target};
 
 /// How often a window starts again after a conflict.
 const MOST_CONFLICTS: usize = 3;
+/// The next window acknowledges the source too, so a failed one waits no longer for that.
+const LONGEST_ACKNOWLEDGEMENT: Duration = Duration::from_secs(10);
 
 pub struct Ports {
     pub source: Box<dyn SourceConnector>,
@@ -94,10 +105,12 @@ async fn five_steps(ports: Ports, settings: &Settings, clock: &Clock) -> Result<
 
     // 2 and 3. Recover and drain, committing on the way, for as long as the lease and the time last.
     let renewal = window.session.renew_until_lost();
+    let silence = until_source_is_silent(window.connector.clone(), clock);
     let outcome = tokio::select! {
         biased;
         lost = renewal => Some(Err(lost)),
         outcome = clock.before_cutoff(window.work_through_conflicts()) => outcome,
+        silent = silence => Some(Err(silent)),
     };
     let outcome = outcome.unwrap_or_else(|| Err(WindowError::OutOfTime { step: window.reporter.step.clone() }.into()));
 
@@ -116,7 +129,7 @@ struct Window<'a> {
     settings: &'a Settings,
     clock: &'a Clock,
     session: Session,
-    connector: Box<dyn SourceConnector>,
+    connector: Arc<dyn SourceConnector>,
     /// Absent until the source has been opened.
     feed: Option<Feed>,
     lane: Lane,
@@ -127,7 +140,7 @@ impl<'a> Window<'a> {
     fn new(ports: Ports, settings: &'a Settings, clock: &'a Clock, session: Session) -> Self {
         let reporter = Reporter::new(settings, clock.clone(), ports.source.counts_bytes());
         let lane = Lane::new(ports.target, ports.catalog);
-        Self { settings, clock, session, connector: ports.source, feed: None, lane, reporter }
+        Self { settings, clock, session, connector: ports.source.into(), feed: None, lane, reporter }
     }
 
     async fn report_pause(mut self) -> Result<Report> {
@@ -138,13 +151,18 @@ impl<'a> Window<'a> {
     /// A frozen predecessor can land one last commit under us. It is a valid one, so we start again from there.
     async fn work_through_conflicts(&mut self) -> Result<()> {
         self.reporter.note_killed_predecessor(&mut self.session).await?;
-        for _ in 0..MOST_CONFLICTS {
+        let mut conflicts = 0..MOST_CONFLICTS;
+        let pauses_tables = self.settings.on_table_error == OnTableError::Pause;
+        loop {
             match self.work().await {
-                Err(error) if error.kind() == ErrorKind::Conflict => tracing::info!("{error}"),
+                Err(error) if error.kind() == ErrorKind::Conflict && conflicts.next().is_some() => {
+                    tracing::info!("{error}")
+                }
+                // The target may have been given part of that table's rows, so this starts again too.
+                Err(error) if pauses_tables && error.is(Class::Undeliverable) => self.lane.blame(error)?,
                 outcome => return outcome,
             }
         }
-        self.work().await
     }
 
     async fn work(&mut self) -> Result<()> {
@@ -182,7 +200,9 @@ impl<'a> Window<'a> {
             Ok(()) => {}
         }
         if let Some(feed) = self.feed.as_mut().filter(|_| self.lane.is_attached) {
-            match self.clock.before_deadline(feed.acknowledge_and_close(self.lane.durable())).await {
+            let limit = outcome.is_err().then(|| tokio::time::Instant::now() + LONGEST_ACKNOWLEDGEMENT);
+            let acknowledge = before(limit, feed.acknowledge_and_close(self.lane.durable()));
+            match self.clock.before_deadline(acknowledge).await.flatten() {
                 Some(Ok(())) => {}
                 Some(Err(error)) => tracing::warn!("the next window will acknowledge the source: {error}"),
                 None => tracing::debug!("no time was left to acknowledge the source; the next window will"),

@@ -13,14 +13,13 @@ use tokio::time::Instant;
 
 use super::clock::Clock;
 use super::error::WindowError;
-use super::pace::Pace;
 use super::session::read_checkpoint;
 use super::settings::{Ranges, Settings};
 use super::step::Step;
 use super::work::Work;
 use crate::{
-    BackfillCursor, CheckpointStore, Error, Observer, RangeId, RangeTarget, Result, Scope, SourceConnector,
-    TableReader, TableRecord, TableSchema, TableSize,
+    BackfillCursor, CheckpointStore, Class, Error, Observer, Pace, RangeId, RangeTarget, Result, RowRequest, Scope,
+    SourceConnector, TableReader, TableRecord, TableSchema, TableSize,
 };
 
 const SMALLEST_RANGE_BYTES: u64 = 16 << 20;
@@ -49,7 +48,8 @@ struct Worker {
     clock: Clock,
     yield_at: Option<Instant>,
     pace: Pace,
-    rows_at_once: Option<usize>,
+    /// For any range.
+    request: RowRequest,
     read: Arc<AtomicU64>,
     committed: Arc<AtomicU64>,
 }
@@ -60,7 +60,8 @@ impl Worker {
         let about_it = |error: Error| error.about(&id.table);
         loop {
             let Some((keys, mut writer)) = self.target.begin(id, &self.table).await? else { return Ok(true) };
-            let open = reader.open(&self.table, &keys, self.rows_at_once);
+            let request = RowRequest { keys, ..self.request.clone() };
+            let open = reader.open(&self.table, &request);
             if self
                 .clock
                 .while_reading(Duration::ZERO, self.yield_at, open)
@@ -113,7 +114,7 @@ impl Work<'_> {
     pub(super) fn awaits_workers(&mut self) -> bool {
         let next =
             self.lane.tables.next_load(&self.lane.settled.backfill).filter(|_| self.settings.ranges == Ranges::HandOut);
-        next.is_some_and(|(load, record)| self.lane.is_divided(&record.schema.name, load))
+        next.is_some_and(|(_, record)| self.lane.is_divided(&record))
     }
 
     /// Works on a load that has been divided, and returns whether it is finished.
@@ -123,39 +124,53 @@ impl Work<'_> {
         record: &TableRecord,
         yield_at: Option<Instant>,
     ) -> Result<bool> {
+        // Which counts as this window's progress, and tells `status` and the workers that the load is running.
+        self.lane.written.backfill = BackfillCursor { load, after: None };
         self.settle().await?;
         let Some(target) = self.lane.target.mirror().map(|mirror| mirror.ranges()) else { return Ok(false) };
         let (owner, table) = (self.session.checkpoint.owner.clone(), &record.schema);
         self.reporter.step = Step::loading(&table.name);
-        let mut open = target.open(&owner).await?;
+        let mut open = target.open(&owner, &table.name).await?;
         if !open.ranges.is_empty() && self.settings.ranges == Ranges::Read {
             let (workers, loaded) = (self.settings.loads.workers.min(open.ranges.len()), open.rows);
+            let (clock, stop) = self.clock.with_own_stop();
+            let (rows_at_once, patience) = (self.pace.rows_at_once(workers), Some(self.patience(record)));
             let worker = Worker {
                 target: target.clone(),
                 record: Arc::new(record.clone()),
                 table: table.clone(),
-                clock: self.clock.clone(),
+                clock,
                 yield_at,
                 pace: self.pace.clone(),
-                rows_at_once: self.pace.rows_at_once(workers),
+                request: RowRequest { rows_at_once, patience, ..RowRequest::default() },
                 read: Arc::default(),
                 committed: Arc::default(),
             };
-            let state = self.session.checkpoint.source_state.clone().unwrap_or_default();
-            let source = self.feed.source.observe(&state, &self.lane.tables.present_schemas(), Scope::Captured).await?;
+            let source = self.observer().await?;
             let (queue, mut tasks) = (Arc::new(Mutex::new(open.ranges.into_iter())), JoinSet::new());
             for _ in 0..workers {
                 tasks.spawn(worker.clone().take_from(queue.clone(), source.clone()));
             }
+            let mut held = None;
             while !tasks.is_empty() {
                 if let Ok(Some(ended)) = tokio::time::timeout(REPORT_INTERVAL, tasks.join_next()).await {
-                    ended.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))?;
+                    match ended.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic())) {
+                        Err(error) if error.is(Class::Held) => held = Some(error),
+                        outcome => outcome?,
+                    }
                 }
-                self.note_loaded(loaded + worker.read.load(Ordering::Relaxed));
+                let read = worker.read.load(Ordering::Relaxed);
+                if held.is_some() || self.is_asked_to_stop(Some(&table.name)).await? {
+                    stop.cancel();
+                } else if read > 0 {
+                    self.release(&table.name).await?;
+                }
+                self.note_loaded(loaded + read);
                 self.save_if_due().await?;
             }
             self.reporter.report.snapshot_rows += worker.committed.load(Ordering::Relaxed);
-            open = target.open(&owner).await?;
+            held.map_or(Ok(()), Err)?;
+            open = target.open(&owner, &table.name).await?;
         }
         self.note_loaded(open.rows);
         if !open.ranges.is_empty() {
@@ -180,7 +195,7 @@ pub async fn load_range(
     let clock = Clock::start(settings.window, settings.stop.clone());
     let saved = read_checkpoint(store, &settings.pipeline).await?;
     let is_paused = saved.requests.paused || saved.requests.paused_tables.contains(&id.table);
-    if is_paused || !target.open(&saved.checkpoint.owner).await?.ranges.contains(id) {
+    if is_paused || !target.open(&saved.checkpoint.owner, &id.table).await?.ranges.contains(id) {
         return Ok(true);
     }
     let remembered = saved.schemas();
@@ -191,8 +206,9 @@ pub async fn load_range(
     let table = source.tables().into_iter().find(|table| table.name == id.table);
     let Some((table, record)) = table.zip(record) else { return Ok(true) };
     let pace = Pace::new(settings.loads.rows_per_second);
-    let (rows_at_once, read, committed) = (pace.rows_at_once(1), Arc::default(), Arc::default());
-    let worker = Worker { target, record, table, clock, yield_at: None, pace, rows_at_once, read, committed };
+    let request = RowRequest { rows_at_once: pace.rows_at_once(1), ..RowRequest::default() };
+    let (read, committed) = Default::default();
+    let worker = Worker { target, record, table, clock, yield_at: None, pace, request, read, committed };
     match worker.load(&mut *source.reader(Some(&worker.record)).await?, id).await? {
         false if worker.committed.load(Ordering::Relaxed) == 0 => {
             Err(WindowError::OutOfTime { step: Step::on(&id.table, format!("waiting for rows of {}", id.table)) }

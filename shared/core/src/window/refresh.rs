@@ -1,11 +1,21 @@
 //! Looking at the source's tables, and saving the records that their [lifecycle](super::lifecycle) makes of that.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::lane::holding;
 use super::lifecycle::{Drifted, left_out};
-use super::tables::Backlog;
+use super::tables::{Backlog, NEW_LOAD};
 use super::work::Work;
-use crate::{Batch, CapturedTable, Entry, Holding, Result, TableName, TableRecord, TableSchema};
+use crate::{
+    Batch, CapturedTable, ChangedPart, Divergence, Entry, Holding, PartitionDrop, Result, StrayPartition, TableName,
+    TableRecord, TableSchema, Task,
+};
+
+/// How often a long window looks for tables that came or went.
+pub const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Work<'_> {
     /// Brings the records up to date with the source, and returns whether the stream must start again.
@@ -13,6 +23,7 @@ impl Work<'_> {
         let mut state = self.session.checkpoint.source_state.clone().unwrap_or_default();
         let capture = self.feed.source.capture(&mut state, &self.lane.tables.schemas()).await?;
         self.lane.tables.captured_at = self.feed.source.log_end().await?;
+        self.lane.tables.looked_at = Some(Instant::now());
         self.lane.tables.skipped = capture.skipped;
         self.lane.tables.skipped_ids = capture.skipped_ids;
         let is_set_up = self.session.checkpoint.tables_recorded;
@@ -23,23 +34,22 @@ impl Work<'_> {
         let of_tables = capture.tables.iter().flat_map(|table| &table.warnings);
         self.reporter.warnings.set_of_source(capture.warnings.iter().chain(of_tables).cloned().collect());
 
+        if let Some(mirror) = self.lane.target.mirror() {
+            let present: Vec<_> = capture.tables.iter().map(|table| table.schema.clone()).collect();
+            mirror.follow_renames(&present, self.session.checkpoint.generation).await?;
+        }
         let (mut changed, mut touched) = (Vec::new(), Vec::new());
         for table in &capture.tables {
             if let Some(known) = self.lifecycle().unbroken(table) {
                 let record = self.record_after_drift(known.clone(), table).await?;
-                if record.load != known.load { &mut changed } else { &mut touched }
+                let record = self.lifecycle().with_obstacle(record, table);
+                let is_reshaped = record.repair != known.repair && known.schema != table.schema;
+                if record.load != known.load || is_reshaped { &mut changed } else { &mut touched }
                     .extend((record != known).then_some(record));
                 continue;
             }
-            changed.push(match self.lifecycle().before_rename(table) {
-                Some(former) => {
-                    TableRecord { schema: table.schema.clone(), ..self.record_after_drift(former, table).await? }
-                }
-                None => {
-                    self.check_partitions(table).await?;
-                    self.lifecycle().joined(table, backlog)
-                }
-            });
+            let record = self.record_after_break(table, backlog).await?;
+            changed.push(self.lifecycle().with_obstacle(record, table));
             let (name, exclusions) = (&table.schema.name, &self.settings.selection.exclusions);
             let lack = exclusions.lack(name).filter(|_| table.schema.parents.is_empty());
             let lack = lack.map(|lack| format!("{name} is captured although {lack}; --strict would hold it back"));
@@ -68,38 +78,89 @@ impl Work<'_> {
         let is_news = has_changed && !capture.state_can_wait || !is_set_up;
         checkpoint.tables_recorded = true;
         checkpoint.is_seamless = false;
+        checkpoint.repairs_the_gap = false;
         if is_news {
             self.session.save().await?;
         }
-        self.obey_table_pauses().await?;
+        self.obey_requests().await?;
+        self.repair_known_differences().await?;
         self.prepare_loads().await?;
         Ok(any_changed)
     }
 
-    /// A table that joins again is loaded whatever its drift, but the column rules may refuse its new partitions.
-    async fn check_partitions(&mut self, table: &CapturedTable) -> Result<()> {
-        let is_it = |record: &&TableRecord| !table.partitions.is_empty() && record.schema.id == table.schema.id;
-        for former in self.lane.tables.records.values().filter(is_it) {
-            self.feed.source.drift(former, table).await?;
+    pub(super) async fn refresh_tables_if_due(&mut self) -> Result<()> {
+        if self.lane.tables.looked_at.is_none_or(|at| at.elapsed() >= REFRESH_INTERVAL) {
+            self.refresh_tables(Backlog::Unknown).await?;
+            self.describe_tables().await?;
         }
         Ok(())
     }
 
+    /// Rows that are read replace every change before them, so they must have each column that any of those had.
+    pub(super) async fn look_before_reading(&mut self) -> Result<()> {
+        let has_streamed = self.feed.stream.is_some();
+        self.feed.close_stream().await;
+        self.drop_outdated_schemas().await?;
+        if has_streamed {
+            self.refresh_tables(Backlog::Unknown).await?;
+            self.describe_tables().await?;
+        }
+        Ok(())
+    }
+
+    /// For a table that is new, renamed, or back after a break.
+    async fn record_after_break(&mut self, table: &CapturedTable, backlog: Backlog) -> Result<TableRecord> {
+        let held = holding(&mut *self.lane.target, table, self.session.checkpoint.generation);
+        if let Some(former) = self.lifecycle().before_rename(table, held) {
+            let record = self.record_after_drift(former, table).await?;
+            return Ok(self.lifecycle().renamed(record, table));
+        }
+        let parts = self.parts_changed_in_break(table).await?;
+        let can_compare = self.lane.repairer().is_some();
+        let mut lifecycle = self.lifecycle();
+        let record = lifecycle.joined(table, backlog);
+        let record = lifecycle.keeping_parts(record, &parts);
+        Ok(if can_compare && held == Holding::Rows { lifecycle.after_gap(record) } else { record })
+    }
+
+    /// A table that joins again is read again whatever its drift. But the column rules may refuse its new partitions, and
+    /// the rows of those that have left may have to stay.
+    async fn parts_changed_in_break(&mut self, table: &CapturedTable) -> Result<Vec<ChangedPart>> {
+        let (is_it, mut parts) = (|record: &&TableRecord| record.schema.id == table.schema.id, Vec::new());
+        let may_have_parts = !table.partitions.is_empty() || !self.settings.selection.partition_drops.is_empty();
+        for former in self.lane.tables.records.values().filter(is_it).filter(|_| may_have_parts) {
+            parts.extend(self.feed.source.drift(former, table).await?.parts);
+        }
+        Ok(parts)
+    }
+
     async fn record_after_drift(&mut self, known: TableRecord, table: &CapturedTable) -> Result<TableRecord> {
-        let drift = self.feed.source.drift(&known, table).await?;
+        let mut drift = self.feed.source.drift(&known, table).await?;
         if known.storage != table.storage || known.schema != table.schema {
             // Only now is the log sure to have what the look saw.
             self.lane.tables.captured_at = self.feed.source.log_end().await?;
         }
-        let has_begun_load = known.is_pending(&self.lane.written.backfill) && self.lane.has_begun_load(&known);
-        match self.lifecycle().drifted(known, table, drift, has_begun_load) {
-            Drifted::Settled(record) => Ok(record),
-            Drifted::Diverged(record, cause) => {
-                let record = self.reloaded(record, &table.schema, &cause).await?;
-                // A stale table's changes still arrive, in shapes that only the old record can explain.
-                Ok(if record.stale.is_some() { record } else { table.taken_into(record) })
-            }
+        let mirror = self.lane.target.mirror();
+        let is_logged = |column: &&String| mirror.as_ref().is_some_and(|it| it.has_logged(&table.schema.name, column));
+        if let Some(column) = drift.doubted_columns.iter().find(is_logged) {
+            let cause = format!("column \"{column}\" may have the name of an earlier column");
+            drift.divergence.get_or_insert(Divergence::Altered(cause));
         }
+        let has_begun_load = known.is_pending(&self.lane.written.backfill) && self.lane.has_begun_load(&known);
+        let (record, cause, tasks) = match self.lifecycle().drifted(known, table, drift, has_begun_load) {
+            Drifted::Settled(record) => return Ok(record),
+            Drifted::Diverged { record, cause, tasks } => (record, cause, tasks),
+        };
+        let held = holding(&mut *self.lane.target, table, record.generation);
+        let waits_for_its_load = has_begun_load && !tasks.contains(&Task::WHOLE) && !tasks.is_empty();
+        if self.lane.repairer().is_some() && (waits_for_its_load || self.lifecycle().can_repair(&record, &tasks, held))
+        {
+            // Its changes still arrive, in shapes that only the old record can explain.
+            return Ok(self.lifecycle().repairing(record, &cause, tasks));
+        }
+        let record = self.reloaded(record, &table.schema, &cause).await?;
+        // So do a stale table's.
+        Ok(if record.stale.is_some() { record } else { table.taken_into(record) })
     }
 
     async fn reloaded(&mut self, record: TableRecord, present: &TableSchema, cause: &str) -> Result<TableRecord> {
@@ -140,27 +201,52 @@ impl Work<'_> {
         if !batch.entries.iter().any(needs_a_look) {
             return Ok(false);
         }
+        let ids_before: BTreeMap<_, _> =
+            self.lane.tables.present.iter().map(|(name, table)| (name.clone(), table.schema.id)).collect();
         self.refresh_tables(Backlog::Unknown).await?;
         let mut causes = BTreeMap::new();
         for entry in &batch.entries {
             match entry {
                 Entry::Reload(name) => _ = causes.insert(name, "the log does not explain some of its rows"),
                 Entry::Stray(stray) if !self.lane.tables.has_partition(stray.root, stray.id) => {
-                    causes.extend(stray.to_reload.iter().map(|name| (name, "a partition was detached or dropped")));
+                    let unsettled = stray.to_reload.iter().filter(|name| !self.has_settled(name, stray));
+                    causes.extend(unsettled.map(|name| (name, "a partition was detached or dropped")));
                 }
                 _ => {}
             }
         }
         for (name, cause) in causes {
-            self.reload(name, cause).await?;
+            let renamed = ids_before.get(name).and_then(|id| self.lane.tables.present_name(name, *id));
+            for name in BTreeSet::from_iter(renamed.into_iter().chain([name]).cloned()) {
+                self.repair_or_reload(&name, cause).await?;
+            }
         }
         // The batch may be ahead of the columns that the target knows, and no commit may show it so.
         self.describe_present(|table| !table.holds_documents()).await?;
         Ok(true)
     }
 
+    /// Whether the rows that `table` has had from that partition are being removed already, or are to stay.
+    fn has_settled(&self, table: &TableName, stray: &StrayPartition) -> bool {
+        let keeps = self.settings.selection.on_partition_drop(table) == PartitionDrop::Keep;
+        let root = self.lane.tables.records.get(table).filter(|record| record.schema.id == stray.root);
+        root.is_some_and(|root| keeps || root.departed.contains(&stray.id))
+    }
+
+    /// Whether a person has paused the pipeline, or the table that is being read.
+    pub(super) async fn is_asked_to_stop(&mut self, table: Option<&TableName>) -> Result<bool> {
+        self.session.reread_requests_if_due().await?;
+        let requests = &self.session.requests;
+        Ok(requests.paused || table.is_some_and(|table| requests.paused_tables.contains(table)))
+    }
+
+    pub(super) async fn obey_requests(&mut self) -> Result<()> {
+        self.obey_table_pauses().await?;
+        self.obey_repair_requests().await
+    }
+
     /// Sets aside the tables that a person has paused, and queues the loads of those that they have resumed.
-    pub(super) async fn obey_table_pauses(&mut self) -> Result<()> {
+    async fn obey_table_pauses(&mut self) -> Result<()> {
         let is_asked = |record: &TableRecord| self.session.requests.paused_tables.contains(&record.schema.name);
         let due: Vec<_> = self.lane.tables.records().filter(|it| is_asked(it) != it.is_paused()).cloned().collect();
         let lifecycle = self.lifecycle();
@@ -180,8 +266,25 @@ impl Work<'_> {
         self.save_records(prepared).await
     }
 
+    /// Saves the table's record, if `change` makes it differ.
+    pub(super) async fn change_record(
+        &mut self,
+        name: &TableName,
+        change: impl FnOnce(&mut TableRecord),
+    ) -> Result<()> {
+        let Some(known) = self.lane.tables.records.get(name) else { return Ok(()) };
+        let mut record = known.clone();
+        change(&mut record);
+        if record == *known { Ok(()) } else { self.save_records(vec![record]).await }
+    }
+
     /// Every record passes through here, so no load can replace an archive, whatever queued it.
     pub(super) async fn save_records(&mut self, mut records: Vec<TableRecord>) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let goes_first = records.iter().any(|record| record.load == NEW_LOAD) && self.has_long_load();
+        records.iter_mut().filter(|record| record.load == NEW_LOAD).for_each(|record| record.goes_first = goes_first);
         self.lane.tables.number_loads(&mut records, &self.lane.written.backfill);
         let spare = |record| {
             let at_risk = self.archive_at_risk(&record);
@@ -211,6 +314,7 @@ impl Work<'_> {
                 Some(table)
                     if (&table.schema, &table.storage) == (&record.schema, &record.storage)
                         && table.numbering == record.numbering
+                        && record.departed.is_empty()
                         && record.earlier_columns.is_none() => {}
                 Some(table @ CapturedTable { schema, numbering, .. }) => {
                     any_changed |=

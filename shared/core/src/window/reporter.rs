@@ -14,8 +14,8 @@ use super::settings::Settings;
 use super::step::Step;
 use super::warnings::Warnings;
 use crate::{
-    Activity, Checkpoint, Class, Counts, Error, ErrorKind, LastError, LastWindow, Position, Report, Result,
-    SourceConnector, Status, TableName, fault,
+    Activity, Checkpoint, Class, Counts, Differences, Error, ErrorKind, LastError, LastWindow, Position, Report,
+    Result, SourceConnector, Status, TableName, TableRecord, TableState, fault,
 };
 
 /// How often a window with no deadline reports, and how often any window measures the log.
@@ -36,6 +36,9 @@ pub struct Reporter {
     pub deferred: Option<Error>,
     /// The server starts it anew for each window, so ever less of a window is left for the rest.
     pub is_held_up_by_a_transaction: bool,
+    /// It has got on with something that no position shows, such as a repair.
+    pub has_worked: bool,
+    pub started_at: DateTime<Utc>,
     pub newest_commit_time: Option<i64>,
     /// As of the start of the last drain.
     pub log_end: u64,
@@ -62,6 +65,8 @@ impl Reporter {
             step: Step::new("saving the checkpoint"),
             deferred: None,
             is_held_up_by_a_transaction: false,
+            has_worked: false,
+            started_at: Utc::now(),
             newest_commit_time: None,
             log_end: 0,
             clock,
@@ -90,6 +95,7 @@ impl Reporter {
     pub fn note_committed(&mut self, done: Uncommitted, activity: &mut Activity) {
         self.report.changes += done.changes;
         self.report.snapshot_rows += done.snapshot_rows;
+        self.report.repaired_rows += done.repaired_rows;
         for (table, changes) in done.changes_by_table {
             *self.changes.entry(table).or_default() += changes;
         }
@@ -137,6 +143,7 @@ impl Reporter {
             self.measure(source, checkpoint).await;
         }
         let (activity, now) = (&mut checkpoint.activity, Utc::now());
+        activity.is_paused = true;
         let lag = activity.lag_seconds(now).unwrap_or(0.0);
         activity.record(started, now, Counts { windows: 1, ..Counts::default() }, lag as u64);
         let position = checkpoint.scanned_to.as_ref().map(ToString::to_string);
@@ -162,7 +169,7 @@ impl Reporter {
             checkpoint.last_error = None;
         }
         if !self.clock.has_deadline() {
-            let is_caught_up = self.has_reached_a_mark && !lane.is_loading();
+            let is_caught_up = self.has_reached_a_mark && !lane.tables.has_work_left(&lane.settled.backfill);
             self.keep_report(checkpoint, if is_caught_up { Status::CaughtUp } else { Status::More });
         }
     }
@@ -227,6 +234,7 @@ impl Reporter {
         let gauge = gauge.inspect_err(|error| tracing::debug!("the log was not measured: {error}")).ok()?;
         checkpoint.activity.log = gauge.figures;
         checkpoint.activity.measured_at = Some(at);
+        *self.clock.heard_at() = Instant::now();
         Some(gauge.end)
     }
 
@@ -258,8 +266,16 @@ impl Reporter {
         }
         if lane.is_attached {
             activity.stale_tables = lane.tables.stale_count();
-            activity.is_loading = lane.is_loading();
+            let (tables, cursor) = (&lane.tables, &lane.settled.backfill);
+            let is_held = |it: &&TableRecord| it.membership.is_some() && (it.hold.is_some() || it.is_undeliverable());
+            activity.held_tables = tables.records().filter(is_held).count() as u64;
+            let differences: Vec<_> = tables.records().filter_map(|record| record.audit.differences()).collect();
+            activity.differing_tables = differences.len() as u64;
+            activity.differing_rows = differences.into_iter().map(Differences::rows).fold(0, u64::saturating_add);
+            activity.is_loading = tables.pending_loads(cursor).iter().any(|record| record.hold.is_none());
+            activity.is_repairing = tables.records().any(|it| matches!(it.state(cursor), TableState::Repairing(_)));
         }
+        activity.is_paused = self.report.status == Status::Paused;
         if activity.current_as_of.is_none() && checkpoint.scanned_to.is_some() {
             activity.current_as_of = Some(checkpoint.last_window.as_ref().map_or(self.reported_at, |w| w.ended_at));
         }
@@ -279,7 +295,8 @@ impl Reporter {
     fn keep_report(&self, checkpoint: &mut Checkpoint, status: Status) {
         let mut report = Report { status, ..self.report.clone() };
         checkpoint.activity.skipped_tables = report.skipped_tables.len() as u64;
-        report.skipped_tables.truncate(SKIPPED_TABLES);
+        let more = report.skipped_tables.split_off(SKIPPED_TABLES.min(report.skipped_tables.len()));
+        checkpoint.activity.keep_more_skipped_tables(&more);
         report.warnings.truncate(WARNINGS);
         checkpoint.last_window = Some(LastWindow { ended_at: Utc::now(), report });
     }

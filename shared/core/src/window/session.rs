@@ -14,9 +14,13 @@ use crate::{
     TableSchema,
 };
 
+/// How often a window looks whether someone has paused or resumed anything.
+const REQUESTS_INTERVAL: Duration = Duration::from_secs(2);
+
 pub struct Session {
     pub checkpoint: Checkpoint,
     pub requests: Requests,
+    pub requests_due_at: Instant,
     /// The last holder never released the lease.
     pub follows_a_kill: bool,
     pub last_save: LastSave,
@@ -60,6 +64,7 @@ impl Session {
                 Ok(Some(Self {
                     checkpoint,
                     requests,
+                    requests_due_at: Instant::now() + REQUESTS_INTERVAL,
                     follows_a_kill,
                     last_save,
                     store,
@@ -108,8 +113,21 @@ impl Session {
         }
     }
 
+    /// The same, if they have not been read for a while.
+    pub async fn reread_requests_if_due(&mut self) -> Result<bool> {
+        if self.requests_due_at <= Instant::now() { self.reread_requests().await } else { Ok(false) }
+    }
+
+    /// Removes the repairs that the tables' records now hold.
+    pub async fn drop_requested_repairs(&mut self) -> Result<()> {
+        let taken = std::mem::take(&mut self.requests.repairs);
+        let drop_taken = |requests: &mut Requests| requests.repairs.retain(|repair| !taken.contains(repair));
+        change_requests(&*self.store, &self.lease.pipeline, drop_taken).await
+    }
+
     /// Returns whether they have changed.
-    pub async fn reread_requests(&mut self) -> Result<bool> {
+    async fn reread_requests(&mut self) -> Result<bool> {
+        self.requests_due_at = Instant::now() + REQUESTS_INTERVAL;
         let stored = self.store.read(&self.lease.pipeline).await?.and_then(|stored| stored.requests);
         let requests = decode_requests(&*self.store, &self.lease.pipeline, &stored)?;
         Ok(std::mem::replace(&mut self.requests, requests) != self.requests)
@@ -171,7 +189,7 @@ pub async fn read_checkpoint(store: &dyn CheckpointStore, pipeline: &str) -> Res
 pub async fn read_without_tables(store: &dyn CheckpointStore, pipeline: &str) -> Result<Saved> {
     let stored = store.read(pipeline).await?;
     let Some((document, stored)) = stored.as_ref().and_then(|stored| Some((stored.document.as_ref()?, stored))) else {
-        return Err(WindowError::UnknownPipeline { pipeline: pipeline.to_owned(), checkpoint: store.address() }.into());
+        return Err(unknown_pipeline(store, pipeline).into());
     };
     Ok(Saved {
         checkpoint: decode_checkpoint(store, pipeline, document)?,
@@ -181,11 +199,32 @@ pub async fn read_without_tables(store: &dyn CheckpointStore, pipeline: &str) ->
     })
 }
 
+/// It needs no lease.
+pub async fn change_requests(
+    store: &dyn CheckpointStore,
+    pipeline: &str,
+    change: impl Fn(&mut Requests),
+) -> Result<()> {
+    loop {
+        let old = store.read(pipeline).await?.filter(|stored| stored.document.is_some());
+        let old = old.ok_or_else(|| unknown_pipeline(store, pipeline))?.requests;
+        let mut requests = decode_requests(store, pipeline, &old)?;
+        change(&mut requests);
+        if store.swap_requests(pipeline, old.as_deref(), &requests.encode()).await? {
+            return Ok(());
+        }
+    }
+}
+
+pub fn unknown_pipeline(store: &dyn CheckpointStore, pipeline: &str) -> WindowError {
+    WindowError::UnknownPipeline { pipeline: pipeline.to_owned(), checkpoint: store.address() }
+}
+
 fn decode_checkpoint(store: &dyn CheckpointStore, pipeline: &str, document: &str) -> Result<Checkpoint> {
     Checkpoint::decode(document.as_bytes(), &format!("the checkpoint of \"{pipeline}\" in {}", store.address()))
 }
 
-pub fn decode_requests(store: &dyn CheckpointStore, pipeline: &str, document: &Option<String>) -> Result<Requests> {
+fn decode_requests(store: &dyn CheckpointStore, pipeline: &str, document: &Option<String>) -> Result<Requests> {
     let object = format!("what is paused of \"{pipeline}\" in {}", store.address());
     document.as_ref().map_or_else(|| Ok(Requests::default()), |document| Requests::decode(document.as_bytes(), &object))
 }

@@ -31,6 +31,21 @@ pub enum Ranges {
     HandOut,
 }
 
+/// What a value that the target cannot take does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnTableError {
+    #[default]
+    Stop,
+    Pause,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AuditSettings {
+    /// Each table is compared with its source once in this time.
+    pub period: Option<Duration>,
+    pub repairs: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub pipeline: String,
@@ -43,6 +58,8 @@ pub struct Settings {
     pub loads: LoadLimits,
     pub ranges: Ranges,
     pub selection: Selection,
+    pub on_table_error: OnTableError,
+    pub audit: AuditSettings,
     /// Take over a slot or target that the checkpoint does not know.
     pub adopt: bool,
     /// It runs in place of windows that were killed, or too short.

@@ -6,11 +6,10 @@ use std::sync::atomic::AtomicU64;
 use super::clock::Clock;
 use super::lane::Lane;
 use super::lifecycle::Lifecycle;
-use super::pace::Pace;
 use super::reporter::Reporter;
 use super::session::Session;
 use super::settings::Settings;
-use crate::{ChangeStream, Durable, Result, Source};
+use crate::{ChangeStream, Durable, Observer, Pace, Result, Scope, Source};
 
 /// The open source, and the reading of its log.
 pub struct Feed {
@@ -59,6 +58,12 @@ impl<'a> Work<'a> {
         reporter: &'a mut Reporter,
     ) -> Self {
         Self { settings, clock, session, feed, lane, reporter, pace: Pace::new(settings.loads.rows_per_second) }
+    }
+
+    /// For reading the tables as the last look found them.
+    pub async fn observer(&mut self) -> Result<Arc<dyn Observer>> {
+        let state = self.session.checkpoint.source_state.clone().unwrap_or_default();
+        self.feed.source.observe(&state, &self.lane.tables.present_schemas(), Scope::Captured).await
     }
 
     pub fn lifecycle(&mut self) -> Lifecycle<'_> {

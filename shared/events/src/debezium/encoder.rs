@@ -73,15 +73,13 @@ impl<C: Codec> Encoder<C> {
             Operation::Delete(row) => (Op::Delete, Some(row), None),
             Operation::Truncate => (Op::Truncate, None, None),
         };
-        let is_native_drop = self.properties.native_events && op == Op::Truncate;
-        let is_skipped = !is_native_drop && self.properties.skipped.iter().any(|letter| letter == op.letter());
-        if op == Op::Truncate && (is_skipped || self.properties.flattens()) {
+        if op == Op::Truncate && !self.properties.sends_truncates() {
             tracing::warn!(
                 "{} was truncated or dropped, and consumers were not told. Events for that need skipped.operations=none, and envelopes",
                 change.table.name
             );
             return Ok(());
-        } else if is_skipped {
+        } else if op != Op::Truncate && self.properties.skipped.iter().any(|letter| letter == op.letter()) {
             return Ok(());
         }
         let is_key_change = match (&self.tables[table].1, before, after) {

@@ -187,6 +187,21 @@ impl Ledger {
         Ok(false)
     }
 
+    /// Commits `base`, unless anything has happened to the table since it was `table`.
+    pub async fn replace_base_of(&mut self, table: &Table, base: &Base, moves: &[Move]) -> Result<()> {
+        let key = table.name.to_string();
+        let commit = self.update(|edit| {
+            let now = edit.record.tables.get(&key);
+            let is_unchanged = now.is_some_and(|now| now.log == table.log && now.base_state() == table.base_state());
+            if is_unchanged {
+                edit.replace_base(&key, base.clone());
+                edit.record.moves = moves.to_vec();
+            }
+            is_unchanged
+        });
+        if commit.await? { Ok(()) } else { Err(LakeError::Moved(self.store.address()).into()) }
+    }
+
     /// Returns false if the record has changed since it was read, in which case it has been read again.
     pub async fn try_commit(&mut self, edit: Edit) -> Result<bool> {
         let Edit { record: mut next, replaced, folded, at } = edit;

@@ -124,7 +124,7 @@ pub fn table_entry(table: &Table) -> Value {
     if let Standing::Stale(reason) = &table.log.standing {
         described["reason"] = reason.as_str().into();
     }
-    if table.log.is_frozen() {
+    if table.log.holds_readers_back() {
         described["last_usable_epoch"] = shown.until.epoch.into();
     }
     described

@@ -36,6 +36,9 @@ pub struct Record {
     pub extension: Option<Box<RawValue>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+    /// The folders of removed tables, and since when. No table gets one until its files have been deleted.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub vacated: BTreeMap<String, DateTime<Utc>>,
 }
 
 /// Each role's columns, or `None` for all.
@@ -74,7 +77,13 @@ impl Record {
 }
 
 impl Stored for Record {
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
+
+    /// A release that reads only version 1 would take a converted column for a new one, or a repair for finished.
+    fn lowest_version(&self) -> u32 {
+        let is_newer = |Table { log, .. }: &Table| log.standing == Standing::Repairing || log.layout.conversions() > 0;
+        if self.tables.values().any(is_newer) { 2 } else { 1 }
+    }
 
     fn flaw(&self) -> Option<&'static str> {
         let is_damaged = |table: &Table| {
@@ -143,15 +152,26 @@ pub struct TableLog {
     pub broken_after: Option<Mark>,
     /// What readers keep while the table is loaded under a layout that its old rows do not fit.
     pub kept: Option<Shown>,
+    /// Readers stay here while a part is repaired, so that they see all of that at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown_until: Option<Mark>,
+    /// When a window found it dropped, if it is to be removed in time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped_at: Option<DateTime<Utc>>,
 }
 
 impl TableLog {
     pub fn shown(&self) -> Shown {
-        let until = self.broken_after.unwrap_or(self.head);
+        let until = self.shown_until.or(self.broken_after).unwrap_or(self.head);
         self.kept.clone().unwrap_or_else(|| Shown { columns: self.layout.columns.clone(), until })
     }
 
-    /// Whether readers are held at an earlier state than the last window's.
+    /// Whether readers get an earlier state than the last window's.
+    pub fn holds_readers_back(&self) -> bool {
+        self.is_frozen() || self.shown_until.is_some()
+    }
+
+    /// Whether only a load can bring readers up to date.
     pub fn is_frozen(&self) -> bool {
         self.kept.is_some() || self.broken_after.is_some()
     }
@@ -185,6 +205,8 @@ pub struct Table {
 /// What new work on a table's base builds on. That work is dropped if this has changed before it is committed.
 #[derive(Clone, PartialEq)]
 pub struct BaseState {
+    /// A name may pass from one table to another.
+    pub folder: String,
     pub version: Option<u64>,
     pub plan: Option<String>,
     pub load: Option<u64>,
@@ -237,6 +259,7 @@ impl Table {
 
     pub fn base_state(&self) -> BaseState {
         BaseState {
+            folder: self.folder.clone(),
             version: self.base.as_ref().map(|base| base.version),
             plan: self.compaction.as_ref().map(|plan| plan.id.clone()),
             load: self.log.load.map(|load| load.number),
@@ -267,7 +290,7 @@ impl Table {
     pub fn status(&self) -> &'static str {
         match self.log.standing {
             Standing::Loading(_) if self.base.is_none() => "loading",
-            Standing::Loading(_) => "reloading",
+            Standing::Loading(_) | Standing::Repairing => "reloading",
             Standing::Current if self.log.is_frozen() => "reloading",
             Standing::Current => "active",
             Standing::Stale(_) => "stale",

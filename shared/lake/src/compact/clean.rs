@@ -221,7 +221,7 @@ async fn expire(
                 Base { deleted: base.deleted.iter().filter(|file| is_kept(file)).cloned().collect(), ..base.clone() };
             async move {
                 let base = iceberg::expire(&store, &table, base, replaced, &mut stager).await?;
-                Result::<_>::Ok((table.name.to_string(), version, base, stager.finish().await?))
+                Result::<_>::Ok((table.name.to_string(), table.folder, version, base, stager.finish().await?))
             }
         };
         let stagings: Vec<_> = due.map(stage).collect();
@@ -233,13 +233,14 @@ async fn expire(
     let (mut left, mut unused) = (Vec::new(), Vec::new());
     let commit = ledger.update(|edit| {
         (left, unused) = (Vec::new(), Vec::new());
-        for (key, version, base, moves) in &staged {
-            let table = &edit.record.tables[key];
-            if table.base.as_ref().is_some_and(|base| base.version == *version) {
+        for (key, folder, version, base, moves) in &staged {
+            let table = edit.record.tables.get(key).filter(|table| table.folder == *folder);
+            let now = table.and_then(|table| table.base.as_ref());
+            if now.is_some_and(|base| base.version == *version) {
                 edit.replace_base(key, base.clone());
                 edit.record.moves.extend(moves.iter().cloned());
             } else {
-                left.extend(table.base.as_ref().filter(is_due).map(|_| table.folder.clone()));
+                left.extend(now.is_none_or(|base| is_due(&base)).then(|| folder.clone()));
                 unused.extend(moves.iter().cloned());
             }
         }

@@ -12,7 +12,7 @@ use super::round::Round;
 use super::schedule;
 use super::settings::{CompactSettings, Compacted, StepId};
 use super::steps::{self, Finished};
-use crate::commit::{Ledger, Mark, Move, Outcome, Table};
+use crate::commit::{Compaction, Ledger, Mark, Move, Outcome, Table};
 use crate::error::LakeError;
 
 /// Small tables share a commit, or thousands of them would each rewrite the whole record.
@@ -43,8 +43,21 @@ impl<'a> Compactor<'a> {
         }
     }
 
-    pub fn table(&self, key: &str) -> &Table {
-        &self.ledger.record.tables[key]
+    /// It fails for one that has been renamed or removed meanwhile.
+    pub fn table(&self, key: &str) -> Result<&Table> {
+        self.ledger.record.tables.get(key).ok_or_else(|| LakeError::Moved(self.ledger.store.address()).into())
+    }
+
+    pub fn has_work(&self, key: &str, goal: Mark) -> bool {
+        // The goal may be that of another table, which had the name then.
+        let has_work = |table: &Table| {
+            goal.epoch <= table.log.head.epoch && schedule::has_work(table, goal, &self.ledger.store.address())
+        };
+        self.table(key).is_ok_and(has_work)
+    }
+
+    fn plan_of(&self, key: &str) -> Option<&Compaction> {
+        self.table(key).ok()?.compaction.as_ref()
     }
 
     fn is_out_of_time(&mut self) -> bool {
@@ -57,14 +70,13 @@ impl<'a> Compactor<'a> {
 
     /// Runs rounds until the table's base has reached `goal`, or its last round waits for a commit or for others.
     pub async fn fold(&mut self, key: &str, goal: Mark) -> Result<()> {
-        let name = self.table(key).name.clone();
+        let Ok((name, start)) = self.table(key).map(|table| (table.name.clone(), table.floor())) else { return Ok(()) };
         if !self.done.more {
             check_bases(&mut self.ledger, |table| table.name == name).await?;
         }
-        let start = self.table(key).floor();
         let job = format!("compacting {key}");
         let mut has_folded = false;
-        while schedule::has_work(self.table(key), goal, &self.ledger.store.address()) && !self.is_out_of_time() {
+        while self.has_work(key, goal) && !self.is_out_of_time() {
             match self.fold_round(key, goal, start, &job).await {
                 Ok(None) => break,
                 Ok(Some(finished)) => {
@@ -120,32 +132,26 @@ impl<'a> Compactor<'a> {
                 )
             };
             self.run_steps(&round, self.open_steps(key, &plan.id), show).await?;
-            let is_ours = self.table(key).compaction.as_ref().is_some_and(|latest| latest.id == plan.id);
+            let is_ours = self.plan_of(key).is_some_and(|latest| latest.id == plan.id);
             if !is_ours || self.is_out_of_time() {
                 return Ok(None);
             }
         }
-        let (started, table) = (Instant::now(), self.table(key).clone());
+        let (started, table) = (Instant::now(), self.table(key)?.clone());
         let finished = steps::finish(round, &table).await?;
         self.longest = self.longest.max(Some(started.elapsed()));
         Ok(Some(finished))
     }
 
     pub async fn round(&self, key: &str, goal: Mark) -> Result<Arc<Round>> {
-        let (table, deleted_since) = (self.table(key), cutoff(self.settings.retention.deleted).timestamp_micros());
+        let (table, deleted_since) = (self.table(key)?, cutoff(self.settings.retention.deleted).timestamp_micros());
         // A goal that another compaction has passed leaves only the columns to bring up to date.
         let goal = std::cmp::max_by_key(goal, table.floor(), |mark| mark.epoch);
         Round::open(&self.ledger, table, goal, self.settings.memory, deleted_since).await.map(Arc::new)
     }
 
     pub fn open_steps(&self, key: &str, plan: &str) -> Vec<usize> {
-        let plan = self
-            .ledger
-            .record
-            .tables
-            .get(key)
-            .and_then(|table| table.compaction.as_ref())
-            .filter(|latest| latest.id == plan);
+        let plan = self.plan_of(key).filter(|latest| latest.id == plan);
         plan.iter()
             .flat_map(|plan| plan.steps.iter().enumerate())
             .filter(|(_, step)| step.outcome.is_none())
@@ -155,7 +161,7 @@ impl<'a> Compactor<'a> {
 
     /// Returns whether the table has steps for others to run.
     fn hand_out(&mut self, key: &str) -> bool {
-        let Some(plan) = self.table(key).compaction.as_ref() else { return false };
+        let Some(plan) = self.plan_of(key) else { return false };
         let mut steps: Vec<_> = self.open_steps(key, &plan.id).into_iter().map(Some).collect();
         if plan.columns.key.is_empty() && !steps.is_empty() {
             steps = vec![None];
@@ -174,8 +180,7 @@ impl<'a> Compactor<'a> {
             show(waiting.len() + running.len());
             while running.len() < workers && waiting.len() > 0 && !self.is_out_of_time() {
                 let open = self.open_steps(&key, &round.plan.id);
-                let Some((step, plan)) =
-                    waiting.find(|step| open.contains(step)).zip(self.table(&key).compaction.clone())
+                let Some((step, plan)) = waiting.find(|step| open.contains(step)).zip(self.plan_of(&key).cloned())
                 else {
                     break;
                 };

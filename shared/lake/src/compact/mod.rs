@@ -5,6 +5,7 @@
 mod changes;
 mod clean;
 mod compactor;
+mod dropped;
 mod purge;
 mod rewrite;
 mod round;
@@ -18,7 +19,7 @@ use std::time::Instant;
 use tidegate_core::{Catalog, ErrorKind, Meter, Result};
 use tokio_util::sync::CancellationToken;
 
-use self::clean::Due;
+use self::clean::{Due, cutoff};
 use self::compactor::Compactor;
 pub use self::settings::{CompactSettings, Compacted, Retention, StepId};
 use crate::catalog;
@@ -38,7 +39,6 @@ pub async fn compact(
     compactor.done.skipped_tables = skipped;
     // One damaged table must not hold up the others.
     let mut failure = None;
-    let root = compactor.ledger.store.address();
     // A commit that another compaction has overtaken is dropped, and that one may not get as far.
     for _ in 0..ATTEMPTS {
         for (key, goal) in std::mem::take(&mut goals) {
@@ -51,18 +51,22 @@ pub async fn compact(
         }
         compactor.commit_finished().await?;
         let is_handed_out = |key: &String| compactor.done.open_steps.iter().any(|step| step.table == *key);
-        goals.retain(|(key, goal)| schedule::has_work(compactor.table(key), *goal, &root) && !is_handed_out(key));
+        goals.retain(|(key, goal)| compactor.has_work(key, *goal) && !is_handed_out(key));
     }
     compactor.done.more |= !goals.is_empty();
     let Compactor { mut ledger, mut done, .. } = compactor;
     store.extension.export(&mut ledger, After::Compaction).await?;
-    let mut purged = None;
+    let (mut purged, mut unpurged) = (None, None);
     if settings.purges {
         done.skipped_tables.extend(purge::empty_dropped(&mut ledger, settings).await?);
         purged = Some(purge::folders(&ledger, settings)?);
+        unpurged = purge::check_loads_finished(&ledger, settings).err();
     }
-    let due =
-        if failure.is_none() { Some(Due::release(&mut ledger, &settings.retention, purged).await?) } else { None };
+    let mut due = None;
+    if failure.is_none() {
+        dropped::remove(&mut ledger, settings).await?;
+        due = Some(Due::release(&mut ledger, &settings.retention, purged.clone()).await?);
+    }
     if let Some(catalog) = catalog {
         catalog.register(&catalog::describe(&ledger.record, &ledger.store.address())).await?;
     }
@@ -70,13 +74,11 @@ pub async fn compact(
         let is_late =
             || settings.stop.is_cancelled() || settings.deadline.is_some_and(|deadline| Instant::now() > deadline);
         let (removed, more) = due.delete(&mut ledger, is_late).await?;
-        done.files_removed = removed;
+        let unused_since = cutoff(settings.retention.replaced.filter(|_| purged.is_none()));
+        done.files_removed = removed + dropped::sweep(&mut ledger, unused_since, &purged.unwrap_or_default()).await?;
         done.more = done.more || more;
     }
-    if settings.purges && failure.is_none() {
-        purge::check_loads_finished(&ledger, settings)?;
-    }
-    failure.map_or(Ok(done), Err)
+    failure.or(unpurged).map_or(Ok(done), Err)
 }
 
 /// Folds all the deltas of the tables with these keys, removes nothing, and returns the record as it then is.
@@ -95,7 +97,7 @@ pub async fn fold_tables(ledger: Ledger, keys: Vec<String>) -> Result<Ledger> {
     };
     let mut compactor = Compactor::new(ledger, &settings);
     for key in &settings.tables {
-        compactor.fold(key, compactor.table(key).log.shown().until).await?;
+        compactor.fold(key, compactor.table(key)?.log.shown().until).await?;
     }
     compactor.commit_finished().await?;
     Ok(compactor.ledger)

@@ -11,7 +11,8 @@ use crate::error::LakeError;
 use crate::iceberg::{self, NextBase};
 
 pub fn folders(ledger: &Ledger, settings: &CompactSettings) -> Result<BTreeSet<String>> {
-    Ok(named(ledger, settings)?.iter().map(|table| table.folder.clone()).collect())
+    let vacated = ledger.record.vacated.keys().filter(|_| settings.tables.is_empty());
+    Ok(named(ledger, settings)?.iter().map(|table| &table.folder).chain(vacated).cloned().collect())
 }
 
 /// A dropped table's last rows may be the only copy, so they go only if it is named. Returns those that keep theirs.
@@ -19,27 +20,16 @@ pub async fn empty_dropped(ledger: &mut Ledger, settings: &CompactSettings) -> R
     let is_left_over = |table: &&Table| table.log.standing == Standing::Dropped && !table.base_files().is_empty();
     let dropped: Vec<_> = named(ledger, settings)?.into_iter().filter(is_left_over).cloned().collect();
     if settings.tables.is_empty() {
-        let reason = "it was dropped or renamed, and keeps its last rows unless a purge names it";
+        let reason = "it was dropped, and keeps its last rows until their retention has passed or a purge names it";
         return Ok(dropped.iter().map(|table| SkippedTable::new(&table.name, reason)).collect());
     }
-    for table in dropped {
-        let (key, mut stager) = (table.name.to_string(), ledger.stager());
+    // Only under another layout do they stay in the record.
+    for table in if ledger.record.extension.is_some() { dropped } else { Vec::new() } {
+        let mut stager = ledger.stager();
         let columns = table.log.layout.columns.in_files();
         let empty = NextBase { floor: table.log.head, columns, files: Vec::new(), deleted: Vec::new() };
         let base = iceberg::snapshot(&ledger.store, &table, empty, &[], &mut stager).await?;
-        let moves = stager.finish().await?;
-        let commit = ledger.update(|edit| {
-            let now = &edit.record.tables[&key];
-            let is_unchanged = now.log == table.log && now.base_state() == table.base_state();
-            if is_unchanged {
-                edit.replace_base(&key, base.clone());
-                edit.record.moves = moves.clone();
-            }
-            is_unchanged
-        });
-        if !commit.await? {
-            return Err(LakeError::Moved(ledger.store.address()).into());
-        }
+        ledger.replace_base_of(&table, &base, &stager.finish().await?).await?;
     }
     Ok(Vec::new())
 }

@@ -92,7 +92,7 @@ impl Round {
     /// Whether it must be rewritten for its columns alone.
     pub fn is_misshapen(&self, file: &BaseFile) -> bool {
         let has = self.table.columns_of(file);
-        let mut lacks = self.plan.columns.all.iter().filter(|column| has.iter().all(|other| other.id != column.id));
+        let mut lacks = self.plan.columns.all.iter().filter(|column| column.find_in(has).is_none());
         has.iter().any(|column| !self.shape.contains(column))
             || lacks.any(|column| column.initial.is_some() || self.is_small_table)
     }

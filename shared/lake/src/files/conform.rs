@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, ListArray, RecordBatch, StringArray, UInt32Array, make_array, new_null_array};
+use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, SchemaRef};
 use arrow_select::take::take;
 
@@ -49,7 +50,7 @@ impl Conform {
         let schema = arrow_schema(&wanted.iter().map(LakeColumn::in_file).collect::<Vec<_>>(), own);
         let origin = |(column, field): (&LakeColumn, &Arc<arrow_schema::Field>)| {
             let constant = || single(field.data_type(), column.initial.as_ref()?).map(Origin::Constant);
-            let named = file.iter().find(|other| other.id == column.id).map(|other| Origin::Named(other.name.clone()));
+            let named = column.find_in(file).map(|other| Origin::Named(other.name.clone()));
             named.or_else(constant).unwrap_or(Origin::Null)
         };
         let mut origins: Vec<_> = wanted.iter().zip(schema.fields()).map(origin).collect();
@@ -99,7 +100,7 @@ impl Conform {
     }
 }
 
-/// The same values under a type that differs only in a decimal's precision, a time zone's spelling or an element's id.
+/// The same values under a wider type, or one that differs only in a time zone or an element's id.
 fn relabel(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, ArrowError> {
     let is_alike = match (array.data_type(), wanted) {
         (found, _) if found == wanted => return Ok(array.clone()),
@@ -112,8 +113,11 @@ fn relabel(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, ArrowError> 
                 nulls,
             )?));
         }
-        (DataType::Decimal128(_, found), DataType::Decimal128(_, scale)) => found == scale,
+        (DataType::Decimal128(_, found), DataType::Decimal128(_, scale)) if found == scale => true,
         (DataType::Timestamp(found, _), DataType::Timestamp(unit, _)) => found == unit,
+        (DataType::Int32 | DataType::Int64 | DataType::Float32 | DataType::Decimal128(..), _) => {
+            return cast_with_options(array, wanted, &CastOptions { safe: false, ..CastOptions::default() });
+        }
         _ => false,
     };
     match is_alike {

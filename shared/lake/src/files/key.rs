@@ -2,8 +2,6 @@
 //!
 //! The record keeps each base file's bounds in this form, so it must never change.
 
-use std::fmt::Write;
-
 use arrow_array::cast::AsArray;
 use arrow_array::types::{
     Date32Type, Decimal128Type, Float32Type, Float64Type, Int32Type, Int64Type, Time64MicrosecondType,
@@ -11,17 +9,17 @@ use arrow_array::types::{
 };
 use arrow_array::{Array, ArrowPrimitiveType, RecordBatch};
 use arrow_schema::DataType;
-use chrono::{DateTime, NaiveDate, NaiveTime};
 use serde::{Deserialize, Serialize};
 use tidegate_core::value::{self, ArrayText, Token, to_hex};
 
 use crate::columns::exact_values;
-use crate::types::LakeType;
 
-const NULL: u8 = 0;
-const PRESENT: u8 = 1;
-const END_OF_LIST: u8 = 2;
-const SIGN: u64 = 1 << 63;
+pub(super) const NULL: u8 = 0;
+pub(super) const PRESENT: u8 = 1;
+pub(super) const END_OF_LIST: u8 = 2;
+pub(super) const SIGN: u64 = 1 << 63;
+/// The key of one column that is NULL.
+pub const NULL_KEY: &[u8] = &[NULL, 0, 0];
 const BOUND_BYTES: usize = 40;
 
 #[derive(Default)]
@@ -66,6 +64,11 @@ impl Keys {
     pub fn push(&mut self, key: &[u8]) {
         self.bytes.extend_from_slice(key);
         self.ends.push(self.bytes.len());
+    }
+
+    pub fn append(&mut self, more: &Self) {
+        self.ends.extend(more.ends.iter().map(|end| self.bytes.len() + end));
+        self.bytes.extend_from_slice(&more.bytes);
     }
 
     pub fn len(&self) -> usize {
@@ -209,88 +212,6 @@ fn start(key: &[u8]) -> &[u8] {
     &key[..key.len().min(BOUND_BYTES)]
 }
 
-/// A key's values for people. One that has been cut short ends in an ellipsis.
-pub fn display_key(mut key: &[u8], kinds: &[LakeType]) -> Vec<String> {
-    let mut values = Vec::new();
-    for kind in kinds {
-        let mut text = String::new();
-        let is_whole = match key.split_off_first() {
-            Some(&PRESENT) => display_value(&mut key, kind, &mut text),
-            Some(_) if key.starts_with(&[0, 0]) => key.split_off(..2).map(|_| text.push_str("NULL")),
-            Some(_) => display_value(&mut key, &LakeType::Text, &mut text),
-            None => None,
-        };
-        values.push(if is_whole.is_some() { text } else { text + "…" });
-        if is_whole.is_none() {
-            break;
-        }
-    }
-    values
-}
-
-fn display_value(key: &mut &[u8], kind: &LakeType, out: &mut String) -> Option<()> {
-    let mut bits = || Some(u64::from_be_bytes(key.split_off(..8)?.try_into().ok()?) ^ SIGN);
-    let or_number = |shown: Option<String>, number: i64| shown.unwrap_or_else(|| number.to_string());
-    let text = match kind {
-        LakeType::Bool => (*key.split_off_first()? == 1).to_string(),
-        LakeType::Int | LakeType::Long => (bits()? as i64).to_string(),
-        LakeType::Float | LakeType::Double => {
-            let number = bits().map(|bits| f64::from_bits(if bits & SIGN == 0 { bits } else { !(bits ^ SIGN) }))?;
-            if *kind == LakeType::Float { (number as f32).to_string() } else { number.to_string() }
-        }
-        LakeType::Date => {
-            let days = bits()? as i64;
-            or_number(NaiveDate::from_epoch_days(days as i32).map(|date| date.to_string()), days)
-        }
-        LakeType::Time => {
-            let micros = bits()? as i64;
-            let time = NaiveTime::from_num_seconds_from_midnight_opt(
-                (micros / 1_000_000) as u32,
-                (micros % 1_000_000) as u32 * 1000,
-            );
-            or_number(time.map(|time| time.to_string()), micros)
-        }
-        LakeType::Timestamp | LakeType::TimestampTz => {
-            let (micros, zone) = (bits()? as i64, if *kind == LakeType::Timestamp { "" } else { "+00" });
-            or_number(DateTime::from_timestamp_micros(micros).map(|time| format!("{}{zone}", time.naive_utc())), micros)
-        }
-        &LakeType::Decimal { precision, scale } => {
-            let unscaled = i128::from_be_bytes(key.split_off(..16)?.try_into().ok()?) ^ i128::MIN;
-            <Decimal128Type as arrow_array::types::DecimalType>::format_decimal(unscaled, precision, scale as i8)
-        }
-        LakeType::Uuid => uuid::Uuid::from_slice(key.split_off(..16)?).ok()?.to_string(),
-        LakeType::Text | LakeType::Binary => return display_bytes(key, *kind == LakeType::Binary, out),
-        LakeType::List(element) => return display_list(key, element, out),
-    };
-    out.write_str(&text).ok()
-}
-
-fn display_bytes(key: &mut &[u8], in_hex: bool, out: &mut String) -> Option<()> {
-    let mut bytes = Vec::new();
-    let is_whole = loop {
-        match key.split_off_first() {
-            Some(0) if key.split_off_first() != Some(&1) => break Some(()),
-            Some(&byte) => bytes.push(byte),
-            None => break None,
-        }
-    };
-    out.push_str(&if in_hex { format!("\\x{}", to_hex(&bytes)) } else { String::from_utf8_lossy(&bytes).into_owned() });
-    is_whole
-}
-
-fn display_list(key: &mut &[u8], element: &LakeType, out: &mut String) -> Option<()> {
-    out.push('{');
-    let mut separator = "";
-    loop {
-        let mark = *key.split_off_first()?;
-        if mark == END_OF_LIST {
-            return out.write_char('}').ok();
-        }
-        out.push_str(std::mem::replace(&mut separator, ","));
-        if mark == PRESENT { display_value(key, element, out)? } else { out.push_str("NULL") }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
@@ -300,6 +221,8 @@ mod tests {
     };
 
     use super::*;
+    use crate::files::display_key;
+    use crate::types::LakeType;
 
     #[test]
     fn the_end_of_the_day_has_one_key_in_its_column_and_in_exact() {

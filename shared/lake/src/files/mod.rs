@@ -7,6 +7,7 @@ mod delta;
 mod delta_batch;
 pub mod end_of_day;
 mod key;
+mod key_text;
 mod packer;
 mod read;
 
@@ -14,7 +15,8 @@ pub use self::buffer::RowBuffer;
 pub use self::conform::{Conform, can_be_filled};
 pub use self::delta::Delta;
 pub use self::delta_batch::DeltaBatch;
-pub use self::key::{Bounds, Keys, display_key};
+pub use self::key::{Bounds, Keys, NULL_KEY};
+pub use self::key_text::{display_key, has_stand_in, is_stand_in, key_texts};
 pub use self::packer::{Encoded, Packer, file_weight_for, weight};
 pub use self::read::StoredFile;
 use crate::error::LakeError;

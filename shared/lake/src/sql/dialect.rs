@@ -126,6 +126,13 @@ impl Dialect {
                 None => name,
             },
             (kind, Self::Trino) => trino_value(&name, kind, stored).unwrap_or(name),
+            // A cast would go by the reader's time zone.
+            (LakeType::Timestamp, Self::DuckDb) if *wanted == LakeType::TimestampTz => {
+                format!("timezone('UTC', {name})")
+            }
+            (LakeType::Timestamp, _) if *wanted == LakeType::TimestampTz => {
+                format!("concat(CAST({name} AS string), 'Z')")
+            }
             _ => name,
         };
         // The catalog gives a name the widest type that it has had.

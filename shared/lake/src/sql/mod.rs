@@ -39,6 +39,7 @@ pub async fn current_rows_sql(
         }
         _ if table.is_incomplete() => return Err(LakeError::StillLoading(table.name.to_string()).into()),
         Standing::Stale(reason) => tracing::warn!("{} is stale, because {reason}", table.name),
+        Standing::Repairing => tracing::warn!("{} is being repaired; some of its older rows may be wrong", table.name),
         _ if table.status() == "reloading" => {
             tracing::warn!("{} is being loaded again; these are its old rows", table.name)
         }
@@ -89,12 +90,12 @@ fn parts_in_catalog(table: &Table, columns: &Columns, database: Option<&str>) ->
         stored: Stored::Iceberg,
     });
     let (suffix, stored) = if needs_micros(columns) { (MICROS, Stored::HiveMicros) } else { (CHANGES, Stored::Hive) };
-    let last = if table.log.is_frozen() { table.log.shown().until.epoch } else { u64::MAX };
+    let last = if table.log.holds_readers_back() { table.log.shown().until.epoch } else { u64::MAX };
     let (floor, log) = (table.floor().epoch, &table.log);
     let runs = log.runs_after(floor).filter(|(epochs, _)| *epochs.start() <= last);
     let mut runs: Vec<_> = runs.map(|(epochs, columns)| (last.min(*epochs.end()), columns.to_vec())).collect();
     // So that a table's first changes need no new view.
-    if log.runs.is_empty() && !log.is_frozen() {
+    if log.runs.is_empty() && !log.holds_readers_back() {
         runs.push((last, log.layout.next_delta()));
     }
     let mut next = floor + 1;

@@ -132,12 +132,12 @@ impl Query<'_> {
 
     /// A column's value in a part, and its exact text.
     fn read(&self, part: Option<&Part>, column: &LakeColumn) -> [String; 2] {
-        let Some((part, found)) = part.and_then(|part| Some((part, in_part(part, column)?))) else {
+        let Some((part, found)) = part.and_then(|part| Some((part, column.find_in(&part.columns)?))) else {
             let initial = self.dialect.constant(&column.kind, column.initial.as_deref());
             return [initial, self.dialect.constant(&LakeType::Text, None)];
         };
         let value = self.dialect.read(found, part.stored, &column.kind);
-        let aliases = part.aliases.iter().filter(|alias| alias.id == column.id);
+        let aliases = part.aliases.iter().filter(|alias| column.has_had(alias.id));
         let text = aliases.fold(self.dialect.exact_text(&found.name), |text, alias| {
             format!("coalesce({text}, {})", self.dialect.exact_text(&alias.name))
         });
@@ -161,7 +161,8 @@ impl Query<'_> {
     }
 
     fn is_sent(&self, part: &Part, column: &LakeColumn, operation: &str) -> String {
-        let is_unchanged = in_part(part, column)
+        let is_unchanged = column
+            .find_in(&part.columns)
             .map(|found| format!(" AND NOT coalesce({}, false)", self.dialect.is_unchanged(&found.name)));
         format!("{operation} <> 'D'{}", is_unchanged.unwrap_or_default())
     }
@@ -193,10 +194,6 @@ impl Query<'_> {
     fn sent(&self, column: &LakeColumn) -> String {
         self.dialect.identifier(&format!("{} sent", column.name))
     }
-}
-
-fn in_part<'a>(part: &'a Part, column: &LakeColumn) -> Option<&'a FileColumn> {
-    part.columns.iter().find(|other| other.id == column.id)
 }
 
 fn list(items: impl Iterator<Item = impl Into<String>>, separator: &str) -> String {

@@ -1,6 +1,6 @@
 //! What a window has done since its last commit, kept apart from the record so that it can be laid over a later one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -19,6 +19,8 @@ pub struct Draft {
     /// How many values its files have in `__exact`. The encoders' threads add to it.
     pub exact_values: Arc<AtomicU64>,
     tables: BTreeMap<String, Drafted>,
+    /// The keys of the record's tables that have other names here.
+    renamed: BTreeSet<String>,
     /// The folders and catalog names in use, once a new table has needed them.
     taken: Option<(Taken, Taken)>,
     /// Kept between attempts to commit, because a large load's takes a while to make.
@@ -36,6 +38,8 @@ struct Snapshot {
 pub struct Drafted {
     /// Only its names, its log and the shapes of `files`.
     pub table: Table,
+    /// Its key in the record, unless it is new.
+    committed_as: Option<String>,
     started: Option<Load>,
     /// Of a load in one sequence.
     pub files: Vec<BaseFile>,
@@ -48,6 +52,7 @@ impl Draft {
             log: record.log.clone(),
             exact_values: Arc::default(),
             tables: BTreeMap::new(),
+            renamed: BTreeSet::new(),
             taken: None,
             snapshots: BTreeMap::new(),
         }
@@ -61,9 +66,31 @@ impl Draft {
         self.tables.iter().map(|(key, drafted)| (key, &drafted.table))
     }
 
+    /// What `record` has of the table that has this key here.
+    pub fn committed<'a>(&self, record: &'a Record, key: &str) -> Option<&'a Table> {
+        match self.tables.get(key) {
+            Some(drafted) => record.tables.get(drafted.committed_as.as_ref()?),
+            None => record.tables.get(key).filter(|_| !self.renamed.contains(key)),
+        }
+    }
+
+    /// It keeps its folder, so its files and its history stay as they are. No table may have the name `to`.
+    pub fn rename(&mut self, ledger: &Ledger, from: &TableName, to: &TableName) {
+        self.table(ledger, from);
+        let Some(mut drafted) = self.tables.remove(&from.to_string()) else { return };
+        let wanted = names::catalog_name(to);
+        if drafted.table.catalog_name != wanted {
+            drafted.table.catalog_name = self.taken.get_or_insert_with(|| names_in_use(ledger)).1.claim(wanted);
+        }
+        drafted.table.name = to.clone();
+        self.renamed.extend(drafted.committed_as.clone());
+        self.tables.insert(to.to_string(), drafted);
+    }
+
     pub fn table(&mut self, ledger: &Ledger, name: &TableName) -> &mut Drafted {
         self.tables.entry(name.to_string()).or_insert_with_key(|key| {
-            let mut table = match ledger.record.tables.get(key) {
+            let known = ledger.record.tables.get(key).filter(|_| !self.renamed.contains(key));
+            let mut table = match known {
                 Some(known) => Table {
                     log: known.log.clone(),
                     ..Table::new(name.clone(), known.folder.clone(), known.catalog_name.clone())
@@ -76,7 +103,13 @@ impl Draft {
                 }
             };
             table.is_exported = ledger.record.extension.is_some();
-            Drafted { table, started: None, files: Vec::new(), finished: None }
+            Drafted {
+                table,
+                committed_as: known.map(|_| key.clone()),
+                started: None,
+                files: Vec::new(),
+                finished: None,
+            }
         })
     }
 
@@ -85,6 +118,14 @@ impl Draft {
         let mut edit = ledger.edit();
         edit.record.log = self.log.clone();
         let mut finished = Vec::new();
+        let mut take = |drafted: &Drafted| match &drafted.committed_as {
+            Some(key) => edit.record.tables.remove(key),
+            None => Some(drafted.table.clone()),
+        };
+        let tables = self.tables.iter().map(|(key, drafted)| Some((key.clone(), take(drafted)?)));
+        // A compaction may have removed one.
+        let tables = tables.collect::<Option<Vec<_>>>().ok_or_else(|| LakeError::Moved(ledger.store.address()))?;
+        edit.record.tables.extend(tables);
         for (key, drafted) in &self.tables {
             let next = drafted.lay_over(key, &mut edit).ok_or_else(|| LakeError::Moved(ledger.store.address()))?;
             finished.extend(next.map(|next| (key, next)));
@@ -118,7 +159,7 @@ impl Draft {
 fn names_in_use(ledger: &Ledger) -> (Taken, Taken) {
     let tables = ledger.record.tables.values();
     let folders = tables.clone().map(|table| &table.folder).chain(ledger.inherited.folders.values());
-    let folders = folders.map(String::as_str).chain([manifest::PATH]);
+    let folders = folders.chain(ledger.record.vacated.keys()).map(String::as_str).chain([manifest::PATH]);
     (Taken::new(folders), Taken::new(tables.map(|table| table.catalog_name.as_str())))
 }
 
@@ -129,7 +170,7 @@ impl Drafted {
         let was_frozen = log.is_frozen();
         let fits = log.layout.reset(table);
         log.kept = (was_frozen || !fits).then_some(shown);
-        log.broken_after = None;
+        (log.broken_after, log.shown_until, log.dropped_at) = (None, None, None);
         log.load = Some(LoadHead { number, floor: log.head, is_divided: cuts.is_some() });
         log.standing = Standing::Loading(number);
         log.lacks_rows = true;
@@ -147,7 +188,9 @@ impl Drafted {
 
     /// Returns the base that a finished load makes, or `None` if the record lacks that load.
     fn lay_over(&self, key: &str, edit: &mut Edit) -> Option<Option<NextBase>> {
-        let table = edit.record.tables.entry(key.to_owned()).or_insert_with(|| self.table.clone());
+        let table = edit.record.tables.get_mut(key)?;
+        table.name = self.table.name.clone();
+        table.catalog_name = self.table.catalog_name.clone();
         table.log = self.table.log.clone();
         table.shapes.extend(self.table.shapes.clone());
         let number = self.finished.or(table.log.load).map(|load| load.number);

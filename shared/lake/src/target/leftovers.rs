@@ -14,8 +14,9 @@ pub async fn refuse(ledger: &mut Ledger, draft: &Draft) -> Result<()> {
     loop {
         let record = &ledger.record;
         let known = record.tables.values().filter(|_| record.is_of_earlier_generation(&draft.log));
-        let new = draft.tables().filter(|(key, _)| !record.tables.contains_key(*key)).map(|(_, table)| table);
-        let searches: Vec<_> = known.chain(new).map(|table| find(ledger, table)).collect();
+        let new = draft.tables().filter(|(key, _)| draft.committed(record, key).is_none()).map(|(_, table)| table);
+        let tables = known.map(|table| (table, true)).chain(new.map(|table| (table, false)));
+        let searches: Vec<_> = tables.map(|(table, is_known)| find(ledger, table, is_known)).collect();
         let found: Vec<_> = stream::iter(searches).buffered(CONCURRENT_REQUESTS).try_collect().await?;
         let Some(error) = found.into_iter().flatten().next() else { return Ok(()) };
         // Another writer may have just committed it.
@@ -27,9 +28,9 @@ pub async fn refuse(ledger: &mut Ledger, draft: &Draft) -> Result<()> {
     }
 }
 
-async fn find(ledger: &Ledger, table: &Table) -> Result<Option<LakeError>> {
-    let Ledger { store, record, inherited, .. } = ledger;
-    let known = record.tables.get(&table.name.to_string());
+async fn find(ledger: &Ledger, table: &Table, is_known: bool) -> Result<Option<LakeError>> {
+    let Ledger { store, inherited, .. } = ledger;
+    let known = is_known.then_some(table);
     let last_epoch = known.map(|table| table.log.head.epoch).max(inherited.last_epoch).unwrap_or(0);
     let last_version = known.and_then(|table| table.base.as_ref()).map(|base| base.version);
 

@@ -5,23 +5,37 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use tidegate_core::{CatalogUpdate, Holding, Mirror, Present, RangeTarget, Result, Standing, TableName};
+use chrono::Utc;
+use tidegate_core::{
+    CatalogUpdate, Holding, Mirror, Present, RangeTarget, Repairer, Result, Standing, TableName, TableSchema,
+};
 
 use super::origin::warn_of_stale_roles;
 use super::{Lake, Ranges};
 use crate::catalog;
 use crate::commit::{Load, TableLog};
-use crate::error::LakeError;
 
 impl Lake {
-    fn log_of(&self, name: &TableName) -> Option<&TableLog> {
-        let key = name.to_string();
-        let drafted = self.writes.draft.as_ref().and_then(|draft| draft.get(&key));
-        drafted.or_else(|| self.ledger.record.tables.get(&key)).map(|table| &table.log)
+    pub(super) fn log_of(&self, name: &TableName) -> Option<&TableLog> {
+        let drafted = self.writes.draft.as_ref().and_then(|draft| draft.get(&name.to_string()));
+        drafted.or_else(|| self.writes.committed(&self.ledger, name)).map(|table| &table.log)
+    }
+
+    fn next_rename(&self, present: &[Arc<TableSchema>], generation: u32) -> Option<(TableName, TableName)> {
+        let mut unknown =
+            present.iter().filter(|it| !it.holds_documents() && self.log_of(&it.name).is_none()).peekable();
+        let known = unknown.peek().map(|_| self.tables())?;
+        let was = |table: &TableSchema, log: &TableLog| {
+            log.standing != Standing::Dropped && log.layout.has_source(generation, table.id)
+        };
+        unknown.find_map(|table| {
+            let from = known.iter().find(|name| self.log_of(name).is_some_and(|log| was(table, log)))?;
+            Some((from.clone(), table.name.clone()))
+        })
     }
 
     /// Makes no commit necessary if nothing differs.
-    fn set_log(&mut self, name: &TableName, log: TableLog) {
+    pub(super) fn set_log(&mut self, name: &TableName, log: TableLog) {
         if self.log_of(name) != Some(&log) {
             self.writes.drafted(&self.ledger, name).table.log = log;
         }
@@ -33,7 +47,7 @@ impl Mirror for Lake {
     fn tables(&self) -> Vec<TableName> {
         let drafted = self.writes.draft.iter().flat_map(|draft| draft.tables().map(|(_, table)| &table.name));
         let names: BTreeSet<_> = self.ledger.record.tables.values().map(|table| &table.name).chain(drafted).collect();
-        names.into_iter().cloned().collect()
+        names.into_iter().filter(|name| self.log_of(name).is_some()).cloned().collect()
     }
 
     fn follow(&mut self, table: &Present<'_>, standing: Standing) -> bool {
@@ -44,8 +58,12 @@ impl Mirror for Lake {
         let mut layout = log.layout.clone();
         let fits = layout.follow(table);
         let is_running = log.load.is_some_and(|load| standing == Standing::Loading(load.number));
+        // A load's files must all have the ids that its Iceberg table will have.
+        let fits = fits && !(is_running && layout.conversions() != log.layout.conversions());
         let must_fit = match (&standing, &log.standing) {
-            (Standing::Current, _) if log.is_frozen() => return false,
+            (Standing::Current | Standing::Repairing, _) if log.is_frozen() => return false,
+            (Standing::Repairing, _) if log.lacks_rows => return false,
+            (Standing::Repairing, _) => true,
             (Standing::Current, Standing::Current) => true,
             // Its drop is in the log, as a truncate.
             (Standing::Current, Standing::Dropped) if table.schema.holds_documents() => true,
@@ -61,14 +79,15 @@ impl Mirror for Lake {
             log.layout = layout;
         }
         log.lacks_rows |= matches!(standing, Standing::Loading(_));
-        (log.load, log.standing) = (log.load.filter(|_| is_running), standing);
+        log.shown_until.take_if(|_| standing != Standing::Repairing);
+        (log.load, log.standing, log.dropped_at) = (log.load.filter(|_| is_running), standing, None);
         self.set_log(&table.schema.name, log);
         true
     }
 
     fn holding(&self, table: &Present<'_>) -> Holding {
         let Some(log) = self.log_of(&table.schema.name) else { return Holding::Nothing };
-        let base = self.ledger.record.tables.get(&table.schema.name.to_string()).and_then(|it| it.base.as_ref());
+        let base = self.writes.committed(&self.ledger, &table.schema.name).and_then(|it| it.base.as_ref());
         let has_rows = match base {
             Some(base) => log.head.rows > 0 || base.files.iter().any(|file| file.rows > 0),
             // Changes can arrive before any window has seen their table, and then its first load is still to come.
@@ -83,10 +102,31 @@ impl Mirror for Lake {
         }
     }
 
-    fn set_aside(&mut self, table: &TableName, standing: Standing) {
-        if let Some(log) = self.log_of(table).filter(|log| log.standing != Standing::Dropped) {
-            self.set_log(table, TableLog { standing, load: None, ..log.clone() });
+    async fn follow_renames(&mut self, present: &[Arc<TableSchema>], generation: u32) -> Result<()> {
+        // Another layout's readers find a table's folder by its name.
+        if self.ledger.record.extension.is_some() {
+            return Ok(());
         }
+        // One rename may free the name for the next.
+        while let Some((from, to)) = self.next_rename(present, generation) {
+            self.writes.stage_all(&self.ledger).await?;
+            self.writes.draft(&self.ledger).rename(&self.ledger, &from, &to);
+        }
+        Ok(())
+    }
+
+    fn has_logged(&self, table: &TableName, column: &str) -> bool {
+        self.log_of(table).is_some_and(|log| log.layout.has_logged(column))
+    }
+
+    fn set_aside(&mut self, table: &TableName, standing: Standing, expires: bool) {
+        let Some(mut log) = self.log_of(table).cloned() else { return };
+        if log.standing != Standing::Dropped {
+            (log.standing, log.load, log.shown_until) = (standing, None, None);
+        }
+        log.dropped_at =
+            (expires && log.standing == Standing::Dropped).then(|| log.dropped_at.unwrap_or_else(Utc::now));
+        self.set_log(table, log);
     }
 
     fn is_divided(&self, table: &TableName, load: u64) -> bool {
@@ -100,12 +140,8 @@ impl Mirror for Lake {
     }
 
     async fn finish_divided(&mut self, table: &TableName) -> Result<()> {
-        let last_commit = self.ledger.record.log.commit_id.clone();
-        self.ledger.refresh().await?;
-        if self.ledger.record.log.commit_id != last_commit {
-            return Err(LakeError::Moved(self.ledger.store.address()).into());
-        }
-        let load = self.ledger.record.tables.get(&table.to_string()).and_then(|table| table.loading.as_ref());
+        self.refresh().await?;
+        let load = self.writes.committed(&self.ledger, table).and_then(|table| table.loading.as_ref());
         let exact_values = load.map_or(0, Load::exact_values);
         self.writes.draft(&self.ledger).exact_values.fetch_add(exact_values, Ordering::Relaxed);
         self.writes.drafted(&self.ledger, table).finish_load();
@@ -114,6 +150,10 @@ impl Mirror for Lake {
 
     fn ranges(&self) -> Arc<dyn RangeTarget> {
         Arc::new(Ranges::new(self.store.clone()))
+    }
+
+    fn repairer(&mut self) -> Option<&mut dyn Repairer> {
+        Some(self)
     }
 
     fn catalog_update(&self) -> Option<CatalogUpdate> {

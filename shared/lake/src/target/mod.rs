@@ -7,6 +7,8 @@ mod load_writer;
 mod mirror;
 mod origin;
 mod ranges;
+mod repairer;
+mod tampered;
 mod writes;
 
 use std::sync::atomic::Ordering;
@@ -24,9 +26,13 @@ use self::origin::Describer;
 pub use self::origin::{ReadGrants, SourceDescription};
 pub use self::ranges::Ranges;
 use self::writes::Writes;
+use crate::columns::FileColumn;
 use crate::commit::{Ledger, Log};
+use crate::compare::{KnownBounds, Suspects};
 use crate::error::LakeError;
+use crate::files::RowBuffer;
 use crate::lake_store::{After, LakeStore};
+use crate::types::LakeType;
 
 pub struct Lake {
     store: LakeStore,
@@ -42,6 +48,9 @@ pub struct Lake {
     /// Kept until the window has reached its source. If it cannot, that failure says it all.
     unread_grants: Option<Error>,
     follower_of_grants: Option<AbortOnDropHandle<()>>,
+    /// Of the comparison in hand.
+    suspects: Option<Suspects>,
+    bounds: KnownBounds,
 }
 
 impl Lake {
@@ -59,6 +68,8 @@ impl Lake {
             describer: None,
             unread_grants: None,
             follower_of_grants: None,
+            suspects: None,
+            bounds: KnownBounds::default(),
         }
     }
 
@@ -69,6 +80,17 @@ impl Lake {
     /// A window with no deadline follows the source's grants, and has time for its extension's large exports.
     pub fn with_deadline(self, has_deadline: bool) -> Self {
         Self { has_deadline, ..self }
+    }
+
+    /// Takes in what workers and compactions have committed.
+    async fn refresh(&mut self) -> Result<()> {
+        let last_commit = self.ledger.record.log.commit_id.clone();
+        self.ledger.refresh().await?;
+        if self.ledger.record.log.commit_id == last_commit {
+            Ok(())
+        } else {
+            Err(LakeError::Moved(self.address()).into())
+        }
     }
 }
 
@@ -101,11 +123,17 @@ impl Target for Lake {
     }
 
     async fn write(&mut self, batch: &Batch) -> Result<()> {
-        self.writes.write(&self.ledger, batch).await
+        self.writes.write(&self.ledger, &batch.changes().collect::<Vec<_>>()).await
     }
 
     async fn load(&mut self, chunk: &Chunk) -> Result<()> {
         self.writes.load(&self.ledger, chunk).await
+    }
+
+    async fn check(&mut self, chunk: &Chunk) -> Result<()> {
+        let columns = chunk.table.columns.iter().map(|it| FileColumn::new(0, &it.name, LakeType::of(&it.kind)));
+        let mut buffer = RowBuffer::for_base(chunk.table.clone(), &columns.collect::<Vec<_>>());
+        chunk.rows.iter().try_for_each(|row| buffer.push_row(row))
     }
 
     fn pending(&self) -> Pending {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidegate_core::{KeyRange, OpenRanges, RangeId, RangeTarget, RangeWriter, Result, Row, TableSchema};
+use tidegate_core::{KeyRange, OpenRanges, RangeId, RangeTarget, RangeWriter, Result, Row, TableName, TableSchema};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::load_writer::LoadWriter;
@@ -39,16 +39,16 @@ fn open_range<'a>(record: &'a mut Record, id: &RangeId) -> Option<&'a mut LoadRa
 
 #[async_trait]
 impl RangeTarget for Ranges {
-    async fn open(&self, owner: &str) -> Result<OpenRanges> {
+    async fn open(&self, owner: &str, table: &TableName) -> Result<OpenRanges> {
         let record = &self.latest().await?.record;
         if record.log.owner != owner {
             return Err(LakeError::OtherPipeline(self.store.blobs.address()).into());
         }
-        let divided = record.tables.values().filter(|table| table.log.load.is_some_and(|load| load.is_divided));
-        let loads = divided.filter_map(|table| Some((table, table.loading.as_ref()?)));
-        let Some((table, load)) = loads.max_by_key(|(_, load)| load.number) else { return Ok(OpenRanges::default()) };
+        let divided =
+            record.tables.get(&table.to_string()).filter(|it| it.log.load.is_some_and(|load| load.is_divided));
+        let Some(load) = divided.and_then(|table| table.loading.as_ref()) else { return Ok(OpenRanges::default()) };
         let open = load.ranges.iter().enumerate().filter(|(_, range)| !range.is_done);
-        let ranges = open.map(|(range, _)| RangeId { table: table.name.clone(), load: load.number, range }).collect();
+        let ranges = open.map(|(range, _)| RangeId { table: table.clone(), load: load.number, range }).collect();
         Ok(OpenRanges { ranges, rows: load.rows() })
     }
 

@@ -6,17 +6,20 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
-use tidegate_core::{Batch, Change, Chunk, Operation, Present, Result, Row, Standing, TableName, Transaction};
+use tidegate_core::{
+    Change, Chunk, Operation, Position, Present, Result, Row, Standing, TableName, TableSchema, Transaction,
+};
 
 use super::budget::Budget;
 use super::draft::{Draft, Drafted};
 use super::load_writer::LoadWriter;
-use crate::commit::{CONCURRENT_REQUESTS, Ledger, Load, Mark, Move, Run, Stager};
+use crate::commit::{CONCURRENT_REQUESTS, Ledger, Load, Mark, Move, Run, Stager, Table};
 use crate::error::LakeError;
 use crate::files::Delta;
 
 /// Roughly how many times longer changes take to convert than to pack.
 const CONVERTING_PER_PACKING: u32 = 5;
+const REMOVED_AT_ONCE: usize = 4096;
 
 pub struct Writes {
     /// The next commit, made when the first row for it arrives.
@@ -24,7 +27,7 @@ pub struct Writes {
     deltas: HashMap<TableName, Delta>,
     base: Option<LoadWriter>,
     pub stager: Stager,
-    budget: Budget,
+    pub budget: Budget,
     pace: Pace,
 }
 
@@ -63,8 +66,15 @@ impl Writes {
         self.draft(ledger).table(ledger, name)
     }
 
-    pub async fn write(&mut self, ledger: &Ledger, batch: &Batch) -> Result<()> {
-        let changes: Vec<_> = batch.changes().collect();
+    /// What the record has of the table that has this name now.
+    pub fn committed<'a>(&self, ledger: &'a Ledger, name: &TableName) -> Option<&'a Table> {
+        let key = name.to_string();
+        self.draft
+            .as_ref()
+            .map_or_else(|| ledger.record.tables.get(&key), |draft| draft.committed(&ledger.record, &key))
+    }
+
+    pub async fn write(&mut self, ledger: &Ledger, changes: &[&Change]) -> Result<()> {
         for run in changes.chunk_by(|a, b| Arc::ptr_eq(&a.table, &b.table)) {
             self.write_run(ledger, run).await?;
         }
@@ -96,10 +106,14 @@ impl Writes {
 
     /// Stages all that is buffered, and hands it over for a commit.
     pub async fn finish(&mut self, ledger: &Ledger) -> Result<(Draft, Vec<Move>)> {
-        self.stage_deltas_down_to(ledger, 0).await?;
-        self.stage_base(ledger, false).await?;
+        self.stage_all(ledger).await?;
         let staged = self.stager.finish().await?;
         Ok((self.draft.take().unwrap_or_else(|| Draft::new(&ledger.record)), staged))
+    }
+
+    pub async fn stage_all(&mut self, ledger: &Ledger) -> Result<()> {
+        self.stage_deltas_down_to(ledger, 0).await?;
+        self.stage_base(ledger, false).await
     }
 
     /// `request` is how long the store takes to answer.
@@ -134,13 +148,7 @@ impl Writes {
             fits
         };
         if !self.deltas.get_mut(&schema.name).is_some_and(fits) {
-            self.stage_delta(ledger, &schema.name).await?;
-            let log = &mut self.drafted(ledger, &schema.name).table.log;
-            let (columns, fits) = log.layout.for_delta(schema, changes[0].position.generation);
-            if !fits {
-                log.broken_after.get_or_insert(log.head);
-            }
-            self.deltas.insert(schema.name.clone(), Delta::new(schema.clone(), columns));
+            self.start_delta(ledger, schema, schema.clone(), changes[0].position.generation).await?;
         }
         let (Some(buffer), Some(draft)) = (self.deltas.get_mut(&schema.name), &mut self.draft) else { return Ok(()) };
         let started = Instant::now();
@@ -168,11 +176,29 @@ impl Writes {
         if size >= self.budget.file { self.stage_delta(ledger, &schema.name).await } else { Ok(()) }
     }
 
+    /// Its rows will be read as `cells` says.
+    async fn start_delta(
+        &mut self,
+        ledger: &Ledger,
+        table: &TableSchema,
+        cells: Arc<TableSchema>,
+        generation: u32,
+    ) -> Result<()> {
+        self.stage_delta(ledger, &table.name).await?;
+        let log = &mut self.drafted(ledger, &table.name).table.log;
+        let (columns, fits) = log.layout.for_delta(table, generation);
+        if !fits {
+            log.broken_after.get_or_insert(log.head);
+        }
+        self.deltas.insert(table.name.clone(), Delta::new(cells, columns));
+        Ok(())
+    }
+
     /// A table's first file in a commit gets the lake's next epoch, and each further one the epoch after that.
     pub async fn stage_delta(&mut self, ledger: &Ledger, name: &TableName) -> Result<()> {
         let Some(buffer) = self.deltas.remove(name) else { return Ok(()) };
         let committed_epoch = ledger.record.log.last_epoch;
-        let floor = ledger.record.tables.get(&name.to_string()).map_or(0, |table| table.floor().epoch);
+        let floor = self.committed(ledger, name).map_or(0, |table| table.floor().epoch);
         let table = &mut self.drafted(ledger, name).table;
         let log = &mut table.log;
         let epoch = committed_epoch.max(log.head.epoch) + 1;
@@ -226,8 +252,8 @@ impl Writes {
                 None,
             );
         }
-        let loading = ledger.record.tables.get(&schema.name.to_string()).and_then(|table| table.loading.as_ref());
-        let weight = loading.filter(|load| load.number == chunk.load).map_or(0, Load::expected_weight);
+        let loading = self.committed(ledger, &schema.name).and_then(|table| table.loading.as_ref());
+        let weight = loading.filter(|_| !chunk.starts_table).map_or(0, Load::expected_weight);
         let table = &self.drafted(ledger, &schema.name).table;
         let columns = table.log.layout.for_base(schema).ok_or_else(|| LakeError::Reshaped(schema.name.to_string()))?;
         Ok(LoadWriter::new(schema.clone(), columns, table.base_folder(), weight))
@@ -235,25 +261,55 @@ impl Writes {
 
     /// A load into an append-only table. Its rows go to the deltas as inserts, so each replaces only the row of its own key.
     async fn merge(&mut self, ledger: &Ledger, chunk: &Chunk) -> Result<()> {
-        let committed_at = Utc::now().timestamp_micros();
-        let transaction = Arc::new(Transaction { id: 0, name: None, start: chunk.at.clone(), committed_at });
-        let insert = |row: &Row| Change {
-            table: chunk.table.clone(),
-            transaction: transaction.clone(),
-            position: chunk.at.clone(),
-            record: chunk.at.log,
-            operation: Operation::Insert(row.clone()),
-            source_event: None,
-        };
-        let inserts: Vec<_> = chunk.rows.iter().map(insert).collect();
-        if !inserts.is_empty() {
-            self.write_run(ledger, &inserts.iter().collect::<Vec<_>>()).await?;
-        }
+        self.insert(ledger, &chunk.table, &chunk.rows, &chunk.at).await?;
         if chunk.ends_table {
             let log = &mut self.drafted(ledger, &chunk.table.name).table.log;
             log.standing = Standing::Current;
             log.lacks_rows = false;
         }
-        self.stager.collect_finished()
+        Ok(())
     }
+
+    pub async fn insert(
+        &mut self,
+        ledger: &Ledger,
+        table: &Arc<TableSchema>,
+        rows: &[Row],
+        at: &Position,
+    ) -> Result<()> {
+        self.write(ledger, &changes(table, rows, at, Operation::Insert).iter().collect::<Vec<_>>()).await
+    }
+
+    /// `rows` are of `table`, in the form that `cells` says.
+    pub async fn remove(
+        &mut self,
+        ledger: &Ledger,
+        table: &TableSchema,
+        cells: Arc<TableSchema>,
+        rows: &[Row],
+        at: &Position,
+    ) -> Result<()> {
+        for some in rows.chunks(REMOVED_AT_ONCE) {
+            if self.deltas.get(&table.name).is_none_or(|delta| delta.schema != cells) {
+                self.start_delta(ledger, table, cells.clone(), at.generation).await?;
+            }
+            self.write(ledger, &changes(&cells, some, at, Operation::Delete).iter().collect::<Vec<_>>()).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Changes that no transaction of the source made.
+fn changes(table: &Arc<TableSchema>, rows: &[Row], at: &Position, operation: fn(Row) -> Operation) -> Vec<Change> {
+    let committed_at = Utc::now().timestamp_micros();
+    let transaction = Arc::new(Transaction { id: 0, name: None, start: at.clone(), committed_at });
+    let change = |row: &Row| Change {
+        table: table.clone(),
+        transaction: transaction.clone(),
+        position: at.clone(),
+        record: at.log,
+        operation: operation(row.clone()),
+        source_event: None,
+    };
+    rows.iter().map(change).collect()
 }

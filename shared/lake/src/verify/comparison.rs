@@ -3,17 +3,17 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow_array::RecordBatch;
-use tidegate_core::{BlobStore, Change, Operation, Result, Row, TableSchema};
+use tidegate_core::{BlobStore, Change, Operation, Part, Result, Row, TableSchema};
 use twox_hash::{XxHash3_64, XxHash3_128};
 
 use super::range::{Cut, LakeRange, sorts_as_in_the_source};
 use super::spill::{Entry, Side, Spill};
 use super::verdict::{Difference, MOST_NAMED, Verdict};
-use crate::columns::{Columns, FileColumn};
+use crate::columns::Columns;
 use crate::commit::{DeltaFile, Table, present_deltas};
+use crate::compare::{Alignment, Filter};
 use crate::error::LakeError;
-use crate::files::{Conform, DeltaBatch, Keys, RowBuffer, StoredFile, compute, display_key};
-use crate::types::LakeType;
+use crate::files::{Conform, DeltaBatch, Keys, StoredFile, compute};
 
 /// Of a longer key, this much is kept for people, with a hash of it all.
 const KEY_BYTES: usize = 200;
@@ -25,11 +25,9 @@ pub struct Comparison(Arc<Shared>);
 
 struct Shared {
     table: Table,
-    /// Those that both sides have, and the places of the key's and of the others.
-    columns: Columns,
-    key: Vec<usize>,
-    values: Vec<usize>,
-    lacking: Vec<String>,
+    source: TableSchema,
+    alignment: Alignment,
+    kept: Vec<Filter>,
     gathered: Mutex<Gathered>,
 }
 
@@ -44,35 +42,23 @@ struct Gathered {
 
 impl Comparison {
     /// `None` if the lake's rows are not in a shape that the source's can be compared with.
-    pub fn new(table: &Table, source: &TableSchema, generation: u32) -> Option<Self> {
-        let (layout, mut all, mut lacking) = (&table.log.layout, Vec::new(), Vec::new());
-        for column in &source.columns {
-            match layout.column_for(column) {
-                Some(found) if is_alike(&found.kind, &LakeType::of(&column.kind)) => all.push(found.clone()),
-                Some(_) => return None,
-                None => lacking.extend(layout.has_seen(column).then(|| column.name.clone())),
-            }
-        }
-        let key = source.key_columns().map(|column| Some(layout.column_for(column)?.id)).collect::<Option<Vec<_>>>();
-        if table.log.is_frozen() || !layout.is_of(source, generation) || key.as_ref() != Some(&layout.columns.key) {
-            return None;
-        }
-        let columns = Columns { all, key: layout.columns.key.clone() };
-        let key = columns.identifying_places();
-        let values: Vec<_> = (0..columns.all.len()).filter(|place| !key.contains(place)).collect();
+    pub fn new(table: &Table, source: &TableSchema, generation: u32, kept_parts: &[Part]) -> Option<Self> {
+        let alignment = Alignment::new(table, source, generation, |_| true)?;
+        let kept = kept_parts.iter().map(|part| Filter::at_least(part, &alignment, source)).collect();
         let gathered =
             Gathered { spill: Spill::new(), truncated_at: -1, was_truncated_since: false, range: LakeRange::default() };
-        Some(Self(Arc::new(Shared { table: table.clone(), columns, key, values, lacking, gathered: gathered.into() })))
+        let (table, source) = (table.clone(), source.clone());
+        Some(Self(Arc::new(Shared { table, source, alignment, kept, gathered: gathered.into() })))
     }
 
     /// The source's columns that windows have seen and left out.
     pub fn lacking_columns(&self) -> &[String] {
-        &self.0.lacking
+        &self.0.alignment.lacking
     }
 
     /// The key's first column, if the table can be cut between its values.
     pub fn column_to_cut(&self) -> Option<i32> {
-        let Columns { all, key } = &self.0.columns;
+        let Columns { all, key } = &self.0.alignment.columns;
         all.iter()
             .find(|column| key.first() == Some(&column.id) && sorts_as_in_the_source(&column.kind))
             .map(|column| column.id)
@@ -80,8 +66,8 @@ impl Comparison {
 
     /// Drops the last of `rows`, and those that share its first key column, unless they all do.
     pub fn cut(&self, schema: &Arc<TableSchema>, rows: &mut Vec<Row>) -> Result<Option<Cut>> {
-        let Shared { key, columns, .. } = &*self.0;
-        let firsts = Keys::of(&self.0.convert(schema.clone(), rows)?, &key[..1], columns.all.len());
+        let Alignment { key, columns, .. } = &self.0.alignment;
+        let firsts = Keys::of(&self.0.alignment.convert(schema.clone(), rows)?, &key[..1], columns.all.len());
         let Some(last) = (1..firsts.len()).rfind(|&row| firsts.get(row - 1) != firsts.get(row)) else {
             return Ok(None);
         };
@@ -96,7 +82,10 @@ impl Comparison {
 
     pub async fn add_source_rows(&self, schema: &Arc<TableSchema>, rows: Vec<Row>) -> Result<()> {
         let schema = schema.clone();
-        self.work(move |shared| shared.add(&shared.convert(schema, &rows)?, |_| (Side::Source, 0, Vec::new()))).await
+        self.work(move |shared| {
+            shared.add(&shared.alignment.convert(schema, &rows)?, |_| (Side::Source, 0, Vec::new()))
+        })
+        .await
     }
 
     pub async fn add_lake_rows(&self, store: &Arc<dyn BlobStore>, range: &LakeRange) -> Result<()> {
@@ -104,7 +93,7 @@ impl Comparison {
         self.0.gathered().range = range.clone();
         for file in table.base_files().iter().filter(|file| range.may_share_keys_with(file.keys.as_ref())) {
             let (stored, weight) = (StoredFile::whole(store, &file.path).await?, file.weight);
-            let conform = Conform::new(table.columns_of(file), &self.0.columns.all, &[]);
+            let conform = Conform::new(table.columns_of(file), &self.0.alignment.columns.all, &[]);
             let add = move |shared: &Shared| {
                 stored
                     .batches(&conform, weight)?
@@ -142,7 +131,7 @@ impl Comparison {
         self.work(|shared| {
             let mut runs = runs.into_iter();
             runs.try_for_each(|(schema, rows)| {
-                shared.add(&shared.convert(schema, &rows)?, |_| (Side::Excused, 0, Vec::new()))
+                shared.add(&shared.alignment.convert(schema, &rows)?, |_| (Side::Excused, 0, Vec::new()))
             })
         })
         .await
@@ -165,9 +154,13 @@ impl Comparison {
             });
             judged.map_err(LakeError::from)?;
             named.sort();
+            let keys: Vec<_> = named.iter().map(|(key, ..)| &key[..]).collect();
+            if verdict.missing + verdict.extra + verdict.altered <= keys.len().min(MOST_NAMED) as u64 {
+                verdict.part = shared.alignment.part_with(&shared.source, &keys).unwrap_or_default();
+            }
             let difference = |(key, kind, columns): (Vec<u8>, &str, _)| Difference {
                 kind: kind.to_owned(),
-                key: shared.describe(&key),
+                key: shared.alignment.describe(&key[..key.len().min(KEY_BYTES)]),
                 columns,
             };
             Ok(Verdict { differences: named.into_iter().take(MOST_NAMED).map(difference).collect(), ..verdict })
@@ -179,7 +172,7 @@ impl Comparison {
         for delta in files {
             let (stored, shape) = (StoredFile::whole(store, &delta.path).await?, delta.columns.to_vec());
             let add = move |shared: &Shared| {
-                DeltaBatch::read(&stored, &shape, &shared.columns)?
+                DeltaBatch::read(&stored, &shape, &shared.alignment.columns)?
                     .iter()
                     .try_for_each(|batch| shared.add_delta(batch, excuses))
             };
@@ -199,19 +192,6 @@ impl Shared {
         self.gathered.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The source's rows as the lake would hold them.
-    fn convert(&self, schema: Arc<TableSchema>, rows: &[Row]) -> Result<RecordBatch> {
-        let column = |(index, source): (usize, &tidegate_core::Column)| {
-            let kind = LakeType::of(&source.kind);
-            let known = self.table.log.layout.column_for(source).filter(|known| is_alike(&known.kind, &kind));
-            FileColumn::new(known.map_or(0, |known| known.id), &index.to_string(), kind)
-        };
-        let columns: Vec<_> = schema.columns.iter().enumerate().map(column).collect();
-        let mut buffer = RowBuffer::for_base(schema, &columns);
-        rows.iter().try_for_each(|row| buffer.push_row(row))?;
-        Ok(Conform::new(&columns, &self.columns.all, &[]).apply(&buffer.finish(0)?).map_err(LakeError::encoding)?)
-    }
-
     fn add_delta(&self, batch: &DeltaBatch, excuses: bool) -> Result<()> {
         if let Some(row) = (0..batch.rows.num_rows()).rfind(|&row| batch.operation(row) == b'T') {
             let mut gathered = self.gathered();
@@ -226,12 +206,15 @@ impl Shared {
 
     /// `about` gives each row's side, its `__seq` and the places of the values that it lacks.
     fn add(&self, batch: &RecordBatch, about: impl Fn(usize) -> (Side, i64, Vec<usize>)) -> Result<()> {
-        let exact = self.columns.all.len();
+        let exact = self.alignment.columns.all.len();
         let hashes_of = |&place: &usize| {
             Keys::of(batch, &[place], exact).iter().map(|value| XxHash3_64::oneshot(value).max(1)).collect()
         };
-        let (keys, hashes) =
-            (Keys::of(batch, &self.key, exact), self.values.iter().map(hashes_of).collect::<Vec<Vec<_>>>());
+        let (keys, hashes) = (
+            Keys::of(batch, &self.alignment.key, exact),
+            self.alignment.values.iter().map(hashes_of).collect::<Vec<Vec<_>>>(),
+        );
+        let kept: Vec<_> = self.kept.iter().map(|part| part.holds(&self.alignment, batch, true)).collect();
         let (mut gathered, mut short_key, mut values) = (self.gathered(), Vec::new(), Vec::new());
         for (row, mut key) in keys.iter().enumerate() {
             if !gathered.range.holds(key) {
@@ -245,11 +228,14 @@ impl Shared {
             }
             values.clear();
             for (place, hashes) in
-                self.values.iter().zip(&hashes).filter(|_| matches!(side, Side::Source | Side::Written))
+                self.alignment.values.iter().zip(&hashes).filter(|_| matches!(side, Side::Source | Side::Written))
             {
                 values.extend(if unsent.contains(place) { NOT_SENT } else { hashes[row] }.to_le_bytes());
             }
             gathered.spill.push(&Entry { key, side, seq, values: &values }).map_err(LakeError::from)?;
+            if side == Side::Written && kept.iter().any(|holds| holds[row]) {
+                gathered.spill.push(&Entry { key, side: Side::Kept, seq, values: &[] }).map_err(LakeError::from)?;
+            }
         }
         Ok(())
     }
@@ -263,13 +249,13 @@ impl Shared {
         verdict: &mut Verdict,
     ) -> Option<(&'static str, Vec<String>)> {
         let (has_key, mut in_lake, mut values) =
-            (!self.columns.key.is_empty(), 0u64, vec![NOT_SENT; self.values.len()]);
+            (!self.alignment.columns.key.is_empty(), 0u64, vec![NOT_SENT; self.alignment.values.len()]);
         for entry in entries.iter().filter(|entry| entry.seq > truncated_at) {
             match entry.side {
                 // The base must have a key only once.
                 Side::Written => in_lake = if has_key && entry.seq > 0 { in_lake.max(1) } else { in_lake + 1 },
                 Side::Deleted => in_lake = if has_key { 0 } else { in_lake.saturating_sub(1) },
-                Side::Source | Side::Excused => continue,
+                Side::Source | Side::Excused | Side::Kept => continue,
             }
             values
                 .iter_mut()
@@ -286,13 +272,14 @@ impl Shared {
             .into_iter()
             .flat_map(|entry| entry.hashes())
             .zip(&values)
-            .zip(&self.values);
+            .zip(&self.alignment.values);
         let altered = compared
             .filter(|((hash, value), _)| hash != *value)
-            .map(|(_, place)| self.columns.all[*place].source_name.clone());
+            .map(|(_, place)| self.alignment.columns.all[*place].source_name.clone());
         let (columns, gap) = (altered.collect::<Vec<_>>(), in_lake.abs_diff(in_source.len() as u64));
         let (kind, count) = match in_lake.cmp(&(in_source.len() as u64)) {
             std::cmp::Ordering::Equal if columns.is_empty() => return None,
+            std::cmp::Ordering::Greater if entries.iter().any(|entry| entry.side == Side::Kept) => return None,
             _ if is_excused => ("changing", &mut verdict.changing),
             std::cmp::Ordering::Equal => ("altered", &mut verdict.altered),
             std::cmp::Ordering::Less => ("missing", &mut verdict.missing),
@@ -301,18 +288,4 @@ impl Shared {
         *count += gap.max(1);
         (!is_excused).then_some((kind, columns))
     }
-
-    fn describe(&self, key: &[u8]) -> String {
-        let (names, kinds): (Vec<_>, Vec<_>) = self
-            .key
-            .iter()
-            .map(|&place| &self.columns.all[place])
-            .map(|column| (&column.source_name[..], column.kind.clone()))
-            .unzip();
-        format!("({})=({})", names.join(", "), display_key(&key[..key.len().min(KEY_BYTES)], &kinds).join(", "))
-    }
-}
-
-fn is_alike(a: &LakeType, b: &LakeType) -> bool {
-    a.holds(b) || b.holds(a)
 }

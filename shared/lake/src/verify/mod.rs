@@ -65,7 +65,7 @@ pub async fn verify(
     for name in names {
         loop {
             ledger.refresh().await?;
-            let table = ledger.record.tables[&name].clone();
+            let Some(table) = ledger.record.tables.get(&name).cloned() else { break };
             let (earlier, start) = done.partial.clone().filter(|(verdict, _)| verdict.table == name).unzip();
             let comparing = compare(&mut ledger, &table, schema_of(&table), start, &*source, settings);
             let (found, end) = match before(settings.deadline.map(Into::into), comparing).await {

@@ -20,6 +20,8 @@ pub enum Side {
     Deleted,
     /// The key has changed since the lake was read.
     Excused,
+    /// The lake's row lies in a partition that the source has let go of.
+    Kept,
 }
 
 pub struct Entry<'a> {
@@ -43,7 +45,8 @@ impl<'a> Entry<'a> {
         let mut header = bytes.split_off(..HEADER_BYTES)?;
         let (key, values) =
             (bytes.split_off(..usize::from(header.get_u16()))?, bytes.split_off(..header.get_u32() as usize)?);
-        let side = *[Side::Source, Side::Written, Side::Deleted, Side::Excused].get(usize::from(header.get_u8()))?;
+        let side = *[Side::Source, Side::Written, Side::Deleted, Side::Excused, Side::Kept]
+            .get(usize::from(header.get_u8()))?;
         Some(Self { key, side, seq: header.get_i64(), values })
     }
 }

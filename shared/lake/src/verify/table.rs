@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use tidegate_core::window::Pace;
-use tidegate_core::{ErrorKind, KeyRange, Observer, Position, Result, Standing, TableSchema};
+use tidegate_core::{ErrorKind, KeyRange, Observer, Pace, Position, Result, RowRequest, Standing, TableSchema};
 
 use super::comparison::Comparison;
 use super::range::{Cut, LakeRange};
@@ -29,8 +28,12 @@ pub async fn compare(
     if matches!(table.log.standing, Standing::Loading(_)) {
         return not_compared("it is being loaded");
     }
+    if table.log.standing == Standing::Repairing {
+        return not_compared("it is being repaired");
+    }
     let from = ledger.record.log.progress.position.clone().max(settings.scanned_to.clone());
-    let Some(comparison) = Comparison::new(table, &schema, from.generation) else {
+    let kept_parts = settings.kept_parts.get(&table.name).map_or(&[][..], Vec::as_slice);
+    let Some(comparison) = Comparison::new(table, &schema, from.generation, kept_parts) else {
         return not_compared("its columns or its key have changed in a way that needs a new load");
     };
     if start.as_ref().is_some_and(|cut| comparison.column_to_cut() != Some(cut.column)) {
@@ -70,7 +73,9 @@ async fn add_source_rows(
     let job = format!("verifying {}", table.name);
     let expected = table.base_rows().max(table.log.head.rows - table.floor().rows);
     let (mut reader, pace) = (source.reader(None).await?, Pace::new(settings.rows_per_second));
-    reader.open(schema, keys, pace.rows_at_once(1)).await?;
+    reader
+        .open(schema, &RowRequest { keys: keys.clone(), rows_at_once: pace.rows_at_once(1), ..RowRequest::default() })
+        .await?;
     let (mut rows, mut count) = (pace.of(&mut *reader), 0);
     loop {
         let mut read = rows.next(usize::MAX).await?;
@@ -105,7 +110,8 @@ async fn judge(
         }
         // Afterwards, because the log's copy lacks what a window has acknowledged meanwhile.
         ledger.refresh().await?;
-        if !comparison.excuse_deltas(&ledger.store, &ledger.record.tables[&verdict.table]).await? {
+        let Some(latest) = ledger.record.tables.get(&verdict.table) else { return Ok(None) };
+        if !comparison.excuse_deltas(&ledger.store, latest).await? {
             return Ok(None);
         }
         verdict = Verdict { notes, ..comparison.judge().await? };

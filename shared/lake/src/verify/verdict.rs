@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use tidegate_core::Part;
+
 use crate::commit::Table;
 
 pub const MOST_NAMED: usize = 100;
@@ -31,6 +33,9 @@ pub struct Verdict {
     /// The first of them.
     pub differences: Vec<Difference>,
     pub notes: Vec<String>,
+    /// It holds the rows that differ, if they are few. Otherwise it is the whole table.
+    #[serde(skip)]
+    pub part: Part,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,18 +53,24 @@ impl Verdict {
         Self { table, status: Agreement::NotCompared, notes, ..Self::default() }
     }
 
-    pub(super) fn has_differences(&self) -> bool {
+    pub fn has_differences(&self) -> bool {
         self.missing + self.extra + self.altered > 0
     }
 
     /// With what was found in the table's next range of keys.
     pub(super) fn followed_by(mut self, mut next: Self) -> Self {
+        let part = match (self.has_differences(), next.has_differences()) {
+            (true, true) => Part::default(),
+            (true, false) => self.part.clone(),
+            (false, _) => next.part,
+        };
         next.notes.retain(|note| !self.notes.contains(note));
         self.notes.extend(next.notes);
         self.differences.extend(next.differences);
         self.differences.truncate(MOST_NAMED);
         Self {
             table: next.table,
+            part,
             status: self.status.max(next.status),
             source_rows: self.source_rows.saturating_add(next.source_rows),
             lake_rows: self.lake_rows.saturating_add(next.lake_rows),

@@ -43,6 +43,7 @@ impl MongoSource {
                 numbering: Numbering::default(),
                 partitions: Vec::new(),
                 warnings: Vec::new(),
+                obstacle: None,
             });
         }
         self.schemas = capture.tables.iter().map(|table| table.schema.clone()).collect();

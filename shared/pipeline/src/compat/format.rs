@@ -47,6 +47,8 @@ pub struct Tool {
     pub address: Option<&'static str>,
     /// Whether `teardown` has work to do even if no window has run.
     pub leaves_a_slot: bool,
+    /// Whether it has a message for a row that is merely there.
+    pub can_load: bool,
 }
 
 pub struct Debezium;

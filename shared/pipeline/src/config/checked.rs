@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidegate_core::rules::ColumnRules;
-use tidegate_core::window::{FlushLimits, LoadLimits};
+use tidegate_core::window::{AuditSettings, FlushLimits, LoadLimits, OnTableError};
 use tidegate_core::{Patterns, Selection};
 use tidegate_events::Properties;
 use tidegate_lake::Retention;
@@ -16,7 +16,10 @@ use crate::compat::{self, ChangeEvent, Format};
 use crate::connectors::{Context, Database, Needs, TargetConnector, check_may_be_secret, downcast};
 use crate::error::ConfigError;
 use crate::options::source::with_authorities;
-use crate::options::values::{count, duration_from, identifier, log_level, retention, size, snapshot_mode, switch};
+use crate::options::values::{
+    count, duration_from, identifier, log_level, on_table_error, partition_drop, period, retention, size,
+    snapshot_mode, switch,
+};
 use crate::options::{
     AwsPlace, BlobAddress, CheckpointAddress, Given, Monitoring, Options, Reference, Secret, glue_database, governance,
 };
@@ -55,6 +58,8 @@ pub struct Config {
     pub flush: FlushLimits,
     pub workers: Option<usize>,
     pub loads: LoadLimits,
+    pub on_table_error: OnTableError,
+    pub audit: AuditSettings,
     pub retention: Retention,
     /// Of the whole process, if it is known.
     pub memory: Option<u64>,
@@ -145,6 +150,9 @@ impl Config {
                     .or(tool.map(|tool| tool.snapshot))
                     .unwrap_or_default(),
                 table_snapshots,
+                partition_drops: options.parse_entries("on-partition-drop", |table, it| {
+                    Ok((Patterns::new([table]), partition_drop(it)?))
+                })?,
             },
             window: options.parse("window", |text| duration_from(text, Duration::from_millis(1)))?,
             linger: options.parse("linger", |text| duration_from(text, Duration::ZERO))?.unwrap_or_default(),
@@ -166,6 +174,11 @@ impl Config {
                     .parse("reload-limit", |text| if text == "0" { Ok(0) } else { size(text) })?
                     .unwrap_or(100 << 30),
             },
+            on_table_error: options.parse("on-table-error", on_table_error)?.unwrap_or_default(),
+            audit: AuditSettings {
+                period: options.parse("audit", period)?.flatten(),
+                repairs: options.parse("repair", switch)?.unwrap_or(false),
+            },
             retention: Retention {
                 replaced: kept("keep-replaced", 1)?,
                 changes: kept("keep-changes", 7)?,
@@ -183,21 +196,30 @@ impl Config {
             format,
         };
         config.format.check_selection(&mut config.selection)?;
-        if config.catalog.is_some() && config.target.is_some() && !matches!(config.lake(), Some(BlobAddress::S3 { .. }))
-        {
-            return Err(ConfigError::Unsupported(
-                "Glue can describe only a lake on S3. Give an s3:// --target, or no --catalog".into(),
-            ));
+        match config.target.as_deref().and_then(|target| config.misfit_with(target)) {
+            Some(reason) => Err(ConfigError::Unsupported(reason.to_owned())),
+            None => Ok(config),
         }
-        Ok(config)
+    }
+
+    fn misfit_with(&self, target: &dyn TargetConnector) -> Option<&'static str> {
+        let keeps_rows = target.needs().keeps_rows;
+        let can_load = self.format.tool().is_none_or(|tool| tool.can_load);
+        Some(if self.catalog.is_some() && !matches!(target.lake(), Some(BlobAddress::S3 { .. })) {
+            "Glue can describe only a lake on S3. Give an s3:// --target, or no --catalog"
+        } else if !keeps_rows && (self.audit.period.is_some() || self.audit.repairs) {
+            "only a lake in tidegate's own format can be compared with its source. Leave out --audit and --repair"
+        } else if !keeps_rows && !self.selection.partition_drops.is_empty() {
+            "only a lake in tidegate's own format holds a partition's rows. Leave out --on-partition-drop"
+        } else if !can_load && self.on_table_error == OnTableError::Pause {
+            "this format cannot load a table, so a paused one's changes would be lost. Leave out --on-table-error"
+        } else {
+            return None;
+        })
     }
 
     pub fn reference(&self, option: &str) -> Option<&Reference> {
         self.references.get(option)
-    }
-
-    pub fn has_secrets(&self) -> bool {
-        !self.references.is_empty()
     }
 
     /// Checks everything again, now that the address is known.

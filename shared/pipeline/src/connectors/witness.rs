@@ -53,6 +53,10 @@ impl Target for Witnessed {
         self.target.load(chunk).await.inspect_err(|error| self.witness.failed(error))
     }
 
+    async fn check(&mut self, chunk: &Chunk) -> Result<()> {
+        self.target.check(chunk).await
+    }
+
     fn pending(&self) -> Pending {
         self.target.pending()
     }

@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use tidegate_core::Activity;
 use tidegate_core::window::Saved;
 
 /// The defaults of the templates' alarms.
@@ -11,7 +12,7 @@ const LEAST_OPLOG_SECONDS: u64 = 3600;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Health {
-    /// `healthy`, `starting`, `loading`, `degraded`, `paused`, `failing` or `stopped`.
+    /// `healthy`, `starting`, `loading`, `repairing`, `degraded`, `pausing`, `paused`, `resuming`, `failing` or `stopped`.
     pub state: String,
     pub message: String,
 }
@@ -41,6 +42,9 @@ impl Health {
         if saved.requests.paused && checkpoint.source_state.is_none() {
             return Self::new("paused", "it has been torn down, and `tidegate resume` would set it up anew");
         }
+        if saved.requests.paused && is_leased && !activity.is_paused {
+            return Self::new("pausing", "the running window is committing what it has read");
+        }
         if saved.requests.paused {
             return Self::new("paused", "the source keeps its log until `tidegate resume`");
         }
@@ -49,7 +53,7 @@ impl Health {
         }
         if let Some(error) = &checkpoint.last_error {
             let age = span_of((now - error.at).as_seconds_f64());
-            return Self::failing(format!("the last window failed, {age} ago"));
+            return Self::failing(format!("the last window failed, {age} ago: {}", error.message));
         }
         // A table with no key is loaded in one piece, with no report on the way.
         if let Some(silence) = silence.filter(|_| !(is_leased && (activity.is_loading || has_open_load(saved)))) {
@@ -60,31 +64,48 @@ impl Health {
         if !is_set_up(saved) {
             return Self::new("starting", "set-up has not ended, so changes are not captured yet");
         }
+        if activity.is_paused {
+            return Self::new("resuming", "it was paused, and the next window goes on from there");
+        }
         let Some(lag) = activity.lag_seconds(now) else {
             return Self::new("starting", "no window has reported yet");
         };
-        match (activity.log.retained_wal_bytes, activity.log.oplog_seconds_left) {
-            _ if lag > MOST_LAG_SECONDS => {
-                Self::new("degraded", format!("the target is up to {} behind", span_of(lag)))
-            }
-            (Some(bytes), _) if bytes > MOST_RETAINED_WAL_BYTES => {
-                Self::new("degraded", format!("the slot keeps {:.1} GB of WAL", bytes as f64 / 1e9))
-            }
-            (_, Some(left)) if left < LEAST_OPLOG_SECONDS => {
-                Self::new("degraded", format!("the oplog would outlast a stop of only {}", span_of(left as f64)))
-            }
-            _ if activity.stale_tables == 1 => Self::new("degraded", "a table is not kept up to date"),
-            _ if activity.stale_tables > 1 => {
-                Self::new("degraded", format!("{} tables are not kept up to date", activity.stale_tables))
-            }
-            _ if activity.is_loading => Self::new("loading", "existing rows are being loaded"),
-            _ => Self::new("healthy", format!("the target has every change up to {} ago", span_of(lag))),
+        Self::while_running(activity, lag)
+    }
+
+    fn while_running(activity: &Activity, lag: f64) -> Self {
+        let Activity { log, stale_tables, held_tables, differing_rows, skipped_tables, .. } = *activity;
+        let (wal, oplog) = (log.retained_wal_bytes.unwrap_or(0), log.oplog_seconds_left.unwrap_or(u64::MAX));
+        let troubles = [
+            (lag > MOST_LAG_SECONDS).then(|| format!("the target is up to {} behind", span_of(lag))),
+            (wal > MOST_RETAINED_WAL_BYTES).then(|| format!("the slot keeps {:.1} GB of WAL", wal as f64 / 1e9)),
+            (oplog < LEAST_OPLOG_SECONDS)
+                .then(|| format!("the oplog would outlast a stop of only {}", span_of(oplog as f64))),
+            tables_that_are(stale_tables, "not kept up to date"),
+            tables_that_are(held_tables, "held"),
+            (differing_rows > 0).then(|| format!("the audit has found {differing_rows} rows that differ")),
+        ];
+        let mut parts: Vec<_> = troubles.into_iter().flatten().collect();
+        let state = match (parts.is_empty(), activity.is_loading, activity.is_repairing) {
+            (false, ..) => "degraded",
+            (_, true, _) => "loading",
+            (_, _, true) => "repairing",
+            _ => "healthy",
+        };
+        parts.extend(activity.is_loading.then(|| "existing rows are being loaded".to_owned()));
+        parts.extend(activity.is_repairing.then(|| "older rows are being compared with the source".to_owned()));
+        let troubled = stale_tables.saturating_add(held_tables).saturating_add(activity.differing_tables);
+        parts.extend(tables_that_are(skipped_tables.saturating_sub(troubled), "skipped"));
+        if state == "healthy" {
+            let which = if parts.is_empty() { "the target has" } else { "the others have" };
+            parts.push(format!("{which} every change up to {} ago", span_of(lag)));
         }
+        Self::new(state, parts.join("; "))
     }
 
     /// For `run`, where a window should hold the lease at all times. Some failures never reach the checkpoint.
     pub(crate) fn expecting_a_window(self, is_leased: bool) -> Self {
-        match is_leased || self.is_down() || self.state == "paused" {
+        match is_leased || self.is_down() || matches!(&*self.state, "paused" | "resuming") {
             true => self,
             false => Self::new("stopped", "no window is running; the log says why"),
         }
@@ -94,6 +115,14 @@ impl Health {
 /// Whether every change from now on will be delivered, even if this process is killed.
 pub(crate) fn is_set_up(saved: &Saved) -> bool {
     saved.checkpoint.scanned_to.is_some() && saved.checkpoint.tables_recorded
+}
+
+fn tables_that_are(count: u64, what: &str) -> Option<String> {
+    match count {
+        0 => None,
+        1 => Some(format!("a table is {what}")),
+        _ => Some(format!("{count} tables are {what}")),
+    }
 }
 
 fn has_open_load(saved: &Saved) -> bool {

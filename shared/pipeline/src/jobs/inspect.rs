@@ -72,6 +72,15 @@ impl<'a> Inspect<'a> {
         )
     }
 
+    pub fn repairs(&self) -> bool {
+        self.0.audit.repairs
+    }
+
+    /// In a file or a variable, `repair` is meant for the audit, and must not keep a resync from loading.
+    pub fn has_repair_flag(&self) -> bool {
+        self.flags().contains(&"repair")
+    }
+
     pub fn prints_json(&self) -> bool {
         self.0.json
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Patterns, Result, Scope, Status, window};
+use tidegate_core::{Patterns, Report, Result, Scope, Status, window};
 use tidegate_lake::{Agreement, CompactSettings, Compacted, Dialect, LakeStore, Verdict, Verification, VerifySettings};
 
 use super::health::is_set_up;
@@ -34,7 +34,25 @@ pub struct VerifyReport {
     /// Where to go on, if time ran out. It holds the verdicts so far, and `tables` is empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next: Option<Verification>,
+    /// With `--repair`, the tables whose repair has been asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub repairing: Vec<String>,
+    /// Of the window that then ran. It is busy if another has the work, and absent in a function.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Report>,
     pub elapsed_ms: u64,
+}
+
+impl VerifyReport {
+    /// Whether each table was equal, or has been made so.
+    pub fn is_success(&self) -> bool {
+        let done = self.repair.as_ref().filter(|report| report.status == Status::CaughtUp);
+        let is_repaired = |table: &String| {
+            self.repairing.contains(table)
+                && done.is_some_and(|report| report.skipped_tables.iter().all(|skipped| skipped.table != *table))
+        };
+        self.next.is_none() && self.tables.iter().all(|it| it.status == Agreement::Equal || is_repaired(&it.table))
+    }
 }
 
 pub struct LakeJobs<'a>(pub &'a Pipeline);
@@ -96,6 +114,7 @@ impl LakeJobs<'_> {
                 .await?;
             let settings = VerifySettings {
                 tables: tables.to_vec(),
+                kept_parts: saved.tables.iter().map(|it| (it.schema.name.clone(), it.kept_parts.clone())).collect(),
                 owner: saved.checkpoint.owner,
                 scanned_to: saved.checkpoint.scanned_to.unwrap_or_default(),
                 rows_per_second: config.loads.rows_per_second,
@@ -109,7 +128,18 @@ impl LakeJobs<'_> {
         let status = done.verdicts.iter().map(|table| table.status).chain(rest).max().unwrap_or_default();
         let (tables, next) = if done.is_finished { (done.verdicts, None) } else { (Vec::new(), Some(done)) };
         let (pipeline, elapsed_ms) = (self.0.config.id.clone(), started.elapsed().as_millis() as u64);
-        Ok(VerifyReport { pipeline, status, tables, next, elapsed_ms })
+        Ok(VerifyReport { pipeline, status, tables, next, repairing: Vec::new(), repair: None, elapsed_ms })
+    }
+
+    /// Has a window read again the rows that a verification found to differ.
+    pub async fn request_repairs(&self, report: &mut VerifyReport) -> Result<(), Error> {
+        let differing: Vec<_> = report.tables.iter().filter(|verdict| verdict.has_differences()).collect();
+        if !differing.is_empty() {
+            let parts: Vec<_> = differing.iter().map(|it| (Patterns::new([&it.table]), it.part.clone())).collect();
+            self.0.request_repairs(&parts).await?;
+        }
+        report.repairing = differing.iter().map(|verdict| verdict.table.clone()).collect();
+        Ok(())
     }
 
     /// Returns how many tables the lake has in the catalog, and how many of them were written.

@@ -14,3 +14,4 @@ pub mod roles;
 pub mod scale_out;
 pub mod scheduled;
 pub mod status;
+pub mod table_status;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::window::{self, Ranges};
-use tidegate_core::{RangeId, RangeTarget, Result, Status};
+use tidegate_core::{RangeId, RangeTarget, Result, Status, TableRecord};
 use tidegate_lake::{CompactSettings, StepId};
 
 use super::lake::LakeJobs;
@@ -54,14 +54,18 @@ impl ScaleOut<'_> {
         }
         let saved = window::read_checkpoint(&*store, &config.id).await?;
         let cursor = saved.checkpoint.backfill();
-        plan.more = !saved.checkpoint.tables_recorded
-            || saved.tables.iter().any(|table| table.membership.is_some() && table.is_pending(&cursor));
+        let is_ready =
+            |table: &&TableRecord| table.membership.is_some() && table.hold.is_none() && table.is_pending(&cursor);
+        let loading = saved.tables.iter().filter(is_ready).min_by_key(|table| table.load);
+        plan.more = !saved.checkpoint.tables_recorded || loading.is_some();
         if !saved.checkpoint.tables_recorded || config.lake().is_none() {
             return Ok(plan);
         }
-        // From the far end, because the scheduled windows work from the near one.
-        let ranges = self.ranges().await?.open(&saved.checkpoint.owner).await?.ranges;
-        plan.items.extend(ranges.into_iter().rev().map(WorkItem::Load));
+        if let Some(table) = loading {
+            let ranges = self.ranges().await?.open(&saved.checkpoint.owner, &table.schema.name).await?.ranges;
+            // From the far end, because the scheduled windows work from the near one.
+            plan.items.extend(ranges.into_iter().rev().map(WorkItem::Load));
+        }
         if plan.items.is_empty() {
             let jobs = LakeJobs(self.0);
             let settings = jobs.compact_settings(Some(limit.saturating_sub(started.elapsed())));

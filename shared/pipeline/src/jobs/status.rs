@@ -6,13 +6,13 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tidegate_core::window::{self, Saved};
 use tidegate_core::{
-    CheckpointStore, Counts, LastError, LastWindow, LoadProgress, LogFigures, Period, Position, Result, TableRecord,
-    TableState,
+    CheckpointStore, Counts, LastError, LastWindow, LogFigures, Period, Position, Result, TableRecord,
 };
 use tidegate_lake::TableSummary;
 use tidegate_postgres::SlotStatus;
 
 use super::health::Health;
+use super::table_status::TableStatus;
 use crate::config::secrets::{SOURCE, reveal};
 use crate::config::{Config, wiring};
 use crate::connectors::sources::postgres::Postgres;
@@ -37,7 +37,15 @@ pub struct PipelineStatus {
     pub measured_at: Option<DateTime<Utc>>,
     pub reported_at: Option<DateTime<Utc>>,
     pub stale_tables: u64,
-    /// The last window's report lists only the first few.
+    #[serde(default)]
+    pub held_tables: u64,
+    /// Those that the audit has found, and that are not repaired.
+    #[serde(default)]
+    pub differing_rows: u64,
+    /// All that it has ever found.
+    #[serde(skip)]
+    pub differing_rows_found: u64,
+    /// The last window's report lists them, up to several thousand.
     pub skipped_tables: u64,
     pub last_window: Option<LastWindow>,
     /// Absent once a window has succeeded.
@@ -72,39 +80,6 @@ pub struct RecentWindows {
     pub lag_seconds: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct RecentChanges {
-    pub at: DateTime<Utc>,
-    pub changes: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct TableStatus {
-    pub table: String,
-    /// `streaming`, `loading`, `waiting`, `paused`, `stale` or `left_out`.
-    pub state: String,
-    /// Why it is stale, and what to do.
-    pub reason: Option<String>,
-    /// Present while it is streaming. All tables share one log, and so its lag.
-    pub lag_seconds: Option<f64>,
-    pub recent_changes: Vec<RecentChanges>,
-    /// The pipeline's, if it names this table.
-    pub last_error: Option<LastError>,
-    /// Present while it is loading.
-    pub progress: Option<TableProgress>,
-    /// Present when a lake is configured.
-    #[serde(flatten)]
-    pub lake: Option<TableSummary>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct TableProgress {
-    pub rows: u64,
-    pub estimated_rows: u64,
-    pub percent: f64,
-    pub seconds_left: Option<u64>,
-}
-
 pub async fn read(config: &Config) -> Result<PipelineStatus> {
     let saved = window::read_checkpoint(&*wiring::checkpoints(config).await?, &config.id).await?;
     let (resume, mut warnings) = (saved.checkpoint.scanned_to.clone(), Vec::new());
@@ -125,10 +100,15 @@ pub async fn from_checkpoint(store: &dyn CheckpointStore, pipeline: &str) -> Res
 fn describe(pipeline: &str, saved: Saved, mut lake: BTreeMap<String, TableSummary>) -> PipelineStatus {
     let now = Utc::now();
     let health = Health::of(&saved, now);
-    let describe = |record: &TableRecord| table(&saved, record, lake.remove(&record.schema.name.to_string()), now);
+    let describe = |record: &TableRecord| {
+        TableStatus::of(record, &saved, lake.remove(&record.schema.name.to_string()), !health.is_down(), now)
+    };
     let tables = saved.tables.iter().map(describe).collect();
-    let Saved { checkpoint, requests, leased_until, .. } = saved;
+    let Saved { mut checkpoint, requests, leased_until, .. } = saved;
     let activity = checkpoint.activity;
+    if let Some(last) = &mut checkpoint.last_window {
+        last.report.skipped_tables.extend(activity.more_skipped_tables());
+    }
     PipelineStatus {
         pipeline: pipeline.to_owned(),
         read_at: now,
@@ -146,6 +126,9 @@ fn describe(pipeline: &str, saved: Saved, mut lake: BTreeMap<String, TableSummar
         measured_at: activity.measured_at,
         reported_at: activity.reported_at,
         stale_tables: activity.stale_tables,
+        held_tables: activity.held_tables,
+        differing_rows: activity.differing_rows,
+        differing_rows_found: activity.differing_rows_found,
         skipped_tables: activity.skipped_tables,
         last_window: checkpoint.last_window,
         last_error: checkpoint.last_error,
@@ -179,8 +162,10 @@ async fn add_live_figures(status: &mut PipelineStatus, config: &Config, resume: 
     let Some(postgres) = config.source_as::<Postgres>() else { return Ok(()) };
     status.slot = postgres.source(config.context()).slot_status().await?;
     let gap = match &status.slot {
-        None => "the source has no slot for this pipeline; run `tidegate resync`",
-        Some(slot) if slot.invalidated => "the slot has been invalidated; run `tidegate resync`",
+        None => "the source has no slot for this pipeline; run `tidegate resync`, for a lake with --repair",
+        Some(slot) if slot.invalidated => {
+            "the slot has been invalidated; run `tidegate resync`, for a lake with --repair"
+        }
         Some(_) => return Ok(()),
     };
     if resume.is_some() {
@@ -194,42 +179,5 @@ async fn lake(config: &Config) -> Result<BTreeMap<String, TableSummary>> {
     match config.lake() {
         Some(address) => tidegate_lake::summarize(stores::lake(address).await?).await,
         None => Ok(BTreeMap::new()),
-    }
-}
-
-fn table(saved: &Saved, record: &TableRecord, lake: Option<TableSummary>, now: DateTime<Utc>) -> TableStatus {
-    let (name, cursor) = (&record.schema.name, saved.checkpoint.backfill());
-    let progress = saved.checkpoint.load_progress.as_ref().filter(|progress| record.load == Some(progress.load));
-    let state = match record.state(&cursor) {
-        _ if saved.requests.paused_tables.contains(name) => "paused",
-        TableState::Live => "streaming",
-        TableState::Loading(_) if progress.is_some() => "loading",
-        TableState::Loading(_) => "waiting",
-        // It has been resumed, and the next window will queue its load.
-        TableState::Paused if record.membership.is_some() => "waiting",
-        TableState::Paused | TableState::LeftOut => "left_out",
-        TableState::Stale(_) => "stale",
-    };
-    let progress = progress.filter(|_| state == "loading").map(|saved| {
-        // Workers commit to the lake between windows.
-        let progress = match lake.as_ref().and_then(|lake| lake.loaded_rows).filter(|rows| *rows > saved.rows) {
-            Some(rows) => LoadProgress { rows, updated_at: Utc::now(), ..saved.clone() },
-            None => saved.clone(),
-        };
-        let (percent, seconds_left) = (progress.percent(), progress.seconds_left());
-        TableProgress { rows: progress.rows, estimated_rows: progress.estimated_rows, percent, seconds_left }
-    });
-    let reason = record.stale.as_ref().filter(|_| state != "waiting").map(|stale| stale.describe(name));
-    let (table, activity) = (name.to_string(), &saved.checkpoint.activity);
-    let recent = activity.tables.get(&table).into_iter().flatten();
-    TableStatus {
-        state: state.to_owned(),
-        reason,
-        lag_seconds: activity.lag_seconds(now).filter(|_| state == "streaming"),
-        recent_changes: recent.map(|&(at, changes)| RecentChanges { at: moment(at), changes }).collect(),
-        last_error: saved.checkpoint.last_error.clone().filter(|error| error.table.as_ref() == Some(&table)),
-        progress,
-        lake,
-        table,
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tidegate_core::SnapshotMode;
+use tidegate_core::window::OnTableError;
+use tidegate_core::{PartitionDrop, SnapshotMode};
 use tracing::level_filters::LevelFilter;
 
 pub fn identifier(text: &str) -> Result<String, String> {
@@ -60,6 +61,27 @@ pub fn snapshot_mode(text: &str) -> Result<SnapshotMode, String> {
         "never" => Ok(SnapshotMode::Never),
         _ => Err(format!("`{text}` is neither initial nor never")),
     }
+}
+
+pub fn on_table_error(text: &str) -> Result<OnTableError, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "stop" => Ok(OnTableError::Stop),
+        "pause" => Ok(OnTableError::Pause),
+        _ => Err(format!("`{text}` is neither stop nor pause")),
+    }
+}
+
+pub fn partition_drop(text: &str) -> Result<PartitionDrop, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "delete" => Ok(PartitionDrop::Delete),
+        "keep" => Ok(PartitionDrop::Keep),
+        _ => Err(format!("`{text}` is neither delete nor keep")),
+    }
+}
+
+/// `None` for never.
+pub fn period(text: &str) -> Result<Option<Duration>, String> {
+    if switch(text) == Ok(false) { Ok(None) } else { duration_from(text, Duration::from_millis(1)).map(Some) }
 }
 
 pub fn log_level(text: &str) -> Result<LevelFilter, String> {

@@ -3,11 +3,13 @@
 //! DDL may have given those names to other columns since. The values would then arrive under the wrong column and its
 //! rules, and a later window would find no trace of that if the names were given back.
 
+use tokio_postgres::types::Type;
 use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow};
 
 use super::{Attribute, Table, describe_tables};
-use crate::connection::{Sql, literal, qualified};
-use crate::error::{Doing, PostgresError, PostgresResult};
+use crate::connection::{Sql, identifier, literal, qualified};
+use crate::error::{Doing, INSUFFICIENT_PRIVILEGE, LOCK_NOT_AVAILABLE, PostgresError, PostgresResult};
+use crate::locks;
 
 impl Table {
     /// The rows of `query`, which reads this table. Fails unless the table and its columns have the names and types
@@ -32,15 +34,16 @@ impl Table {
         self.select(sql, "", doing).await.map(drop)
     }
 
-    pub async fn has_gained_or_lost_a_column(&self, sql: &Sql) -> PostgresResult<bool> {
-        let query = format!(
-            "SELECT to_json(coalesce(max(attnum), 0) <> {} OR count(*) FILTER (WHERE NOT attisdropped) <> {})
-             FROM pg_attribute WHERE attrelid = {}::oid AND attnum > 0",
-            self.highest_column,
-            self.attributes.len(),
-            self.oid
-        );
-        sql.value(&query, &[], "reading a table's columns").await
+    pub async fn has_other_columns_now(&self, sql: &Sql) -> PostgresResult<bool> {
+        let query = "
+            SELECT json_build_array(max(attnum), json_agg(ARRAY[attnum, atttypid::int8, atttypmod] ORDER BY attnum)
+                                                 FILTER (WHERE NOT attisdropped))
+            FROM pg_attribute WHERE attrelid = $1 AND attnum > 0";
+        type Column = (i16, u32, i32);
+        let (highest, now): (Option<i16>, Option<Vec<Column>>) =
+            sql.value(query, &[(&self.oid, Type::OID)], "reading a table's columns").await?;
+        let described: Vec<_> = self.attributes.iter().map(|a| (a.number, a.type_id, a.type_modifier)).collect();
+        Ok(highest.unwrap_or(0) != self.highest_column || now.unwrap_or_default() != described)
     }
 
     fn description_check(&self) -> String {
@@ -68,7 +71,31 @@ impl Table {
             Ok(now) if now.first().map(shape) != Some(shape(self)) => {
                 PostgresError::TableChanged(self.name.to_string())
             }
+            now if error.has_code(INSUFFICIENT_PRIVILEGE) => {
+                let now = now.ok().and_then(|mut now| now.pop());
+                now.as_ref()
+                    .unwrap_or(self)
+                    .refusal(&sql.role, |_| true)
+                    .unwrap_or_else(|| self.may_not_read(&sql.role))
+            }
+            _ if error.has_code(LOCK_NOT_AVAILABLE) => locks::awaited(sql, &self.name, Some(self.oid)).await,
             _ => error,
         }
+    }
+
+    /// Why `role` may not read those of its columns that are wanted.
+    pub fn refusal(&self, role: &str, is_wanted: impl Fn(&Attribute) -> bool) -> Option<PostgresError> {
+        if !self.may_use_schema || self.attributes.iter().any(|a| is_wanted(a) && !a.is_readable) {
+            return Some(self.may_not_read(role));
+        }
+        self.hides_rows.then(|| PostgresError::RowSecurity { role: identifier(role), table: self.name.clone() })
+    }
+
+    fn may_not_read(&self, role: &str) -> PostgresError {
+        let (role, schema) = (identifier(role), identifier(&self.name.schema));
+        let usage =
+            if self.may_use_schema { String::new() } else { format!("GRANT USAGE ON SCHEMA {schema} TO {role}; ") };
+        let grants = format!("{usage}GRANT SELECT ON {} TO {role}", qualified(&self.name));
+        PostgresError::MayNotRead { role, table: self.name.clone(), grants }
     }
 }

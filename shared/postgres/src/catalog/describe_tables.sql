@@ -8,6 +8,7 @@ WITH RECURSIVE below AS (
   FROM below b JOIN pg_inherits i ON i.inhparent = b.inhrelid)
 SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS is_partitioned, c.relreplident AS identity,
        c.relfilenode::int8 AS file, c.relnatts AS highest_column, has_table_privilege(c.oid, 'SELECT') IS TRUE AS is_readable,
+       has_schema_privilege(n.oid, 'USAGE') IS TRUE AS may_use_schema, c.relrowsecurity AND row_security_active(c.oid) AS hides_rows,
        ARRAY(SELECT json_build_object(
                       'id', l.oid::int8, 'schema', l.relnamespace::int8,
                       'created_by', birth.xmin::text::int8, 'named_by', t.xmin::text::int8,
@@ -42,10 +43,20 @@ SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS i
              FROM below b JOIN pg_class p ON p.oid = b.inhrelid
              WHERE c.relkind = 'p' AND b.root = c.oid
              ORDER BY b.inhrelid) AS partitions,
+       ARRAY(SELECT json_build_object('id', b.inhrelid::int8, 'column', a.attname, 'text', pg_get_expr(p.relpartbound, 0))
+             FROM below b
+             JOIN pg_class p ON p.oid = b.inhrelid
+             JOIN pg_partitioned_table k ON k.partrelid = b.inhparent AND k.partnatts = 1 AND k.partstrat <> 'h'
+             JOIN pg_attribute a ON a.attrelid = b.inhparent AND a.attnum = k.partattrs[0]
+             JOIN pg_opclass o ON o.oid = k.partclass[0] AND o.opcdefault
+             WHERE c.relkind = 'p' AND b.root = c.oid
+               AND NOT EXISTS (SELECT FROM pg_collation WHERE oid IN (a.attcollation, k.partcollation[0]) AND NOT collisdeterministic)
+             ORDER BY b.inhrelid) AS bounds,
        ARRAY(SELECT json_build_object(
                       'name', a.attname, 'number', a.attnum, 'type_id', a.atttypid::int8, 'type_modifier', a.atttypmod,
                       'type_name', format_type(a.atttypid, a.atttypmod), 'not_null', a.attnotnull,
-                      'is_generated', a.attgenerated <> '',
+                      'is_generated', a.attgenerated <> '', 'is_virtual', a.attgenerated = 'v', 'written_by', a.xmin::text::int8,
+                      'is_readable', has_column_privilege(c.oid, a.attnum, 'SELECT') IS TRUE,
                       -- A change of type makes the default anew. Without one, it shows only in the column's own row.
                       'revision', coalesce((SELECT d.oid::int8 FROM pg_attrdef d
                                             WHERE a.atthasdef AND (d.adrelid, d.adnum) = (c.oid, a.attnum)), a.xmin::text::int8),
@@ -57,8 +68,11 @@ SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS i
                           WHERE m.attrelid IN (SELECT inhrelid FROM below WHERE root = c.oid)
                             AND m.attname = a.attname AND m.atthasmissing
                           ORDER BY m.attrelid LIMIT 1) END,
-                      'compared_as', (SELECT format_type(e.oid, NULL) FROM pg_type t JOIN pg_type e ON e.oid = t.typbasetype
-                                      WHERE a.atttypid >= 16384 AND t.oid = a.atttypid AND e.typtype = 'e'),
+                      'compared_as', CASE WHEN a.atttypid >= 16384 THEN (
+                        WITH RECURSIVE bases(id, depth) AS (
+                          SELECT a.atttypid, 0
+                          UNION ALL SELECT t.typbasetype, depth + 1 FROM bases JOIN pg_type t ON t.oid = id AND t.typtype = 'd')
+                        SELECT format_type(id, -1) FROM bases WHERE depth > 0 ORDER BY depth DESC LIMIT 1) END,
                       -- With a relation's id, pg_get_expr would wait for that table's lock.
                       'default', (SELECT pg_get_expr(d.adbin, 0) FROM pg_attrdef d
                                   WHERE a.atthasdef AND a.attgenerated = '' AND (d.adrelid, d.adnum) = (c.oid, a.attnum)))

@@ -1,5 +1,6 @@
 //! What the catalog says about tables now.
 
+mod bounds;
 mod by_name;
 mod nested;
 mod partitions;
@@ -12,6 +13,7 @@ use serde::Deserialize;
 use tidegate_core::{Column, Numbering, TableName, TableSchema};
 use tokio_postgres::types::Type;
 
+pub use self::bounds::{Bound, BoundText, part_of};
 pub use self::nested::{Composite, Nested};
 pub use self::partitions::{Partition, ancestors, attached_with_rows, find_partition};
 pub use self::types::Types;
@@ -29,15 +31,21 @@ pub struct Listed {
     pub is_partitioned: bool,
     pub is_logged: bool,
     pub is_owned: bool,
-    pub is_readable: bool,
+    /// The one that it belongs to, unless a publication of ours names it.
+    pub extension: Option<String>,
     /// The partitioned tables above it.
     pub ancestors: Vec<u32>,
     /// The tables that inherit from it directly, by `INHERITS`.
     pub heirs: Vec<u32>,
 }
 
-pub async fn list_tables(sql: &Sql) -> PostgresResult<Vec<Listed>> {
-    sql.rows(include_str!("list_tables.sql"), &[], DOING).await
+pub async fn list_tables(sql: &Sql, publications: &[String]) -> PostgresResult<Vec<Listed>> {
+    sql.rows(include_str!("list_tables.sql"), &[(&publications, Type::TEXT_ARRAY)], DOING).await
+}
+
+pub async fn is_of_extension(sql: &Sql, table: u32) -> PostgresResult<bool> {
+    let query = "SELECT to_json(EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_class'::regclass, $1, 'e')))";
+    sql.value(query, &[(&table, Type::OID)], DOING).await
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -49,13 +57,17 @@ pub struct Attribute {
     pub type_name: String,
     pub not_null: bool,
     pub is_generated: bool,
+    pub is_virtual: bool,
+    pub is_readable: bool,
+    /// The last transaction to add or alter it.
+    pub written_by: u32,
     pub default: Option<String>,
     pub initial: Option<String>,
     pub revision: u32,
     pub collation: u32,
     #[serde(skip)]
     pub nested: Arc<Nested>,
-    /// For a domain over an enum, which has no operators of its own: that enum.
+    /// A domain's base type. Old rows may fail its checks, and one over an enum has no operators.
     pub compared_as: Option<String>,
 }
 
@@ -134,11 +146,15 @@ pub struct Table {
     pub highest_column: i16,
     /// As a whole, system columns included.
     pub is_readable: bool,
+    pub may_use_schema: bool,
+    /// Row security applies to our role.
+    pub hides_rows: bool,
     /// From itself upwards.
     pub lineage: Vec<Level>,
     pub parents: Vec<TableName>,
     /// At every level below it, by id.
     pub partitions: Vec<Partition>,
+    pub bounds: Vec<BoundText>,
     pub attributes: Vec<Attribute>,
     pub indexes: Vec<UniqueIndex>,
     /// Whether its key is the primary key wherever the replica identity contains that, as in Debezium.

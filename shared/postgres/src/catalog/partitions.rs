@@ -43,8 +43,11 @@ pub async fn attached_with_rows(sql: &Sql, was: &[Partition], is: &[Partition]) 
     if attached.is_empty() {
         return Ok(attached);
     }
-    let query =
-        "SELECT to_json(ARRAY(SELECT id::int8 FROM unnest($1) id WHERE pg_relation_size(id) IS DISTINCT FROM 0))";
+    // Its size would wait for its lock.
+    let query = "
+        SELECT to_json(ARRAY(SELECT id::int8 FROM unnest($1) id WHERE CASE
+            WHEN id IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock') THEN true
+            ELSE pg_relation_size(id) IS DISTINCT FROM 0 END))";
     sql.value(query, &[(&attached, Type::OID_ARRAY)], "looking at a new partition").await
 }
 

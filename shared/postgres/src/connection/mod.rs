@@ -88,7 +88,7 @@ impl Connector {
                 other => other,
             },
         )?;
-        connection.query(SESSION_SETTINGS, "connecting").await?;
+        connection.query(&self.settings_for_the_log(), "connecting").await?;
         Ok(connection)
     }
 
@@ -105,8 +105,18 @@ impl Connector {
     /// An ordinary session with no driver in between, whose messages are slices of one buffer.
     pub async fn plain(&self) -> PostgresResult<Replication> {
         let mut connection = self.log_in(|socket| Replication::start(socket, self, None)).await?;
-        connection.query(SESSION_SETTINGS, "connecting").await?;
+        connection.query(&self.settings_for_the_log(), "connecting").await?;
         Ok(connection)
+    }
+
+    fn settings_for_the_log(&self) -> String {
+        let unconverted = "; SELECT set_config('client_encoding', current_setting('server_encoding'), false)";
+        format!("{SESSION_SETTINGS}{}", if self.takes_rows_unconverted() { unconverted } else { "" })
+    }
+
+    /// The publication's name goes to the server in the same encoding as the log comes back.
+    fn takes_rows_unconverted(&self) -> bool {
+        self.url.publication.as_ref().is_none_or(|name| name.is_ascii())
     }
 
     /// `allow` and `prefer` try the other way, with or without TLS, when the first is refused.
@@ -162,15 +172,20 @@ impl Connector {
                 false => PostgresError::Login(tidegate_core::with_causes(&error)),
             }
         })?;
+        let encoding = connection.parameter("server_encoding").map(str::to_owned);
+        let own_encoding = encoding.filter(|encoding| encoding != "UTF8" && self.takes_rows_unconverted());
         // The client reports a broken connection on its next call.
         let driver = tokio::spawn(async move { drop(connection.await) });
-        Ok(Sql { client, _driver: AbortOnDropHandle::new(driver) })
+        Ok(Sql { client, role: self.url.user.clone(), own_encoding, _driver: AbortOnDropHandle::new(driver) })
     }
 }
 
 /// An ordinary connection, closed at once when dropped.
 pub struct Sql {
     client: Client,
+    pub role: String,
+    /// The database's, if rows are to be read in that and not in UTF-8.
+    pub own_encoding: Option<String>,
     _driver: AbortOnDropHandle<()>,
 }
 

@@ -6,7 +6,10 @@ SELECT r.prrelid::regclass::text AS published, leaf.oid::regclass::text AS table
 FROM pg_publication p
 JOIN pg_publication_rel r ON r.prpubid = p.oid AND (r.prqual IS NOT NULL OR r.prattrs IS NOT NULL)
 JOIN pg_class leaf ON leaf.relkind = 'r'
- AND leaf.oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree(r.prrelid)) || r.prrelid),
+ AND leaf.oid = ANY (ARRAY(WITH RECURSIVE parts(oid) AS (
+                             SELECT r.prrelid UNION ALL
+                             SELECT inhrelid FROM parts JOIN pg_class USING (oid) JOIN pg_inherits ON inhparent = oid WHERE relkind = 'p')
+                           SELECT oid FROM parts)),
 LATERAL (SELECT ARRAY(SELECT a.attname FROM pg_index i
                       JOIN pg_attribute a ON a.attrelid = leaf.oid AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
                       WHERE i.indrelid = leaf.oid

@@ -40,6 +40,16 @@ impl PostgresDoctor {
             );
             findings.warn("source.version", message, format!("Upgrade the server to {fixed} or later"));
         }
+        if let Some(encoding) = self.sql.own_encoding.as_ref().filter(|it| *it == "SQL_ASCII") {
+            let message = format!(
+                "the database's encoding is {encoding}, so it takes any bytes, and a value that is not UTF-8 cannot be delivered"
+            );
+            findings.warn(
+                "source.encoding",
+                message,
+                "Use --on-table-error pause, so that such a value holds only its own table",
+            );
+        }
         if self.server.is_standby {
             self.check_standby(findings).await?;
         } else if self.sql.value(TAKES_ANY_STANDBY, &[], DOING).await? {

@@ -2,14 +2,13 @@
 
 use std::collections::HashSet;
 
-use tidegate_core::{Findings, Severity};
-use tokio_postgres::types::Type;
+use tidegate_core::{Fault, Findings, Severity};
 
 use super::{DOING, History, PostgresDoctor};
 use crate::catalog::Listed;
 use crate::connection::{identifier, qualified};
 use crate::error::{PostgresError, PostgresResult};
-use crate::publication::{Carried, Choice, Publication, Refusal, Survey, rows_elsewhere};
+use crate::publication::{Carried, Choice, Publication, Refusal, Survey, is_member, rows_elsewhere};
 
 const CHECK: &str = "source.tables";
 
@@ -20,7 +19,8 @@ impl PostgresDoctor {
         history: Option<&History<'_>>,
         findings: &mut Findings,
     ) -> PostgresResult<()> {
-        let survey = Survey::take(&self.sql, &self.source.options.selection, self.server.version).await?;
+        let (selection, names) = (&self.source.options.selection, &self.source.names);
+        let survey = Survey::take(&self.sql, selection, names, &[], self.server.version).await?;
         let is_set_up = history.is_some_and(|history| history.resume.is_some());
         match self.source.misspelt_tables(&survey) {
             misspelt if survey.described.is_empty() && !misspelt.is_empty() && !is_set_up => {
@@ -31,9 +31,10 @@ impl PostgresDoctor {
             }),
         }
         self.source.options.selection.check_patterns(survey.listed.iter().map(|table| &table.name), findings);
+        let carried = Carried::read(&self.sql, publications, &survey).await?;
         let captured = match self.source.manages(publications, &self.server) {
             true => self.check_own_publications(publications, &survey, is_set_up, findings).await?,
-            false => self.check_foreign_publication(publications, &survey, findings).await?,
+            false => self.check_foreign_publication(publications, &survey, &carried, findings),
         };
         let captured_ids: HashSet<_> = captured.iter().map(|table| table.oid).collect();
         for table in captured.iter().filter_map(|table| survey.described.get(&table.oid)) {
@@ -48,7 +49,8 @@ impl PostgresDoctor {
             0 => findings.warn(CHECK, "no table would be captured", "`tidegate discover` says why, for each"),
             count => findings.pass(CHECK, format!("tables that would be captured: {count}")),
         }
-        self.check_reading(&captured, history, findings).await
+        self.check_reading(&survey, &carried, &captured, history, findings);
+        Ok(())
     }
 
     async fn check_own_publications<'a>(
@@ -59,10 +61,8 @@ impl PostgresDoctor {
         findings: &mut Findings,
     ) -> PostgresResult<Vec<&'a Listed>> {
         let (role, main) = (self.role(), identifier(&self.source.names.main));
-        let is_member =
-            |table: &Listed| publications.iter().any(|publication| publication.members.contains(&table.oid));
         let (captured, foreign): (Vec<_>, Vec<_>) =
-            survey.chosen().partition(|table| table.is_owned || is_member(table));
+            survey.chosen().partition(|table| table.is_owned || is_member(publications, table));
         let create = || {
             let tables: Vec<_> =
                 survey.chosen().filter(|table| survey.choice(table.oid) == Some(&Choice::Capture)).collect();
@@ -72,6 +72,9 @@ impl PostgresDoctor {
             format!("CREATE PUBLICATION {main}{members} WITH (publish_via_partition_root = {via_root});")
         };
         let query = "SELECT to_json(has_database_privilege(current_database(), 'CREATE'))";
+        // A window leaves those out, and fails only if it could publish nothing.
+        let is_stuck = !is_set_up && captured.is_empty() && !foreign.is_empty();
+        let severity = if is_stuck { Severity::Blocker } else { Severity::Warning };
         if publications.is_empty() && !is_set_up {
             if self.server.is_standby {
                 let message = "this is a standby, where tidegate cannot create a publication";
@@ -82,15 +85,19 @@ impl PostgresDoctor {
                     first.name,
                     foreign.len()
                 );
-                findings.block("source.publication", message, format!("{} -- as their owner", create()));
-            } else if !self.sql.value::<bool>(query, &[], DOING).await? {
+                findings.add(severity, "source.publication", message, format!("{} -- as their owner", create()));
+            }
+            if !self.server.is_standby
+                && severity == Severity::Warning
+                && !self.sql.value::<bool>(query, &[], DOING).await?
+            {
                 let fix = format!("GRANT CREATE ON DATABASE {} TO {role};", identifier(&self.server.database));
                 findings.block("source.publication", format!("role {role} may not create a publication"), fix);
             }
         } else {
             for table in &foreign {
                 findings.add(
-                    if is_set_up { Severity::Warning } else { Severity::Blocker },
+                    severity,
                     "source.publication",
                     format!("{} is left out: role {role} does not own it, so cannot publish it", table.name),
                     format!("ALTER TABLE {} OWNER TO {role}; -- or grant it the owner's role", qualified(&table.name)),
@@ -114,17 +121,17 @@ impl PostgresDoctor {
             }
         }
         // Before set-up, the fix above brings the others in too.
-        Ok(if is_set_up { captured } else { survey.chosen().collect() })
+        Ok(if is_stuck { foreign } else { captured })
     }
 
-    async fn check_foreign_publication<'a>(
+    fn check_foreign_publication<'a>(
         &self,
         publications: &[Publication],
         survey: &'a Survey,
+        carried: &Carried,
         findings: &mut Findings,
-    ) -> PostgresResult<Vec<&'a Listed>> {
+    ) -> Vec<&'a Listed> {
         let main = identifier(&self.source.names.main);
-        let carried = Carried::read(&self.sql, publications, survey).await?;
         let [inserts, updates, deletes, truncates] = publications.first().map_or([true; 4], |main| main.publishes);
         if !(inserts && updates && deletes && truncates) {
             let fix = format!("ALTER PUBLICATION {main} SET (publish = 'insert, update, delete, truncate');");
@@ -148,44 +155,35 @@ impl PostgresDoctor {
                 findings.advise("source.replica_identity", advice);
             }
         }
-        Ok(captured)
+        captured
     }
 
-    async fn check_reading(
+    fn check_reading(
         &self,
+        survey: &Survey,
+        carried: &Carried,
         captured: &[&Listed],
         history: Option<&History<'_>>,
         findings: &mut Findings,
-    ) -> PostgresResult<()> {
-        let (role, oids) = (self.role(), captured.iter().map(|table| table.oid).collect::<Vec<_>>());
-        let query = "SELECT to_json(ARRAY(SELECT id::int8 FROM unnest($1) id WHERE row_security_active(id)))";
-        let filtered: Vec<u32> = self.sql.value(query, &[(&oids, Type::OID_ARRAY)], DOING).await?;
-        for table in captured {
-            let name = &table.name;
-            let is_loaded = history.is_some_and(|history| history.loaded.contains(name));
-            let (severity, effect) = match !is_loaded && self.source.options.selection.loads(name, false) {
+    ) {
+        for table in captured.iter().filter_map(|table| survey.described.get(&table.oid)) {
+            let Some(obstacle) = survey.obstacle(table, carried.tables.get(&table.oid)) else { continue };
+            let is_loaded = history.is_some_and(|history| history.loaded.contains(&table.name));
+            let (severity, effect) = match !is_loaded && self.source.options.selection.loads(&table.name, false) {
                 true => (Severity::Blocker, "its rows cannot be loaded"),
-                false => (Severity::Warning, "a later load of it would fail"),
+                false => (Severity::Warning, "a later load of it would be held"),
             };
-            if !table.is_readable {
-                let fix = format!(
-                    "GRANT USAGE ON SCHEMA {} TO {role}; GRANT SELECT ON {} TO {role};",
-                    identifier(&name.schema),
-                    qualified(name)
-                );
-                findings.add(
-                    severity,
-                    "source.privileges",
-                    format!("role {role} may not read {name}, so {effect}"),
-                    fix,
-                );
-            }
-            if filtered.contains(&table.oid) {
-                let message = format!("row security applies to role {role} on {name}, so {effect}");
-                findings.add(severity, "source.row_security", message, format!("ALTER ROLE {role} BYPASSRLS;"));
+            let message = format!("{}, so {effect}", obstacle.to_error().cause());
+            match obstacle {
+                PostgresError::MayNotRead { grants, .. } => {
+                    findings.add(severity, "source.privileges", message, grants + ";")
+                }
+                PostgresError::RowSecurity { role, .. } => {
+                    findings.add(severity, "source.row_security", message, format!("ALTER ROLE {role} BYPASSRLS;"))
+                }
+                locked => findings.explain(Severity::Warning, "source.locks", locked),
             }
         }
-        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::{Advice, TableName, TableSchema};
 use tokio_postgres::types::Type;
 
-use super::routes::{Route, Routes};
+use super::routes::{Extent, Route, Routes};
 use super::{DOING, Publication, Survey};
 use crate::catalog::{Attribute, Listed, Partition, Table};
 use crate::connection::{Sql, qualified};
@@ -31,13 +31,11 @@ impl Revision {
 }
 
 #[derive(Debug, Deserialize)]
-struct Member {
+struct Settings {
     oid: u32,
-    publication: u32,
+    #[serde(flatten)]
     revision: Revision,
-    /// The published columns, on servers that can leave some out.
-    columns: Option<Vec<String>>,
-    row_filter: Option<String>,
+    publishes_generated: bool,
 }
 
 /// A table whose changes the log carries.
@@ -45,7 +43,8 @@ struct Member {
 pub struct Published {
     pub table: Table,
     pub schema: Arc<TableSchema>,
-    pub row_filter: Option<String>,
+    /// As in [`Extent`]. Its text can be had only under the table's lock.
+    pub row_filter: Option<u32>,
     pub revision: Revision,
     pub routes: Vec<Route>,
 }
@@ -88,16 +87,24 @@ impl Carried {
     pub async fn read(sql: &Sql, publications: &[Publication], survey: &Survey) -> PostgresResult<Self> {
         let names: Vec<_> = publications.iter().map(|publication| publication.name.as_str()).collect();
         let parameters = [(&names as _, Type::TEXT_ARRAY)];
-        let (members, routes): (Vec<Member>, _) = tokio::try_join!(
-            sql.rows(include_str!("members.sql"), &parameters, DOING),
-            Routes::read(sql, &names, survey.server_version)
-        )?;
+        // to_jsonb reads a column that came with Postgres 18.
+        let settings = "
+            SELECT oid::int8, xmin::text::int8 AS written_by, pubowner::int8 AS owner, pubviaroot AS via_root,
+                   (to_jsonb(p) ->> 'pubgencols' = 's') IS TRUE AS publishes_generated
+            FROM pg_publication p WHERE pubname = ANY ($1) ORDER BY oid";
+        let (publications, routes): (Vec<Settings>, _) =
+            tokio::try_join!(sql.rows(settings, &parameters, DOING), Routes::read(sql, &names, survey.server_version))?;
         let mut carried = Self::default();
-        for Member { oid, publication, revision, columns, row_filter } in members {
+        let pairs = publications.iter().flat_map(|publication| survey.listed.iter().map(move |it| (publication, it)));
+        for (&Settings { oid: publication, revision, publishes_generated }, &Listed { oid, is_logged, .. }) in pairs {
             let Some(table) = survey.described.get(&oid) else { continue };
-            let is_sent = |attribute: &Attribute| {
-                let is_listed = columns.as_ref().is_none_or(|columns| columns.contains(&attribute.name));
-                is_listed && (!attribute.is_generated || survey.server_version >= 18)
+            let Some(Extent { columns, row_filter }) = routes.extent(table, is_logged, publication, revision.via_root)
+            else {
+                continue;
+            };
+            let is_sent = |a: &Attribute| {
+                let is_listed = columns.map_or(!a.is_generated || publishes_generated, |it| it.contains(&a.number));
+                is_listed && !a.is_virtual && (!a.is_generated || survey.server_version >= 18)
             };
             let schema = table.schema(&survey.types, is_sent);
             if let Some(part) = survey.unlogged_part(table.oid) {

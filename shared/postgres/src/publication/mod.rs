@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
 pub use self::carried::{Carried, Published, Refusal, Revision, rows_elsewhere};
-pub use self::reconcile::Reconciler;
+pub use self::reconcile::{NOT_OWNED, Reconciler};
 pub use self::survey::{Choice, Survey};
+use crate::catalog::Listed;
 use crate::connection::{Sql, identifier, literal};
 use crate::error::{Doing, PostgresResult};
 
@@ -53,6 +54,10 @@ impl Names {
     pub fn owns(&self, publication: &Publication) -> bool {
         publication.comment.as_ref() == Some(&self.comment())
     }
+}
+
+pub fn is_member(publications: &[Publication], table: &Listed) -> bool {
+    publications.iter().any(|publication| publication.members.contains(&table.oid))
 }
 
 /// The main publication if it exists, followed by the insert-only one if that is ours.

@@ -9,6 +9,12 @@ use crate::catalog::Listed;
 use crate::connection::{Sql, identifier, qualified};
 use crate::error::{Doing, LOCK_NOT_AVAILABLE, PostgresResult, QUERY_CANCELED};
 
+pub const NOT_OWNED: &str = "the role does not own it, so cannot publish it";
+/// Longer than deadlock_timeout, after which autovacuum gives way.
+const LONG_WAIT: &str = "1500ms";
+const SHORT_WAIT: &str = "50ms";
+const MOST_LONG_WAITS: usize = 2;
+
 pub struct Reconciler<'a> {
     pub sql: &'a Sql,
     pub survey: &'a Survey,
@@ -57,11 +63,12 @@ impl Reconciler<'_> {
             let left_out: HashSet<_> = locked.iter().chain(&foreign).map(|table| table.oid).collect();
             partitions.retain(|part| part.is_owned && part.ancestors.iter().all(|oid| !left_out.contains(oid)));
             self.alter(publication, Alteration::Add, &partitions).await?;
-            let skip = |tables: &[&Listed], why: &str| {
-                tables.iter().map(|table| SkippedTable::new(&table.name, why)).collect::<Vec<_>>()
-            };
-            postponed.extend(skip(&locked, "it is locked; a later window will add it"));
-            postponed.extend(skip(&foreign, "the role does not own it, so cannot publish it"));
+            for table in locked {
+                let blocker = self.survey.blocker(table.oid).map(|it| format!(" by {it}")).unwrap_or_default();
+                postponed
+                    .push(SkippedTable::new(&table.name, format!("it is locked{blocker}; a later window will add it")));
+            }
+            postponed.extend(foreign.iter().map(|table| SkippedTable::new(&table.name, NOT_OWNED)));
         }
         Ok(postponed)
     }
@@ -81,13 +88,17 @@ impl Reconciler<'_> {
         tables: &[&'a Listed],
     ) -> PostgresResult<Vec<&'a Listed>> {
         let (name, verb) = (identifier(&publication.name), if alteration == Alteration::Drop { "DROP" } else { "ADD" });
-        let mut locked = Vec::new();
+        let (mut locked, free): (Vec<&Listed>, Vec<&Listed>) =
+            tables.iter().partition(|it| self.survey.blocker(it.oid).is_some());
         // Writers must never wait for one table while we wait for another.
-        for group in tables.chunks(if alteration == Alteration::AddWithoutWriters { 1 } else { 100 }) {
+        let mut groups: Vec<_> =
+            free.chunks(if alteration == Alteration::AddWithoutWriters { 1 } else { 100 }).rev().collect();
+        let mut waits = 0;
+        while let Some(group) = groups.pop() {
             let list: Vec<_> = group.iter().map(|table| format!("ONLY {}", qualified(&table.name))).collect();
-            // Longer than deadlock_timeout, after which autovacuum gives way.
+            let wait = if waits < MOST_LONG_WAITS { LONG_WAIT } else { SHORT_WAIT };
             let mut statement =
-                format!("SET LOCAL lock_timeout = '1500ms'; ALTER PUBLICATION {name} {verb} TABLE {}", list.join(", "));
+                format!("SET LOCAL lock_timeout = '{wait}'; ALTER PUBLICATION {name} {verb} TABLE {}", list.join(", "));
             if let (Alteration::AddWithoutWriters, [table]) = (alteration, group) {
                 // Shorter than deadlock_timeout, so that no writer is ever taken for a deadlock's victim.
                 let (only, table) = (if table.is_partitioned { "" } else { "ONLY" }, qualified(&table.name));
@@ -96,7 +107,9 @@ impl Reconciler<'_> {
             }
             match self.sql.batch_execute(&statement).await.doing(&format!("altering publication {name}")) {
                 Err(error) if error.has_code(LOCK_NOT_AVAILABLE) || error.has_code(QUERY_CANCELED) => {
-                    locked.extend(group)
+                    waits += 1;
+                    // One table must not keep the others out.
+                    if group.len() > 1 { groups.extend(group.chunks(1).rev()) } else { locked.extend(group) }
                 }
                 outcome => outcome?,
             }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use tidegate_core::limits::check_table_count;
 use tidegate_core::{Advice, Exclusions, Selection, SkippedTable, TableName, TableSchema};
 
-use crate::catalog::{self, Identity, Listed, Table, Types};
+use super::{Names, Published};
+use crate::catalog::{self, Attribute, Identity, Listed, Table, Types};
 use crate::connection::{Sql, qualified};
-use crate::error::PostgresResult;
+use crate::error::{PostgresError, PostgresResult};
+use crate::locks::{self, Blocker};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Choice {
@@ -24,6 +26,10 @@ pub struct Survey {
     pub described: HashMap<u32, Table>,
     pub types: Types,
     pub server_version: u32,
+    /// The tables that only their extension keeps out, with its name.
+    pub of_extensions: HashMap<u32, String>,
+    role: String,
+    locks: HashMap<u32, Blocker>,
     /// For each selected table that is not a partition of another.
     choices: HashMap<u32, Choice>,
     leaves: HashMap<u32, Vec<u32>>,
@@ -32,35 +38,53 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub async fn take(sql: &Sql, selection: &Selection, server_version: u32) -> PostgresResult<Self> {
-        Self::of_those(sql, |name| selection.includes(name), selection, server_version).await
+    /// An extension's table is selected only if it is spelt out, is in the publications already, or is `remembered`.
+    pub async fn take(
+        sql: &Sql,
+        selection: &Selection,
+        names: &Names,
+        remembered: &[Arc<TableSchema>],
+        server_version: u32,
+    ) -> PostgresResult<Self> {
+        let listed = catalog::list_tables(sql, &[names.main.clone(), names.appends()]).await?;
+        let is_by_default = |it: &&Listed| {
+            it.extension.is_some()
+                && !selection.spells_out(&it.name)
+                && remembered.iter().all(|known| known.id != it.oid)
+        };
+        let of_extensions = listed.iter().filter(is_by_default).filter(|it| selection.includes(&it.name));
+        let of_extensions: HashMap<_, _> =
+            of_extensions.filter_map(|it| Some((it.oid, it.extension.clone()?))).collect();
+        let is_named = |table: &Listed| selection.includes(&table.name) && !of_extensions.contains_key(&table.oid);
+        let survey = Self::of_those(sql, listed, is_named, selection, server_version).await?;
+        Ok(Self { of_extensions, ..survey })
     }
 
     /// Of the tables that now have these names.
     pub async fn of(sql: &Sql, tables: &[Arc<TableSchema>], server_version: u32) -> PostgresResult<Self> {
         let names: HashSet<_> = tables.iter().map(|table| &table.name).collect();
-        Self::of_those(sql, |name| names.contains(name), &Selection::default(), server_version).await
+        let listed = catalog::list_tables(sql, &[]).await?;
+        Self::of_those(sql, listed, |table| names.contains(&table.name), &Selection::default(), server_version).await
     }
 
     async fn of_those(
         sql: &Sql,
-        is_named: impl Fn(&TableName) -> bool,
+        listed: Vec<Listed>,
+        is_named: impl Fn(&Listed) -> bool,
         Selection { append_only, exclusions, .. }: &Selection,
         server_version: u32,
     ) -> PostgresResult<Self> {
-        let listed = catalog::list_tables(sql).await?;
         // The partitions of an excluded table hold its rows, whatever their own names.
         let parents = listed.iter().filter(|table| table.is_partitioned);
         let excluded: HashSet<_> =
             parents.filter(|table| exclusions.reason(&table.name).is_some()).map(|table| table.oid).collect();
-        let is_wanted =
-            |table: &&Listed| is_named(&table.name) && !table.ancestors.iter().any(|oid| excluded.contains(oid));
+        let is_wanted = |table: &&Listed| is_named(table) && !table.ancestors.iter().any(|oid| excluded.contains(oid));
         let named: HashSet<_> = listed.iter().filter(is_wanted).map(|table| table.oid).collect();
         let has_named_ancestor = |table: &Listed| table.ancestors.iter().any(|oid| named.contains(oid));
         let selected = listed.iter().filter(|table| named.contains(&table.oid) || has_named_ancestor(table));
         let selected: Vec<_> = selected.map(|table| table.oid).collect();
         check_table_count(selected.len())?;
-        let described = catalog::describe_tables(sql, &selected).await?;
+        let (described, locks) = tokio::try_join!(catalog::describe_tables(sql, &selected), locks::exclusive(sql))?;
         let needed_types: Vec<_> = described.iter().flat_map(|table| &table.attributes).map(|a| a.type_id).collect();
         let types = Types::read(sql, needed_types).await?;
 
@@ -78,8 +102,19 @@ impl Survey {
         }
         let described = described.into_iter().map(|table| (table.oid, table)).collect();
         let places = listed.iter().enumerate().map(|(place, table)| (table.oid, place)).collect();
-        let choices = HashMap::new();
-        let mut survey = Self { listed: Vec::new(), described, types, server_version, choices, leaves, places };
+        let (choices, of_extensions, role) = (HashMap::new(), HashMap::new(), sql.role.clone());
+        let mut survey = Self {
+            listed: Vec::new(),
+            described,
+            types,
+            server_version,
+            of_extensions,
+            role,
+            locks,
+            choices,
+            leaves,
+            places,
+        };
         for top in listed.iter().filter(|table| !has_named_ancestor(table)) {
             let Some(table) = survey.described.get(&top.oid) else { continue };
             let choice = match survey.hazard(table) {
@@ -100,6 +135,19 @@ impl Survey {
 
     pub fn choice(&self, oid: u32) -> Option<&Choice> {
         self.choices.get(&oid)
+    }
+
+    pub fn blocker(&self, oid: u32) -> Option<&Blocker> {
+        self.locks.get(&oid)
+    }
+
+    /// What a read of the table would run into. A window, `discover` and `doctor` all go by this.
+    pub fn obstacle(&self, table: &Table, published: Option<&Published>) -> Option<PostgresError> {
+        let is_read = |a: &Attribute| published.map_or(!a.is_generated, |it| !it.leaves_out(a.number));
+        let mut parts = [table.oid].into_iter().chain(table.partitions.iter().map(|part| part.id));
+        table
+            .refusal(&self.role, is_read)
+            .or_else(|| Some(parts.find_map(|id| self.blocker(id))?.holding_up(&table.name)))
     }
 
     /// The tables that would go into our publications.

@@ -7,23 +7,29 @@
 
 mod checks;
 mod give_way;
+mod query;
 
 use std::collections::HashSet;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use tidegate_core::stored::unique_id;
-use tidegate_core::{KeyRange, Position, Result, Row, Rows, TableReader, TableSchema};
-use tokio_postgres::CopyOutStream;
+use tidegate_core::{Position, Result, Row, RowRequest, Rows, TableReader, TableSchema};
+use tokio_postgres::types::Type;
+use tokio_postgres::{CopyOutStream, SimpleQueryMessage};
 
 use self::checks::{check_key_reads_the_same, check_no_column_added, check_not_rewritten, partitions_to_load};
 use self::give_way::GiveWay;
+use self::query::comma_separated;
 use crate::catalog::{Partition, Table};
-use crate::connection::{Connector, Sql, identifier, literal};
+use crate::connection::{Connector, Sql, literal};
 use crate::copy_text::CopyText;
-use crate::error::{Doing, PostgresError, PostgresResult};
+use crate::encoding::Transcoder;
+use crate::error::{Doing, LOCK_NOT_AVAILABLE, PostgresError, PostgresResult};
+use crate::locks;
 use crate::publication::{Carried, Published};
 use crate::slot::{self, ExportedSnapshot, Lifetime};
 use crate::transactions::wait_for_writers;
@@ -32,6 +38,7 @@ use crate::wal::make_durable;
 const CHUNK_BYTES: usize = 512 << 10;
 const RANGE_BYTES: usize = 64 << 20;
 const FIRST_RANGE_ROWS: usize = 1000;
+const SHORTEST_WAIT: Duration = Duration::from_millis(200);
 
 pub struct SlotSnapshot {
     pub snapshot: ExportedSnapshot,
@@ -58,6 +65,7 @@ pub struct Reader {
     purpose: Purpose,
     scan: Option<Scan>,
     text: CopyText,
+    transcoder: Option<Transcoder>,
 }
 
 struct Scan {
@@ -66,7 +74,8 @@ struct Scan {
     /// The name of the exported snapshot that it reads under.
     snapshot: Option<String>,
     _temporary: Option<ExportedSnapshot>,
-    keys: KeyRange,
+    /// Its keys are those that are left.
+    request: RowRequest,
     range: Option<Range>,
     limit: usize,
     highest_limit: usize,
@@ -94,7 +103,8 @@ impl Reader {
             tokio::join!(settings, sql.value("SELECT to_json(pg_backend_pid())", &[], "connecting"));
         settings.doing("connecting")?;
         let give_way = GiveWay::watch(other_session.clone(), process?);
-        Ok(Self { connector, sql, other_session, give_way, carried, purpose, scan: None, text: CopyText::default() })
+        let (text, transcoder) = (CopyText::default(), Transcoder::for_database(&other_session));
+        Ok(Self { connector, sql, other_session, give_way, carried, purpose, scan: None, text, transcoder })
     }
 
     async fn explain<T>(&self, outcome: PostgresResult<T>, table: &Table) -> PostgresResult<T> {
@@ -102,7 +112,11 @@ impl Reader {
             Ok(value) => Ok(value),
             // Whatever fails once the session has been ended fails for that reason.
             Err(_) if self.give_way.has_given_way() => Err(PostgresError::GaveWay(table.name.to_string())),
-            Err(error) => Err(table.explain(&self.other_session, error).await),
+            Err(error) => {
+                // So that the next table can be read.
+                drop(self.sql.batch_execute("ROLLBACK").await);
+                Err(table.explain(&self.other_session, error).await)
+            }
         }
     }
 
@@ -114,8 +128,14 @@ impl Reader {
             .as_ref()
             .map(|name| format!("SET TRANSACTION SNAPSHOT {};", literal(name)))
             .unwrap_or_default();
+        // A role that may read only some columns may not say LOCK TABLE, but its queries take the same lock.
+        let lock = match table.is_readable {
+            true => format!("LOCK TABLE {rows} IN ACCESS SHARE MODE"),
+            false => format!("SELECT FROM {rows} LIMIT 0"),
+        };
         let begin = format!(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import} LOCK TABLE {rows} IN ACCESS SHARE MODE; {}",
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import} SET LOCAL {}; {lock}; {}",
+            lock_timeout(scan.request.patience),
             table.search_path_for_key()
         );
         self.sql.batch_execute(&begin).await.doing(doing)?;
@@ -125,43 +145,71 @@ impl Reader {
         if schema.key.is_empty() && matches!(self.purpose, Purpose::Load { .. }) {
             check_no_column_added(&self.sql, table, doing).await?;
         }
-        let in_partitions = self.partition_filter(table, doing).await?;
+        let mut filters = Vec::from_iter(self.partition_filter(table, doing).await?);
+        if let Some(id) = row_filter {
+            let query = "SELECT to_json(pg_get_expr(prqual, prrelid)) FROM pg_publication_rel WHERE oid = $1";
+            let filter: Option<String> = self.sql.value(query, &[(id, Type::OID)], doing).await?;
+            filters.push(filter.ok_or_else(|| PostgresError::TableChanged(table.name.to_string()))?);
+        }
         // An exported snapshot is built from the flushed log. Any other may see commits that a crash would undo.
         if scan.snapshot.is_none() {
             make_durable(&self.other_session).await?;
         }
 
-        let columns = comma_separated(schema.columns.iter().map(|column| identifier(&column.name)));
-        let mut query = format!("SELECT {columns} FROM {rows} WHERE ({})", row_filter.as_deref().unwrap_or("true"));
-        query += &in_partitions;
-        let key = comma_separated(schema.key_columns().map(|column| identifier(&column.name)));
-        for (comparison, bound) in [(">", &scan.keys.after), ("<=", &scan.keys.until)] {
-            let Some(bound) = bound else { continue };
-            let (left, right): (Vec<_>, Vec<_>) =
-                table.key_attributes().zip(bound).map(|(column, value)| column.beside(value)).unzip();
-            query += &format!(" AND ({}) {comparison} ({})", left.join(", "), right.join(", "));
-        }
-        if !schema.key.is_empty() {
-            query += &format!(" ORDER BY {key} LIMIT {}", scan.limit);
-        }
-        let lines = self.sql.copy_out(&format!("COPY ({query}) TO STDOUT")).await.doing(doing);
+        let query = query::select(&scan.published, &scan.request, filters, scan.limit);
+        let unconverted = self.sql.own_encoding.as_ref().map(|it| format!(" (ENCODING {})", literal(it)));
+        let copy = format!("COPY ({query}) TO STDOUT{}", unconverted.unwrap_or_default());
+        let lines = self.sql.copy_out(&copy).await.doing(doing);
         // Our lock does not keep a type from being altered, so this comes after the server has read the bounds.
         check_key_reads_the_same(&self.other_session, table).await?;
         Ok(Range { lines: Box::pin(lines?), rows: 0, bytes: 0 })
     }
 
     /// Our lock does not keep a partition from being attached, so the query names those that were checked.
-    async fn partition_filter(&self, table: &Table, doing: &str) -> PostgresResult<String> {
+    async fn partition_filter(&self, table: &Table, doing: &str) -> PostgresResult<Option<String>> {
         let known = match &self.purpose {
             Purpose::Load { .. } if table.is_partitioned => &table.partitions,
             Purpose::Ranges { recorded } if table.is_partitioned => recorded,
-            _ => return Ok(String::new()),
+            _ => return Ok(None),
         };
         let ids = partitions_to_load(&self.sql, table, known, doing).await?;
         // All partitions share a subquery's value, and a multirange is searched by halves. An array would be copied for each.
         let ids = comma_separated(ids.iter().map(|id| format!("[{id},{id}]")));
-        let filter = format!(" AND tableoid::int8 <@ (SELECT '{{{ids}}}'::int8multirange)");
-        Ok(if table.is_readable { filter } else { String::new() })
+        Ok(table.is_readable.then(|| format!("tableoid::int8 <@ (SELECT '{{{ids}}}'::int8multirange)")))
+    }
+
+    /// Those of `writers_of`, or with none, of every table on the server.
+    async fn outwait(
+        &self,
+        table: &Table,
+        writers_of: Option<u32>,
+        patience: Option<Duration>,
+        doing: &str,
+    ) -> PostgresResult<()> {
+        // Asking takes time too.
+        let patience = patience.map_or(Duration::MAX, |patience| patience.max(SHORTEST_WAIT));
+        match tokio::time::timeout(patience, wait_for_writers(&self.sql, writers_of, doing)).await {
+            Ok(outcome) => self.explain(outcome, table).await,
+            Err(_) => Err(locks::awaited(&self.other_session, &table.name, writers_of).await),
+        }
+    }
+
+    async fn exact_snapshot(
+        &self,
+        table: &Table,
+        patience: Option<Duration>,
+        doing: &str,
+    ) -> PostgresResult<ExportedSnapshot> {
+        // Creating a slot waits for every open writer too, but holds a slot meanwhile.
+        self.outwait(table, None, patience, doing).await?;
+        let mut connection = self.connector.replication().await?;
+        connection.query(&format!("SET {}", lock_timeout(patience)), doing).await?;
+        match slot::create(connection, &format!("tidegate_load_{}", unique_id()), Lifetime::Temporary).await {
+            Err(error) if error.has_code(LOCK_NOT_AVAILABLE) => {
+                Err(locks::awaited(&self.other_session, &table.name, None).await)
+            }
+            outcome => outcome,
+        }
     }
 
     async fn read(&mut self, scan: &mut Scan) -> PostgresResult<Rows> {
@@ -175,7 +223,11 @@ impl Reader {
             // The server sends each row as one message.
             if let Some(line) = range.lines.next().await {
                 let row = self.text.row(&line.doing(&scan.doing)?, schema.columns.len());
-                let row = row.ok_or_else(|| PostgresError::Protocol(format!("a malformed row of {}", schema.name)))?;
+                let mut row =
+                    row.ok_or_else(|| PostgresError::Protocol(format!("a malformed row of {}", schema.name)))?;
+                if let Some(transcoder) = &mut self.transcoder {
+                    transcoder.row(&mut row).await?;
+                }
                 (range.rows, range.bytes) = (range.rows + 1, range.bytes + row.size());
                 bytes += row.size() + size_of::<Row>();
                 rows.extend(scan.newest.replace(row));
@@ -188,7 +240,7 @@ impl Reader {
             }
             scan.limit =
                 (RANGE_BYTES / (range.bytes / range.rows).max(1)).clamp(1, (scan.limit * 64).min(scan.highest_limit));
-            (scan.range, scan.keys.after) = (None, scan.newest.as_ref().map(|row| schema.key_text(row)));
+            (scan.range, scan.request.keys.after) = (None, scan.newest.as_ref().map(|row| schema.key_text(row)));
         }
         Ok(Rows::new(rows, false))
     }
@@ -196,12 +248,7 @@ impl Reader {
 
 #[async_trait]
 impl TableReader for Reader {
-    async fn open(
-        &mut self,
-        table: &Arc<TableSchema>,
-        keys: &KeyRange,
-        rows_at_once: Option<usize>,
-    ) -> Result<Option<Position>> {
+    async fn open(&mut self, table: &Arc<TableSchema>, request: &RowRequest) -> Result<Option<Position>> {
         let published = self.carried.tables.get(&table.id).cloned();
         let published = published.ok_or_else(|| PostgresError::TableChanged(table.name.to_string()))?;
         let doing = format!("loading {}", table.name);
@@ -212,24 +259,21 @@ impl TableReader for Reader {
         let from_slot = from_slot.filter(|slot| slot.covered.contains(&table.id));
         let mut temporary = None;
         if from_slot.is_none() && table.key.is_empty() && generation.is_some() {
-            // Creating a slot waits for every open writer too, but goes on holding a slot if we give up on it.
-            self.explain(wait_for_writers(&self.sql, None, &doing).await, &published.table).await?;
-            let name = format!("tidegate_load_{}", unique_id());
-            temporary = Some(slot::create(self.connector.replication().await?, &name, Lifetime::Temporary).await?);
+            temporary = Some(self.exact_snapshot(&published.table, request.patience, &doing).await?);
         } else if from_slot.is_none() {
-            self.explain(wait_for_writers(&self.sql, Some(table.id), &doing).await, &published.table).await?;
+            self.outwait(&published.table, Some(table.id), request.patience, &doing).await?;
         }
         let exported = from_slot.map(|slot| &slot.snapshot).or(temporary.as_ref());
         let exact_at = generation
             .zip(exported)
             .map(|(generation, snapshot)| Position::between_transactions(generation, snapshot.at.0));
-        let highest_limit = rows_at_once.unwrap_or(usize::MAX);
+        let highest_limit = request.rows_at_once.unwrap_or(usize::MAX);
         self.scan = Some(Scan {
             published,
             doing,
             snapshot: exported.map(|snapshot| snapshot.name.clone()),
             _temporary: temporary,
-            keys: keys.clone(),
+            request: request.clone(),
             range: None,
             limit: FIRST_RANGE_ROWS.min(highest_limit),
             highest_limit,
@@ -248,12 +292,13 @@ impl TableReader for Reader {
 
     async fn has_rows(&mut self, table: &TableSchema) -> Result<bool> {
         let Some(published) = self.carried.tables.get(&table.id) else { return Ok(false) };
-        let query = format!("SELECT to_json(EXISTS (SELECT FROM {}))", published.table.rows_in_sql());
+        let (wait, rows) = (lock_timeout(Some(SHORTEST_WAIT)), published.table.rows_in_sql());
+        let answers = self.sql.simple_query(&format!("SET LOCAL {wait}; SELECT FROM {rows} LIMIT 1")).await;
         // That table's own load will report why it cannot be read.
-        Ok(self.sql.value(&query, &[], "looking for rows").await.unwrap_or(true))
+        Ok(answers.map_or(true, |answers| answers.iter().any(|it| matches!(it, SimpleQueryMessage::Row(_)))))
     }
 }
 
-fn comma_separated(items: impl Iterator<Item = String>) -> String {
-    items.collect::<Vec<_>>().join(", ")
+fn lock_timeout(patience: Option<Duration>) -> String {
+    format!("lock_timeout = {}", patience.map_or(0, |patience| patience.max(SHORTEST_WAIT).as_millis()))
 }

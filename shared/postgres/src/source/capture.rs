@@ -52,7 +52,7 @@ impl PostgresSource {
     async fn look(&mut self, remembered: &[Arc<TableSchema>], stage: Stage) -> PostgresResult<(Capture, Look)> {
         let (Link { sql, server, .. }, options) = (self.link(), &self.options);
         let before = Snapshot::take(sql).await?;
-        let survey = Survey::take(sql, &options.selection, server.version);
+        let survey = Survey::take(sql, &options.selection, &self.names, remembered, server.version);
         let (publications, mut survey) = tokio::try_join!(publication::read(sql, &self.names), survey)?;
         let publications = self.state().check_publications(&publications)?;
         let remembered: HashMap<_, _> = remembered.iter().map(|schema| (schema.id, &**schema)).collect();
@@ -141,6 +141,7 @@ impl PostgresSource {
             numbering: it.table.numbering(),
             partitions: it.table.partitions.iter().map(|partition| partition.id).collect(),
             warnings: it.warnings(survey, |oid| carried.tables.contains_key(&oid)),
+            obstacle: survey.obstacle(&it.table, Some(it)).map(Into::into),
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{Discovered, Gauge, LogFigures, Lsn, Position, Result, TableName};
+use tidegate_core::{Discovered, Fault, Gauge, LogFigures, Lsn, Position, Result, TableName};
 use tokio_postgres::types::Type;
 
 use super::PostgresSource;
@@ -12,7 +12,7 @@ use super::capture::prefer_primary_keys;
 use crate::catalog::{Listed, Table};
 use crate::connection::{Connector, Sql};
 use crate::error::PostgresResult;
-use crate::publication::{self, Carried, Choice, Refusal, Survey, rows_elsewhere};
+use crate::publication::{self, Carried, Choice, NOT_OWNED, Refusal, Survey, is_member, rows_elsewhere};
 use crate::slot;
 use crate::state::Server;
 use crate::wal::flushed_lsn;
@@ -31,7 +31,7 @@ impl PostgresSource {
     pub(super) async fn survey_tables(&self) -> Result<Vec<Discovered>> {
         let sql = self.plain_connection().await?;
         let (server, selection) = (Server::read(&sql).await?, &self.options.selection);
-        let mut survey = Survey::take(&sql, selection, server.version).await?;
+        let mut survey = Survey::take(&sql, selection, &self.names, &[], server.version).await?;
         if self.options.writes_debezium_events() {
             prefer_primary_keys(&mut survey, &HashMap::new());
         }
@@ -55,7 +55,9 @@ impl PostgresSource {
             let of_parent = |oid: &u32| exclusions.reason(&survey.listed.iter().find(|table| table.oid == *oid)?.name);
             let of_tool = |tool| format!("a work table of {tool}; name it in --tables to capture it");
             let reason = exclusions.reason(&listed.name).or_else(|| listed.ancestors.iter().find_map(of_parent));
-            reason.or_else(|| selection.work_table(&listed.name).map(of_tool))
+            let of_extension = |name| format!("a table of the extension {name}; name it in --tables to capture it");
+            let of_extension = survey.of_extensions.get(&listed.oid).map(of_extension);
+            reason.or_else(|| selection.work_table(&listed.name).map(of_tool)).or(of_extension)
         };
         let line = |listed: &Listed| {
             let table = survey.described.get(&listed.oid);
@@ -64,12 +66,17 @@ impl PostgresSource {
             let generated =
                 (!generated.is_empty()).then(|| format!("without generated columns {}", generated.join(", ")));
             let elsewhere = table.and_then(|table| rows_elsewhere(&survey, table, is_captured)).map(|it| it.problem);
-            let note = generated.into_iter().chain(elsewhere).collect::<Vec<_>>().join("; ");
+            let published = foreign.as_ref().and_then(|carried| carried.tables.get(&listed.oid));
+            let held = table.and_then(|table| survey.obstacle(table, published));
+            let held = held.map(|error| format!("its rows cannot be read for now: {}", error.to_error()));
+            let is_unpublishable = foreign.is_none() && !listed.is_owned && !is_member(&publications, listed);
+            let note = generated.into_iter().chain(elsewhere).chain(held).collect::<Vec<_>>().join("; ");
             let (status, reason) = match survey.choice(listed.oid) {
                 _ if let Some(refusal) = refusal(listed) => ("exclude", refusal.reason(&listed.name)),
                 _ if absent.contains(&listed.oid) => ("exclude", self.why_absent(&survey, listed)),
                 None if table.is_some() => return None,
                 None => ("exclude", exclusion(listed).unwrap_or_else(|| "not matched by --tables".to_owned())),
+                Some(Choice::Capture | Choice::AppendOnly) if is_unpublishable => ("exclude", NOT_OWNED.to_owned()),
                 Some(Choice::AppendOnly) => ("append_only", note),
                 Some(_) if foreign.is_some() => ("include", note),
                 Some(Choice::Skip(reason)) => ("exclude", reason.to_string()),

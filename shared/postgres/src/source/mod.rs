@@ -5,9 +5,11 @@ mod gained_types;
 mod history;
 mod inspect;
 mod observer;
+mod parts;
 mod rewrites;
 mod set_up;
 mod sizing;
+mod storage;
 mod unlogged;
 mod watch;
 
@@ -23,7 +25,7 @@ use tidegate_core::{
 
 use self::capture::Stage;
 pub use self::inspect::SlotStatus;
-use self::rewrites::Storage;
+use self::storage::Storage;
 use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
 use crate::error::{PostgresError, PostgresResult, gap};
 use crate::options::SourceOptions;

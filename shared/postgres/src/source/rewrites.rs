@@ -3,71 +3,19 @@
 //! A catalog that looks the same may have changed and changed back, so this compares ids, files and the transactions that
 //! wrote its rows, not only what those rows say.
 
-use std::collections::BTreeSet;
-
-use serde::{Deserialize, Serialize};
-use tidegate_core::stored::{Unreadable, read_whole};
 use tidegate_core::{CapturedTable, Column, Divergence, Drift, TableRecord, TableSchema};
+use tokio_postgres::types::Type;
 
 use super::gained_types::{may_have_been_relabelled, may_have_been_reshaped};
-use super::unlogged::may_have_been_unlogged;
-use crate::catalog::{Attribute, Composite, Partition, attached_with_rows, find_partition, reads_the_same};
+use super::parts::changed_parts;
+use super::storage::Storage;
+use super::unlogged::{has_kept_its_rows, may_have_been_unlogged};
+use crate::catalog::{Attribute, Composite, attached_with_rows, find_partition, reads_the_same};
 use crate::connection::Sql;
-use crate::error::{PostgresError, PostgresResult};
+use crate::error::PostgresResult;
 use crate::look::Look;
-use crate::publication::{Published, Revision};
 use crate::state::State;
 use crate::wal::make_lasting;
-
-/// What changes in the catalog when a table's rows are written anew, come to read differently, or bypass the log.
-///
-/// Version 0.1 stored only the fields down to `partitions`. Where the others are empty, they prove nothing.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Storage {
-    file: u32,
-    /// As of when the log was last read to its end, like the columns that a window remembers.
-    highest_column: i16,
-    /// Each published column's number, and a value that `ALTER COLUMN … TYPE` changes even when the type stays.
-    revisions: Vec<(i16, u32)>,
-    key_collations: Vec<u32>,
-    /// The ids and texts of its enums' labels.
-    labels: Vec<(u32, String)>,
-    pub partitions: Vec<Partition>,
-    /// One for each of `labels`.
-    label_revisions: Vec<u32>,
-    composites: Vec<Composite>,
-    key_marks: Vec<u32>,
-    publication: Option<Revision>,
-}
-
-impl Storage {
-    pub fn read(stored: &serde_json::Value, table: &TableSchema) -> PostgresResult<Self> {
-        match read_whole(stored, &format!("`storage` in the checkpoint's record of table {}", table.name), &[]) {
-            Err(newer @ Unreadable::UnknownField { .. }) => Err(PostgresError::Unreadable(newer)),
-            outcome => Ok(outcome.unwrap_or_default()),
-        }
-    }
-
-    pub fn of(Published { table, schema, revision, .. }: &Published) -> serde_json::Value {
-        let published =
-            || table.attributes.iter().filter(|a| schema.columns.iter().any(|column| column.number == a.number));
-        let labels: BTreeSet<_> = published().flat_map(|attribute| &attribute.nested.labels).collect();
-        let composites: BTreeSet<_> = published().flat_map(|attribute| &attribute.nested.composites).collect();
-        serde_json::json!(Self {
-            file: table.file,
-            highest_column: table.highest_column,
-            revisions: published().map(|attribute| (attribute.number, attribute.revision)).collect(),
-            key_collations: table.key_attributes().map(|a| a.collation).collect(),
-            labels: labels.iter().map(|label| (label.id, label.text.clone())).collect(),
-            partitions: table.partitions.clone(),
-            label_revisions: labels.iter().map(|label| label.revision).collect(),
-            composites: composites.into_iter().copied().collect(),
-            key_marks: table.key_marks(),
-            publication: Some(*revision),
-        })
-    }
-}
 
 pub async fn drift(
     sql: &Sql,
@@ -84,8 +32,13 @@ pub async fn drift(
     let last_look = state.last_look.as_ref();
     let was = Storage::read(&earlier.storage, &earlier.schema)?;
     let is = Storage::read(&now.storage, &now.schema)?;
-    let mut altered = changed_column(&earlier.schema.columns, &now.schema.columns, &was, &is)
-        .or_else(|| changed_values(&was, &is).map(str::to_owned));
+    let new_files = with_new_files(now.schema.id, &was, &is);
+    let (changed, doubted_columns) =
+        changed_columns(&earlier.schema.columns, &now.schema.columns, &was, &is, &new_files);
+    let mut altered = changed.or_else(|| changed_values(&was, &is).map(str::to_owned));
+    if altered.is_none() && was_rewritten_by_ddl(sql, &was, &is, &new_files, last_look).await? {
+        altered = Some("ALTER TABLE has rewritten its rows".to_owned());
+    }
     if altered.is_none() {
         altered = gained_type_was_altered(sql, &was, &is, last_look).await?.map(str::to_owned);
     }
@@ -96,9 +49,9 @@ pub async fn drift(
     let attached = attached_with_rows(sql, &was.partitions, &is.partitions).await?;
     let divergence = if let Some(cause) = missed_changes(&earlier.schema, &now.schema, &was, &is) {
         Some(Divergence::Missed(cause.to_owned()))
-    } else if !attached.is_empty() {
-        Some(Divergence::Missed("a partition was attached with rows".to_owned()))
-    } else if may_have_been_unlogged(sql, &with_new_files(now.schema.id, &was, &is), last_look).await? {
+    } else if (altered.is_some() || is.partitions.is_empty())
+        && may_have_been_unlogged(sql, &new_files, last_look).await?
+    {
         let cause = altered.unwrap_or_else(|| "it was rewritten, and may have been unlogged".to_owned());
         Some(match is_newly_retyped(&earlier.schema, &now.schema, &was, &is) {
             true => Divergence::Rewritten(cause),
@@ -107,8 +60,14 @@ pub async fn drift(
     } else {
         altered.map(Divergence::Altered)
     };
+    // DDL that rewrites the whole table accounts for its partitions' new files.
+    let is_accounted_for = divergence.is_some() && has_only_new_files(&was, &is);
+    let new_files = if is_accounted_for { &[] } else { &new_files[..] };
+    let parts = changed_parts(sql, &was, &is, &attached, new_files, last_look).await?;
+    let departed = was.partitions.iter().map(|it| it.id).filter(|id| find_partition(&is.partitions, *id).is_none());
+    let departed = departed.collect();
     let storage = serde_json::json!(Storage { highest_column: was.highest_column, ..is });
-    Ok(Drift { divergence, is_reordered, attached, storage })
+    Ok(Drift { divergence, parts, doubted_columns, is_reordered, attached, departed, storage })
 }
 
 fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &Storage) -> Option<&'static str> {
@@ -117,9 +76,6 @@ fn missed_changes(earlier: &TableSchema, now: &TableSchema, was: &Storage, is: &
     let has_lost_its_index = !was.key_marks.is_empty() && was.key_marks.iter().all(|mark| !is.key_marks.contains(mark));
     if has_lost_its_index && old_key == new_key {
         return Some("its key was dropped and made again, and two rows may have shared a key meanwhile");
-    }
-    if was.partitions.iter().any(|old| find_partition(&is.partitions, old.id).is_some_and(|now| now.link != old.link)) {
-        return Some("a partition was detached and attached again");
     }
     // A record's schema keeps its key until the log is read to its end, but its storage is as the last window saw it.
     let was_seen_without = was.key_collations.is_empty() && !is.key_collations.is_empty();
@@ -148,6 +104,26 @@ fn with_new_files(table: u32, was: &Storage, is: &Storage) -> Vec<u32> {
     parts.map(|part| part.id).chain((was.file != is.file).then_some(table)).collect()
 }
 
+fn has_only_new_files(was: &Storage, is: &Storage) -> bool {
+    was.partitions.iter().all(|old| old.file == 0 || find_partition(&is.partitions, old.id) != Some(old))
+}
+
+/// TRUNCATE, VACUUM FULL and CLUSTER also give a table a new file. They leave its columns alone, except that the last two
+/// clear the default that the catalog keeps for older rows.
+async fn was_rewritten_by_ddl(
+    sql: &Sql,
+    was: &Storage,
+    is: &Storage,
+    new_files: &[u32],
+    last_look: Option<&Look>,
+) -> PostgresResult<bool> {
+    let has_revised_column = is.revisions.iter().any(|revision| !was.revisions.contains(revision));
+    match new_files.first().filter(|_| has_revised_column && has_only_new_files(was, is)) {
+        Some(table) => Ok(!has_kept_its_rows(sql, *table, last_look).await?),
+        None => Ok(false),
+    }
+}
+
 fn changed_values(was: &Storage, is: &Storage) -> Option<&'static str> {
     let is_relabelled = |(index, (id, text)): (usize, &(u32, String))| {
         let Ok(now) = is.labels.binary_search_by_key(id, |label| label.0) else { return false };
@@ -155,20 +131,10 @@ fn changed_values(was: &Storage, is: &Storage) -> Option<&'static str> {
             || was.label_revisions.get(index).is_some_and(|it| Some(it) != is.label_revisions.get(now))
     };
     let is_reshaped = |old: &Composite| is.composites.iter().any(|now| now.relation == old.relation && now != old);
-    let is_intact = |old: &Partition| {
-        find_partition(&is.partitions, old.id).is_some_and(|it| (it.file, it.link) == (old.file, old.link))
-    };
-    let is_new_and_rewritten =
-        |it: &Partition| find_partition(&was.partitions, it.id).is_none() && ![0, it.id].contains(&it.file);
-    // TRUNCATE, VACUUM FULL and CLUSTER also give a table a new file, but they leave its columns alone.
-    if was.file != is.file && is.revisions.iter().any(|revision| !was.revisions.contains(revision)) {
-        Some("ALTER TABLE has rewritten its rows")
-    } else if was.labels.iter().enumerate().any(is_relabelled) {
+    if was.labels.iter().enumerate().any(is_relabelled) {
         Some("a label of an enum was renamed")
     } else if was.composites.iter().any(is_reshaped) {
         Some("a composite type within it has gained or lost an attribute")
-    } else if !was.partitions.iter().all(is_intact) || is.partitions.iter().any(is_new_and_rewritten) {
-        Some("a partition was detached, dropped, truncated or rewritten")
     } else {
         None
     }
@@ -194,28 +160,43 @@ async fn gained_type_was_altered(
     })
 }
 
-fn changed_column(earlier: &[Column], now: &[Column], was: &Storage, is: &Storage) -> Option<String> {
+/// Why the log does not explain a column's values, and the new columns of which only the log can tell that.
+fn changed_columns(
+    earlier: &[Column],
+    now: &[Column],
+    was: &Storage,
+    is: &Storage,
+    new_files: &[u32],
+) -> (Option<String>, Vec<String>) {
     let added = now.iter().filter(|column| column.number > was.highest_column).count();
     let have_come_and_gone = usize::try_from(is.highest_column - was.highest_column).is_ok_and(|new| new > added);
     let is_dropped = |old: &Column| now.iter().all(|column| column.number != old.number);
-    now.iter().find_map(|column| {
+    // Postgres gives a timestamp its zone without a rewrite only where that zone is UTC.
+    let keeps_values = |was: u32, is: u32| {
+        reads_the_same(was, is) || (was, is) == (Type::TIMESTAMP.oid(), Type::TIMESTAMPTZ.oid()) && new_files.is_empty()
+    };
+    let mut doubted = Vec::new();
+    let changed = now.iter().find_map(|column| {
         let same = earlier.iter().find(|other| other.number == column.number);
         // The log names columns without numbering them, so it cannot tell apart two that had one name. And the catalog
         // forgets what a dropped one was last called.
-        let may_have_had_it =
-            |old: &Column| old.name == column.name || is_dropped(old) && old.type_id == column.type_id;
         let is_newly_named = same.is_none_or(|same| same.name != column.name);
-        let cause = if is_newly_named && (have_come_and_gone || earlier.iter().any(may_have_had_it)) {
+        let had_it = is_newly_named && earlier.iter().any(|old| old.name == column.name);
+        let may_have_had_it = is_newly_named
+            && (have_come_and_gone || earlier.iter().any(|old| is_dropped(old) && old.type_id == column.type_id));
+        let cause = if had_it || may_have_had_it && same.is_some() {
             "may have the name of an earlier column"
-        } else if same.is_some_and(|same| !reads_the_same(same.type_id, column.type_id)) {
+        } else if same.is_some_and(|same| !keeps_values(same.type_id, column.type_id)) {
             "has changed its type"
         } else if column.number <= was.highest_column
             && was.revisions.iter().all(|(number, _)| *number != column.number)
         {
             "was not published before"
         } else {
+            doubted.extend(may_have_had_it.then(|| column.name.clone()));
             return None;
         };
         Some(format!("column \"{}\" {cause}", column.name))
-    })
+    });
+    (changed, doubted)
 }

@@ -1,11 +1,11 @@
 //! Creating the slot and the publications, and removing them.
 
-use tidegate_core::{Position, Result, SourceState};
+use tidegate_core::{ErrorKind, Fault, Position, Result, SourceState};
 
 use super::{Link, PostgresSource, Stage};
-use crate::connection::{identifier, literal, qualified};
+use crate::connection::{identifier, literal};
 use crate::error::{Gap, PostgresError, PostgresResult, gap};
-use crate::publication::{self, Carried, Names, Survey};
+use crate::publication::{self, Carried, Names, Survey, is_member};
 use crate::reader::SlotSnapshot;
 use crate::slot::{self, Lifetime};
 use crate::state::State;
@@ -26,7 +26,7 @@ impl PostgresSource {
             }
             _ => {}
         }
-        let survey = Survey::take(sql, &self.options.selection, server.version).await?;
+        let survey = Survey::take(sql, &self.options.selection, &self.names, &[], server.version).await?;
         let misspelt = self.misspelt_tables(&survey);
         if survey.described.is_empty() && !misspelt.is_empty() {
             return Err(PostgresError::NothingSelected(misspelt.join(",")).into());
@@ -52,28 +52,28 @@ impl PostgresSource {
         Ok(state.stored())
     }
 
-    /// Finds what would make set-up fail half-way, before anything is created.
+    /// A table that the role may not publish or read waits on its own. If that is so of all, nothing is created.
     async fn check_privileges(&self, survey: &Survey) -> PostgresResult<()> {
         let (sql, selection, role) = (&self.link().sql, &self.options.selection, identifier(&self.url.user));
         let publications = publication::read(sql, &self.names).await?;
-        let tables: Vec<_> = if self.manages(&publications, &self.link().server) {
-            let foreign: Vec<_> =
-                survey.chosen().filter(|table| !table.is_owned).map(|table| table.name.to_string()).collect();
-            if !foreign.is_empty() {
-                let tables = foreign[..foreign.len().min(10)].join(", ");
+        let obstacles: Vec<_> = if self.manages(&publications, &self.link().server) {
+            let (own, foreign): (Vec<_>, Vec<_>) =
+                survey.chosen().partition(|it| it.is_owned || is_member(&publications, it));
+            if own.is_empty() && !foreign.is_empty() {
+                let tables = foreign.iter().take(10).map(|table| table.name.to_string()).collect::<Vec<_>>().join(", ");
                 return Err(PostgresError::MayNotPublish { role, tables, publication: identifier(&self.names.main) });
             }
-            survey.chosen().collect()
+            let own = own.iter().filter_map(|table| survey.described.get(&table.oid));
+            own.map(|table| survey.obstacle(table, None).filter(|_| selection.loads(&table.name, false))).collect()
         } else {
             let carried = Carried::read(sql, &publications, survey).await?;
-            survey.listed.iter().filter(|table| carried.tables.contains_key(&table.oid)).collect()
+            let published = survey.listed.iter().filter_map(|table| carried.tables.get(&table.oid));
+            published
+                .map(|it| survey.obstacle(&it.table, Some(it)).filter(|_| selection.loads(&it.table.name, false)))
+                .collect()
         };
-        match tables.iter().find(|table| !table.is_readable && selection.loads(&table.name, false)) {
-            Some(table) => {
-                Err(PostgresError::MayNotRead { role, quoted: qualified(&table.name), table: table.name.clone() })
-            }
-            None => Ok(()),
-        }
+        let lasting = obstacles.into_iter().map(|it| it.filter(|error| error.kind() == ErrorKind::Stop));
+        lasting.collect::<Option<Vec<_>>>().into_iter().flatten().next().map_or(Ok(()), Err)
     }
 
     pub(super) async fn create_missing(

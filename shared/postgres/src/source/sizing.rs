@@ -44,7 +44,11 @@ pub async fn cuts(sql: &Sql, published: &Published, parts: usize) -> PostgresRes
     let columns: Vec<_> = schema.key_columns().map(|column| identifier(&column.name)).collect();
     let key = columns.join(", ");
     let doing = format!("dividing {}", table.name);
-    let pages = texts(sql, &sum_over_parts(table.oid, "pg_relation_size(oid) / 8192", "1s"), &doing).await?;
+    let pages = texts(sql, &sum_over_parts(table.oid, "pg_relation_size(oid) / 8192", "1s"), &doing).await;
+    let pages = match pages {
+        Ok(pages) => pages,
+        Err(error) => return Err(table.explain(sql, error).await),
+    };
     let pages = numbers(pages).last().unwrap_or(0).max(1);
     let percent = (100.0 * (parts as u64 * PAGES_PER_CUT) as f64 / pages as f64).min(100.0);
     let query = format!(

@@ -16,8 +16,7 @@ const ROWS_TO_LOOK_AT: u32 = 100_000;
 
 #[derive(Deserialize)]
 struct Rewritten {
-    /// Ready for SQL.
-    name: String,
+    oid: u32,
     /// The transactions that named it in a publication. The server will not make such a table unlogged.
     published_by: Vec<u32>,
     /// After a `TRUNCATE` the log holds every row. It numbers the files of the table, its TOAST table and its indexes in
@@ -30,7 +29,7 @@ pub async fn may_have_been_unlogged(sql: &Sql, tables: &[u32], last_look: Option
         return Ok(false);
     }
     let query = "
-        SELECT c.oid::regclass::text AS name,
+        SELECT c.oid::int8,
                ARRAY(SELECT xmin::text::int8 FROM pg_publication_rel WHERE prrelid = c.oid) AS published_by,
                c.reltablespace = 0 AND EXISTS (
                    SELECT FROM pg_class part LEFT JOIN pg_class toast ON toast.oid = c.reltoastrelid
@@ -47,16 +46,18 @@ pub async fn may_have_been_unlogged(sql: &Sql, tables: &[u32], last_look: Option
         if table.was_truncated || table.published_by.iter().any(was_there) {
             continue;
         }
-        let Some(last) = last_look else { return Ok(true) };
-        if !has_row_older_than(sql, &table.name, last.horizon).await? {
+        if !has_kept_its_rows(sql, table.oid, last_look).await? {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-/// `SET LOGGED` stamps every row with its own transaction, while `VACUUM FULL` and `CLUSTER` keep each row's.
-async fn has_row_older_than(sql: &Sql, table: &str, horizon: u64) -> PostgresResult<bool> {
+/// Whether it has a row from before the last look. `SET LOGGED` and every other rewrite by `ALTER TABLE` stamp each row
+/// with their own transaction, while `VACUUM FULL` and `CLUSTER` keep each row's.
+pub async fn has_kept_its_rows(sql: &Sql, table: u32, last_look: Option<&Look>) -> PostgresResult<bool> {
+    let Some(Look { horizon, .. }) = last_look else { return Ok(false) };
+    let table: String = sql.value("SELECT to_json($1::regclass::text)", &[(&table, Type::OID)], DOING).await?;
     let query = format!(
         "SET LOCAL lock_timeout = '1s';
          SELECT 1 FROM (SELECT xmin FROM ONLY {table} LIMIT {ROWS_TO_LOOK_AT}) sample

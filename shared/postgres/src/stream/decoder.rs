@@ -1,15 +1,16 @@
 //! Turns pgoutput's messages into batches for the window, whichever route brought them.
 
 use bytes::Bytes;
-use tidegate_core::Batch;
+use tidegate_core::{Batch, Class, Fault, Operation};
 use tokio::sync::{mpsc, oneshot};
 
 use super::assembler::Assembler;
 use super::completion::Completion;
 use super::pgoutput::{self, Message};
-use super::relations::Relations;
+use super::relations::{Described, Relations};
 use super::{ended, malformed};
-use crate::error::{INVALID_TEXT, PostgresError, PostgresResult};
+use crate::encoding::Transcoder;
+use crate::error::{INVALID_BYTES, INVALID_TEXT, PostgresError, PostgresResult, UNTRANSLATABLE};
 use crate::trail::Trail;
 
 const BATCH_BYTES: usize = 512 << 10;
@@ -30,6 +31,7 @@ pub struct Decoder {
     relations: Relations,
     completion: Completion,
     trail: Option<Trail>,
+    transcoder: Option<Transcoder>,
     just_described: Vec<u32>,
     sender: mpsc::Sender<Delivery>,
 }
@@ -49,12 +51,17 @@ impl Decoder {
         trail: Option<Trail>,
         sender: mpsc::Sender<Delivery>,
     ) -> Self {
-        Self { assembler, relations, completion, trail, just_described: Vec::new(), sender }
+        let transcoder = Transcoder::for_database(&relations.sql);
+        Self { assembler, relations, completion, trail, transcoder, just_described: Vec::new(), sender }
     }
 
     pub async fn accept(&mut self, lsn: u64, message: Bytes) -> PostgresResult<()> {
         self.assembler.count_bytes(ENVELOPE_BYTES + message.len());
-        match pgoutput::decode(message).ok_or_else(malformed)? {
+        let message = match &mut self.transcoder {
+            Some(transcoder) => Box::pin(transcoded(message, transcoder)).await?,
+            None => pgoutput::decode(message).ok_or_else(malformed)?,
+        };
+        match message {
             Message::Relation(relation) => {
                 let xid = self.assembler.open_transaction()?;
                 let described = self.relations.describe(&relation, xid).await?;
@@ -63,8 +70,10 @@ impl Decoder {
                 {
                     self.assembler.ask_for_a_look();
                 }
-                let rekeyed = described.as_ref().filter(|it| it.has_passing_key && !it.is_append_only);
-                self.assembler.reload(rekeyed.map(|it| it.schema.name.clone()));
+                let is_doubtful = |it: &&Described| {
+                    it.has_passing_key && !it.is_append_only || self.relations.may_mistake_a_column(&it.schema, xid)
+                };
+                self.assembler.reload(described.as_ref().filter(is_doubtful).map(|it| it.schema.name.clone()));
                 self.assembler.keep_only_inserts(relation.oid, described.as_ref().is_some_and(|it| it.is_append_only));
                 self.assembler.define(relation.oid, described.map(|it| it.schema));
                 self.just_described.push(relation.oid);
@@ -91,8 +100,7 @@ impl Decoder {
                     && self.completion.has_work(change)
                 {
                     match self.completion.accept(change).await {
-                        // The key's enum or composite type has been altered since, so its row cannot be looked up.
-                        Err(error) if error.has_code(INVALID_TEXT) => {
+                        Err(error) if is_of_one_table(&error) => {
                             let table = change.table.name.clone();
                             self.assembler.reload([table]);
                         }
@@ -124,4 +132,31 @@ impl Decoder {
     pub async fn fail(self, error: PostgresError) {
         drop(self.sender.send(Delivery::Failure(error)).await);
     }
+}
+
+/// Whether a row cannot be looked up for a cause that reading its table again will get past, or report: a lock, a missing
+/// grant, a bad byte, or a key whose enum or composite type has been altered since.
+fn is_of_one_table(error: &PostgresError) -> bool {
+    [INVALID_TEXT, INVALID_BYTES, UNTRANSLATABLE].iter().any(|code| error.has_code(code))
+        || error.to_error().is(Class::Held)
+}
+
+async fn transcoded(message: Bytes, transcoder: &mut Transcoder) -> PostgresResult<Message> {
+    let mut names = Vec::new();
+    pgoutput::decode_with(message.clone(), &mut |name| {
+        names.push(name);
+        String::new()
+    });
+    transcoder.learn(&names.iter().map(|name| &name[..]).collect::<Vec<_>>()).await?;
+    let naming = &mut |name: Bytes| String::from_utf8_lossy(&transcoder.text(&name)).into_owned();
+    let mut message = pgoutput::decode_with(message, naming).ok_or_else(malformed)?;
+    let rows = match &mut message {
+        Message::Row { operation: Operation::Insert(row) | Operation::Delete(row), .. } => [Some(row), None],
+        Message::Row { operation: Operation::Update { before, after }, .. } => [before.as_mut(), Some(after)],
+        _ => [None, None],
+    };
+    for row in rows.into_iter().flatten() {
+        transcoder.row(row).await?;
+    }
+    Ok(message)
 }

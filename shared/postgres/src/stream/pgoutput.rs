@@ -64,7 +64,15 @@ pub struct RelationColumn {
 }
 
 /// `None` for a malformed or unknown message.
-pub fn decode(mut input: Bytes) -> Option<Message> {
+pub fn decode(input: Bytes) -> Option<Message> {
+    decode_with(input, &mut |name| String::from_utf8_lossy(&name).into_owned())
+}
+
+/// What makes text of a name's bytes.
+type Naming<'a> = &'a mut dyn FnMut(Bytes) -> String;
+
+#[inline]
+pub fn decode_with(mut input: Bytes, naming: Naming<'_>) -> Option<Message> {
     let input = &mut input;
     Some(match input.try_get_u8().ok()? {
         tag @ (b'I' | b'U' | b'D') => row_change(tag, input)?,
@@ -77,7 +85,7 @@ pub fn decode(mut input: Bytes) -> Option<Message> {
             let (_flags, _commit_lsn) = (input.try_get_u8().ok()?, input.try_get_u64().ok()?);
             Message::Commit { end_lsn: input.try_get_u64().ok()? }
         }
-        b'R' => Message::Relation(relation(input)?),
+        b'R' => Message::Relation(relation(input, naming)?),
         b'T' => {
             let (count, _options) = (input.try_get_u32().ok()?, input.try_get_u8().ok()?);
             Message::Truncate { tables: (0..count).map(|_| input.try_get_u32().ok()).collect::<Option<_>>()? }
@@ -85,7 +93,7 @@ pub fn decode(mut input: Bytes) -> Option<Message> {
         b'M' => Message::Logical {
             is_transactional: input.try_get_u8().ok()? & 1 == 1,
             end_lsn: input.try_get_u64().ok()?,
-            prefix: string(input)?,
+            prefix: string(input, naming)?,
             content: (input.try_get_u32().ok()? as usize == input.len()).then(|| input.clone())?,
         },
         // Origins, type names, and the stream abort that Postgres 18 can send although nothing was streamed.
@@ -119,15 +127,15 @@ fn tuple(input: &mut Bytes) -> Option<(u8, usize, Row)> {
     Some((kind, width, Row::split_from(input, width)?))
 }
 
-fn relation(input: &mut Bytes) -> Option<Relation> {
+fn relation(input: &mut Bytes, naming: Naming<'_>) -> Option<Relation> {
     let oid = input.try_get_u32().ok()?;
-    let name = TableName::new(string(input)?, string(input)?);
+    let name = TableName::new(string(input, naming)?, string(input, naming)?);
     let has_full_identity = input.try_get_u8().ok()? == b'f';
     let count = input.try_get_u16().ok()?;
     let column = |_| {
         Some(RelationColumn {
             in_identity: input.try_get_u8().ok()? & 1 == 1,
-            name: string(input)?,
+            name: string(input, naming)?,
             type_id: input.try_get_u32().ok()?,
             type_modifier: input.try_get_i32().ok()?,
         })
@@ -135,10 +143,10 @@ fn relation(input: &mut Bytes) -> Option<Relation> {
     Some(Relation { oid, name, has_full_identity, columns: (0..count).map(column).collect::<Option<_>>()? })
 }
 
-fn string(input: &mut Bytes) -> Option<String> {
+fn string(input: &mut Bytes, naming: Naming<'_>) -> Option<String> {
     let text = input.split_to(memchr::memchr(0, input)?);
     input.advance(1);
-    Some(String::from_utf8_lossy(&text).into_owned())
+    Some(naming(text))
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::publication::Carried;
 use crate::wal::wait_until_visible;
 
 pub struct Relations {
-    sql: Arc<Sql>,
+    pub sql: Arc<Sql>,
     pub options: SourceOptions,
     carried: Arc<Carried>,
     /// Per table, oldest first.
@@ -115,8 +115,8 @@ impl Relations {
         let Some(seen) = self.carried.tables.get(&logged.id).filter(|_| self.options.keeps_rows) else {
             return Ok(false);
         };
-        let number = |column: &Column| column.number;
-        let is_as_seen = logged.columns.iter().map(number).eq(seen.schema.columns.iter().map(number));
+        let shape = |column: &Column| (column.number, column.type_id, column.type_modifier);
+        let is_as_seen = logged.columns.iter().map(shape).eq(seen.schema.columns.iter().map(shape));
         let is_settled = self.reshaped.get(&logged.id).map_or(is_as_seen, |checked_for| *checked_for == xid);
         if is_settled {
             return Ok(false);
@@ -124,7 +124,25 @@ impl Relations {
         self.reshaped.insert(logged.id, xid);
         // The log may only be behind, and a new look would then start the stream again for nothing.
         wait_until_visible(&self.sql, xid).await?;
-        seen.table.has_gained_or_lost_a_column(&self.sql).await
+        seen.table.has_other_columns_now(&self.sql).await
+    }
+
+    /// Whether what is taken for a new column may be a dropped one that had its name for a while. That is ruled out for a
+    /// transaction that is younger than the new column.
+    pub fn may_mistake_a_column(&self, logged: &TableSchema, xid: u64) -> bool {
+        let seen = self.carried.tables.get(&logged.id).filter(|_| self.options.keeps_rows);
+        let Some((seen, remembered)) = seen.map(|it| &it.table).zip(self.remembered.get(&logged.id)) else {
+            return false;
+        };
+        let newest = remembered.iter().max().copied().unwrap_or(0);
+        let dropped_before = self.earlier.get(&logged.id).map_or(&[][..], |it| &it.numbering.dropped);
+        let is_recent =
+            |number: &i16| remembered.contains(number) || *number > newest && !dropped_before.contains(number);
+        let is_doubted = |a: &Attribute| {
+            let is_no_older = a.written_by.wrapping_sub(xid as u32) as i32 >= 0;
+            a.number > newest && is_no_older && logged.columns.iter().any(|column| column.name == a.name)
+        };
+        seen.numbering().dropped.iter().any(is_recent) && seen.attributes.iter().any(is_doubted)
     }
 
     /// A partition is with the table above it. A table that inherits stands alone.
@@ -164,13 +182,17 @@ impl Relations {
         if let Some(captured) = self.carried.tables.get(oid) {
             // A table that was renamed and renamed back between two windows must not lose what happened meanwhile.
             let is_known_name = self.known.get(oid).into_iter().flatten().any(|table| table.name == *name);
-            let keeps_logged_name = is_known_name || is_selected && !self.options.follows_renames;
+            let keeps_logged_name =
+                is_known_name && !self.options.keeps_rows || is_selected && !self.options.follows_renames;
             return Ok(Some(if keeps_logged_name { name } else { &captured.schema.name }.clone()));
         }
         // A partition is selected, and excluded, with the table that it is part of.
         let (selection, ancestors) = (&self.options.selection, catalog::ancestors(&self.sql, *oid).await?);
         let is_selected = is_selected && ancestors.iter().all(|name| selection.exclusions.reason(name).is_none());
-        Ok((is_selected || ancestors.iter().any(|name| selection.includes(name))).then(|| name.clone()))
+        let is_wanted = is_selected || ancestors.iter().any(|name| selection.includes(name));
+        let is_by_default = is_wanted && !selection.spells_out(name) && !self.remembered.contains_key(oid);
+        let is_left_out = is_by_default && catalog::is_of_extension(&self.sql, *oid).await?;
+        Ok((is_wanted && !is_left_out).then(|| name.clone()))
     }
 }
 

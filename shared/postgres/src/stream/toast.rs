@@ -1,6 +1,6 @@
 //! Reads the row that a change's key holds now, for the TOASTed values that the server did not send.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tidegate_core::{Cell, Change, Column, Row, TableSchema};
@@ -17,6 +17,8 @@ pub struct LookUps {
     /// The latest transaction known to be visible, and the tables as they were then.
     visible: Option<u64>,
     tables: HashMap<u32, Option<Table>>,
+    /// Those whose last look-up failed. Every other table waits as long as a look-up does.
+    unanswered: HashSet<u32>,
 }
 
 pub struct Found {
@@ -28,7 +30,7 @@ pub struct Found {
 
 impl LookUps {
     pub fn new(sql: Arc<Sql>) -> Self {
-        Self { sql, visible: None, tables: HashMap::new() }
+        Self { sql, visible: None, tables: HashMap::new(), unanswered: HashSet::new() }
     }
 
     /// `row` is the change's new row.
@@ -45,7 +47,11 @@ impl LookUps {
         let Some(now) = &self.tables[&oid] else { return Ok(None) };
         let present: Vec<_> = logged.columns.iter().map(|column| present_form(now, column)).collect();
         let Some(query) = query(now, &present, logged, row) else { return Ok(None) };
-        let Some(found) = now.select(&self.sql, &query, DOING).await?.pop() else { return Ok(None) };
+        let patience = if self.unanswered.insert(oid) { "2s" } else { "1ms" };
+        let mut found =
+            now.select(&self.sql, &format!("SET LOCAL lock_timeout = '{patience}'; {query}"), DOING).await?;
+        self.unanswered.remove(&oid);
+        let Some(found) = found.pop() else { return Ok(None) };
         let cell = |(index, attribute): (usize, &Option<&Attribute>)| match attribute {
             Some(_) => found.get(index + 3).map_or(Cell::Null, |text| Cell::Value(text.as_bytes())),
             None => Cell::Unchanged,

@@ -84,6 +84,8 @@ impl EventPipeline {
             loads: LoadLimits { workers: 1, rows_per_second: None, reload_limit: u64::MAX },
             ranges: Ranges::Read,
             selection: Selection { tables: Patterns::new(tables), snapshot, ..Selection::default() },
+            on_table_error: Default::default(),
+            audit: Default::default(),
             adopt: false,
             is_worker: false,
             stop: CancellationToken::new(),

@@ -194,6 +194,7 @@ impl Source for Postgres {
                 numbering: Numbering { highest: 2, dropped: Vec::new() },
                 partitions: Vec::new(),
                 warnings: Vec::new(),
+                obstacle: None,
             });
             Ok(Capture { tables: tables.collect(), ..Capture::default() })
         };

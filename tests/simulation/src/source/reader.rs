@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tidegate_core::{ChangeStream, KeyRange, Observer, Position, Result, Rows, TableReader, TableRecord, TableSchema};
+use tidegate_core::{
+    ChangeStream, Observer, Position, Result, RowRequest, Rows, TableReader, TableRecord, TableSchema,
+};
 use tokio::time::sleep;
 
 use super::{Link, NOT_A_WINDOW};
@@ -52,7 +54,8 @@ impl Reader {
 
 #[async_trait]
 impl TableReader for Reader {
-    async fn open(&mut self, schema: &Arc<TableSchema>, keys: &KeyRange, _: Option<usize>) -> Result<Option<Position>> {
+    async fn open(&mut self, schema: &Arc<TableSchema>, request: &RowRequest) -> Result<Option<Position>> {
+        let keys = &request.keys;
         let (table, has_key) = (schema.id as usize, !schema.key.is_empty());
         let of_slot = self.slot_snapshot.as_ref().and_then(|snapshot| snapshot.rows(table));
         let open = move |world: &mut World| {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bson::RawDocument;
 use tidegate_core::value::{BadValue, Dialect};
-use tidegate_core::{Chunk, Entry, Operation, Result, Target, fault};
+use tidegate_core::{Chunk, ColumnType, Entry, Operation, Result, Target, fault};
 use tidegate_events::{About, Encode, Event, EventBuffer, EventTarget, Mark, Topic};
 
 pub fn target(events: EventTarget, stream: &str) -> Box<dyn Target> {
@@ -45,8 +45,9 @@ impl Encode for ConnectorEncoder {
         let operation = RawDocument::from_bytes(event).and_then(|event| event.get_str("operationType"));
         let name = format!("{}.{}", self.stream, operation.map_err(|_| malformed())?);
         let value = self.out.try_span(|out| Dialect::RELAXED.write_document(out, event).ok_or_else(malformed))?;
+        let id = row.cell(0).value().map(|id| ColumnType::BsonId.display(id)).unwrap_or_default();
         self.out.events.push(Event {
-            topic: Arc::new(Topic { name, about: About::Table(change.table.name.clone()) }),
+            topic: Arc::new(Topic { name, about: About::Document(change.table.name.clone(), id) }),
             key: None,
             value: Some(value),
             headers: Vec::new(),

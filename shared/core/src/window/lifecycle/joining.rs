@@ -3,7 +3,7 @@
 use super::Lifecycle;
 use crate::rules::rules_differ;
 use crate::window::tables::{Backlog, NEW_LOAD};
-use crate::{CapturedTable, History, Numbering, Refill, Stale, TableRecord, TableState};
+use crate::{CapturedTable, History, Holding, Numbering, Part, Refill, Repair, Stale, TableRecord, TableState};
 
 impl Lifecycle<'_> {
     /// The table's record, if the log has carried this very table without a break since that was made.
@@ -12,18 +12,32 @@ impl Lifecycle<'_> {
         (table.continues(known) && known.generation == self.checkpoint.generation).then(|| known.clone())
     }
 
-    /// The record that the table had under another name, if its events only move to another topic.
-    pub fn before_rename(&self, table: &CapturedTable) -> Option<TableRecord> {
-        let is_whole = |former: &&TableRecord| {
-            former.generation == self.checkpoint.generation
-                && matches!(former.state(self.cursor), TableState::Live | TableState::Stale(_))
+    /// The record that the table had under another name, if its events only move to another topic, or a mirror that is
+    /// `holding` it under the new name has moved its rows.
+    pub fn before_rename(&self, table: &CapturedTable, holding: Holding) -> Option<TableRecord> {
+        let is_whole = |former: &&TableRecord| match former.state(self.cursor) {
+            _ if former.generation != self.checkpoint.generation => false,
+            TableState::Live | TableState::Repairing(_) | TableState::Stale(_) => true,
+            TableState::Loading(_) | TableState::Paused | TableState::LeftOut => false,
         };
-        let sends_rows = !self.keeps_rows && !table.schema.holds_documents();
-        let mut with_topics = self.tables.records().filter(|record| record.destination.is_some() || sends_rows);
+        let moves_on = (!self.keeps_rows || holding == Holding::Rows) && !table.schema.holds_documents();
+        let mut with_topics = self.tables.records().filter(|record| record.destination.is_some() || moves_on);
         let former = with_topics.find(|record| table.continues(record)).filter(is_whole)?;
         let destination = self.tables.records.get(&table.schema.name).and_then(|known| known.destination.clone());
         let is_settled_by_source = matches!(table.history, History::Logged { .. });
-        (!is_settled_by_source).then(|| TableRecord { destination, load: None, ..former.clone() })
+        let load = former.load.filter(|_| self.keeps_rows);
+        (!is_settled_by_source).then(|| TableRecord { destination, load, ..former.clone() })
+    }
+
+    /// `record` is the one from before the rename, after its drift.
+    pub fn renamed(&mut self, record: TableRecord, table: &CapturedTable) -> TableRecord {
+        let has_other_columns = record.schema.columns != table.schema.columns;
+        let record = TableRecord { schema: table.schema.clone(), ..record };
+        if !self.keeps_rows || !has_other_columns || record.stale.is_some() {
+            return record;
+        }
+        // The new record no longer has the columns that would explain the changes from before.
+        self.repairing_as_asked(record, "it was renamed and its columns changed", Part::default())
     }
 
     pub fn joined(&mut self, table: &CapturedTable, backlog: Backlog) -> TableRecord {
@@ -82,9 +96,7 @@ impl Lifecycle<'_> {
         let has_a_gap = !is_whole && (keeps_rows && known.is_some() || was_promised);
         let gap = has_a_gap.then(|| Stale::Altered(format!("it has missed changes, and {obstacle}")));
         TableRecord {
-            schema: schema.clone(),
             membership: Some(table.membership.clone()),
-            generation: checkpoint.generation,
             storage: table.storage.clone(),
             stale: known.and_then(|known| known.stale.clone()).or(gap).filter(|_| !loads),
             destination: known.and_then(|known| known.destination.clone()),
@@ -92,10 +104,16 @@ impl Lifecycle<'_> {
             not_before: (backlog == Backlog::None).then_some(0),
             repeats: known.is_some() || (checkpoint.tables_recorded && table.history != History::Missed),
             refill: known.map_or(Refill::Replace, |known| self.refill_of_next_load(known)),
-            exact_at: None,
-            earlier_columns: None,
+            repair: known.filter(|_| is_whole).and_then(|known| known.repair.clone()).map(restarted),
+            kept_parts: known.map(|known| known.kept_parts.clone()).unwrap_or_default(),
             // Even at set-up, the log may yet bring a column that has been dropped.
             numbering: Numbering { highest: table.numbering.highest, dropped: Vec::new() },
+            ..TableRecord::new(schema.clone(), checkpoint.generation)
         }
     }
+}
+
+/// For another log, in which the old one's positions mean nothing.
+fn restarted(repair: Repair) -> Repair {
+    Repair { not_before: 0, ..repair }
 }

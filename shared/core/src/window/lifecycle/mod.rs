@@ -6,13 +6,17 @@
 mod archives;
 mod drift;
 mod joining;
+mod repairs;
 #[cfg(test)]
 mod tests;
 
 pub use self::drift::Drifted;
 use super::tables::{NEW_LOAD, Tables};
 use super::warnings::Warnings;
-use crate::{BackfillCursor, Checkpoint, Holding, Refill, Selection, Stale, TableRecord, TableSchema, TableState};
+use crate::{
+    BackfillCursor, CapturedTable, Checkpoint, Hold, Holding, Refill, Selection, Stale, TableRecord, TableSchema,
+    TableState, Task,
+};
 
 /// What holds for all of a lane's tables at one moment.
 pub struct Lifecycle<'a> {
@@ -34,13 +38,14 @@ pub fn with_new_load(record: TableRecord) -> TableRecord {
 
 /// Should the table come back, it must not pass for one whose changes were all delivered.
 pub fn left_out(record: TableRecord) -> TableRecord {
-    TableRecord { membership: None, load: None, ..record }
+    TableRecord { membership: None, load: None, hold: None, repair: None, audit: record.audit.outdated(), ..record }
 }
 
 impl Lifecycle<'_> {
     /// Whether [`reloaded`](Self::reloaded) needs the table's size.
     pub fn limits_reload(&self, record: &TableRecord, present: &TableSchema) -> bool {
-        self.keeps_rows && record.state(self.cursor) == TableState::Live && self.selection.loads(&present.name, true)
+        let is_loaded = matches!(record.state(self.cursor), TableState::Live | TableState::Repairing(_));
+        self.keeps_rows && is_loaded && self.selection.loads(&present.name, true)
     }
 
     /// For a table whose rows the log no longer explains: queues a new load, or else marks it stale.
@@ -57,13 +62,13 @@ impl Lifecycle<'_> {
             TableState::Stale(_) | TableState::Paused | TableState::LeftOut => return record,
             // A load that is wanted anyway only starts again.
             TableState::Loading(_) => None,
-            TableState::Live if !self.selection.loads(name, true) => Some("its snapshot is `never`"),
-            TableState::Live => self.archive_in_events(present).or_else(too_large),
+            _ if !self.selection.loads(name, true) => Some("its snapshot is `never`"),
+            TableState::Live | TableState::Repairing(_) => self.archive_in_events(present).or_else(too_large),
         };
         if let Some(obstacle) = obstacle {
             let stale = Stale::Altered(format!("{cause}, and {obstacle}"));
             tracing::warn!("{name} is {}", stale.describe(name));
-            return TableRecord { stale: Some(stale), ..record };
+            return TableRecord { stale: Some(stale), repair: None, ..record };
         }
         match self.keeps_rows {
             true => tracing::info!("{name} will be loaded again, because {cause}"),
@@ -79,7 +84,45 @@ impl Lifecycle<'_> {
         // A load that was due may still clear the consumers' rows.
         let may_clear = self.archive_in_events(&record.schema).is_some() && record.is_pending(self.cursor);
         let refill = if may_clear { Refill::DiscardArchive } else { Refill::Replace };
-        TableRecord { stale: Some(Stale::Paused), load: None, refill, ..record }
+        TableRecord { stale: Some(Stale::Paused), load: None, hold: None, repair: None, refill, ..record }
+    }
+
+    pub fn undeliverable(&self, record: TableRecord, cause: &str) -> TableRecord {
+        let stale = Some(Stale::Undeliverable { cause: cause.to_owned(), checked_to: None });
+        TableRecord { stale, ..self.paused(record) }
+    }
+
+    /// For an undeliverable table that has no such value left. A mirror has `holding` of it.
+    pub fn deliverable_again(&mut self, record: TableRecord, holding: Holding) -> TableRecord {
+        let (name, cause) = (record.schema.name.clone(), "its changes were dropped while it was held");
+        let live = TableRecord { stale: None, ..record.clone() };
+        if holding == Holding::Rows && !self.is_archive(&name) && self.can_repair(&live, &[Task::WHOLE], holding) {
+            return self.repairing(live, cause, vec![Task::WHOLE]);
+        }
+        if !self.selection.loads(&name, true) {
+            return TableRecord {
+                stale: Some(Stale::Altered(format!("{cause}, and its snapshot is `never`"))),
+                ..live
+            };
+        }
+        if !self.keeps_rows {
+            self.warnings.notice(format!(
+                "{name} is loaded again, because {cause}. Rows that were deleted meanwhile may get no event"
+            ));
+        }
+        self.resumed(record)
+    }
+
+    /// With the hold that a look at the catalog shows. A lock counts at once, and a missing grant once it is needed.
+    pub fn with_obstacle(&mut self, record: TableRecord, table: &CapturedTable) -> TableRecord {
+        let needs_reading = record.needs_reading(self.cursor);
+        let foreseen = table.obstacle.as_ref().map(|error| Hold { is_foreseen: true, ..Hold::of(error) });
+        let foreseen = foreseen.filter(|hold| record.stale.is_none() && (hold.passes || needs_reading));
+        if let Some(hold) = &foreseen {
+            self.warnings.log_once(&format!("{} is {}", record.schema.name, hold.describe()));
+        }
+        let met = record.hold.clone().filter(|hold| needs_reading && !hold.is_foreseen);
+        TableRecord { hold: foreseen.or(met), ..record }
     }
 
     pub fn resumed(&self, record: TableRecord) -> TableRecord {

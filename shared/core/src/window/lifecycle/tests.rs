@@ -100,7 +100,7 @@ impl Facts {
         divergence: Option<Divergence>,
     ) -> Option<String> {
         match self.lifecycle().drifted(known, now, Drift { divergence, ..Drift::default() }, false) {
-            Drifted::Diverged(_, cause) => Some(cause),
+            Drifted::Diverged { cause, .. } => Some(cause),
             Drifted::Settled(_) => None,
         }
     }
@@ -117,6 +117,7 @@ fn table(name: &str, key: &[usize], history: History) -> CapturedTable {
         numbering: Numbering { highest: 2, dropped: Vec::new() },
         partitions: Vec::new(),
         warnings: Vec::new(),
+        obstacle: None,
     }
 }
 
@@ -152,11 +153,18 @@ fn a_table_that_was_left_out_is_never_taken_for_whole() {
 }
 
 #[test]
-fn a_renamed_table_keeps_its_record_in_events_and_is_loaded_into_a_lake() {
+fn a_renamed_table_keeps_its_record_unless_a_lake_could_not_move_its_rows() {
     let renamed = table("u", &[0], History::Unknown);
-    assert!(Facts::of_events().knowing(live(&keyed())).lifecycle().before_rename(&renamed).is_some());
-    assert!(Facts::of_events().knowing(with_load(&keyed(), 4)).lifecycle().before_rename(&renamed).is_none());
-    assert!(Facts::of_lake().knowing(live(&keyed())).lifecycle().before_rename(&renamed).is_none());
+    assert!(Facts::of_events().knowing(live(&keyed())).lifecycle().before_rename(&renamed, Holding::Nothing).is_some());
+    assert!(
+        Facts::of_events()
+            .knowing(with_load(&keyed(), 4))
+            .lifecycle()
+            .before_rename(&renamed, Holding::Nothing)
+            .is_none()
+    );
+    assert!(Facts::of_lake().knowing(live(&keyed())).lifecycle().before_rename(&renamed, Holding::Nothing).is_none());
+    assert!(Facts::of_lake().knowing(live(&keyed())).lifecycle().before_rename(&renamed, Holding::Rows).is_some());
     assert_eq!(Facts::of_lake().knowing(live(&keyed())).after_joining(&renamed), "Loading(5)");
 }
 
@@ -227,7 +235,7 @@ fn a_resumed_table_is_loaded_unless_that_would_clear_an_archive() {
 #[test]
 fn no_load_replaces_an_archive_unasked() {
     let mut facts = Facts::of_lake().append_only();
-    let (lifecycle, queued) = (facts.lifecycle(), with_load(&keyed(), 4));
+    let (mut lifecycle, queued) = (facts.lifecycle(), with_load(&keyed(), 4));
     assert!(lifecycle.would_replace_archive(&queued));
     assert!(!lifecycle.would_replace_archive(&TableRecord { refill: Refill::DiscardArchive, ..queued.clone() }));
     assert_eq!(lifecycle.sparing_archive(queued.clone(), Holding::Rows).refill, Refill::Merge);

@@ -14,12 +14,14 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use tidegate_core::retry::Policy;
 
 use super::context::{Context, Trouble};
+use super::fit::KnownTopic;
 use super::url::KafkaUrl;
 use crate::error::EventError;
 use crate::event::Events;
 
 pub const PATIENCE: Duration = Duration::from_secs(15);
 pub const QUEUE_BYTES: usize = 16 << 20;
+pub const BATCH_BYTES: &str = "262144";
 pub const TRANSACTION_TIMEOUT_MS: &str = "600000";
 /// Each pause is a poll of the producer, which serves its callbacks.
 const POLLING: Policy = Policy::every(1).within(PATIENCE);
@@ -32,8 +34,8 @@ pub struct Client {
     pub(super) context: Context,
     pub(super) producer: Arc<BaseProducer<Context>>,
     pub(super) admin: Option<AdminClient<Context>>,
-    /// The topics known to exist, each with its limit on a message once that has been asked for.
-    pub(super) topics: HashMap<String, Option<usize>>,
+    /// The topics known to exist.
+    pub(super) topics: HashMap<String, KnownTopic>,
     /// That of the last topic created.
     pub(super) replication: Option<Replication>,
     /// Of any topic seen so far, which the position's is from the start. The cluster has had so many brokers.
@@ -66,7 +68,7 @@ impl Client {
             ("transactional.id", transactional_id),
             ("transaction.timeout.ms", TRANSACTION_TIMEOUT_MS),
             ("partitioner", "murmur2_random"),
-            ("batch.size", "262144"),
+            ("batch.size", BATCH_BYTES),
             ("queue.buffering.max.kbytes", &queue),
             // Each topic's own limit is what counts.
             ("message.max.bytes", "16000000"),
@@ -203,7 +205,7 @@ impl Client {
         let one_topic = self.url.topic.clone();
         for event in &lot.events {
             let topic = one_topic.as_ref().unwrap_or(&event.topic.name);
-            self.create_if_missing(topic, false)?;
+            self.make_way_for(event, topic)?;
             let headers = (!event.headers.is_empty()).then(|| {
                 lot.headers(event)
                     .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }))
@@ -241,15 +243,19 @@ impl Client {
         Ok(())
     }
 
-    pub fn commit(&mut self) -> Result<()> {
-        // The library's own flush waits in steps of 100 ms.
+    /// The library's own flush waits in steps of 100 ms.
+    pub(super) fn flush(&self) -> Result<()> {
         let mut backoff = POLLING.start();
         while self.producer.flush(Duration::ZERO).is_err() && !backoff.is_spent() {
             self.producer.poll(backoff.next_pause());
             self.context.check("publishing")?;
         }
         self.producer.flush(Duration::ZERO).map_err(|error| self.producer_failed("publishing", &error))?;
-        self.context.check("publishing")?;
+        self.context.check("publishing")
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.flush()?;
         self.transaction = Transaction::Committing;
         self.persevere("committing", |wait| self.producer.commit_transaction(wait))?;
         self.transaction = Transaction::None;

@@ -58,7 +58,7 @@ impl Trouble {
             Code::InvalidPartitions | Code::PolicyViolation | Code::InvalidTopic => {
                 "Correct partitions= and replicas= in --target, or create the topic yourself"
             }
-            Code::InvalidRecord => "A compacted topic takes no events of a table without a key",
+            Code::InvalidRecord => "A compacted topic takes no truncate, and no event of a table without a key",
             _ => return None,
         })
     }

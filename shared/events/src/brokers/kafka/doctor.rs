@@ -19,6 +19,7 @@ impl Kafka {
         mut self,
         pipeline: &str,
         topics: Vec<(String, bool)>,
+        sends_truncates: bool,
         findings: &mut Findings,
     ) -> Result<Option<Held>> {
         if self.url.remove_setting("transactional.id") {
@@ -55,7 +56,8 @@ impl Kafka {
                 continue;
             };
             let is_position = topic == self.position_topic;
-            Described { topic, settings, replicas, has_keys, is_position }.check(cluster.brokers, findings);
+            Described { topic, settings, replicas, has_keys, is_position, sends_truncates }
+                .check(cluster.brokers, findings);
         }
         match self.read_position().await {
             Ok(stamp) => Ok(Some(Held::atomic(stamp))),
@@ -75,6 +77,7 @@ struct Described {
     replicas: usize,
     has_keys: bool,
     is_position: bool,
+    sends_truncates: bool,
 }
 
 impl Described {
@@ -91,6 +94,10 @@ impl Described {
         if !self.has_keys && setting("cleanup.policy").contains("compact") {
             let message = format!("topic {topic} is compacted, so it refuses the events of a table with no key");
             findings.block(CHECK, message, alter("cleanup.policy=delete"));
+        } else if self.sends_truncates && !self.is_position && setting("cleanup.policy").contains("compact") {
+            let message =
+                format!("topic {topic} is compacted, so a truncate, which has no key, would stop the pipeline");
+            findings.warn(CHECK, message, format!("--set skipped.operations=t, or {}", alter("cleanup.policy=delete")));
         }
         if setting("unclean.leader.election.enable") == "true" {
             let message = format!("topic {topic} may elect a leader that lacks committed events");
@@ -123,8 +130,15 @@ mod tests {
         let fixes = |replicas, brokers, least: &str| {
             let settings = [("min.insync.replicas".to_owned(), least.to_owned())].into();
             let mut findings = Findings::default();
-            Described { topic: "t".into(), settings, replicas, has_keys: true, is_position: false }
-                .check(brokers, &mut findings);
+            Described {
+                topic: "t".into(),
+                settings,
+                replicas,
+                has_keys: true,
+                is_position: false,
+                sends_truncates: false,
+            }
+            .check(brokers, &mut findings);
             findings.0.into_iter().filter_map(|finding| finding.fix).collect::<String>()
         };
         assert!(fixes(1, 3, "1").contains("Add replicas"));

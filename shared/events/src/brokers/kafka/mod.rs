@@ -7,6 +7,7 @@
 mod client;
 mod context;
 mod doctor;
+mod fit;
 mod topics;
 mod url;
 
@@ -22,15 +23,12 @@ use tokio::sync::{Mutex, oneshot};
 
 use self::client::{Client, QUEUE_BYTES, TRANSACTION_TIMEOUT_MS};
 use self::context::Context;
+use self::fit::{FRAMING_BYTES, USUALLY_FITS};
 pub use self::url::KafkaUrl;
 use crate::broker::{Broker, Limit, Wants};
 use crate::error::EventError;
 use crate::event::{Events, Topic};
 
-/// What a record batch adds around one message.
-const FRAMING_BYTES: usize = 128;
-/// Smaller messages are sent without asking for their topic's limit.
-const USUALLY_FITS: usize = 16 << 10;
 const LONGEST_CLOSE: Duration = Duration::from_secs(10);
 
 pub struct Kafka {
@@ -173,7 +171,7 @@ impl Broker for Kafka {
         let topic = self.url.topic.clone().unwrap_or_else(|| topic.name.clone());
         let limit = match self.configured_limit() {
             Some(limit) => limit,
-            None => self.call(move |client| client.message_limit(&topic)).await?.min(QUEUE_BYTES / 2),
+            None => self.call(move |client| client.rules_of(&topic)).await?.limit.min(QUEUE_BYTES / 2),
         };
         let bytes = limit.saturating_sub(FRAMING_BYTES);
         Ok((size > bytes)

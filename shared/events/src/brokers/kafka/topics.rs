@@ -37,7 +37,7 @@ impl Client {
                 let partitions = metadata.topics().iter().flat_map(|found| found.partitions());
                 let replicas = partitions.map(|partition| partition.replicas().len() as i32);
                 self.most_replicas = replicas.fold(self.most_replicas, i32::max);
-                self.topics.insert(topic.to_owned(), None);
+                self.topics.entry(topic.to_owned()).or_default();
                 Ok(true)
             }
             Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(false),
@@ -183,17 +183,6 @@ impl Client {
         let options = AdminOptions::new().request_timeout(Some(PATIENCE));
         let described = context.wait_for(self.admin()?.describe_configs([of], &options));
         Ok(described.ok().and_then(|mut all| all.pop()?.ok()?.get(name)?.value.as_ref()?.parse().ok()))
-    }
-
-    /// The topic's `max.message.bytes`, or Kafka's default if we may not see it.
-    pub fn message_limit(&mut self, topic: &str) -> Result<usize> {
-        self.create_if_missing(topic, false)?;
-        if let Some(Some(limit)) = self.topics.get(topic) {
-            return Ok(*limit);
-        }
-        let limit = self.setting(&ResourceSpecifier::Topic(topic), "max.message.bytes")?.unwrap_or(1_000_000);
-        self.topics.insert(topic.to_owned(), Some(limit));
-        Ok(limit)
     }
 
     pub fn cluster(&self) -> Result<Cluster> {

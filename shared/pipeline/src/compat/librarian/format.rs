@@ -69,7 +69,12 @@ impl Format for Librarian {
     }
 
     fn tool(&self) -> Option<Tool> {
-        Some(Tool { snapshot: SnapshotMode::Never, address: Some("0.0.0.0:8080"), leaves_a_slot: false })
+        Some(Tool {
+            snapshot: SnapshotMode::Never,
+            address: Some("0.0.0.0:8080"),
+            leaves_a_slot: false,
+            can_load: true,
+        })
     }
 }
 

@@ -87,7 +87,12 @@ impl Format for Connector {
     }
 
     fn tool(&self) -> Option<Tool> {
-        Some(Tool { snapshot: SnapshotMode::Never, address: Some("127.0.0.1:8080"), leaves_a_slot: false })
+        Some(Tool {
+            snapshot: SnapshotMode::Never,
+            address: Some("127.0.0.1:8080"),
+            leaves_a_slot: false,
+            can_load: false,
+        })
     }
 
     /// It has no message for a row that is merely there.

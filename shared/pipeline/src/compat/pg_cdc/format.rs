@@ -52,7 +52,7 @@ impl Format for PgCdc {
     }
 
     fn tool(&self) -> Option<Tool> {
-        Some(Tool { snapshot: SnapshotMode::Initial, address: None, leaves_a_slot: true })
+        Some(Tool { snapshot: SnapshotMode::Initial, address: None, leaves_a_slot: true, can_load: true })
     }
 
     fn check_selection(&self, selection: &mut Selection) -> Result<(), ConfigError> {

@@ -38,6 +38,8 @@ impl TargetConnector for KafkaAt {
         let topics = tables.iter().filter_map(|table| Some((table.destination.clone()?, !table.schema.key.is_empty())));
         let kafka = Kafka::new(self.0.clone(), context.pipeline);
         let address = kafka.address();
-        Ok(kafka.examine(context.pipeline, topics.collect(), findings).await?.map(|held| (address, held)))
+        let sends_truncates = context.properties.sends_truncates();
+        let held = kafka.examine(context.pipeline, topics.collect(), sends_truncates, findings).await?;
+        Ok(held.map(|held| (address, held)))
     }
 }

@@ -8,6 +8,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use tidegate_core::Report;
+use tokio::time::timeout;
 
 use super::routes::{Watch, serving};
 use crate::compat::nats_connector::{ConnectorTarget, SERVED};
@@ -35,11 +36,19 @@ async fn health(config: Config, watch: Arc<Watch>) -> (StatusCode, Json<Value>) 
     let unwatched = config.source_as::<Mongo>().map(|mongo| mongo.url.clone().watched_by(Arc::new(|_, _, _| {})));
     let mongo = async { watch.has_begun().await && matches!(&unwatched, Some(url) if url.answers().await) };
     let nats = async { matches!(config.target_as::<ConnectorTarget>(), Some(target) if target.nats.0.answers().await) };
-    let (mongo, nats) =
-        tokio::join!(tokio::time::timeout(HEALTH_PATIENCE, mongo), tokio::time::timeout(HEALTH_PATIENCE, nats));
+    let (mongo, nats, failures) = tokio::join!(
+        timeout(HEALTH_PATIENCE, mongo),
+        timeout(HEALTH_PATIENCE, nats),
+        timeout(HEALTH_PATIENCE, watch.failures())
+    );
     let [mongo, nats] = [mongo, nats].map(|answer| answer == Ok(true));
     let word = |is_up| if is_up { "UP" } else { "DOWN" };
     let components = json!({ "mongo": { "status": word(mongo) }, "nats": { "status": word(nats) } });
     let code = if mongo && nats { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (code, Json(json!({ "status": word(mongo && nats), "components": components })))
+    let mut answer = json!({ "status": word(mongo && nats), "components": components });
+    // It stays up, because a restart would mend nothing and stop the other collections.
+    if let Some(failures) = failures.ok().filter(|failures| !failures.is_empty()) {
+        answer["failing"] = json!(failures);
+    }
+    (code, Json(answer))
 }

@@ -1,5 +1,6 @@
 //! Serving the routes of a tool that tidegate replaces.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::Router;
@@ -37,6 +38,17 @@ impl Watch {
             Ok::<_, ()>(())
         };
         self.has_begun.get_or_try_init(check).await.is_ok()
+    }
+
+    /// The last error of each pipeline that is failing while the others go on.
+    pub async fn failures(&self) -> BTreeMap<String, String> {
+        let mut failures = BTreeMap::new();
+        for config in self.pipelines.iter().filter(|_| self.pipelines.len() > 1) {
+            let saved = async { window::read_without_tables(&*wiring::checkpoints(config).await?, &config.id).await };
+            let error = saved.await.ok().and_then(|saved| saved.checkpoint.last_error);
+            failures.extend(error.map(|error| (config.id.clone(), error.message)));
+        }
+        failures
     }
 }
 

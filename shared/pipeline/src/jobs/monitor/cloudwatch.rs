@@ -52,14 +52,18 @@ pub async fn write_metrics(
         Some(report) if report.status == Status::CaughtUp => Some(0.0),
         _ => activity.and_then(|activity| activity.lag_seconds(Utc::now())),
     };
+    // One that was repaired at once counts in its own window, and any other until it is repaired.
+    let differences = report.map_or(0, |it| it.differing_rows).max(activity.map_or(0, |it| it.differing_rows));
     let metrics = [
         ("Failures", "Count", json!(u8::from(has_failed))),
         ("Changes", "Count", json!(changes)),
         ("SnapshotRows", "Count", json!(rows)),
         ("LagSeconds", "Seconds", json!(lag)),
-        // Only when there were any, because CloudWatch bills a metric for the hours in which it is written.
+        // Some only when there were any, because CloudWatch bills a metric for the hours in which it is written.
         ("KilledWindows", "Count", json!(report.map(|report| report.killed_windows).filter(|count| *count > 0))),
         ("StaleTables", "Count", json!(activity.map(|activity| activity.stale_tables))),
+        ("HeldTables", "Count", json!(activity.map(|activity| activity.held_tables).filter(|count| *count > 0))),
+        ("AuditDifferences", "Count", json!(Some(differences).filter(|count| *count > 0))),
         ("RetainedWalBytes", "Bytes", json!(log.retained_wal_bytes)),
         ("OplogSecondsLeft", "Seconds", json!(log.oplog_seconds_left)),
     ];

@@ -17,8 +17,12 @@ use crate::pipeline::Pipeline;
 
 /// Runs the pipeline until it is stopped, and serves its status meanwhile.
 pub async fn run_monitored(pipeline: &Pipeline) -> Result<Report, Error> {
-    let _server = server::start(&pipeline.config).await?;
-    pipeline.run().await
+    let serving = server::start(&pipeline.config).await?;
+    let outcome = pipeline.run().await;
+    if let (Some(serving), Err(error)) = (&serving, &outcome) {
+        pipeline.stop.run_until_cancelled(serving.show_last(error)).await;
+    }
+    outcome
 }
 
 /// Serves the status page from the checkpoint until the pipeline is stopped. `announce` is given its URL.

@@ -13,6 +13,13 @@ pub fn render(status: &PipelineStatus) -> String {
         ("retained_wal_bytes", "WAL that the slot keeps", status.retained_wal_bytes.and_then(number)),
         ("oplog_seconds_left", "Until the oplog rolls over the position", status.oplog_seconds_left.and_then(number)),
         ("stale_tables", "Tables that are no longer kept up to date", number(status.stale_tables)),
+        ("held_tables", "Tables that wait for a lock, a grant or a corrected value", number(status.held_tables)),
+        (
+            "audit_differences",
+            "Rows that the audit found to differ, and are not repaired",
+            number(status.differing_rows),
+        ),
+        ("audit_differences_total", "Rows that the audit has found to differ", number(status.differing_rows_found)),
         ("last_report_timestamp_seconds", "When a window last reported", reported_at),
         ("changes_total", "Changes committed to the target", number(totals.changes)),
         ("snapshot_rows_total", "Existing rows loaded", number(totals.snapshot_rows)),
@@ -24,6 +31,8 @@ pub fn render(status: &PipelineStatus) -> String {
     }
     // Tables that are streaming are left out, so that thousands of them make no series.
     let unusual = status.tables.iter().filter(|table| table.state != "streaming");
+    // Nor do those that are paused only with their pipeline.
+    let unusual = unusual.filter(|table| !(status.paused && table.state == "paused" && table.reason.is_none()));
     let unusual = unusual.map(|table| (table, format!("{pipeline},{}", label("table", &table.table))));
     let states =
         unusual.clone().map(|(table, labels)| (format!("{labels},{}", label("state", table.state.as_str())), 1.0));

@@ -4,7 +4,7 @@
 //! from another origin or under a name that has been rebound to loopback, and both are refused.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -15,16 +15,21 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use chrono::Utc;
 use tidegate_core::{CheckpointStore, Patterns, Result, fault, window};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::page::{Reply, View};
 use super::prometheus;
 use crate::config::{Config, wiring};
+use crate::error::Error;
 use crate::jobs::health::Health;
 use crate::jobs::status::{self, PipelineStatus};
 use crate::options::Listen;
 
 const PATIENCE: Duration = Duration::from_secs(5);
+const REFRESH_SECONDS: u32 = 5;
+const TIME_TO_SEND: Duration = Duration::from_millis(500);
 
 async fn listen_on(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|cause| {
@@ -43,9 +48,29 @@ struct Server {
     is_on_loopback: bool,
     /// Under `run`, where a window should hold the lease at all times.
     expects_a_window: bool,
+    /// When a page last asked for the status.
+    asked_at: watch::Sender<Option<Instant>>,
+    /// What `run` is about to end with.
+    last_words: OnceLock<String>,
 }
 
-type Serving = AbortOnDropHandle<std::io::Result<()>>;
+pub struct Serving {
+    server: Arc<Server>,
+    _task: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl Serving {
+    /// If a page is open, waits until its next refresh has shown the error.
+    pub async fn show_last(&self, error: &Error) {
+        self.server.last_words.get_or_init(|| format!("`tidegate run` has ended: {error}"));
+        let mut asked_at = self.server.asked_at.subscribe();
+        let limit = 2 * Duration::from_secs(REFRESH_SECONDS.into());
+        let Some(last) = *asked_at.borrow_and_update() else { return };
+        if tokio::time::timeout_at(last + limit, asked_at.changed()).await.is_ok() {
+            tokio::time::sleep(TIME_TO_SEND).await;
+        }
+    }
+}
 
 /// For `run`. It serves until the handle is dropped.
 pub async fn start(config: &Config) -> Result<Option<Serving>> {
@@ -77,9 +102,10 @@ pub async fn start_alone(config: &Config) -> Result<(SocketAddr, Serving)> {
 
 async fn serve(config: &Config, listener: TcpListener, address: SocketAddr, expects_a_window: bool) -> Result<Serving> {
     let (store, is_on_loopback) = (wiring::checkpoints(config).await?, address.ip().is_loopback());
-    let server = Server { pipeline: config.id.clone(), store, is_on_loopback, expects_a_window };
-    let router = Router::new().fallback(handle).with_state(Arc::new(server));
-    Ok(AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future())))
+    let (pipeline, asked_at, last_words) = (config.id.clone(), watch::Sender::new(None), OnceLock::new());
+    let server = Arc::new(Server { pipeline, store, is_on_loopback, expects_a_window, asked_at, last_words });
+    let router = Router::new().fallback(handle).with_state(server.clone());
+    Ok(Serving { server, _task: AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, router).into_future())) })
 }
 
 async fn handle(State(server): State<Arc<Server>>, request: Request) -> Response {
@@ -125,7 +151,11 @@ impl Server {
     }
 
     fn as_seen_here(&self, health: Health, is_leased: bool) -> Health {
-        if self.expects_a_window { health.expecting_a_window(is_leased) } else { health }
+        match self.last_words.get() {
+            Some(error) => Health::failing(error),
+            None if self.expects_a_window => health.expecting_a_window(is_leased),
+            None => health,
+        }
     }
 
     async fn health(&self) -> Result<(u16, Health), String> {
@@ -141,7 +171,9 @@ impl Server {
 
     async fn view(&self) -> View<'_> {
         let (status, can_pause) = (self.status().await, self.is_on_loopback);
-        View { pipeline: &self.pipeline, status, can_pause, refresh_seconds: 5 }
+        self.asked_at.send_replace(Some(Instant::now()));
+        let status = status.map_err(|error| self.last_words.get().cloned().unwrap_or(error));
+        View { pipeline: &self.pipeline, status, can_pause, refresh_seconds: REFRESH_SECONDS }
     }
 
     async fn set_paused(&self, paused: bool) -> Reply {

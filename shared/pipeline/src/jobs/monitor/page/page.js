@@ -1,6 +1,6 @@
 const TABLES_SHOWN = 200;
 const WINDOWS_SHOWN = 8;
-const URGENCY = ["stale", "left_out", "paused", "loading", "waiting", "skipped", "streaming"];
+const URGENCY = ["held", "different", "stale", "left_out", "paused", "loading", "repairing", "waiting", "skipped", "streaming"];
 
 const part = (id) => document.getElementById(id);
 const given = JSON.parse(part("given").textContent);
@@ -46,9 +46,9 @@ function showErrors({ last_error, recent_errors }) {
   part("errors-card").hidden = !items.length;
 }
 
-function details({ last_error, progress, reason }) {
+function details({ last_error, progress, reason, proven_at }) {
   if (last_error) return [badge("failing", "named in the error")];
-  if (!progress) return [reason ?? ""];
+  if (!progress) return [reason ?? (proven_at ? `proven equal ${ago(proven_at)}` : "")];
   const left = progress.seconds_left === null ? "" : `, ${span(progress.seconds_left)} left`;
   const words = `${count(progress.rows)} of about ${count(progress.estimated_rows)} rows${left}`;
   return [element("progress", { max: 100, value: progress.percent }), words];
@@ -57,7 +57,7 @@ function details({ last_error, progress, reason }) {
 function tableRow(table) {
   const last = table.recent_changes?.at(-1);
   return element("tr", {}, element("td", { class: "name" }, table.table), element("td", {}, badge(table.state)),
-    figure(table.state === "streaming" && table.lag_seconds !== null ? span(table.lag_seconds) : "–"),
+    figure(typeof table.lag_seconds === "number" ? span(table.lag_seconds) : "–"),
     figure(last ? `${count(last.changes)} · ${ago(last.at)}` : "–"), element("td", {}, ...details(table)));
 }
 
@@ -107,8 +107,13 @@ function show(status) {
   showTables(status);
 }
 
+function unanswered() {
+  const advice = "If it has ended, its log and `tidegate status` say why; start it again and this page goes on";
+  const last = shown?.health.state === "failing" ? `. Its last report: ${shown.health.message}` : "";
+  return { error: `the server of this page does not answer. ${advice}${last}` };
+}
+
 async function refresh() {
-  const unanswered = () => ({ error: "the server of this page does not answer" });
   const answer = fetch(`status.json${location.search}`, { signal: AbortSignal.timeout(20000) });
   const status = await answer.then((reply) => reply.json(), unanswered).catch(unanswered);
   show(status.health || status.error ? status : unanswered());

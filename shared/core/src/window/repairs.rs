@@ -1,0 +1,91 @@
+//! Working through the tables' repairs. Each turn is committed before its cursor is saved, and may safely be repeated.
+
+use tokio::time::Instant;
+
+use super::compare::{Comparison, Outcome};
+use super::work::Work;
+use crate::{Class, Result, TableName, TableRecord, TableState, Task};
+
+impl Work<'_> {
+    /// The one that has had the least work, so that a large table holds up no small one.
+    pub(super) fn next_to_repair(&self) -> Option<TableRecord> {
+        let progress = &self.lane.written;
+        let ready = self.lane.tables.readable().filter_map(|record| match record.state(&progress.backfill) {
+            TableState::Repairing(repair) if repair.not_before <= progress.position.log => Some((record, repair)),
+            _ => None,
+        });
+        let (record, _) = ready.min_by_key(|(record, repair)| (record.hold.is_some(), repair.compared_rows))?;
+        self.lane.tables.captured(&record.schema.name)
+    }
+
+    /// Whether a table that is not held has a repair, ready or not.
+    pub(super) fn has_repairs(&self) -> bool {
+        let cursor = &self.lane.written.backfill;
+        self.lane.tables.readable().any(|record| matches!(record.state(cursor), TableState::Repairing(_)))
+    }
+
+    pub(super) async fn repair(&mut self, record: &TableRecord, until: Instant) -> Result<()> {
+        let name = &record.schema.name;
+        let Some((mut repair, task)) =
+            record.repair.clone().and_then(|it| Some((it.clone(), it.tasks.first()?.clone())))
+        else {
+            return self.change_record(name, |record| record.repair = None).await;
+        };
+        let comparison = Comparison { record, task: &task, from: &repair.cursor, until, repairs: true };
+        let (rows, next) = match self.compare(comparison).await {
+            Ok(Outcome::Compared { rows, next, .. }) => (rows, next),
+            Ok(Outcome::Overtaken | Outcome::OutOfTime) => return Ok(()),
+            Err(error) if error.is(Class::Held) => {
+                self.lane.discard().await?;
+                return self.hold(name, &error).await;
+            }
+            Err(error) if error.is(Class::Incomparable) || error.is(Class::Damaged) => {
+                self.lane.discard().await?;
+                self.reload(name, &format!("{}, and {}", repair.cause, error.cause())).await?;
+                return self.describe_tables().await;
+            }
+            Err(error) => return Err(error),
+        };
+        self.reporter.has_worked = true;
+        repair.compared_rows = repair.compared_rows.saturating_add(rows);
+        if next.is_none() {
+            repair.tasks.remove(0);
+            self.lane.repairer().into_iter().for_each(|it| it.end_task(name, repair.tasks.is_empty()));
+        }
+        repair.cursor = next.unwrap_or_default();
+        self.settle().await?;
+        let change = |record: &mut TableRecord| {
+            record.hold = None;
+            record.repair = (!repair.tasks.is_empty()).then_some(repair);
+        };
+        self.change_record(name, change).await
+    }
+
+    /// Takes on the repairs that a person has asked for.
+    pub(super) async fn obey_repair_requests(&mut self) -> Result<()> {
+        if self.session.requests.repairs.is_empty() {
+            return Ok(());
+        }
+        self.lane.tables.captured_at = self.feed.source.log_end().await?;
+        for (name, part) in self.session.requests.repairs.clone() {
+            let Some(record) = self.lane.tables.record(&name).filter(|record| record.membership.is_some()) else {
+                continue;
+            };
+            let record = self.lifecycle().repairing_as_asked(record, "a repair was asked for", part);
+            self.save_records(vec![record]).await?;
+        }
+        self.session.drop_requested_repairs().await
+    }
+
+    /// For a table of which the log does not explain every row.
+    pub(super) async fn repair_or_reload(&mut self, name: &TableName, cause: &str) -> Result<()> {
+        let Some(record) = self.lane.tables.record(name) else { return Ok(()) };
+        let (holding, can_compare) = (self.lane.holding(&record), self.lane.repairer().is_some());
+        let mut lifecycle = self.lifecycle();
+        if !can_compare || lifecycle.is_archive(name) || !lifecycle.can_repair(&record, &[Task::WHOLE], holding) {
+            return self.reload(name, cause).await;
+        }
+        let record = lifecycle.repairing(record, cause, vec![Task::WHOLE]);
+        self.save_records(vec![record]).await
+    }
+}
