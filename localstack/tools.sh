@@ -123,6 +123,14 @@ browser() {
   touch "$folder/.complete"
 }
 
+# conda-forge has neither pg_partman nor pg_repack, so those come with the system's own build of Postgres.
+debian_postgres() {
+  local folder=$LOCAL_HOME/postgres-debian
+  [ -e "$folder/.complete" ] && return
+  unpack_debian "$folder" '?name("^postgresql-(client-)?[0-9]+(-partman|-repack)?$")'
+  touch "$folder/.complete"
+}
+
 # server NAME: installs what `localstack/local up NAME` starts. Postgres and the local AWS are always there.
 server() {
   case $1 in
@@ -144,6 +152,7 @@ test_tools() {
   nats_server "$LOCAL_OLDEST_NATS"
   conda_env postgres-17.2 postgresql=17.2
   conda_env postgres-extended postgresql=17 pgvector postgis
+  debian_postgres
   maven_jars iceberg-java org.apache.iceberg:iceberg-{core,data,parquet}:1.12.0 \
     org.apache.hadoop:hadoop-client-{api,runtime}:3.4.1
 }

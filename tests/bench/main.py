@@ -1,5 +1,6 @@
 """The benchmarks. Each checks that every row arrived, and the last lines say which goals were met."""
 
+import audit_cases
 import broker_cases
 import lake_cases
 import latency
@@ -19,6 +20,8 @@ WITH_GOALS: Cases = {
     "s3": slow_s3.commit,
     "idle": postgres_cases.idle,
     "tenfold": postgres_cases.tenfold,
+    "audit": audit_cases.full_pass,
+    "audit-repairs": audit_cases.under_writes_and_kills,
 }
 OTHERS: Cases = {
     "tenfold-pgbench": postgres_cases.tenfold_pgbench,

@@ -83,3 +83,31 @@ def test_a_window_that_its_woken_predecessor_fences_starts_again(db, pipe, kafka
     confluent_kafka.Producer(settings).init_transactions(30)
     assert window.wait() == 0, window.stderr.read()
     assert sorted(kafka.changes()) == [("I", key) for key in range(1, 30001)]
+
+
+def create_topic(kafka, **config):
+    topic = NewTopic(f"{kafka.prefix}.public.t", 1, 1, config={k.replace("_", "."): v for k, v in config.items()})
+    kafka.admin.create_topics([topic])[topic.topic].result()
+
+
+def test_batches_fit_a_topic_with_a_low_limit(db, pipe, kafka):
+    create_topic(kafka, max_message_bytes="100000")
+    pipe = pipe.but(**kafka.options)
+    pipe.drain()
+    db("INSERT INTO t SELECT n, repeat(md5(n::text), n % 50) FROM generate_series(1, 5000) n")
+    pipe.catch_up()
+    assert kafka.changes() == [("I", key) for key in range(1, 5001)]
+
+
+def test_a_truncate_that_a_compacted_topic_refuses_is_foreseen_and_named(db, pipe, kafka):
+    create_topic(kafka, cleanup_policy="compact")
+    pipe = pipe.but(**kafka.options)
+    pipe.drain()
+    sending = pipe.but(set="skipped.operations=none")
+    assert "truncate" in diagnose(sending, "warning")["target.topics"]["message"]
+    assert "target.topics" not in diagnose(pipe, "warning")
+    db("INSERT INTO t VALUES (1, 'innocent'); TRUNCATE t; INSERT INTO t VALUES (2)")
+    error = sending.refused()
+    assert "truncate" in error and "public.t" in error and '"id"' not in error
+    pipe.drain(set="skipped.operations=t")
+    assert kafka.changes() == [("I", 1), ("I", 2)]

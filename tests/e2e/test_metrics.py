@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness.binary import PROJECT
+from harness.lake import tamper
 from harness.lambda_api import Lambda
 from harness.templates import Stack
 
@@ -32,7 +33,7 @@ def invoke(capfd):
     return call
 
 
-def test_every_metric_that_the_templates_use_is_written(db, cloud, mongo, invoke):
+def test_every_metric_that_the_templates_use_is_written(db, cloud, s3_lake, mongo, invoke):
     db("INSERT INTO t VALUES (1)")
     assert invoke(cloud)[1]["SnapshotRows"] == 1
     db("INSERT INTO t VALUES (2), (3)")
@@ -44,9 +45,19 @@ def test_every_metric_that_the_templates_use_is_written(db, cloud, mongo, invoke
     of_mongo = invoke(documents, {"pipeline": "documents"})[1]
     assert of_mongo.keys() - of_postgres.keys() == {"OplogSecondsLeft"} and of_mongo["OplogSecondsLeft"] > 0
 
+    db("CREATE TABLE u (id int PRIMARY KEY)")
+    invoke(cloud)
+    migration = db.begin("LOCK u")
+    tamper(s3_lake.base_files()[0], lambda rows: [])
+    path = s3_lake.entry()["base_files"][0]
+    s3_lake.s3.upload_file(s3_lake.root / path, s3_lake.bucket, s3_lake.prefix + path)
+    troubled = invoke(cloud.but(audit="1d"))[1]
+    migration.close()
+    assert (troubled["HeldTables"], troubled["AuditDifferences"]) == (1, 1)
+
     alarms = {p["MetricName"] for _, p in Stack(source_url=db.url()).resources() if p.get("Namespace") == "tidegate"}
     charted = set(re.findall(r'MetricName=\\"(\w+)', (PROJECT / "infra/template.yaml").read_text()))
-    assert alarms and alarms <= charted == {"RetainedWalBytes", *of_mongo}
+    assert alarms and alarms <= charted == {*troubled, *of_mongo}
 
 
 def test_a_paused_pipeline_reports_the_wal_that_piles_up(db, cloud, invoke):

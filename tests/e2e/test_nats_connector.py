@@ -229,3 +229,20 @@ def test_its_file_gives_the_same_settings_however_it_is_saved(tidegate):
     ]:
         path.write_text(text)
         assert key in tidegate.refused("config", code=2)
+
+
+def test_a_document_that_is_too_large_holds_only_its_collection(connector, mongo, nats):
+    routes, second = Routes(), NatsReader(nats.address, f"u{nats.prefix}")
+    tidegate = connector(entry(nats), entry(second, collName="u")).but({"SERVER_ADDR": routes.address})
+    tidegate.drain()
+    mongo.app.t.insert_one({"_id": "large", "v": "x" * 1_200_000})
+    running = tidegate.spawn("run")
+    routes.wait_until_served(running)
+    wait_until(lambda: '_id \\"large\\"' in routes.request("/healthz")[1], "the document is named")
+    mongo.app.u.insert_one({"_id": 2})
+    wait_until(lambda: keys(second) == [2], "the other collection goes on")
+    running.terminate()
+    running.communicate()
+    tidegate.drain(overflow="large")
+    assert [list(record.value) for record in nats.records()] == [["overflow"]]
+    assert "cannot load" in tidegate.refused(code=2, on_table_error="pause")

@@ -2,10 +2,9 @@
 
 import json
 
-import pyarrow
-import pyarrow.parquet
 import pytest
 
+from harness.lake import in_source, tamper
 from harness.workload import Workload
 
 
@@ -22,16 +21,23 @@ def unpublished(db, *statements):
     db("ALTER PUBLICATION p SET (publish = 'insert, update, delete, truncate')")
 
 
-def tamper(path, change):
-    rows = pyarrow.parquet.ParquetFile(path).read()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(change(rows.to_pylist()), rows.schema), path)
-
-
 def test_one_altered_one_missing_and_one_extra_row_are_found_among_a_million(db, pipe):
     db("INSERT INTO t SELECT n, n FROM generate_series(1, 1000000) n")
     pipe.run("init")
     unpublished(db, "UPDATE t SET v = '5 ' WHERE id = 5", "DELETE FROM t WHERE id = 765432", "INSERT INTO t VALUES (0)")
     assert differences(pipe) == [("missing", "(id)=(0)"), ("altered", "(id)=(5)", "v"), ("extra", "(id)=(765432)")]
+
+
+def test_repair_reads_again_only_the_rows_that_differ(db, pipe, lake):
+    db("INSERT INTO t SELECT n, n FROM generate_series(1, 5000) n", "CREATE TABLE u AS SELECT 1 id")
+    db("ALTER TABLE u ADD PRIMARY KEY (id)")
+    pipe.drain()
+    tamper(lake.base_files()[0], lambda rows: [rows[0] | {"id": 0}, rows[1] | {"v": "x"}, *rows[2:]])
+    report = pipe.run("verify", repair=True)
+    repair = report["repair"]
+    assert (report["status"], report["repairing"]) == ("different", ["public.t"])
+    assert (repair["compared_rows"], repair["snapshot_rows"], repair["repaired_rows"]) == (2, 2, 3)
+    assert lake.current() == in_source(db) and pipe.run("verify")["status"] == "equal"
 
 
 def test_a_file_that_was_tampered_with_is_found(db, pipe, lake):

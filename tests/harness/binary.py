@@ -81,6 +81,10 @@ class Pipeline:
         assert len(errors) == 1, done.stderr
         return errors[0]
 
+    def tables(self):
+        """What `status` says of each table."""
+        return {table["table"]: table for table in self.run("status")["tables"]}
+
     def lease(self):
         if not (self.folder / CHECKPOINT).exists():
             return NO_LEASE

@@ -41,6 +41,18 @@ class Database:
             cursor = self.connection.execute(statement)
         return cursor.fetchall() if cursor.description is not None else None
 
+    def begin(self, statement):
+        """Returns a connection on which its transaction stays open."""
+        connection = self.connect()
+        connection.execute(f"BEGIN; {statement}")
+        return connection
+
+    def create_role(self):
+        """One that may replicate, and has no other right. Its password is `secret`."""
+        role = f"{self.name}_cdc"
+        self(f"CREATE ROLE {role} LOGIN REPLICATION PASSWORD 'secret'")
+        return role
+
     def create_collation(self):
         """`linguistic`. A server that was built without ICU, as conda-forge's 14 is, has only the system's."""
         known = "ARRAY['und-x-icu', 'en_US.utf8', 'POSIX']::name[]"

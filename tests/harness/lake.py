@@ -112,3 +112,9 @@ def skipped(report):
 
 def in_source(db, table="t"):
     return sorted(db(f"SELECT * FROM {table}"), key=repr)
+
+
+def tamper(path, change):
+    """Writes a file again, with the rows that `change` makes of its own."""
+    rows = pyarrow.parquet.ParquetFile(path).read()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(change(rows.to_pylist()), rows.schema), path)
