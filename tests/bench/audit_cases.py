@@ -58,11 +58,15 @@ def under_writes_and_kills(bench: Bench) -> None:
         read = rows_read(backlog) - before - len(writes)
         bench.measure(command(backlog, "init"))
         bench.measure(command(backlog, "verify"))
-        found = {part for line in logs.splitlines() if "WARN" in line for part in line.partition(" rows: ")[2].split(", ")}
+        found = {
+            part for line in logs.splitlines() if "WARN" in line for part in line.partition(" rows: ")[2].split(", ")
+        }
         kinds = sorted(part.split()[0] for part in found if part)
         again = sum(period["snapshot_rows"] for period in status(backlog)["recent_windows"]) - rows
         print(f"\n{windows} windows, of which {kills} were killed, beside {len(writes)} writes")
-        print(f"  Postgres handed out {read / rows:.2f} times the table's rows, with those of the turns that were killed")
+        print(
+            f"  Postgres handed out {read / rows:.2f} times the table's rows, with those of the turns that were killed"
+        )
         bench.judge(kinds == ["altered", "extra", "missing"], f"the audit named {sorted(found - {''})}")
         bench.at_most("rows that the audit wrote again", again, 2)
         read_again(backlog, rows, chance)

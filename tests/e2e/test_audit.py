@@ -2,6 +2,7 @@
 
 import random
 import time
+from pathlib import Path
 
 import pytest
 
@@ -72,12 +73,36 @@ def test_every_kind_of_key_is_repaired_range_by_range(empty_db, pipe, lake, kind
     db(f"INSERT INTO t SELECT {key} FROM (SELECT 0 n) one")
     pipe.drain()
     (delta,) = lake.delta_files()
-    tamper(delta, lambda rows: [row | {"v": "wrong"} for row in rows if row["__op"] == "U"])
+    # All three changes become wrong copies of the update.
+    tamper(delta, lambda rows: [rows[1] | {"v": "wrong", "__seq": row["__seq"]} for row in rows])
     reports = []
     while not pipe.tables()["public.t"]["proven_at"]:
         reports.append(pipe.drain(audit="1d", repair=True, max_rows_per_second=1500, window="4s"))
     assert (total(reports, "differing_rows"), total(reports, "snapshot_rows")) == (3, 2)
+    pipe.run("compact")
+    assert lake.current() == sorted(db(f"SELECT id{'' if kind in ('int', 'uuid') else '::text'}, v FROM t"), key=repr)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: tamper(file, lambda rows: rows[1:])])
+def test_a_damaged_delta_has_its_table_loaded_again(db, pipe, lake, damage):
+    pipe.drain()
+    db("INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+    pipe.drain()
+    damage(lake.delta_files()[0])
+    assert "deltas" in skipped(pipe.drain(audit="1d"))["public.t"]
+    assert skipped(pipe.catch_up(repair=True)[-1]) == {}
     assert_compacts_to_the_source(db, pipe, lake)
+
+
+def test_a_repair_adds_no_row_that_was_never_loaded(db, pipe, lake):
+    pipe = pipe.but(snapshot="never")
+    db("INSERT INTO t VALUES (0, 'old')")
+    pipe.drain()
+    db("INSERT INTO t SELECT n, n FROM generate_series(1, 200) n")
+    pipe.drain()
+    tamper(lake.delta_files()[0], lambda rows: [row | {"v": "wrong"} for row in rows])
+    assert pipe.drain(audit="1d")["differing_rows"] == 200
+    assert pipe.drain(repair=True)["snapshot_rows"] == 200
 
 
 def test_documents_are_repaired(mongo, tidegate, lake):

@@ -152,7 +152,8 @@ def test_a_table_of_another_owner_is_listed_as_discover_foresaw(db, pipe, lake):
     db(f"ALTER TABLE t OWNER TO {role}", f"GRANT CREATE ON DATABASE {db.name} TO {role}")
     pipe = pipe.but(source=db.url(f"{role}:secret"))
     foreseen = discovered(pipe)["public.theirs"]
-    assert not foreseen["captured"] and skipped(pipe.drain()) == {"public.theirs": foreseen["reason"]}
+    assert foreseen["status"] == "exclude"
+    assert skipped(pipe.drain()) == {"public.theirs": foreseen["reason"]}
     assert list(lake.manifest()["tables"]) == ["public.t"]
 
 

@@ -3,6 +3,8 @@
 import confluent_kafka
 from confluent_kafka.admin import ConfigResource, NewTopic
 
+from harness.doctor import diagnose
+
 
 def settings(kafka, topic):
     (described,) = kafka.admin.describe_configs([ConfigResource("topic", topic)]).values()

@@ -53,9 +53,9 @@ def test_the_usual_migrations_read_no_row_again(db, pipe, lake, migrations):
             is_new_table = "CREATE TABLE" in migration
             assert is_new_table or sum(report["snapshot_rows"] for report in reports) == 0, migration
             assert skipped(reports[-1]) == {}, migration
+            assert pipe.run("verify")["status"] == "equal", migration
     pipe.catch_up()
     assert_compacts_to_the_source(db, pipe, lake)
-    assert pipe.run("verify")["status"] == "equal"
 
 
 def test_pg_repack_reads_no_row_again(maintained, lake):

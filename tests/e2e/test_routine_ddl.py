@@ -2,6 +2,7 @@
 
 import json
 
+import psycopg
 import pytest
 
 from harness.current import assert_compacts_to_the_source, from_source, from_view
@@ -42,12 +43,14 @@ def test_a_partition_that_leaves_takes_its_rows_and_no_other_is_read(empty_db, p
     assert_compacts_to_the_source(db, pipe, lake, "e")
 
 
-def test_a_partition_of_a_table_with_no_key_leaves_too(empty_db, pipe, lake):
+@pytest.mark.parametrize("ddl", ["DROP TABLE e1", "TRUNCATE e1"])
+def test_a_partition_of_a_table_with_no_key_leaves_too(empty_db, pipe, lake, ddl):
     db = empty_db
     create_days(db, key="CHECK (id > 0)")
     db(*(f"ALTER TABLE {table} REPLICA IDENTITY FULL" for table in ["e", "e1", "e2", "e3"]), "INSERT INTO e TABLE e")
+    db("CREATE PUBLICATION p FOR TABLE e WITH (publish_via_partition_root)")
     pipe.drain()
-    db("DROP TABLE e1")
+    db(ddl)
     assert rows_read([pipe.drain()]) == (0, 0)
     assert_compacts_to_the_source(db, pipe, lake, "e")
 
@@ -65,6 +68,94 @@ def test_the_rows_of_a_partition_can_be_kept_whatever_follows(empty_db, pipe, la
     pipe.run("resync", "e", yes=True)
     pipe.run("compact")
     assert from_view(pipe, "e") == everything
+
+
+def detach_concurrently_and_stop_half_way(db, pipe):
+    reader = db.begin("SELECT FROM e LIMIT 1")
+    with db.connect() as detacher, pytest.raises(psycopg.errors.QueryCanceled):
+        detacher.execute("SET statement_timeout = '300ms'")
+        detacher.execute("ALTER TABLE e DETACH PARTITION e1 CONCURRENTLY")
+    reader.execute("COMMIT")
+
+
+def leave_out_for_a_window(db, pipe):
+    db("DROP TABLE e1")
+    pipe.drain()
+    pipe.drain(tables="t")
+
+
+def rename_while_paused(db, pipe):
+    db("DROP TABLE e1")
+    pipe.drain()
+    pipe.run("pause", "e")
+    pipe.drain()
+    db("ALTER TABLE e RENAME TO e_new")
+    pipe.drain()
+    db("ALTER TABLE e_new RENAME TO e")
+    pipe.drain()
+    pipe.run("resume", "e")
+
+
+@pytest.mark.parametrize("happen", [detach_concurrently_and_stop_half_way, leave_out_for_a_window, rename_while_paused])
+def test_kept_rows_outlast_a_break(db, pipe, happen):
+    pipe = pipe.but(tables="t,e,e_n*", on_partition_drop="e*=keep")
+    create_days(db)
+    pipe.drain()
+    everything = from_source(db, "e")
+    happen(db, pipe)
+    assert skipped(pipe.catch_up(audit="1ms", repair=True)[-1]) == {} and from_view(pipe, "e") == everything
+
+
+def test_a_partition_that_no_window_saw_is_kept_too(empty_db, pipe):
+    db, pipe = empty_db, pipe.but(on_partition_drop="e=keep")
+    create_days(db)
+    pipe.drain()
+    db("CREATE TABLE e4 PARTITION OF e DEFAULT", "INSERT INTO e VALUES (1, '2026-02-01')")
+    everything = from_source(db, "e")
+    db("DROP TABLE e4")
+    assert "take none of those for extra" in str(pipe.drain()["warnings"])
+    pipe.drain(audit="1ms", repair=True)
+    assert from_view(pipe, "e") == everything
+
+
+def test_a_table_with_kept_rows_that_only_a_load_could_mend_is_stale(empty_db, pipe, lake):
+    db, pipe = empty_db, pipe.but(on_partition_drop="e=keep")
+    create_days(db)
+    pipe.drain()
+    db("DROP TABLE e1")
+    pipe.drain()
+    lake.base_files("public.e")[0].unlink()
+    assert "--discard-archive" in skipped(pipe.catch_up(audit="1d", repair=True)[-1])["public.e"]
+
+
+def test_an_archive_loses_a_truncated_partition_if_it_is_told_to(empty_db, pipe):
+    db, pipe = empty_db, pipe.but(append_only="e", on_partition_drop="e=delete")
+    create_days(db)
+    pipe.drain()
+    db("TRUNCATE e1")
+    left = from_source(db, "e")
+    db("DELETE FROM e2")
+    assert rows_read([pipe.drain()]) == (0, 0) and from_view(pipe, "e") == left
+
+
+def test_an_archive_stays_when_it_is_renamed_or_dropped(db, pipe, lake):
+    db("INSERT INTO t VALUES (1, 'archived'), (2, 'both')")
+    pipe.drain(append_only="t")
+    db("DELETE FROM t WHERE id = 1", "ALTER TABLE t RENAME TO u")
+    pipe.drain(append_only="t")
+    pipe.drain()
+    pipe.run("compact", keep_deleted="0s", keep_replaced="0s")
+    assert (lake.current(), lake.current("public.u")) == ([(1, "archived"), (2, "both")], [(2, "both")])
+
+
+def test_a_label_that_is_part_of_a_key_may_be_renamed(empty_db, pipe, lake):
+    db = empty_db
+    db("CREATE TYPE kind AS ENUM ('old')", "CREATE TABLE t (kind kind, id int, PRIMARY KEY (kind, id))")
+    db("INSERT INTO t SELECT 'old', generate_series(1, 2000)")
+    pipe.drain()
+    db("ALTER TYPE kind RENAME VALUE 'old' TO 'new'")
+    pipe.catch_up(max_rows_per_second=1000, window="3s")
+    assert_compacts_to_the_source(db, pipe, lake)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +184,8 @@ def test_only_the_partition_that_changed_is_read(empty_db, pipe, lake, ddl, load
     [
         ("ALTER n TYPE bigint", 0),
         ("ALTER id TYPE bigint", 0),
-        ("ALTER at TYPE timestamptz", 0),
+        ("ALTER n TYPE float8", 0),
+        ("ALTER at TYPE timestamptz USING at AT TIME ZONE 'UTC'", 0),
         ("ALTER n TYPE bigint USING CASE WHEN id % 1000 = 0 THEN -n ELSE n END", 3),
     ],
 )
@@ -161,8 +253,8 @@ def test_a_dropped_table_leaves_the_lake_when_its_time_is_up(db, pipe, lake, rem
     pipe.run("compact", "gone", purge=True) if removal == "purge" else pipe.run("compact", **removal)
     db("INSERT INTO t VALUES (1)")
     assert skipped(pipe.drain()) == {}
-    newest_record = max(lake.root.glob("_tidegate/commits/*"))
-    assert "gone" not in json.dumps(lake.manifest()) + newest_record.read_text()
+    record = lake.root / "_tidegate/commit.json"
+    assert "gone" not in json.dumps(lake.manifest()) + record.read_text()
     assert not [path for path in lake.root.rglob("*") if path.is_file() and "gone" in str(path.relative_to(lake.root))]
 
     db("CREATE TABLE gone (id int PRIMARY KEY)", "INSERT INTO gone VALUES (3)")

@@ -13,7 +13,7 @@ RAILS = [
     'ALTER TABLE "t" ADD "score" integer, ADD "title" character varying(40)',
     'ALTER TABLE "t" ADD "created_at" timestamp(6) DEFAULT CURRENT_TIMESTAMP NOT NULL',
     'CREATE INDEX CONCURRENTLY "index_t_on_v" ON "t" ("v")',
-    'UPDATE "t" SET "score" = 0 WHERE "score" IS NULL; ALTER TABLE "t" ALTER COLUMN "score" SET DEFAULT 0',
+    'ALTER TABLE "t" ALTER COLUMN "score" SET DEFAULT 0; UPDATE "t" SET "score" = 0 WHERE "score" IS NULL',
     'ALTER TABLE "t" RENAME COLUMN "score" TO "points"',
     'ALTER TABLE "t" ALTER COLUMN "title" TYPE text',
     'ALTER TABLE "t" ALTER COLUMN "id" TYPE bigint',
@@ -39,6 +39,7 @@ DJANGO = [
     'ALTER TABLE "t" ADD COLUMN "data" jsonb DEFAULT \'{}\'::jsonb NULL;'
     ' ALTER TABLE "t" ALTER COLUMN "data" DROP DEFAULT',
     'ALTER TABLE "shop_tag" RENAME TO "shop_label"',
+    'ALTER TABLE "t" DROP COLUMN "data" CASCADE',
 ]
 PRISMA = [
     "CREATE TYPE \"Role\" AS ENUM ('USER', 'GUEST', 'ADMIN');"

@@ -29,7 +29,8 @@ def debezium_descriptions():
 def ddl_descriptions():
     def describe(case):
         sql = [case.setup, case.changes]
-        return {"sql": sql, "options": ddl_cases.options(case), "table": case.table, "reloads": case.reloads}
+        rows = {"compared_rows": case.compared_rows, "snapshot_rows": case.snapshot_rows}
+        return {"sql": sql, "options": ddl_cases.options(case), "table": case.table, **rows}
 
     return {name: describe(case) for name, case in ddl_cases.CASES.items()}
 

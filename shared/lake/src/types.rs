@@ -89,7 +89,7 @@ impl LakeType {
         match *earlier {
             _ if self.common_with(earlier).as_ref() == Some(self) => true,
             Self::Timestamp => *self == Self::TimestampTz,
-            Self::Int => *self == Self::Text || has_room(10, 0),
+            Self::Int => matches!(self, Self::Text | Self::Double) || has_room(10, 0),
             Self::Long => *self == Self::Text || has_room(19, 0),
             Self::Decimal { precision, scale } => has_room(precision.saturating_sub(scale), scale),
             _ => false,

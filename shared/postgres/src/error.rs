@@ -74,6 +74,10 @@ faults! {
             "row security would hide rows of {table} from role {role}",
             "Run ALTER ROLE {role} BYPASSRLS").about(table).in_class(Class::Held),
 
+        UnknownValue(table: TableName) => fault!("postgres.unknown_value", Stop,
+            "the source no longer takes a value by which the lake knows some of its rows",
+            "`tidegate resync {table}` loads it again").about(table).in_class(Class::Incomparable),
+
         Locked { table: TableName, blocker: String } => fault!("postgres.table_locked", Transient,
             "{table} is locked by {blocker}",
             "Nothing is lost; it goes on when that transaction ends").about(table).in_class(Class::Held),

@@ -128,7 +128,7 @@ impl Scenario {
             ranges: Ranges::Read,
             selection: Selection { snapshot: self.snapshot, ..Selection::default() },
             on_table_error: OnTableError::Stop,
-            audit: self.audit,
+            audit: if self.kind == Kind::Lake { self.audit } else { AuditSettings::default() },
             adopt: false,
             is_worker: false,
             stop: CancellationToken::new(),

@@ -6,7 +6,7 @@ use crate::search::{Coverage, Failure, Simulation};
 const USUAL_SEEDS: u64 = 300;
 
 /// The usual seeds must reach each of these, or their passing would say little.
-const HARD_CASES: [&str; 20] = [
+const HARD_CASES: [&str; 21] = [
     "crash",
     "freeze",
     "a window that woke after its successor",
@@ -27,6 +27,7 @@ const HARD_CASES: [&str; 20] = [
     "deltas folded in the storm",
     "a compaction that left work",
     "a file cleaned up",
+    "rows compared with the source",
 ];
 
 fn variable(name: &str) -> Option<u64> {

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::catalog::CatalogUpdate;
 use super::repairer::Repairer;
-use crate::{KeyRange, Result, Row, TableName, TableSchema};
+use crate::{KeyRange, Patterns, Result, Row, TableName, TableSchema};
 
 /// How far a table's rows in a [`Mirror`] can be trusted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -51,7 +51,13 @@ pub trait Mirror: Send {
     fn holding(&self, table: &Present<'_>) -> Holding;
 
     /// Gives the rows and history of each table that it holds under another name to its present one, if that is free.
-    async fn follow_renames(&mut self, _present: &[Arc<TableSchema>], _generation: u32) -> Result<()> {
+    /// An archive's go only to a name that is among the `archives` too, because a load would replace them elsewhere.
+    async fn follow_renames(
+        &mut self,
+        _present: &[Arc<TableSchema>],
+        _archives: &Patterns,
+        _generation: u32,
+    ) -> Result<()> {
         Ok(())
     }
 

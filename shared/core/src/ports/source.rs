@@ -138,8 +138,10 @@ pub enum Divergence {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PartChange {
-    /// It was dropped, detached or truncated.
+    /// It was dropped or detached.
     Left,
+    /// It was truncated, and the log has the rows that it has got since.
+    Emptied,
     /// It has a new file, and may have been truncated.
     Rewritten,
     /// It has brought rows of its own.

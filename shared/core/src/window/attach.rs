@@ -75,7 +75,7 @@ impl Work<'_> {
                 repeated.push(with_new_load(record));
             } else if record.repaired_to.is_some_and(|log| log > progress.position.log) {
                 let cause = "a standby was promoted just after a repair";
-                repeated.push(self.lifecycle().repairing_as_asked(record, cause, Part::default()));
+                repeated.push(self.lifecycle().repairing_unasked(record, cause, Part::default()));
             }
         }
         self.save_records(repeated).await

@@ -43,7 +43,6 @@ impl Work<'_> {
         let task = Task { sought: self.lifecycle().sought_by_audit(record), ..Task::WHOLE };
         // Rows with no key cannot be written ahead of the log, so their table is loaded again afterwards.
         let repairs = self.settings.audit.repairs && !record.schema.key.is_empty();
-        let had_most_of_a_window = !self.clock.is_over(self.clock.share(2, Duration::MAX));
         match self.compare(Comparison { record, task: &task, from: &pass.cursor, until, repairs }).await {
             Ok(Outcome::Compared { rows, found, next }) => {
                 self.settle().await?;
@@ -52,7 +51,7 @@ impl Work<'_> {
                 pass.found.add(if repairs { Differences::default() } else { found });
                 self.change_record(name, |record| advance(&mut record.audit, pass, next)).await
             }
-            Ok(Outcome::OutOfTime) if had_most_of_a_window && !self.settings.stop.is_cancelled() => {
+            Ok(Outcome::TooLong) => {
                 self.give_up(name, "one step of it takes longer than a window. Use a longer --window").await
             }
             Ok(Outcome::Overtaken | Outcome::OutOfTime) => Ok(()),
@@ -112,7 +111,7 @@ impl Work<'_> {
         for mut record in differing.cloned().collect::<Vec<_>>() {
             let mut found = record.audit.found.take().unwrap_or_default();
             record.audit.pass.iter_mut().for_each(|pass| found.add(std::mem::take(&mut pass.found)));
-            repairing.push(self.lifecycle().repairing_as_asked(record, "the audit found rows that differ", found.part));
+            repairing.push(self.lifecycle().repairing_unasked(record, "the audit found rows that differ", found.part));
         }
         self.save_records(repairing).await
     }

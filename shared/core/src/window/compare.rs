@@ -37,6 +37,8 @@ pub enum Outcome {
     /// Something came between. The same stretch must be compared again.
     Overtaken,
     OutOfTime,
+    /// Most of a window was not enough for one step, so the next would fare no better.
+    TooLong,
 }
 
 impl Work<'_> {
@@ -54,9 +56,11 @@ impl Work<'_> {
         self.settle().await?;
         let (source, pace, patience) = (self.observer().await?, self.pace.clone(), self.patience(record));
         let mut stretch = Stretch { record, task, from, source: &*source, pace: &pace, patience, until: Some(until) };
+        let had_most_of_a_window = !self.clock.is_over(self.clock.share(2, Duration::MAX));
         let Some(repairer) = self.lane.repairer() else { return Ok(Outcome::Overtaken) };
         let Some(compared) = self.clock.while_reading(Duration::ZERO, None, repairer.compare(&stretch)).await else {
-            return Ok(Outcome::OutOfTime);
+            let is_too_long = had_most_of_a_window && !self.settings.stop.is_cancelled();
+            return Ok(if is_too_long { Outcome::TooLong } else { Outcome::OutOfTime });
         };
         let compared = compared.map_err(|error| error.about(name))?;
         self.reporter.report.compared_rows += compared.rows;

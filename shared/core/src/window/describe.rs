@@ -8,7 +8,7 @@ use crate::{
 impl Work<'_> {
     /// Brings the target's idea of each table up to the catalog's, and commits that. Call only where a commit may fall.
     pub(super) async fn describe_tables(&mut self) -> Result<()> {
-        let had_writes = self.lane.has_writes();
+        let has_commit_coming = self.lane.has_writes() && self.lane.written != self.lane.settled;
         self.describe_present(|_| true).await?;
         for name in std::mem::take(&mut self.lane.tables.absent) {
             let skipped = self.lane.tables.skipped.iter().find(|skipped| skipped.table == name.to_string());
@@ -24,18 +24,21 @@ impl Work<'_> {
             };
             // Where the source forgets rows and the mirror keeps them, its copy may be the only one.
             let selection = &self.settings.selection;
-            let expires =
-                !selection.append_only.matches(&name) && selection.on_partition_drop(&name) == PartitionDrop::Delete;
+            let expires = !selection.append_only.matches(&name)
+                && selection.on_partition_drop(&name) == PartitionDrop::Delete
+                && self.lane.tables.records.get(&name).is_none_or(|record| record.kept_parts.is_empty());
             self.lane.target.mirror().into_iter().for_each(|it| it.set_aside(&name, standing.clone(), expires));
         }
-        if self.lane.has_writes() && !had_writes { self.settle().await } else { Ok(()) }
+        if self.lane.has_writes() && !has_commit_coming { self.settle().await } else { Ok(()) }
     }
 
     /// The same for some of the present tables, as part of the next commit.
     pub(super) async fn describe_present(&mut self, is_due: fn(&TableSchema) -> bool) -> Result<()> {
         let present = self.lane.tables.present_schemas();
         let Some(mirror) = self.lane.target.mirror() else { return Ok(()) };
-        mirror.follow_renames(&present, self.session.checkpoint.generation).await?;
+        mirror
+            .follow_renames(&present, &self.settings.selection.append_only, self.session.checkpoint.generation)
+            .await?;
         for table in present.into_iter().filter(|table| is_due(table)) {
             if self.describe_table(&table.name) {
                 continue;

@@ -20,6 +20,11 @@ faults! {
             "Run `tidegate init`, which has no deadline. On Lambda, the worker tries for 15 minutes by itself")
             .in_class(Class::NeedsMoreTime).about(table),
 
+        RepairTooLong { table: String } => fault!("window.repair_too_long", Stop,
+            "one step of comparing {table} with the source takes longer than a window",
+            "Run `tidegate init`, which has no deadline. On Lambda, the worker tries for 15 minutes by itself")
+            .in_class(Class::NeedsMoreTime).about(table),
+
         SourceSilent(source: String) => fault!("window.source_silent", Transient,
             "{source} has stopped answering",
             "Nothing is lost: the next window goes on from the last commit. Check the server and the network"),

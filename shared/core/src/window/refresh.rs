@@ -10,8 +10,8 @@ use super::lifecycle::{Drifted, left_out};
 use super::tables::{Backlog, NEW_LOAD};
 use super::work::Work;
 use crate::{
-    Batch, CapturedTable, ChangedPart, Divergence, Entry, Holding, PartitionDrop, Result, StrayPartition, TableName,
-    TableRecord, TableSchema, Task,
+    Batch, CapturedTable, ChangedPart, Divergence, Entry, Holding, Part, PartitionDrop, Result, StrayPartition,
+    TableName, TableRecord, TableSchema, Task,
 };
 
 /// How often a long window looks for tables that came or went.
@@ -36,7 +36,9 @@ impl Work<'_> {
 
         if let Some(mirror) = self.lane.target.mirror() {
             let present: Vec<_> = capture.tables.iter().map(|table| table.schema.clone()).collect();
-            mirror.follow_renames(&present, self.session.checkpoint.generation).await?;
+            mirror
+                .follow_renames(&present, &self.settings.selection.append_only, self.session.checkpoint.generation)
+                .await?;
         }
         let (mut changed, mut touched) = (Vec::new(), Vec::new());
         for table in &capture.tables {
@@ -209,8 +211,11 @@ impl Work<'_> {
             match entry {
                 Entry::Reload(name) => _ = causes.insert(name, "the log does not explain some of its rows"),
                 Entry::Stray(stray) if !self.lane.tables.has_partition(stray.root, stray.id) => {
-                    let unsettled = stray.to_reload.iter().filter(|name| !self.has_settled(name, stray));
-                    causes.extend(unsettled.map(|name| (name, "a partition was detached or dropped")));
+                    for name in &stray.to_reload {
+                        if !self.settle_stray(name, stray).await? {
+                            causes.insert(name, "a partition was detached or dropped");
+                        }
+                    }
                 }
                 _ => {}
             }
@@ -226,11 +231,18 @@ impl Work<'_> {
         Ok(true)
     }
 
-    /// Whether the rows that `table` has had from that partition are being removed already, or are to stay.
-    fn has_settled(&self, table: &TableName, stray: &StrayPartition) -> bool {
+    /// Returns whether the rows that `table` has had from that partition are being removed already, or are to stay.
+    async fn settle_stray(&mut self, table: &TableName, stray: &StrayPartition) -> Result<bool> {
+        let Some(root) = self.lane.tables.record(table).filter(|record| record.schema.id == stray.root) else {
+            return Ok(false);
+        };
         let keeps = self.settings.selection.on_partition_drop(table) == PartitionDrop::Keep;
-        let root = self.lane.tables.records.get(table).filter(|record| record.schema.id == stray.root);
-        root.is_some_and(|root| keeps || root.departed.contains(&stray.id))
+        if root.departed.contains(&stray.id) || !keeps {
+            return Ok(root.departed.contains(&stray.id));
+        }
+        // No look has seen its bounds.
+        let record = self.lifecycle().keeping(root, Part::default(), false);
+        self.change_record(table, |root| *root = record).await.map(|()| true)
     }
 
     /// Whether a person has paused the pipeline, or the table that is being read.
@@ -308,6 +320,7 @@ impl Work<'_> {
             return Ok(false);
         }
         let skipped: BTreeSet<_> = self.lane.tables.skipped.iter().map(|skipped| &skipped.table).collect();
+        let in_mirror = self.lane.target.mirror().map(|mirror| mirror.tables()).unwrap_or_default();
         let (mut changed, mut gone, mut any_changed) = (Vec::new(), Vec::new(), false);
         for (name, record) in &self.lane.tables.records {
             match self.lane.tables.present.get(name) {
@@ -329,6 +342,8 @@ impl Work<'_> {
                 None if skipped.contains(&name.to_string())
                     || self.lane.tables.skipped_ids.contains(&record.schema.id)
                     || record.generation != self.session.checkpoint.generation => {}
+                // Only its record keeps a load from replacing those rows.
+                None if !record.kept_parts.is_empty() && in_mirror.contains(name) => {}
                 None => gone.push(name.clone()),
             }
         }

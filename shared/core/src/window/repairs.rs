@@ -3,14 +3,16 @@
 use tokio::time::Instant;
 
 use super::compare::{Comparison, Outcome};
+use super::error::WindowError;
 use super::work::Work;
 use crate::{Class, Result, TableName, TableRecord, TableState, Task};
 
 impl Work<'_> {
-    /// The one that has had the least work, so that a large table holds up no small one.
+    /// The one that has had the least work, so that a large table holds up no small one. A held one comes after the loads.
     pub(super) fn next_to_repair(&self) -> Option<TableRecord> {
-        let progress = &self.lane.written;
+        let (progress, is_loading) = (&self.lane.written, self.lane.is_loading());
         let ready = self.lane.tables.readable().filter_map(|record| match record.state(&progress.backfill) {
+            _ if record.hold.is_some() && is_loading => None,
             TableState::Repairing(repair) if repair.not_before <= progress.position.log => Some((record, repair)),
             _ => None,
         });
@@ -35,6 +37,12 @@ impl Work<'_> {
         let (rows, next) = match self.compare(comparison).await {
             Ok(Outcome::Compared { rows, next, .. }) => (rows, next),
             Ok(Outcome::Overtaken | Outcome::OutOfTime) => return Ok(()),
+            Ok(Outcome::TooLong) => {
+                let error = WindowError::RepairTooLong { table: name.to_string() }.into();
+                self.hold(name, &error).await?;
+                self.reporter.deferred = Some(error);
+                return Ok(());
+            }
             Err(error) if error.is(Class::Held) => {
                 self.lane.discard().await?;
                 return self.hold(name, &error).await;
@@ -71,7 +79,7 @@ impl Work<'_> {
             let Some(record) = self.lane.tables.record(&name).filter(|record| record.membership.is_some()) else {
                 continue;
             };
-            let record = self.lifecycle().repairing_as_asked(record, "a repair was asked for", part);
+            let record = self.lifecycle().repairing_as_asked(record, part);
             self.save_records(vec![record]).await?;
         }
         self.session.drop_requested_repairs().await

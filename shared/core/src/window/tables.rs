@@ -126,11 +126,11 @@ impl Tables {
         record.load.zip(self.captured(&record.schema.name))
     }
 
-    /// A load that waits for a person is not work left: the report lists its table, as it does a stale one.
+    /// A read that waits for a person is not work left: the report lists its table, as it does a stale one.
     pub fn has_work_left(&self, cursor: &BackfillCursor) -> bool {
-        let will_load = |it: &TableRecord| it.is_pending(cursor) && it.hold.as_ref().is_none_or(|hold| hold.passes);
-        let mut captured = self.records().filter(|record| self.present.contains_key(&record.schema.name));
-        captured.any(|record| will_load(record) || matches!(record.state(cursor), TableState::Repairing(_)))
+        let captured = self.records().filter(|record| self.present.contains_key(&record.schema.name));
+        let mut unhindered = captured.filter(|record| record.hold.as_ref().is_none_or(|hold| hold.passes));
+        unhindered.any(|record| record.is_pending(cursor) || matches!(record.state(cursor), TableState::Repairing(_)))
     }
 
     /// In their order, held or not.

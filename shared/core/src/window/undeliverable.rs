@@ -12,6 +12,9 @@ use super::step::Step;
 use super::work::Work;
 use crate::{Chunk, Class, KeyRange, Result, RowRequest, Stale, TableRecord};
 
+/// The log waits during a look, and one at a table with no key starts from its first row each time.
+const RESTING_PER_LOOKING: u32 = 10;
+
 impl Work<'_> {
     pub(super) async fn set_blamed_table_aside(&mut self) -> Result<()> {
         let Some((name, error)) = self.lane.blamed.take() else { return Ok(()) };
@@ -26,7 +29,9 @@ impl Work<'_> {
     }
 
     pub(super) fn next_to_check(&self) -> Option<TableRecord> {
-        let record = self.lane.tables.readable().find(|record| record.is_undeliverable())?;
+        // With no key, a look may take the whole window.
+        let is_due = |it: &&TableRecord| it.is_undeliverable() && !(it.schema.key.is_empty() && self.lane.is_loading());
+        let record = self.lane.tables.readable().find(is_due)?;
         self.lane.tables.captured(&record.schema.name)
     }
 
@@ -35,13 +40,15 @@ impl Work<'_> {
         let Some(Stale::Undeliverable { mut cause, mut checked_to }) = record.stale.clone() else { return Ok(()) };
         let name = &record.schema.name;
         self.reporter.step = Step::on(name, format!("looking for values of {name} that cannot be delivered"));
-        let checked_before = checked_to.clone();
+        let (checked_before, started) = (checked_to.clone(), Instant::now());
         match self.check_on(record, &mut checked_to, until).await {
             Ok(true) => return self.take_back(record).await,
             Ok(false) => {}
             Err(error) if error.is(Class::Undeliverable) => {
                 cause = error.cause().to_owned();
                 self.rest(name);
+                let rested = Instant::now() + started.elapsed() * RESTING_PER_LOOKING;
+                self.lane.tables.resting.entry(name.clone()).and_modify(|until| *until = rested.max(*until));
             }
             Err(error) if error.is(Class::Held) => self.rest(name),
             Err(error) => return Err(error),

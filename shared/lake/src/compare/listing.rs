@@ -55,8 +55,15 @@ pub async fn deltas(store: &dyn BlobStore, table: &Table, after: Mark) -> Result
 #[derive(Default)]
 pub struct KnownBounds {
     columns: Vec<LakeColumn>,
-    /// By path: the file's size, and an extent for each column, if it has no NULL and its order is the keys'.
-    files: HashMap<String, (u64, Vec<Option<Extent>>)>,
+    /// By path.
+    files: HashMap<String, Footer>,
+}
+
+struct Footer {
+    file_bytes: u64,
+    rows: u64,
+    /// For each column, if it has no NULL and its order is the keys'.
+    extents: Vec<Option<Extent>>,
 }
 
 impl KnownBounds {
@@ -67,14 +74,14 @@ impl KnownBounds {
         columns: Vec<LakeColumn>,
     ) -> Result<()> {
         let mut known = if self.columns == columns { std::mem::take(&mut self.files) } else { HashMap::new() };
-        let still_there = |file: &File| known.remove_entry(&file.path).filter(|(_, (bytes, _))| *bytes == file.bytes);
+        let still_there = |file: &File| known.remove_entry(&file.path).filter(|(_, it)| it.file_bytes == file.bytes);
         self.files = files.iter().filter_map(still_there).collect();
         self.columns = columns;
         let columns = &self.columns;
         let read = async |file: &File| {
-            let footer = StoredFile::open(store, &file.path, file.bytes).await?.footer;
-            let extents = columns.iter().map(|column| extent(&footer, &file.shape, column)).collect();
-            Result::<_>::Ok((file.path.clone(), (file.bytes, extents)))
+            let stored = StoredFile::open(store, &file.path, file.bytes).await?;
+            let extents = columns.iter().map(|column| extent(&stored.footer, &file.shape, column)).collect();
+            Result::<_>::Ok((file.path.clone(), Footer { file_bytes: file.bytes, rows: stored.rows(), extents }))
         };
         let reads: Vec<_> = files.iter().filter(|file| !self.files.contains_key(&file.path)).map(read).collect();
         let learnt: Vec<_> = stream::iter(reads).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await?;
@@ -82,9 +89,13 @@ impl KnownBounds {
         Ok(())
     }
 
+    pub(super) fn rows(&self, file: &File) -> u64 {
+        self.files.get(&file.path).map_or(0, |footer| footer.rows)
+    }
+
     /// `column` is an index into those that it has learnt.
     pub(super) fn of(&self, file: &File, column: usize) -> Option<&Extent> {
-        self.files.get(&file.path)?.1.get(column)?.as_ref()
+        self.files.get(&file.path)?.extents.get(column)?.as_ref()
     }
 }
 

@@ -34,6 +34,16 @@ pub async fn search(
     let plan = Arc::new(plan(table, stretch, memory / 3)?);
     let files = listing::list(&**store, table).await?;
     bounds.learn(store, &files, plan.bounded_columns()).await?;
+    // Compaction refuses such deltas, whatever is written after them.
+    let changes: u64 = files.iter().filter(|file| file.is_delta).map(|file| bounds.rows(file)).sum();
+    if changes != table.log.head.rows - table.floor().rows {
+        return Err(LakeError::damaged(
+            &**store,
+            &table.deltas_folder(),
+            "they are not the deltas that were committed",
+        )
+        .into());
+    }
     let suspects = Suspects::new(plan.clone(), table.clone());
     let mut search = Search { store, stretch, plan, files, bounds, suspects, rows: 0 };
     let next = if stretch.from.has_read_source { search.look_up_lake().await? } else { search.read_source().await? };

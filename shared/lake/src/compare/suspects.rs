@@ -105,14 +105,15 @@ impl Suspects {
     }
 
     fn clear_by_batch(&mut self, batch: &DeltaBatch, touched: &mut BTreeSet<Vec<u8>>) {
-        let Plan { alignment, slots, .. } = &*self.plan;
+        let Plan { source, alignment, slots, .. } = &*self.plan;
         for (row, key) in alignment.keys(&batch.rows).iter().enumerate() {
             let operation = batch.operation(row);
             if operation == b'T' {
                 self.faults.clear();
             }
             let Some((fault, _)) = self.faults.get_mut(key) else { continue };
-            let unsent = if operation == b'D' { Vec::new() } else { batch.unsent(row) };
+            // A document is left unsent only when it has been deleted since.
+            let unsent = if operation == b'D' || source.holds_documents() { Vec::new() } else { batch.unsent(row) };
             let is_cleared = match fault {
                 Fault::Extra(count) if !alignment.has_key() => {
                     touched.insert(key.to_vec());

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use async_trait::async_trait;
 use chrono::Utc;
 use tidegate_core::{
-    CatalogUpdate, Holding, Mirror, Present, RangeTarget, Repairer, Result, Standing, TableName, TableSchema,
+    CatalogUpdate, Holding, Mirror, Patterns, Present, RangeTarget, Repairer, Result, Standing, TableName, TableSchema,
 };
 
 use super::origin::warn_of_stale_roles;
@@ -21,7 +21,12 @@ impl Lake {
         drafted.or_else(|| self.writes.committed(&self.ledger, name)).map(|table| &table.log)
     }
 
-    fn next_rename(&self, present: &[Arc<TableSchema>], generation: u32) -> Option<(TableName, TableName)> {
+    fn next_rename(
+        &self,
+        present: &[Arc<TableSchema>],
+        archives: &Patterns,
+        generation: u32,
+    ) -> Option<(TableName, TableName)> {
         let mut unknown =
             present.iter().filter(|it| !it.holds_documents() && self.log_of(&it.name).is_none()).peekable();
         let known = unknown.peek().map(|_| self.tables())?;
@@ -30,7 +35,7 @@ impl Lake {
         };
         unknown.find_map(|table| {
             let from = known.iter().find(|name| self.log_of(name).is_some_and(|log| was(table, log)))?;
-            Some((from.clone(), table.name.clone()))
+            (archives.matches(&table.name) || !archives.matches(from)).then(|| (from.clone(), table.name.clone()))
         })
     }
 
@@ -102,13 +107,18 @@ impl Mirror for Lake {
         }
     }
 
-    async fn follow_renames(&mut self, present: &[Arc<TableSchema>], generation: u32) -> Result<()> {
+    async fn follow_renames(
+        &mut self,
+        present: &[Arc<TableSchema>],
+        archives: &Patterns,
+        generation: u32,
+    ) -> Result<()> {
         // Another layout's readers find a table's folder by its name.
         if self.ledger.record.extension.is_some() {
             return Ok(());
         }
         // One rename may free the name for the next.
-        while let Some((from, to)) = self.next_rename(present, generation) {
+        while let Some((from, to)) = self.next_rename(present, archives, generation) {
             self.writes.stage_all(&self.ledger).await?;
             self.writes.draft(&self.ledger).rename(&self.ledger, &from, &to);
         }
@@ -122,10 +132,11 @@ impl Mirror for Lake {
     fn set_aside(&mut self, table: &TableName, standing: Standing, expires: bool) {
         let Some(mut log) = self.log_of(table).cloned() else { return };
         if log.standing != Standing::Dropped {
+            // Only now, so that an archive stays when its name is tidied out of the settings later.
+            log.dropped_at = (standing == Standing::Dropped).then(Utc::now);
             (log.standing, log.load, log.shown_until) = (standing, None, None);
         }
-        log.dropped_at =
-            (expires && log.standing == Standing::Dropped).then(|| log.dropped_at.unwrap_or_else(Utc::now));
+        log.dropped_at.take_if(|_| !expires);
         self.set_log(table, log);
     }
 

@@ -59,7 +59,11 @@ impl Repairer for Lake {
         let Some(suspects) = self.suspects.take() else { return Ok(Repaired::default()) };
         let Stretch { record, task, pace, .. } = stretch;
         let (schema, (as_text, extra)) = (&record.schema, suspects.removals()?);
-        tampered::adopt(&mut self.ledger, &schema.name).await?;
+        // A partition's repair says nothing of the other files, whereas keys come from a comparison of them all.
+        let key = schema.key_columns().map(|column| (column.number, false));
+        if task.part.is_whole() || task.part.0.iter().map(|it| (it.column, it.values.is_empty())).eq(key) {
+            tampered::adopt(&mut self.ledger, &schema.name).await?;
+        }
         let log = &mut self.writes.drafted(&self.ledger, &schema.name).table.log;
         let is_shown_at_its_end = !task.part.is_whole() && log.standing == Standing::Repairing;
         log.shown_until = is_shown_at_its_end.then(|| log.shown().until);

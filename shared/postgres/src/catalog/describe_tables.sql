@@ -1,11 +1,11 @@
--- pg_partition_tree would wait for each partition's lock.
+-- pg_partition_tree would wait for each partition's lock. One that is being detached concurrently has left for readers.
 WITH RECURSIVE below AS (
   SELECT i.inhparent AS root, i.inhparent, i.inhrelid, i.xmin::text::int8 AS link, i.cmin::text::int8 AS command
   FROM pg_inherits i JOIN pg_class p ON p.oid = i.inhparent AND p.relkind = 'p'
-  WHERE i.inhparent = ANY ($1)
+  WHERE i.inhparent = ANY ($1) AND NOT i.inhdetachpending
   UNION ALL
   SELECT b.root, i.inhparent, i.inhrelid, i.xmin::text::int8, i.cmin::text::int8
-  FROM below b JOIN pg_inherits i ON i.inhparent = b.inhrelid)
+  FROM below b JOIN pg_inherits i ON i.inhparent = b.inhrelid AND NOT i.inhdetachpending)
 SELECT c.oid::int8, n.nspname AS schema, c.relname AS name, c.relkind = 'p' AS is_partitioned, c.relreplident AS identity,
        c.relfilenode::int8 AS file, c.relnatts AS highest_column, has_table_privilege(c.oid, 'SELECT') IS TRUE AS is_readable,
        has_schema_privilege(n.oid, 'USAGE') IS TRUE AS may_use_schema, c.relrowsecurity AND row_security_active(c.oid) AS hides_rows,

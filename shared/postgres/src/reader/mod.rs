@@ -285,7 +285,13 @@ impl TableReader for Reader {
     async fn next(&mut self) -> Result<Rows> {
         let mut scan = self.scan.take().expect("the window opens a table first");
         let rows = self.read(&mut scan).await;
-        let rows = self.explain(rows, &scan.published.table).await?;
+        let rows = match self.explain(rows, &scan.published.table).await {
+            // Class 22: the column's type no longer takes one of the part's values.
+            Err(PostgresError::Server { code, .. }) if code.starts_with("22") && !scan.request.part.is_whole() => {
+                Err(PostgresError::UnknownValue(scan.published.table.name.clone()))
+            }
+            outcome => outcome,
+        }?;
         self.scan = (!rows.last).then_some(scan);
         Ok(rows)
     }

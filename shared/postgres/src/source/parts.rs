@@ -3,7 +3,7 @@
 use tidegate_core::{ChangedPart, Divergence, PartChange};
 
 use super::storage::Storage;
-use super::unlogged::{has_kept_its_rows, may_have_been_unlogged};
+use super::unlogged::{has_kept_its_rows, may_have_been_unlogged, was_truncated};
 use crate::catalog::{find_partition, part_of};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
@@ -40,9 +40,12 @@ pub async fn changed_parts(
         if has_kept_its_rows(sql, id, last_look).await? {
             continue;
         }
-        match may_have_been_unlogged(sql, &[id], last_look).await? {
-            true => add(id, is, PartChange::Rewritten, Divergence::Missed, "rewritten, and may have been unlogged"),
-            false => add(id, is, PartChange::Rewritten, Divergence::Altered, "truncated or rewritten"),
+        if was_truncated(sql, id).await? {
+            add(id, is, PartChange::Emptied, Divergence::Altered, "truncated");
+        } else if may_have_been_unlogged(sql, &[id], last_look).await? {
+            add(id, is, PartChange::Rewritten, Divergence::Missed, "rewritten, and may have been unlogged");
+        } else {
+            add(id, is, PartChange::Rewritten, Divergence::Altered, "truncated or rewritten");
         }
     }
     Ok(parts)

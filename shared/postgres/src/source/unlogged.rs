@@ -24,10 +24,7 @@ struct Rewritten {
     was_truncated: bool,
 }
 
-pub async fn may_have_been_unlogged(sql: &Sql, tables: &[u32], last_look: Option<&Look>) -> PostgresResult<bool> {
-    if tables.is_empty() {
-        return Ok(false);
-    }
+async fn describe(sql: &Sql, tables: &[u32]) -> PostgresResult<Vec<Rewritten>> {
     let query = "
         SELECT c.oid::int8,
                ARRAY(SELECT xmin::text::int8 FROM pg_publication_rel WHERE prrelid = c.oid) AS published_by,
@@ -39,7 +36,19 @@ pub async fn may_have_been_unlogged(sql: &Sql, tables: &[u32], last_look: Option
                          BETWEEN 1 AND CASE WHEN toast.relfilenode::int8 = c.relfilenode::int8 + 1 THEN 3 ELSE 1 END
                ) AS was_truncated
         FROM pg_class c WHERE c.oid = ANY ($1)";
-    let rewritten: Vec<Rewritten> = sql.rows(query, &[(&tables, Type::OID_ARRAY)], DOING).await?;
+    sql.rows(query, &[(&tables, Type::OID_ARRAY)], DOING).await
+}
+
+/// False where that cannot be told.
+pub async fn was_truncated(sql: &Sql, table: u32) -> PostgresResult<bool> {
+    Ok(describe(sql, &[table]).await?.iter().any(|table| table.was_truncated))
+}
+
+pub async fn may_have_been_unlogged(sql: &Sql, tables: &[u32], last_look: Option<&Look>) -> PostgresResult<bool> {
+    if tables.is_empty() {
+        return Ok(false);
+    }
+    let rewritten = describe(sql, tables).await?;
     let now = Snapshot::take(sql).await?;
     for table in rewritten {
         let was_there = |id: &u32| last_look.is_none_or(|last| !now.is_newer(*id, &last.snapshot));

@@ -1,4 +1,4 @@
-//! After DDL the lake equals the source, with a reload only where the log cannot explain the rows.
+//! After DDL the lake equals the source, and only the rows that the log cannot explain are read.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -19,7 +19,8 @@ use crate::wiring::LakePipeline;
 struct Case {
     options: BTreeMap<String, String>,
     table: String,
-    reloads: bool,
+    compared_rows: u64,
+    snapshot_rows: u64,
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -31,13 +32,13 @@ async fn lake_follows(Recording { case, windows, source, .. }: Recording<Case>) 
     let source = source.unwrap();
     let player = Player::new().await;
     let pipeline = LakePipeline::new(&player.url(), &case.options).await;
-    let mut loaded = Vec::new();
+    let mut read = Vec::new();
     for exchanges in windows {
         let report = player.play(exchanges, pipeline.drain()).await.unwrap();
         assert_eq!(report.status, Status::CaughtUp);
-        loaded.push(report.snapshot_rows as usize);
+        read.push((report.compared_rows, report.snapshot_rows));
     }
-    assert_eq!(loaded[1..], [if case.reloads { source.rows.len() } else { 0 }], "rows loaded after the DDL");
+    assert_eq!(read[1..], [(case.compared_rows, case.snapshot_rows)], "rows compared and loaded after the DDL");
 
     pipeline.compact().await;
     let lake = read_table(&pipeline.root(), &format!("public.{}", case.table));

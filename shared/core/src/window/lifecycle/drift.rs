@@ -91,7 +91,7 @@ impl Lifecycle<'_> {
 
     fn task_for(&mut self, table: &CapturedTable, changed: &ChangedPart, is_archive: bool) -> Option<(String, Task)> {
         let (name, part) = (&table.schema.name, changed.part.as_far_as_in(&table.schema));
-        let has_left = self.keeps_rows && changed.change == PartChange::Left;
+        let has_left = self.keeps_rows && matches!(changed.change, PartChange::Left | PartChange::Emptied);
         match self.selection.on_partition_drop(name) {
             PartitionDrop::Keep if has_left && !self.is_archive(name) => return None,
             // An archive has rows in its other partitions that the source has deleted, and those must stay.

@@ -37,7 +37,7 @@ impl Lifecycle<'_> {
             return record;
         }
         // The new record no longer has the columns that would explain the changes from before.
-        self.repairing_as_asked(record, "it was renamed and its columns changed", Part::default())
+        self.repairing_unasked(record, "it was renamed and its columns changed", Part::default())
     }
 
     pub fn joined(&mut self, table: &CapturedTable, backlog: Backlog) -> TableRecord {
@@ -105,7 +105,7 @@ impl Lifecycle<'_> {
             repeats: known.is_some() || (checkpoint.tables_recorded && table.history != History::Missed),
             refill: known.map_or(Refill::Replace, |known| self.refill_of_next_load(known)),
             repair: known.filter(|_| is_whole).and_then(|known| known.repair.clone()).map(restarted),
-            kept_parts: known.map(|known| known.kept_parts.clone()).unwrap_or_default(),
+            kept_parts: self.kept_parts_of(known.into_iter().chain(former_names()), schema),
             // Even at set-up, the log may yet bring a column that has been dropped.
             numbering: Numbering { highest: table.numbering.highest, dropped: Vec::new() },
             ..TableRecord::new(schema.clone(), checkpoint.generation)

@@ -6,6 +6,7 @@
 mod archives;
 mod drift;
 mod joining;
+mod kept_parts;
 mod repairs;
 #[cfg(test)]
 mod tests;
@@ -62,6 +63,8 @@ impl Lifecycle<'_> {
             TableState::Stale(_) | TableState::Paused | TableState::LeftOut => return record,
             // A load that is wanted anyway only starts again.
             TableState::Loading(_) => None,
+            // No repair can do it, and a load would drop them.
+            _ if !record.kept_parts.is_empty() => return self.stale_archive(record, cause),
             _ if !self.selection.loads(name, true) => Some("its snapshot is `never`"),
             TableState::Live | TableState::Repairing(_) => self.archive_in_events(present).or_else(too_large),
         };

@@ -3,7 +3,7 @@
 use super::{Lifecycle, with_new_load};
 use crate::rules::rules_differ;
 use crate::window::tables::NEW_LOAD;
-use crate::{ChangedPart, Holding, Part, PartChange, PartitionDrop, Sought, Stale, TableRecord, TableState, Task};
+use crate::{Holding, Part, Sought, Stale, TableRecord, TableState, Task};
 
 impl Lifecycle<'_> {
     pub fn can_repair(&self, record: &TableRecord, tasks: &[Task], holding: Holding) -> bool {
@@ -30,8 +30,8 @@ impl Lifecycle<'_> {
         record
     }
 
-    /// For a repair that a person, or the audit, has asked for. It also ends a stale state, if only by a load.
-    pub fn repairing_as_asked(&mut self, record: TableRecord, cause: &str, part: Part) -> TableRecord {
+    /// For a repair that a person has asked for. It also ends a stale state, if only by a load.
+    pub fn repairing_as_asked(&mut self, record: TableRecord, part: Part) -> TableRecord {
         let part = match record.state(self.cursor) {
             TableState::Live | TableState::Repairing(_) => part,
             TableState::Stale(Stale::Altered(_)) => Part::default(),
@@ -41,7 +41,19 @@ impl Lifecycle<'_> {
             return with_new_load(record);
         }
         let sought = if self.is_archive(&record.schema.name) { Sought::MISSING } else { Sought::ALL };
-        self.repairing(TableRecord { stale: None, ..record }, cause, vec![Task { part, sought }])
+        self.repairing(TableRecord { stale: None, ..record }, "a repair was asked for", vec![Task { part, sought }])
+    }
+
+    /// It adds no row that `--snapshot never` has left out.
+    pub fn repairing_unasked(&mut self, record: TableRecord, cause: &str, part: Part) -> TableRecord {
+        let (schema, sought) = (record.schema.clone(), self.sought_by_audit(&record));
+        match record.state(self.cursor) {
+            TableState::Live | TableState::Repairing(_) if schema.key.is_empty() => {
+                self.reloaded(record, &schema, cause, None)
+            }
+            TableState::Live | TableState::Repairing(_) => self.repairing(record, cause, vec![Task { part, sought }]),
+            TableState::Loading(_) | TableState::Stale(_) | TableState::Paused | TableState::LeftOut => record,
+        }
     }
 
     /// An archive holds its rows as they were inserted, and a table that was never loaded lacks its older ones.
@@ -61,20 +73,5 @@ impl Lifecycle<'_> {
             return record;
         }
         self.repairing(TableRecord { load: None, ..record }, "the log has a gap", vec![Task::WHOLE])
-    }
-
-    /// Notes the partitions whose rows must stay, so that no comparison or load takes them for extra.
-    pub fn keeping_parts(&self, mut record: TableRecord, parts: &[ChangedPart]) -> TableRecord {
-        let name = &record.schema.name;
-        if !self.keeps_rows || self.is_archive(name) || self.selection.on_partition_drop(name) != PartitionDrop::Keep {
-            return record;
-        }
-        for changed in parts.iter().filter(|changed| changed.change != PartChange::Arrived) {
-            let part = changed.part.as_far_as_in(&record.schema);
-            if !record.kept_parts.iter_mut().any(|kept| kept.absorb(&part)) {
-                record.kept_parts.push(part);
-            }
-        }
-        record
     }
 }
