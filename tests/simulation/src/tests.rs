@@ -6,7 +6,7 @@ use crate::search::{Coverage, Failure, Simulation};
 const USUAL_SEEDS: u64 = 300;
 
 /// The usual seeds must reach each of these, or their passing would say little.
-const HARD_CASES: [&str; 21] = [
+const HARD_CASES: [&str; 22] = [
     "crash",
     "freeze",
     "a window that woke after its successor",
@@ -28,6 +28,7 @@ const HARD_CASES: [&str; 21] = [
     "a compaction that left work",
     "a file cleaned up",
     "rows compared with the source",
+    "rows repaired after a gap",
 ];
 
 fn variable(name: &str) -> Option<u64> {

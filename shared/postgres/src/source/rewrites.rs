@@ -109,7 +109,7 @@ fn has_only_new_files(was: &Storage, is: &Storage) -> bool {
 }
 
 /// TRUNCATE, VACUUM FULL and CLUSTER also give a table a new file. They leave its columns alone, except that the last two
-/// clear the default that the catalog keeps for older rows.
+/// clear the default that the catalog keeps for older rows. That is no loss once the target has the column.
 async fn was_rewritten_by_ddl(
     sql: &Sql,
     was: &Storage,
@@ -118,8 +118,9 @@ async fn was_rewritten_by_ddl(
     last_look: Option<&Look>,
 ) -> PostgresResult<bool> {
     let has_revised_column = is.revisions.iter().any(|revision| !was.revisions.contains(revision));
-    match new_files.first().filter(|_| has_revised_column && has_only_new_files(was, is)) {
-        Some(table) => Ok(!has_kept_its_rows(sql, *table, last_look).await?),
+    let has_new_column = is.revisions.iter().any(|(number, _)| *number > was.highest_column);
+    match new_files.first().filter(|_| (has_revised_column || has_new_column) && has_only_new_files(was, is)) {
+        Some(table) => Ok(has_new_column || !has_kept_its_rows(sql, *table, last_look).await?),
         None => Ok(false),
     }
 }

@@ -183,7 +183,15 @@ impl World {
         }
         let position = parse_position(&manifest.position).ok_or("the manifest's position is unreadable")?;
         self.note(format_args!("   revision {}, at {}.{}", manifest.revision, position.log, position.index));
-        let rows = self.lake_reader.new_rows(&manifest)?;
+        let (repairs, rows): (Vec<_>, Vec<_>) =
+            self.lake_reader.new_rows(&manifest)?.into_iter().partition(|(_, row)| row.is_repair);
+        for (table, row) in repairs {
+            let has_a_gap = self.database.log_from(0).iter().any(|commit| commit.reload == Some(table));
+            if !has_a_gap && !self.audit.is_all_excused {
+                return Err(format!("the log had no gap, and yet {row:?} was repaired"));
+            }
+            self.reach("rows repaired after a gap");
+        }
         let changes = rows.chunk_by(|(_, a), (_, b)| a.position == b.position).map(|rows| self.change_in(rows));
         let changes = changes.collect::<Checked<Vec<_>>>()?;
         // Only a window's commit moves the position.

@@ -1,7 +1,7 @@
 //! The rows of a lake's Parquet files.
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
+use arrow_array::types::{Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, RecordBatch};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 
@@ -16,6 +16,8 @@ pub struct DeltaRow {
     /// Its transaction's LSN, and its place in that.
     pub position: (u64, u64),
     pub change: RowChange,
+    /// Only those have a time: the database dates every transaction at zero.
+    pub is_repair: bool,
 }
 
 pub fn base_rows(objects: &Objects, path: &str) -> Checked<Vec<(u64, u64)>> {
@@ -33,6 +35,11 @@ pub fn delta_rows(objects: &Objects, path: &str) -> Checked<Vec<DeltaRow>> {
             seq: number(batch, "__seq", row)?,
             position: (number(batch, "__commit_position", row)?, number(batch, "__commit_index", row)?),
             change: (number(batch, "key", row)?, value),
+            is_repair: batch
+                .column_by_name("__commit_time")?
+                .as_primitive_opt::<TimestampMicrosecondType>()?
+                .value(row)
+                != 0,
         })
     })
 }
