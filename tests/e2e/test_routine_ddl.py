@@ -106,6 +106,40 @@ def test_kept_rows_outlast_a_break(db, pipe, happen):
     assert skipped(pipe.catch_up(audit="1ms", repair=True)[-1]) == {} and from_view(pipe, "e") == everything
 
 
+def test_partitions_are_kept_until_a_rule_says_otherwise(empty_db, pipe):
+    db = empty_db
+    create_days(db)
+    warnings = pipe.drain(on_partition_drop=["e=keep", "misspelt=keep"])["warnings"]
+    assert warnings == ["--on-partition-drop names misspelt, which matches no table"]
+    db("ALTER TABLE e RENAME TO f", "DROP TABLE e1")
+    pipe.drain()
+    db("DROP TABLE e2")
+    pipe.drain(on_partition_drop="f=delete")
+    assert len(from_view(pipe, "f")[1]) == 2 * ROWS_A_DAY
+
+
+def test_an_archive_outlasts_a_window_that_was_not_told_of_it(db, pipe, lake):
+    db("INSERT INTO t VALUES (1, 'archived'), (2, 'both')")
+    pipe.drain(append_only="t")
+    db("DELETE FROM t WHERE id = 1")
+    pipe.drain(append_only="t")
+    assert pipe.run("verify")["status"] == "equal"
+    db("UPDATE t SET v = 'changed'")
+    assert "--discard-archive" in str(pipe.drain()["warnings"]) and lake.current() == [(1, "archived"), (2, "changed")]
+    pipe.run("resync", "t", discard_archive=True, yes=True)
+    assert lake.current() == [(2, "changed")]
+
+
+def test_a_repair_that_is_asked_for_loads_a_table_that_cannot_be_compared(db, pipe, lake):
+    pipe = pipe.but(reload_limit=0)
+    db("INSERT INTO t VALUES (1, '1')")
+    pipe.drain()
+    db("ALTER TABLE t ALTER v TYPE int USING v::int", "INSERT INTO t VALUES (2, 2)")
+    assert "stale" in skipped(pipe.drain())["public.t"]
+    assert skipped(pipe.run("resync", "t", repair=True, yes=True)) == {}
+    assert_compacts_to_the_source(db, pipe, lake)
+
+
 def test_a_partition_that_no_window_saw_is_kept_too(empty_db, pipe):
     db, pipe = empty_db, pipe.but(on_partition_drop="e=keep")
     create_days(db)

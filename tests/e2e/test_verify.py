@@ -135,3 +135,14 @@ def test_another_database_or_lake_is_refused(db, pipe, postgres):
     assert "belongs to another source" in pipe.refused("verify", source=postgres.url("postgres"))
     pipe.drain(id="other", target="other", source=db.url(slot="other", publication="other"))
     assert "belongs to another pipeline" in pipe.refused("verify", target="other")
+
+
+def test_a_table_that_is_locked_or_damaged_is_named_and_the_others_are_compared(db, pipe, lake):
+    db(*(f"CREATE TABLE {table} (id int PRIMARY KEY); INSERT INTO {table} VALUES (1)" for table in ["a", "b"]))
+    pipe.drain()
+    lake.base_files("public.a")[0].unlink()
+    db.begin("LOCK b")
+    done = pipe.attempt("verify")
+    damaged, locked, other = json.loads(done.stdout)["tables"]
+    assert "damaged" in damaged["notes"][0] and "locked by process" in locked["notes"][0]
+    assert (done.returncode, other["status"]) == (1, "equal")

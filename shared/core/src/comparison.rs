@@ -83,6 +83,9 @@ pub struct Differences {
     pub named: Vec<String>,
     /// It holds them all. It is the whole table if they are many.
     pub part: Part,
+    /// What is wrong with a file, if that has ended the comparison. It counts as one row.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
 }
 
 impl Differences {
@@ -91,7 +94,7 @@ impl Differences {
     pub const MOST_KEYS_IN_PART: u64 = 100;
 
     pub fn rows(&self) -> u64 {
-        self.missing.saturating_add(self.extra).saturating_add(self.altered)
+        self.missing.saturating_add(self.extra).saturating_add(self.altered).max(self.damage.is_some().into())
     }
 
     pub fn add(&mut self, more: Self) {
@@ -102,6 +105,7 @@ impl Differences {
         self.missing = self.missing.saturating_add(more.missing);
         self.extra = self.extra.saturating_add(more.extra);
         self.altered = self.altered.saturating_add(more.altered);
+        self.damage = self.damage.take().or(more.damage);
         self.named.extend(more.named);
         self.named.truncate(Self::MOST_NAMED);
         if self.rows() > Self::MOST_KEYS_IN_PART || self.part.0.len() != more.part.0.len() {
@@ -113,7 +117,10 @@ impl Differences {
 
 impl std::fmt::Display for Differences {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { missing, extra, altered, named, .. } = self;
+        let Self { missing, extra, altered, named, damage, .. } = self;
+        if let Some(damage) = damage {
+            return write!(f, "that {damage}");
+        }
         let rest = if self.rows() > named.len() as u64 { ", …" } else { "" };
         write!(f, "{missing} missing, {extra} extra and {altered} altered rows: {}{rest}", named.join(", "))
     }

@@ -48,4 +48,4 @@ pub use report::{Lag, Report, SkippedTable, Status};
 pub use row::{Cell, Row, RowWriter};
 pub use schema::{Column, ColumnType, EarlierColumns, NumberedNames, Numbering, TableName, TableSchema};
 pub use selection::{PartitionDrop, Selection, SnapshotMode};
-pub use table_record::{Hold, ParkedLoad, Refill, Stale, TableRecord, TableState};
+pub use table_record::{Hold, Keeps, ParkedLoad, Refill, Stale, TableRecord, TableState};

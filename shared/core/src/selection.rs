@@ -55,9 +55,14 @@ impl Selection {
         self.tables.spells_out(table) || self.append_only.spells_out(table)
     }
 
-    pub fn on_partition_drop(&self, table: &TableName) -> PartitionDrop {
-        let default = if self.append_only.matches(table) { PartitionDrop::Keep } else { PartitionDrop::Delete };
-        self.partition_drops.iter().find(|(patterns, _)| patterns.matches(table)).map_or(default, |(_, choice)| *choice)
+    pub fn on_partition_drop(&self, table: &TableName) -> Option<PartitionDrop> {
+        self.partition_drops.iter().find(|(patterns, _)| patterns.matches(table)).map(|(_, choice)| *choice)
+    }
+
+    /// A misspelt name would have rows deleted that were to be kept.
+    pub fn idle_partition_rules<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone) -> Vec<String> {
+        let idle = self.partition_drops.iter().flat_map(|(rule, _)| rule.unmatched(tables.clone()));
+        idle.map(|rule| format!("--on-partition-drop names {rule}, which matches no table")).collect()
     }
 
     /// For the report, if the table would be captured but for a doubt about it.
@@ -71,6 +76,9 @@ impl Selection {
     pub fn check_patterns<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone, findings: &mut Findings) {
         for advice in self.exclusions.idle_patterns(tables.clone()) {
             findings.advise("source.patterns", advice);
+        }
+        for message in self.idle_partition_rules(tables.clone()) {
+            findings.warn("source.patterns", message, "Correct the name; `tidegate discover` lists the tables");
         }
         for table in tables.filter(|table| self.names(table) && self.exclusions.refusal(table).is_none()) {
             if let Some(reason) = self.exclusions.misreading(table) {

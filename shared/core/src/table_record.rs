@@ -111,6 +111,23 @@ impl Refill {
     }
 }
 
+/// What a mirror keeps of the rows that the source lets go of. It is recorded, because a window that is started without
+/// the option, or after a rename, must not remove the only copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keeps {
+    #[default]
+    Nothing,
+    Partitions,
+    Everything,
+}
+
+impl Keeps {
+    fn is_nothing(&self) -> bool {
+        *self == Self::Nothing
+    }
+}
+
 /// One captured table. It is saved before any data that depends on it is committed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableRecord {
@@ -156,6 +173,8 @@ pub struct TableRecord {
     /// The ids of partitions that are known to have left, while the log may still bring their changes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub departed: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Keeps::is_nothing")]
+    pub keeps: Keeps,
     /// Partitions that have left the source, whose rows the mirror keeps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_parts: Vec<Part>,
@@ -203,6 +222,7 @@ impl TableRecord {
             repair: None,
             repaired_to: None,
             departed: Vec::new(),
+            keeps: Keeps::Nothing,
             kept_parts: Vec::new(),
             audit: Audit::default(),
         }
@@ -229,6 +249,11 @@ impl TableRecord {
         self.earlier_columns.clone().unwrap_or_else(own)
     }
 
+    /// Where a mirror's rows are wanted even if the source lacks them.
+    pub fn parts_with_own_rows(&self) -> Vec<Part> {
+        if self.keeps == Keeps::Everything { vec![Part::default()] } else { self.kept_parts.clone() }
+    }
+
     pub fn is_paused(&self) -> bool {
         self.stale == Some(Stale::Paused)
     }
@@ -252,7 +277,7 @@ impl TableRecord {
         let name = &self.schema.name;
         let differences = || {
             let found = self.audit.differences()?;
-            Some(format!("different: the audit found {found}. `tidegate drain --repair` reads those rows again"))
+            Some(format!("different: the audit found {found}. A window with --repair reads those rows again"))
         };
         let stale = self.stale.as_ref().map(|stale| stale.describe(name));
         stale.or_else(|| self.hold.as_ref().map(Hold::describe)).or_else(differences)

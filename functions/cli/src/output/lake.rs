@@ -34,8 +34,8 @@ impl Output {
                 lines.push("The next windows repair those rows. `tidegate status` shows how far they are.".to_owned())
             }
             _ if report.status == Agreement::Different => lines.push(
-                "Mend the cause, which `tidegate doctor` may find. Then `tidegate verify --repair` reads the rows that \
-                 differ again, and `tidegate resync TABLE` a whole table."
+                "Mend the cause, which `tidegate doctor` may find. Then, with all the pipeline's options, \
+                 `tidegate verify --repair` reads the rows that differ again, and `tidegate resync TABLE` a whole table."
                     .to_owned(),
             ),
             _ => {}

@@ -11,8 +11,8 @@ use super::settings::Settings;
 use super::tables::Tables;
 use crate::stored::unique_id;
 use crate::{
-    Batch, Checkpoint, CheckpointStore, Claim, Durable, Part, Patterns, Refill, Requests, Result, SourceConnector,
-    TableName, TableRecord,
+    Batch, Checkpoint, CheckpointStore, Claim, Durable, Keeps, Part, Patterns, Refill, Requests, Result,
+    SourceConnector, TableName, TableRecord,
 };
 
 /// Pauses or resumes `tables`, which it lists, or with none named the whole pipeline. A running window soon notices.
@@ -210,7 +210,10 @@ async fn queue_loads(session: &Session, settings: &Settings, tables: &Patterns, 
     let asked = records.iter().filter(|record| tables.matches(&record.schema.name));
     let mut queued: Vec<_> = asked.map(|record| TableRecord { refill, ..with_new_load(record.clone()) }).collect();
     if refill == Refill::DiscardArchive {
-        queued.iter_mut().for_each(|record| record.kept_parts.clear());
+        for record in &mut queued {
+            record.kept_parts.clear();
+            record.keeps = if record.keeps == Keeps::Everything { Keeps::Nothing } else { record.keeps };
+        }
     }
     // The target may be ahead of the checkpoint, by finishing the highest-numbered load at most.
     Tables::new(records).number_loads(&mut queued, &session.checkpoint.backfill());

@@ -75,7 +75,7 @@ impl Work<'_> {
         if !error.is(Class::Damaged) {
             return self.give_up(name, error.cause()).await;
         }
-        let found = Differences { altered: 1, named: vec![error.cause().to_owned()], ..Differences::default() };
+        let found = Differences { damage: Some(error.cause().to_owned()), ..Differences::default() };
         self.report_differences(name, &found, false);
         self.change_record(name, |record| advance(&mut record.audit, Pass { found, ..pass }, None)).await
     }

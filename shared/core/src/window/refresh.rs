@@ -10,7 +10,7 @@ use super::lifecycle::{Drifted, left_out};
 use super::tables::{Backlog, NEW_LOAD};
 use super::work::Work;
 use crate::{
-    Batch, CapturedTable, ChangedPart, Divergence, Entry, Holding, Part, PartitionDrop, Result, StrayPartition,
+    Batch, CapturedTable, ChangedPart, Divergence, Entry, Holding, Keeps, Part, PartitionDrop, Result, StrayPartition,
     TableName, TableRecord, TableSchema, Task,
 };
 
@@ -32,7 +32,11 @@ impl Work<'_> {
         }
         capture.warnings.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
         let of_tables = capture.tables.iter().flat_map(|table| &table.warnings);
-        self.reporter.warnings.set_of_source(capture.warnings.iter().chain(of_tables).cloned().collect());
+        let idle_rules = self.settings.selection.idle_partition_rules(capture.tables.iter().map(|it| &it.schema.name));
+        idle_rules.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
+        self.reporter
+            .warnings
+            .set_of_source(capture.warnings.iter().chain(of_tables).cloned().chain(idle_rules).collect());
 
         if let Some(mirror) = self.lane.target.mirror() {
             let present: Vec<_> = capture.tables.iter().map(|table| table.schema.clone()).collect();
@@ -120,7 +124,15 @@ impl Work<'_> {
         let parts = self.parts_changed_in_break(table).await?;
         let can_compare = self.lane.repairer().is_some();
         let mut lifecycle = self.lifecycle();
-        let record = lifecycle.joined(table, backlog);
+        let (name, mut record) = (&table.schema.name, lifecycle.joined(table, backlog));
+        if held == Holding::Nothing
+            && !lifecycle.tables.records.contains_key(name)
+            && !record.parts_with_own_rows().is_empty()
+        {
+            lifecycle.warnings.notice(format!("the rows that only the lake has of {name} stay under its former name"));
+            (record.keeps, record.kept_parts) = (Keeps::Nothing, Vec::new());
+        }
+        let record = lifecycle.with_keeping(record, name);
         let record = lifecycle.keeping_parts(record, &parts);
         Ok(if can_compare && held == Holding::Rows { lifecycle.after_gap(record) } else { record })
     }
@@ -129,14 +141,15 @@ impl Work<'_> {
     /// the rows of those that have left may have to stay.
     async fn parts_changed_in_break(&mut self, table: &CapturedTable) -> Result<Vec<ChangedPart>> {
         let (is_it, mut parts) = (|record: &&TableRecord| record.schema.id == table.schema.id, Vec::new());
-        let may_have_parts = !table.partitions.is_empty() || !self.settings.selection.partition_drops.is_empty();
-        for former in self.lane.tables.records.values().filter(is_it).filter(|_| may_have_parts) {
+        let may_have_parts = |record: &&TableRecord| !table.partitions.is_empty() || record.keeps == Keeps::Partitions;
+        for former in self.lane.tables.records.values().filter(is_it).filter(may_have_parts) {
             parts.extend(self.feed.source.drift(former, table).await?.parts);
         }
         Ok(parts)
     }
 
     async fn record_after_drift(&mut self, known: TableRecord, table: &CapturedTable) -> Result<TableRecord> {
+        let known = self.lifecycle().with_keeping(known, &table.schema.name);
         let mut drift = self.feed.source.drift(&known, table).await?;
         if known.storage != table.storage || known.schema != table.schema {
             // Only now is the log sure to have what the look saw.
@@ -236,7 +249,8 @@ impl Work<'_> {
         let Some(root) = self.lane.tables.record(table).filter(|record| record.schema.id == stray.root) else {
             return Ok(false);
         };
-        let keeps = self.settings.selection.on_partition_drop(table) == PartitionDrop::Keep;
+        let keeps = root.keeps != Keeps::Nothing
+            && self.settings.selection.on_partition_drop(table) != Some(PartitionDrop::Delete);
         if root.departed.contains(&stray.id) || !keeps {
             return Ok(root.departed.contains(&stray.id));
         }

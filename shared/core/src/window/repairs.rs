@@ -79,7 +79,8 @@ impl Work<'_> {
             let Some(record) = self.lane.tables.record(&name).filter(|record| record.membership.is_some()) else {
                 continue;
             };
-            let record = self.lifecycle().repairing_as_asked(record, part);
+            let holding = self.lane.holding(&record);
+            let record = self.lifecycle().repairing_as_asked(record, part, holding);
             self.save_records(vec![record]).await?;
         }
         self.session.drop_requested_repairs().await

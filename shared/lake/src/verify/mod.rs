@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::window::before;
-use tidegate_core::{Observer, Result, Standing};
+use tidegate_core::{Class, Observer, Result, Standing};
 
 use self::range::Cut;
 pub use self::settings::VerifySettings;
@@ -69,6 +69,9 @@ pub async fn verify(
             let (earlier, start) = done.partial.clone().filter(|(verdict, _)| verdict.table == name).unzip();
             let comparing = compare(&mut ledger, &table, schema_of(&table), start, &*source, settings);
             let (found, end) = match before(settings.deadline.map(Into::into), comparing).await {
+                Some(Err(error)) if error.is(Class::Held) || error.is(Class::Damaged) => {
+                    (Verdict::not_compared(&table, &error.to_string()), None)
+                }
                 Some(compared) => compared?,
                 None if has_progressed => return Ok(done),
                 None => (Verdict::not_compared(&table, TOO_LARGE), None),

@@ -1,7 +1,7 @@
 //! Comparing one table, or the next range of it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tidegate_core::{ErrorKind, KeyRange, Observer, Pace, Position, Result, RowRequest, Standing, TableSchema};
 
@@ -13,6 +13,8 @@ use crate::commit::{Ledger, Table};
 /// Of the source's side. With the lake's side, a range then fits Lambda's smallest temporary disk.
 const MOST_SPILLED_BYTES: u64 = 96 << 20;
 const CHANGED_MEANWHILE: &str = "it was altered, loaded or cleaned up meanwhile; try again";
+/// For a table's lock, or its open transactions.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Compares the rows after `start`. If it has stopped before the table's end, it says where.
 pub async fn compare(
@@ -73,9 +75,8 @@ async fn add_source_rows(
     let job = format!("verifying {}", table.name);
     let expected = table.base_rows().max(table.log.head.rows - table.floor().rows);
     let (mut reader, pace) = (source.reader(None).await?, Pace::new(settings.rows_per_second));
-    reader
-        .open(schema, &RowRequest { keys: keys.clone(), rows_at_once: pace.rows_at_once(1), ..RowRequest::default() })
-        .await?;
+    let (rows_at_once, patience) = (pace.rows_at_once(1), Some(PATIENCE));
+    reader.open(schema, &RowRequest { keys: keys.clone(), rows_at_once, patience, ..RowRequest::default() }).await?;
     let (mut rows, mut count) = (pace.of(&mut *reader), 0);
     loop {
         let mut read = rows.next(usize::MAX).await?;

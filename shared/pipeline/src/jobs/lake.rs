@@ -114,7 +114,7 @@ impl LakeJobs<'_> {
                 .await?;
             let settings = VerifySettings {
                 tables: tables.to_vec(),
-                kept_parts: saved.tables.iter().map(|it| (it.schema.name.clone(), it.kept_parts.clone())).collect(),
+                kept_parts: saved.tables.iter().map(|it| (it.schema.name.clone(), it.parts_with_own_rows())).collect(),
                 owner: saved.checkpoint.owner,
                 scanned_to: saved.checkpoint.scanned_to.unwrap_or_default(),
                 rows_per_second: config.loads.rows_per_second,

@@ -36,7 +36,8 @@ impl ResyncRequest {
         } else {
             let (tables, archives) = (self.tables.join(", "), if self.discard_archive { "even" } else { "except" });
             format!(
-                "This loads {tables} again. In a lake, the new rows replace the old, {archives} in append-only tables."
+                "This loads {tables} again. In a lake, the new rows replace the old, {archives} in append-only tables \
+                 and kept partitions."
             )
         }
     }

@@ -3,7 +3,8 @@
 use super::Lifecycle;
 use crate::rules::rules_differ;
 use crate::{
-    CapturedTable, ChangedPart, Divergence, Drift, PartChange, PartitionDrop, Sought, TableRecord, TableSchema, Task,
+    CapturedTable, ChangedPart, Divergence, Drift, Keeps, PartChange, PartitionDrop, Sought, TableRecord, TableSchema,
+    Task,
 };
 
 #[derive(Debug, PartialEq)]
@@ -51,7 +52,8 @@ impl Lifecycle<'_> {
             let is_comparable = has_key_columns && !has_other_rules && !keeps_old_rows;
             return Drifted::Diverged { record, cause, tasks: Vec::from_iter(is_comparable.then_some(Task::WHOLE)) };
         }
-        let of_parts: Vec<_> = drift.parts.iter().filter_map(|it| self.task_for(table, it, keeps_old_rows)).collect();
+        let of_parts: Vec<_> =
+            drift.parts.iter().filter_map(|it| self.task_for(table, it, record.keeps, keeps_old_rows)).collect();
         match of_parts.first().map(|(cause, _)| cause.clone()) {
             Some(cause) => Drifted::Diverged { record, cause, tasks: of_parts.into_iter().map(|it| it.1).collect() },
             // Changes from before a new column must not replay over a load that has its values.
@@ -89,13 +91,19 @@ impl Lifecycle<'_> {
         }
     }
 
-    fn task_for(&mut self, table: &CapturedTable, changed: &ChangedPart, is_archive: bool) -> Option<(String, Task)> {
+    fn task_for(
+        &mut self,
+        table: &CapturedTable,
+        changed: &ChangedPart,
+        keeps: Keeps,
+        is_archive: bool,
+    ) -> Option<(String, Task)> {
         let (name, part) = (&table.schema.name, changed.part.as_far_as_in(&table.schema));
         let has_left = self.keeps_rows && matches!(changed.change, PartChange::Left | PartChange::Emptied);
         match self.selection.on_partition_drop(name) {
-            PartitionDrop::Keep if has_left && !self.is_archive(name) => return None,
+            _ if has_left && keeps == Keeps::Partitions => return None,
             // An archive has rows in its other partitions that the source has deleted, and those must stay.
-            PartitionDrop::Delete if has_left && is_archive && changed.is_exact && part == changed.part => {
+            Some(PartitionDrop::Delete) if has_left && is_archive && changed.is_exact && part == changed.part => {
                 let cause = "a partition was detached, dropped or truncated".to_owned();
                 return Some((cause, Task { part, sought: Sought::EXTRA }));
             }

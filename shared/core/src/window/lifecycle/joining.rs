@@ -3,7 +3,7 @@
 use super::Lifecycle;
 use crate::rules::rules_differ;
 use crate::window::tables::{Backlog, NEW_LOAD};
-use crate::{CapturedTable, History, Holding, Numbering, Part, Refill, Repair, Stale, TableRecord, TableState};
+use crate::{CapturedTable, History, Holding, Keeps, Numbering, Part, Refill, Repair, Stale, TableRecord, TableState};
 
 impl Lifecycle<'_> {
     /// The table's record, if the log has carried this very table without a break since that was made.
@@ -105,6 +105,7 @@ impl Lifecycle<'_> {
             repeats: known.is_some() || (checkpoint.tables_recorded && table.history != History::Missed),
             refill: known.map_or(Refill::Replace, |known| self.refill_of_next_load(known)),
             repair: known.filter(|_| is_whole).and_then(|known| known.repair.clone()).map(restarted),
+            keeps: known.or_else(|| former_names().next()).map_or(Keeps::Nothing, |earlier| earlier.keeps),
             kept_parts: self.kept_parts_of(known.into_iter().chain(former_names()), schema),
             // Even at set-up, the log may yet bring a column that has been dropped.
             numbering: Numbering { highest: table.numbering.highest, dropped: Vec::new() },

@@ -1,9 +1,28 @@
-//! `--on-partition-drop keep`: the record notes where rows must stay, so that no comparison or load removes them.
+//! Rows that only the mirror has. The record notes where they lie, so that no comparison or load removes them.
 
 use super::Lifecycle;
-use crate::{ChangedPart, Part, PartChange, PartitionDrop, Restriction, TableRecord, TableSchema};
+use crate::{ChangedPart, Keeps, Part, PartChange, PartitionDrop, Restriction, TableName, TableRecord, TableSchema};
 
 impl Lifecycle<'_> {
+    /// With what the settings say of the table under this name. Where they say nothing, no kept row is given up.
+    pub fn with_keeping(&mut self, mut record: TableRecord, name: &TableName) -> TableRecord {
+        let keeps = match self.selection.on_partition_drop(name) {
+            _ if !self.keeps_rows => Keeps::Nothing,
+            _ if self.is_archive(name) => Keeps::Everything,
+            Some(PartitionDrop::Keep) => Keeps::Partitions,
+            None if record.keeps == Keeps::Partitions => Keeps::Partitions,
+            Some(PartitionDrop::Delete) | None => Keeps::Nothing,
+        };
+        if record.keeps == Keeps::Everything && keeps != Keeps::Everything {
+            self.warnings.notice(format!(
+                "{name} is no longer in --append-only. The rows that only the lake has stay until `tidegate resync {name} \
+                 --discard-archive`"
+            ));
+            record.kept_parts = vec![Part::default()];
+        }
+        TableRecord { keeps, ..record }
+    }
+
     pub fn keeping_parts(&mut self, record: TableRecord, parts: &[ChangedPart]) -> TableRecord {
         parts.iter().filter(|changed| changed.change != PartChange::Arrived).fold(record, |record, changed| {
             let part = changed.part.as_far_as_in(&record.schema);
@@ -15,7 +34,7 @@ impl Lifecycle<'_> {
     /// Unless the part `is_apart`, the source may still have rows in it.
     pub fn keeping(&mut self, mut record: TableRecord, part: Part, is_apart: bool) -> TableRecord {
         let name = &record.schema.name;
-        if !self.keeps_rows || self.is_archive(name) || self.selection.on_partition_drop(name) != PartitionDrop::Keep {
+        if record.keeps != Keeps::Partitions {
             return record;
         }
         if !is_apart {

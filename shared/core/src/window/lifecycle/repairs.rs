@@ -31,13 +31,13 @@ impl Lifecycle<'_> {
     }
 
     /// For a repair that a person has asked for. It also ends a stale state, if only by a load.
-    pub fn repairing_as_asked(&mut self, record: TableRecord, part: Part) -> TableRecord {
+    pub fn repairing_as_asked(&mut self, record: TableRecord, part: Part, holding: Holding) -> TableRecord {
         let part = match record.state(self.cursor) {
             TableState::Live | TableState::Repairing(_) => part,
             TableState::Stale(Stale::Altered(_)) => Part::default(),
             TableState::Loading(_) | TableState::Stale(_) | TableState::Paused | TableState::LeftOut => return record,
         };
-        if record.schema.key.is_empty() {
+        if record.schema.key.is_empty() || holding == Holding::Misfits {
             return with_new_load(record);
         }
         let sought = if self.is_archive(&record.schema.name) { Sought::MISSING } else { Sought::ALL };

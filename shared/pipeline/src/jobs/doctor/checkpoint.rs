@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use chrono::Utc;
-use tidegate_core::{Checkpoint, Class, ErrorKind, Findings, Lease, Position, Result, TableRecord, window};
+use tidegate_core::{Checkpoint, Class, ErrorKind, Findings, Lease, Position, Result, Stale, TableRecord, window};
 
 use crate::config::{Config, wiring};
 use crate::connectors::Past;
@@ -78,11 +78,13 @@ pub async fn examine(config: &Config, findings: &mut Findings) -> Result<Recorde
         );
     }
     for (name, stale) in tables.iter().filter_map(|record| Some((&record.schema.name, record.stale.as_ref()?))) {
-        findings.warn(
-            "checkpoint.stale",
-            format!("{name} is stale, because {}", stale.cause()),
-            format!("Run `{}`", stale.remedy(name)),
-        );
+        let (state, remedy) = match stale {
+            Stale::Undeliverable { .. } => {
+                ("held", "Correct that, and a later window reads the table again".to_owned())
+            }
+            _ => ("stale", format!("Run `{}`", stale.remedy(name))),
+        };
+        findings.warn("checkpoint.stale", format!("{name} is {state}, because {}", stale.cause()), remedy);
     }
     Ok(Recorded { checkpoint, tables, is_leased: leased_until.is_some_and(|until| until > Utc::now()) })
 }
