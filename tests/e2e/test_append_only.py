@@ -52,7 +52,8 @@ def test_ddl_costs_it_no_row(empty_db, pipe, key, ddl):
     empty_db(*DDL[ddl], "INSERT INTO audit VALUES (1001)")
     report = pipe.drain()
     assert ids(pipe) == list(range(1, 1002))
-    assert report["skipped_tables"] == [] and "public.audit is append-only" in report["warnings"][0]
+    assert report["skipped_tables"] == []
+    assert ("public.audit is append-only" in str(report.get("warnings"))) == (ddl != "a column replaced")
 
 
 @pytest.mark.parametrize("retention", ["DROP TABLE first", "TRUNCATE first"])
@@ -164,6 +165,6 @@ def test_a_change_of_type_costs_it_no_row_that_is_still_in_the_log(empty_db, pip
     db, pipe = empty_db, pipe.but(append_only="audit", snapshot=snapshot)
     db(f"CREATE TABLE audit (id int {key}, v text)")
     pipe.drain()
-    db(MISSED, "DELETE FROM audit", "ALTER TABLE audit ALTER id TYPE bigint")
+    db(MISSED, "DELETE FROM audit", "ALTER TABLE audit ALTER v TYPE int USING 1")
     assert "--discard-archive" in skipped(pipe.drain())["public.audit"]
     assert ids(pipe) == [2000]

@@ -77,7 +77,7 @@ def test_a_table_that_joins_waits_for_the_writers_that_its_publication_missed(db
     bystander.execute("BEGIN; INSERT INTO t VALUES (1)")
     db("INSERT INTO t VALUES (2)")
     waiting = pipe.attempt("drain", window="2s")
-    assert '"more"' in waiting.stdout and "waiting for older transactions that wrote to public.u" in waiting.stderr
+    assert '"more"' in waiting.stdout and f"process {writer.info.backend_pid} " in waiting.stderr
     assert lake.changes() == [("I", 2)]
     writer.execute("COMMIT")
     assert pipe.drain()["status"] == "caught_up"

@@ -70,9 +70,11 @@ def test_a_lake_is_repaired_after_changes_that_the_log_could_not_show(db, pipe, 
     start(db, SPELLS[spell][0])
     pipe.drain()
     db(*spell_for(db, spell))
-    assert pipe.drain()["snapshot_rows"] == 1000
+    report = pipe.drain()
+    assert report.get("compared_rows", report["snapshot_rows"]) == 1000
     assert_compacts_to_the_source(db, pipe, lake)
-    assert pipe.drain()["snapshot_rows"] == 0
+    report = pipe.drain()
+    assert report.get("compared_rows", report["snapshot_rows"]) == 0
 
 
 @pytest.mark.parametrize("spell", SPELLS)

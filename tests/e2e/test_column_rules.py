@@ -311,7 +311,7 @@ def test_a_purge_says_what_it_cannot_remove_yet(db, pipe, lake):
     db(f"INSERT INTO t VALUES (1, '{SECRET}')")
     pipe.drain()
     assert "no window has applied" in pipe.refused("compact", "--purge", columns="t.v=mask", code=2)
-    db("ALTER TABLE t RENAME TO u")
+    db("CREATE TABLE u (LIKE t INCLUDING ALL); INSERT INTO u TABLE t; DROP TABLE t")
     ruled = pipe.but(columns="u.v=mask")
     ruled.run("init")
     assert [table["table"] for table in ruled.run("compact", "--purge")["skipped_tables"]] == ["public.t"]
@@ -320,6 +320,16 @@ def test_a_purge_says_what_it_cannot_remove_yet(db, pipe, lake):
     db("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (2)")
     ruled.run("init")
     assert from_view(ruled)[1] == [(2,)]
+
+
+def test_a_purge_reaches_what_a_table_had_under_its_former_name(db, pipe, lake):
+    db(f"INSERT INTO t VALUES (1, '{SECRET}')")
+    pipe.drain()
+    db(f"INSERT INTO t VALUES (2, '{SECRET}')", "ALTER TABLE t RENAME TO u")
+    ruled = pipe.but(columns="u.v=mask")
+    ruled.run("init")
+    assert ruled.run("compact", "--purge")["skipped_tables"] == []
+    assert files_with_secret(pipe.folder) == [] and lake.current("public.u") == [(1, "****"), (2, "****")]
 
 
 def test_a_table_that_is_made_anew_has_its_own_rules_and_no_others(db, pipe):

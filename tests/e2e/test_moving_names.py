@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from harness.binary import freeze
+from harness.current import from_view
 from harness.database import swap_columns
 from harness.lake import in_source
 from harness.planted import KEY, SECRET, files_with_secret
@@ -41,7 +42,7 @@ def test_a_load_reads_the_columns_that_it_planned(empty_db, pipe, lake, move, is
     _, log = load_with_ddl(db, pipe, there, "drain")
     db(back)
     pipe.catch_up()
-    assert lake.current() == [(1, "v", "****")] and not files_with_secret(lake.root)
+    assert from_view(pipe)[1] == [(1, "v", "****")] and not files_with_secret(lake.root)
     assert "its columns changed" in log
 
 
@@ -86,7 +87,7 @@ def test_an_unchanged_value_is_looked_up_in_its_own_column(empty_db, pipe, lake,
     window.communicate()
     db(swap_columns("v", "ssn"))
     pipe.catch_up()
-    assert lake.current() == ([(2, "v" * 9000, "****")] if columns else in_source(db))
+    assert from_view(pipe)[1] == ([(2, "v" * 9000, "****")] if columns else in_source(db))
     assert bool(files_with_secret(lake.root)) == (not columns)
 
 

@@ -74,8 +74,9 @@ def test_a_renamed_table_keeps_its_rows_and_its_old_name_does_not(db, pipe, lake
     db("INSERT INTO t VALUES (2, 'b')", "ALTER TABLE t RENAME TO u", "INSERT INTO u VALUES (3, 'c')")
     pipe.drain()
     assert_compacts_to_the_source(db, pipe, lake, "u")
-    assert lake.entry()["status"] == "dropped" and "was dropped from the source" in pipe.refused("sql", "t")
-    assert lake.base() == [{"id": 1, "v": "a"}, {"id": 2, "v": "b"}]
+    assert list(lake.manifest()["tables"]) == ["public.u"] and "no one table named t" in pipe.refused(
+        "sql", "t", code=2
+    )
     db("CREATE TABLE t (id text PRIMARY KEY)", "INSERT INTO t VALUES ('new')")
     pipe.drain()
     assert_compacts_to_the_source(db, pipe, lake)
@@ -129,6 +130,6 @@ def test_a_field_declared_later_is_filled_for_the_documents_that_were_there(mong
     pipe = tidegate.but(source=mongo.url(), target="lake")
     mongo.app.t.insert_many({"_id": key, "v": "a"} | ({"rare": 7} if key == 0 else {}) for key in range(20))
     pipe.drain()
-    assert pipe.drain(fields="t.rare=long")["snapshot_rows"] == 20
+    assert pipe.drain(fields="t.rare=long")["compared_rows"] == 20
     names, rows = from_view(pipe)
     assert (names[-1], sum(row[-1] or 0 for row in rows)) == ("rare", 7)

@@ -3,6 +3,7 @@
 import psycopg
 import pytest
 
+from harness.current import from_view
 from harness.lake import in_source, skipped, source_columns
 from servers import wait_until
 
@@ -80,7 +81,7 @@ def test_a_key_change_carries_its_toasted_values(db, pipe, lake):
     db("UPDATE t SET id = id + 10", "UPDATE t SET id = 22 WHERE id = 12", "DELETE FROM t WHERE id = 13")
     db("ALTER TABLE t RENAME TO other", "ALTER TABLE other RENAME v TO w")
     pipe.drain()
-    assert lake.current() == in_source(db, "other")
+    assert from_view(pipe, "other")[1] == in_source(db, "other")
 
 
 def test_a_toasted_key_is_always_sent(empty_db, pipe, lake):

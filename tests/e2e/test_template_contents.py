@@ -36,6 +36,8 @@ PIPELINES = {
         "keep_replaced": "1h",
         "keep_changes": "forever",
         "keep_deleted": "2d",
+        "audit": "7d",
+        "repair": True,
         "drain_schedule": "rate(5 minutes)",
         "window": "4m",
         "compact_schedule": "rate(1 day)",

@@ -61,7 +61,7 @@ def test_a_value_that_later_changes_left_alone_comes_with_the_change_of_key(ann,
     ("move", "later", "loaded"),
     [
         (MOVE, ["UPDATE t SET v = 'ann'"], 1),
-        (MOVE, HISTORIES["replaced"][1:], 1),
+        (MOVE, HISTORIES["replaced"][1:], 0),
         (f"UPDATE t SET v = 'ann'; {MOVE}", [], 0),
     ],
     ids=["kept", "replaced", "not written again"],

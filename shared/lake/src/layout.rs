@@ -208,7 +208,9 @@ impl Layout {
             if kind.holds(&column.kind) {
                 column.kind = kind.clone();
             }
-            return if column.kind.takes(&kind) { Place::At(index) } else { Place::Misfit };
+            // The log may still bring changes from before a conversion.
+            let is_earlier_type = !column.former_ids.is_empty() || column.kind.common_with(&kind).is_some();
+            return if is_earlier_type && column.kind.takes(&kind) { Place::At(index) } else { Place::Misfit };
         }
         if !by_name && source.number <= self.highest_column {
             return if source.number == 0 { Place::Unknown } else { Place::Dropped };

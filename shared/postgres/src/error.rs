@@ -71,7 +71,7 @@ faults! {
             "role {role} may not read {table}", "Run {grants}").about(table).in_class(Class::Held),
 
         RowSecurity { role: String, table: TableName } => fault!("postgres.row_security", Stop,
-            "row security would hide rows of {table} from role {role}",
+            "row-level security would hide rows of {table} from role {role}",
             "Run ALTER ROLE {role} BYPASSRLS").about(table).in_class(Class::Held),
 
         UnknownValue(table: TableName) => fault!("postgres.unknown_value", Stop,

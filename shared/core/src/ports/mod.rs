@@ -3,6 +3,7 @@
 mod blobs;
 mod catalog;
 mod checkpoints;
+mod claim;
 mod mirror;
 mod repairer;
 mod source;
@@ -13,6 +14,7 @@ mod transformed;
 pub use blobs::{Blob, BlobStore, Condition, Listed, Put};
 pub use catalog::{Catalog, CatalogColumn, CatalogObject, CatalogTable, CatalogUpdate};
 pub use checkpoints::{CheckpointStore, Lease, LeaseLost, Save, StoredCheckpoint};
+pub use claim::{Claim, Stamp};
 pub use mirror::{Holding, Mirror, OpenRanges, Present, RangeId, RangeTarget, RangeWriter, Standing};
 pub use repairer::{Compared, Repaired, Repairer, Stretch};
 pub use source::{
@@ -20,6 +22,6 @@ pub use source::{
     KeyRange, Lineage, LogStart, Observer, PartChange, RowRequest, Rows, Scope, Source, SourceConnector, StreamRequest,
     TableReader, TableSize,
 };
-pub use target::{Claim, Delivery, Held, Pending, Receipt, Stamp, Target, Topics};
+pub use target::{Delivery, Held, Pending, Receipt, Target, Topics};
 pub use transform::{Look, Step, Transform};
 pub use transformed::transformed;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::target::Claim;
+use super::claim::Claim;
 use crate::rules::Rule;
 use crate::{
     Batch, EarlierColumns, Error, Exclusions, LogFigures, Numbering, Part, Position, Result, Row, SkippedTable,

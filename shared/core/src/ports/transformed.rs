@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::claim::Claim;
 use super::source::{
     Capture, CapturedTable, ChangeStream, Discovered, Drift, Durable, Gauge, Lineage, LogStart, Observer, RowRequest,
     Rows, Scope, Source, SourceConnector, StreamRequest, TableReader, TableSize,
 };
-use super::target::Claim;
 use super::transform::{Look, Step, Transform};
 use crate::{Batch, Position, Result, SourceState, TableName, TableRecord, TableSchema};
 

@@ -69,23 +69,6 @@ impl Work<'_> {
         self.change_record(name, change).await
     }
 
-    /// Takes on the repairs that a person has asked for.
-    pub(super) async fn obey_repair_requests(&mut self) -> Result<()> {
-        if self.session.requests.repairs.is_empty() {
-            return Ok(());
-        }
-        self.lane.tables.captured_at = self.feed.source.log_end().await?;
-        for (name, part) in self.session.requests.repairs.clone() {
-            let Some(record) = self.lane.tables.record(&name).filter(|record| record.membership.is_some()) else {
-                continue;
-            };
-            let holding = self.lane.holding(&record);
-            let record = self.lifecycle().repairing_as_asked(record, part, holding);
-            self.save_records(vec![record]).await?;
-        }
-        self.session.drop_requested_repairs().await
-    }
-
     /// For a table of which the log does not explain every row.
     pub(super) async fn repair_or_reload(&mut self, name: &TableName, cause: &str) -> Result<()> {
         let Some(record) = self.lane.tables.record(name) else { return Ok(()) };

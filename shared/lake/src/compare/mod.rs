@@ -8,6 +8,7 @@ mod alignment;
 mod digest;
 mod filter;
 mod listing;
+mod plan;
 mod range;
 mod scan;
 mod search;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidegate_core::{KeyRange, Paced, Result, Rows};
 use tokio::time::Instant;
 
-use super::scan::Plan;
+use super::plan::Plan;
 use crate::files::{Keys, compute};
 
 /// What a scan adds for each row.

@@ -5,47 +5,16 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
-use tidegate_core::{BlobStore, Result, Sought, TableSchema};
+use tidegate_core::{BlobStore, Result};
 
-use super::alignment::Alignment;
-use super::digest::{DIFFERS, Slots};
-use super::filter::Filter;
+use super::digest::DIFFERS;
 use super::listing::{File, KnownBounds};
+use super::plan::Plan;
 use super::range::SourceRange;
-use crate::columns::LakeColumn;
 use crate::files::{Conform, DeltaBatch, StoredFile, compute};
 
 /// What a key takes in a map, beyond its bytes.
 pub const KEY_OVERHEAD: usize = 96;
-
-/// What is compared, and how.
-pub struct Plan {
-    pub source: Arc<TableSchema>,
-    pub alignment: Alignment,
-    pub slots: Slots,
-    pub part: Filter,
-    /// Rows in these are never extra.
-    pub kept: Vec<Filter>,
-    pub sought: Sought,
-    /// For a range of the source, and again for the keys that only the lake has.
-    pub memory: usize,
-}
-
-impl Plan {
-    /// Those by which files are passed over: the key's first, and then the part's.
-    pub fn bounded_columns(&self) -> Vec<LakeColumn> {
-        let places = self.alignment.key.iter().take(1).copied().chain(self.part.conditions().iter().map(|it| it.place));
-        places.map(|place| self.alignment.columns.all[place].clone()).collect()
-    }
-
-    fn may_be_extra(&self, batch: &RecordBatch) -> Vec<bool> {
-        let mut may = self.part.holds(&self.alignment, batch, false);
-        for kept in &self.kept {
-            may.iter_mut().zip(kept.holds(&self.alignment, batch, true)).for_each(|(may, is_kept)| *may &= !is_kept);
-        }
-        may
-    }
-}
 
 /// Keys past `after`, up to and including `until`, in the lake's order.
 #[derive(Clone, Default)]

@@ -4,17 +4,13 @@ use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 use tidegate_core::value::{hex, to_hex};
-use tidegate_core::{
-    BlobStore, Column, CompareCursor, Compared, KeyRange, Part, Result, RowRequest, Stretch, TableSchema,
-};
+use tidegate_core::{BlobStore, Column, CompareCursor, Compared, KeyRange, Part, Result, RowRequest, Stretch};
 use tokio::time::Instant;
 
-use super::alignment::Alignment;
-use super::digest::Slots;
-use super::filter::Filter;
 use super::listing::{self, File, KnownBounds};
+use super::plan::{Plan, incomparable};
 use super::range::SourceRange;
-use super::scan::{Plan, Scan, Span};
+use super::scan::{Scan, Span};
 use super::suspects::Suspects;
 use crate::commit::Table;
 use crate::error::LakeError;
@@ -31,7 +27,7 @@ pub async fn search(
     bounds: &mut KnownBounds,
     memory: usize,
 ) -> Result<(Compared, Suspects)> {
-    let plan = Arc::new(plan(table, stretch, memory / 3)?);
+    let plan = Arc::new(Plan::of(table, stretch, memory / 3)?);
     let files = listing::list(&**store, table).await?;
     bounds.learn(store, &files, plan.bounded_columns()).await?;
     // Compaction refuses such deltas, whatever is written after them.
@@ -48,24 +44,6 @@ pub async fn search(
     let mut search = Search { store, stretch, plan, files, bounds, suspects, rows: 0 };
     let next = if stretch.from.has_read_source { search.look_up_lake().await? } else { search.read_source().await? };
     Ok((Compared { rows: search.rows, next, has_suspects: !search.suspects.is_empty() }, search.suspects))
-}
-
-fn plan(table: &Table, stretch: &Stretch<'_>, memory: usize) -> Result<Plan> {
-    let (record, task) = (stretch.record, stretch.task);
-    let (source, hashes) = (record.schema.clone(), task.sought.altered && !stretch.from.has_read_source);
-    let restrictions = || record.kept_parts.iter().chain([&task.part]).flat_map(|part| &part.0);
-    let is_wanted = |column: &Column| hashes || restrictions().any(|it| it.column == column.number);
-    let alignment = Alignment::new(table, &source, record.generation, is_wanted)
-        .ok_or_else(|| incomparable(&source, "its columns or its key have changed in a way that needs a new load"))?;
-    let part = Filter::of(&task.part, &alignment, &source)
-        .ok_or_else(|| incomparable(&source, "the lake cannot tell which of its rows are meant"))?;
-    let kept = record.kept_parts.iter().map(|kept| Filter::at_least(kept, &alignment, &source)).collect();
-    let slots = if hashes { Slots::of(&alignment) } else { Slots::default() };
-    Ok(Plan { source, alignment, slots, part, kept, sought: task.sought, memory })
-}
-
-pub fn incomparable(table: &TableSchema, cause: &'static str) -> tidegate_core::Error {
-    LakeError::Incomparable { table: table.name.to_string(), cause }.into()
 }
 
 struct Search<'a> {

@@ -9,8 +9,8 @@ use tidegate_core::{BlobStore, Differences, KeyRange, Part, Result, Row, TableSc
 use super::alignment::as_text;
 use super::digest::DIFFERS;
 use super::listing;
-use super::scan::{KEY_OVERHEAD, Plan, Scan, Span, read_deltas};
-use super::search::incomparable;
+use super::plan::{Plan, incomparable};
+use super::scan::{KEY_OVERHEAD, Scan, Span, read_deltas};
 use crate::commit::Table;
 use crate::files::{DeltaBatch, has_stand_in};
 

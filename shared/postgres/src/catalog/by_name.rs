@@ -88,6 +88,10 @@ impl Table {
         if !self.may_use_schema || self.attributes.iter().any(|a| is_wanted(a) && !a.is_readable) {
             return Some(self.may_not_read(role));
         }
+        self.row_security(role)
+    }
+
+    pub fn row_security(&self, role: &str) -> Option<PostgresError> {
         self.hides_rows.then(|| PostgresError::RowSecurity { role: identifier(role), table: self.name.clone() })
     }
 

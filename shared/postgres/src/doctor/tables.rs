@@ -166,8 +166,14 @@ impl PostgresDoctor {
         history: Option<&History<'_>>,
         findings: &mut Findings,
     ) {
-        for table in captured.iter().filter_map(|table| survey.described.get(&table.oid)) {
-            let Some(obstacle) = survey.obstacle(table, carried.tables.get(&table.oid)) else { continue };
+        let tables = captured.iter().filter_map(|table| survey.described.get(&table.oid));
+        let obstacles = tables.flat_map(|table| {
+            let first = survey.obstacle(table, carried.tables.get(&table.oid));
+            let lacks_a_grant = matches!(first, Some(PostgresError::MayNotRead { .. }));
+            let next = table.row_security(&self.sql.role).filter(|_| lacks_a_grant);
+            first.into_iter().chain(next).map(move |obstacle| (table, obstacle))
+        });
+        for (table, obstacle) in obstacles {
             let is_loaded = history.is_some_and(|history| history.loaded.contains(&table.name));
             let (severity, effect) = match !is_loaded && self.source.options.selection.loads(&table.name, false) {
                 true => (Severity::Blocker, "its rows cannot be loaded"),

@@ -14,7 +14,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use tidegate_core::retry::Policy;
 
 use super::context::{Context, Trouble};
-use super::fit::KnownTopic;
+use super::known_topic::KnownTopic;
 use super::url::KafkaUrl;
 use crate::error::EventError;
 use crate::event::Events;

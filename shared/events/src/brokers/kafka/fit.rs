@@ -1,6 +1,7 @@
 //! What a topic will take. A broker refuses a whole batch for its size or for one record, and does not say which.
 
 use super::client::{BATCH_BYTES, Client, Result};
+use super::known_topic::{KnownTopic, Rules};
 use crate::error::EventError;
 use crate::event::Event;
 
@@ -12,22 +13,6 @@ const RECORD_BYTES: usize = 32;
 pub const USUALLY_FITS: usize = 16 << 10;
 /// Kafka's default, for a topic whose settings we may not see.
 const USUAL_LIMIT: usize = 1_000_000;
-
-#[derive(Default)]
-pub struct KnownTopic {
-    /// Once they have been asked for.
-    rules: Option<Rules>,
-    /// The most that may be waiting to form one batch.
-    queued_bytes: usize,
-}
-
-#[derive(Clone, Copy)]
-pub struct Rules {
-    /// Its `max.message.bytes`, which limits batches as well.
-    pub limit: usize,
-    takes_full_batches: bool,
-    is_compacted: bool,
-}
 
 impl Client {
     pub fn rules_of(&mut self, topic: &str) -> Result<Rules> {

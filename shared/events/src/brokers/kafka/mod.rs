@@ -8,6 +8,7 @@ mod client;
 mod context;
 mod doctor;
 mod fit;
+mod known_topic;
 mod topics;
 mod url;
 

@@ -1,6 +1,5 @@
 //! Serving the routes of a tool that tidegate replaces.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::Router;
@@ -41,8 +40,9 @@ impl Watch {
     }
 
     /// The last error of each pipeline that is failing while the others go on.
-    pub async fn failures(&self) -> BTreeMap<String, String> {
-        let mut failures = BTreeMap::new();
+    #[cfg(all(feature = "mongo", feature = "nats"))]
+    pub async fn failures(&self) -> std::collections::BTreeMap<String, String> {
+        let mut failures = std::collections::BTreeMap::new();
         for config in self.pipelines.iter().filter(|_| self.pipelines.len() > 1) {
             let saved = async { window::read_without_tables(&*wiring::checkpoints(config).await?, &config.id).await };
             let error = saved.await.ok().and_then(|saved| saved.checkpoint.last_error);
