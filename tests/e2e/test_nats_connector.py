@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import time
 
 import pytest
 from bson import json_util
@@ -57,6 +58,7 @@ def test_a_switch_over_and_back_delivers_each_event_once(connector, mongo, nats)
     publish_as_the_connector(nats, events[0])
     tokens.insert_one({"value": events[0]["_id"]["_data"]})
     publish_as_the_connector(nats, events[1])
+    time.sleep(0.3)
 
     tidegate = connector(entry(nats))
     assert tidegate.drain()["status"] == "caught_up"
@@ -70,6 +72,7 @@ def test_a_switch_over_and_back_delivers_each_event_once(connector, mongo, nats)
     [token] = tokens.find()
     with collection.watch(resume_after={"_data": token["value"]}, **WATCH) as stream:
         publish_as_the_connector(nats, next(stream))
+    time.sleep(0.3)
     tidegate.drain()
     assert keys(nats)[7:] == [4, 5]
 

@@ -44,9 +44,10 @@ impl Predecessor for Connector {
     /// The connector stores a token only after its message, and may not have.
     fn published_up_to(&self, last_body: &[u8]) -> Option<EventFilter> {
         let Body { _id: Id { _data: token }, ns } = serde_json::from_slice(last_body).ok()?;
-        let collection = About::Table(TableName::new(ns.db, ns.coll));
+        let collection = TableName::new(ns.db, ns.coll);
         Some(Box::new(move |event| {
-            event.topic.about == collection && event.mark.position.token.as_deref() <= Some(&token)
+            matches!(&event.topic.about, About::Document(table, _) if *table == collection)
+                && event.mark.position.token.as_deref() <= Some(&token)
         }))
     }
 }
