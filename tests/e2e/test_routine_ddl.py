@@ -84,6 +84,15 @@ def leave_out_for_a_window(db, pipe):
     pipe.drain(tables="t")
 
 
+def drop_while_left_out(db, pipe):
+    pipe.drain(tables="t")
+    db("DROP TABLE e1")
+
+
+def truncate_and_rewrite(db, pipe):
+    db("TRUNCATE e1", "ALTER TABLE e ALTER v TYPE text USING v || ''")
+
+
 def rename_while_paused(db, pipe):
     db("DROP TABLE e1")
     pipe.drain()
@@ -96,7 +105,16 @@ def rename_while_paused(db, pipe):
     pipe.run("resume", "e")
 
 
-@pytest.mark.parametrize("happen", [detach_concurrently_and_stop_half_way, leave_out_for_a_window, rename_while_paused])
+@pytest.mark.parametrize(
+    "happen",
+    [
+        detach_concurrently_and_stop_half_way,
+        leave_out_for_a_window,
+        drop_while_left_out,
+        truncate_and_rewrite,
+        rename_while_paused,
+    ],
+)
 def test_kept_rows_outlast_a_break(db, pipe, happen):
     pipe = pipe.but(tables="t,e,e_n*", on_partition_drop="e*=keep")
     create_days(db)
@@ -180,6 +198,17 @@ def test_an_archive_stays_when_it_is_renamed_or_dropped(db, pipe, lake):
     pipe.drain()
     pipe.run("compact", keep_deleted="0s", keep_replaced="0s")
     assert (lake.current(), lake.current("public.u")) == ([(1, "archived"), (2, "both")], [(2, "both")])
+
+
+def test_the_default_of_an_attached_partition_stays_its_own(empty_db, pipe, lake):
+    db, pipe = empty_db, pipe.but(tables="e")
+    create_days(db)
+    db("CREATE TABLE e4 (LIKE e INCLUDING ALL)", "INSERT INTO e4 VALUES (1, '2026-01-04')")
+    pipe.drain()
+    db("ALTER TABLE e ADD c int", "ALTER TABLE e4 ADD c int DEFAULT 7")
+    db("ALTER TABLE e ATTACH PARTITION e4 FOR VALUES FROM ('2026-01-04') TO ('2026-01-05')")
+    pipe.drain()
+    assert_compacts_to_the_source(db, pipe, lake, "e")
 
 
 def test_a_label_that_is_part_of_a_key_may_be_renamed(empty_db, pipe, lake):

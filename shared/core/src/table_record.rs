@@ -249,6 +249,10 @@ impl TableRecord {
         self.earlier_columns.clone().unwrap_or_else(own)
     }
 
+    pub(crate) fn may_be_only_copy(&self) -> bool {
+        self.keeps != Keeps::Nothing || !self.kept_parts.is_empty()
+    }
+
     /// Where a mirror's rows are wanted even if the source lacks them.
     pub fn parts_with_own_rows(&self) -> Vec<Part> {
         if self.keeps == Keeps::Everything { vec![Part::default()] } else { self.kept_parts.clone() }

@@ -2,8 +2,7 @@
 
 use super::work::Work;
 use crate::{
-    Holding, Keeps, PartitionDrop, Present, Refill, Result, Stale, Standing, TableName, TableRecord, TableSchema,
-    TableState,
+    Holding, PartitionDrop, Present, Refill, Result, Stale, Standing, TableName, TableRecord, TableSchema, TableState,
 };
 
 impl Work<'_> {
@@ -24,10 +23,9 @@ impl Work<'_> {
                 _ => Standing::Dropped,
             };
             // Where the source forgets rows and the mirror keeps them, its copy may be the only one.
-            let is_only_copy = |record: &TableRecord| record.keeps != Keeps::Nothing || !record.kept_parts.is_empty();
             let expires = !self.settings.selection.append_only.matches(&name)
                 && self.settings.selection.on_partition_drop(&name) != Some(PartitionDrop::Keep)
-                && !self.lane.tables.records.get(&name).is_some_and(is_only_copy);
+                && !self.lane.tables.records.get(&name).is_some_and(TableRecord::may_be_only_copy);
             self.lane.target.mirror().into_iter().for_each(|it| it.set_aside(&name, standing.clone(), expires));
         }
         if self.lane.has_writes() && !has_commit_coming { self.settle().await } else { Ok(()) }

@@ -102,7 +102,7 @@ impl Work<'_> {
                     || self.lane.tables.skipped_ids.contains(&record.schema.id)
                     || record.generation != self.session.checkpoint.generation => {}
                 // Only its record keeps a load from replacing those rows.
-                None if !record.kept_parts.is_empty() && in_mirror.contains(name) => {}
+                None if record.may_be_only_copy() && in_mirror.contains(name) => {}
                 None => gone.push(name.clone()),
             }
         }

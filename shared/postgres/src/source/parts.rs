@@ -37,11 +37,10 @@ pub async fn changed_parts(
         }
     }
     for &id in new_files.iter().filter(|id| find_partition(&is.partitions, **id).is_some() && !attached.contains(id)) {
-        if has_kept_its_rows(sql, id, last_look).await? {
-            continue;
-        }
         if was_truncated(sql, id).await? {
             add(id, is, PartChange::Emptied, Divergence::Altered, "truncated");
+        } else if has_kept_its_rows(sql, id, last_look).await? {
+            continue;
         } else if may_have_been_unlogged(sql, &[id], last_look).await? {
             add(id, is, PartChange::Rewritten, Divergence::Missed, "rewritten, and may have been unlogged");
         } else {

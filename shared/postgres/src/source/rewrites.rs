@@ -3,14 +3,14 @@
 //! A catalog that looks the same may have changed and changed back, so this compares ids, files and the transactions that
 //! wrote its rows, not only what those rows say.
 
-use tidegate_core::{CapturedTable, Column, Divergence, Drift, TableRecord, TableSchema};
+use tidegate_core::{CapturedTable, Column, Divergence, Drift, Keeps, TableRecord, TableSchema};
 use tokio_postgres::types::Type;
 
 use super::gained_types::{may_have_been_relabelled, may_have_been_reshaped};
 use super::parts::changed_parts;
 use super::storage::Storage;
 use super::unlogged::{has_kept_its_rows, may_have_been_unlogged};
-use crate::catalog::{Attribute, Composite, attached_with_rows, find_partition, reads_the_same};
+use crate::catalog::{Attribute, Composite, Partition, attached_with_rows, find_partition, reads_the_same};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::look::Look;
@@ -36,6 +36,9 @@ pub async fn drift(
     let (changed, doubted_columns) =
         changed_columns(&earlier.schema.columns, &now.schema.columns, &was, &is, &new_files);
     let mut altered = changed.or_else(|| changed_values(&was, &is).map(str::to_owned));
+    if altered.is_none() && may_have_a_strangers_default(&now.schema, &was, &is) {
+        altered = Some("it has gained both a column and a partition with a default of its own".to_owned());
+    }
     if altered.is_none() && was_rewritten_by_ddl(sql, &was, &is, &new_files, last_look).await? {
         altered = Some("ALTER TABLE has rewritten its rows".to_owned());
     }
@@ -60,10 +63,13 @@ pub async fn drift(
     } else {
         altered.map(Divergence::Altered)
     };
-    // DDL that rewrites the whole table accounts for its partitions' new files.
-    let is_accounted_for = divergence.is_some() && has_only_new_files(&was, &is);
+    // DDL that rewrites the whole table accounts for its partitions' new files. It may hide a truncate, though, whose rows
+    // were to be kept.
+    let is_accounted_for = divergence.is_some() && has_only_new_files(&was, &is) && earlier.keeps != Keeps::Partitions;
     let new_files = if is_accounted_for { &[] } else { &new_files[..] };
-    let parts = changed_parts(sql, &was, &is, &attached, new_files, last_look).await?;
+    // Across a break, a row that is older than the last look proves nothing.
+    let look_before = last_look.filter(|_| now.continues(earlier));
+    let parts = changed_parts(sql, &was, &is, &attached, new_files, look_before).await?;
     let departed = was.partitions.iter().map(|it| it.id).filter(|id| find_partition(&is.partitions, *id).is_none());
     let departed = departed.collect();
     let storage = serde_json::json!(Storage { highest_column: was.highest_column, ..is });
@@ -102,6 +108,14 @@ fn with_new_files(table: u32, was: &Storage, is: &Storage) -> Vec<u32> {
     let file_before = |id| find_partition(&was.partitions, id).map_or(id, |old| old.file);
     let parts = is.partitions.iter().filter(|part| part.file != 0 && part.file != file_before(part.id));
     parts.map(|part| part.id).chain((was.file != is.file).then_some(table)).collect()
+}
+
+/// A partitioned table has no default for its older rows, so that is taken from any one partition.
+fn may_have_a_strangers_default(now: &TableSchema, was: &Storage, is: &Storage) -> bool {
+    let has_joined =
+        |it: &Partition| find_partition(&was.partitions, it.id).map_or(!it.was_born_there, |old| old.link != it.link);
+    now.columns.iter().any(|column| column.number > was.highest_column && column.initial.is_some())
+        && is.partitions.iter().any(has_joined)
 }
 
 fn has_only_new_files(was: &Storage, is: &Storage) -> bool {
