@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.current import assert_compacts_to_the_source
+from harness.cutter import Rationer
 from harness.documents import in_collection, live_documents
 from harness.lake import in_source, skipped, tamper
 from harness.served import Served
@@ -175,3 +176,17 @@ def test_after_a_gap_only_what_differs_is_read(db, pipe, lake):
     pipe.drain()
     assert_compacts_to_the_source(db, pipe, lake)
     assert lake.current("public.u") == [(1,)]
+
+
+def test_a_repair_whose_step_outlasts_the_window_holds_its_table_and_points_to_init(db, pipe, lake):
+    db("CREATE TABLE wide AS SELECT n AS id, n, repeat('x', 50000) AS v FROM generate_series(1, 300) n")
+    db("ALTER TABLE wide ADD PRIMARY KEY (id)")
+    pipe.drain()
+    db("ALTER TABLE wide ALTER n TYPE bigint USING -n", "INSERT INTO t VALUES (1, 'a')")
+    rationer, url = db.behind(lambda port: Rationer(port, left=0))
+    error = pipe.refused(source=url, window="8s")
+    rationer.close()
+    assert "one step of comparing public.wide" in error and "tidegate init" in error
+    assert lake.current() == [(1, "a")] and pipe.tables()["public.wide"]["state"] == "held"
+    pipe.run("init")
+    assert_compacts_to_the_source(db, pipe, lake, "wide")

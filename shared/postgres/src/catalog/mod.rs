@@ -88,6 +88,26 @@ pub fn reads_the_same(was: u32, now: u32) -> bool {
     was == now || is_string(was) && is_string(now)
 }
 
+/// Whether a column surely cannot go from one type to the other without a rewrite of its table.
+pub fn takes_a_rewrite(was: u32, now: u32) -> bool {
+    let families: [&[Type]; 12] = [
+        &[Type::TEXT, Type::VARCHAR, Type::BPCHAR],
+        &[Type::TIMESTAMP, Type::TIMESTAMPTZ],
+        &[Type::BOOL],
+        &[Type::INT2],
+        &[Type::INT4],
+        &[Type::INT8],
+        &[Type::FLOAT8],
+        &[Type::NUMERIC],
+        &[Type::DATE],
+        &[Type::UUID],
+        &[Type::JSONB],
+        &[Type::BYTEA],
+    ];
+    let family = |id| families.iter().position(|family| family.iter().any(|it| it.oid() == id));
+    family(was).zip(family(now)).is_some_and(|(was, now)| was != now)
+}
+
 /// A unique index on plain columns that covers every row.
 #[derive(Clone, Debug, Deserialize)]
 pub struct UniqueIndex {

@@ -103,7 +103,7 @@ impl Completion {
         let Some(row) = new_row(change).filter(|_| self.wants_values(change)) else { return Ok(0) };
         let found = self.look_ups.find(change, row).await?;
         self.has_fresh_miss |= found.as_ref().is_none_or(|found| found.row.has_unchanged());
-        let Some(Found { row: found, in_doubt_until }) = found else {
+        let Some(Found { row: found, in_doubt_until, .. }) = found else {
             if self.whole_rows_before.load(Ordering::SeqCst) < u64::MAX {
                 self.ask_for_whole_rows_before(inserted_lsn(&self.sql).await?.0);
             }
@@ -226,7 +226,7 @@ impl Pending {
     }
 }
 
-fn new_row(change: &Change) -> Option<&Row> {
+pub fn new_row(change: &Change) -> Option<&Row> {
     match &change.operation {
         Operation::Update { after, .. } | Operation::Insert(after) => Some(after),
         Operation::Delete(_) | Operation::Truncate => None,

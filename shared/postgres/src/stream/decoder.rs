@@ -6,6 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::assembler::Assembler;
 use super::completion::Completion;
+use super::namesakes::Namesakes;
 use super::pgoutput::{self, Message};
 use super::relations::{Described, Relations};
 use super::{ended, malformed};
@@ -30,6 +31,7 @@ pub struct Decoder {
     pub assembler: Assembler,
     relations: Relations,
     completion: Completion,
+    namesakes: Namesakes,
     trail: Option<Trail>,
     transcoder: Option<Transcoder>,
     just_described: Vec<u32>,
@@ -52,7 +54,8 @@ impl Decoder {
         sender: mpsc::Sender<Delivery>,
     ) -> Self {
         let transcoder = Transcoder::for_database(&relations.sql);
-        Self { assembler, relations, completion, trail, transcoder, just_described: Vec::new(), sender }
+        let namesakes = Namesakes::new(relations.sql.clone());
+        Self { assembler, relations, completion, namesakes, trail, transcoder, just_described: Vec::new(), sender }
     }
 
     pub async fn accept(&mut self, lsn: u64, message: Bytes) -> PostgresResult<()> {
@@ -74,6 +77,10 @@ impl Decoder {
                     it.has_passing_key && !it.is_append_only || self.relations.may_mistake_a_column(&it.schema, xid)
                 };
                 self.assembler.reload(described.as_ref().filter(is_doubtful).map(|it| it.schema.name.clone()));
+                // An archive keeps its rows as they arrived.
+                let mirrored = described.as_ref().filter(|it| !it.is_append_only && !is_doubtful(it));
+                let namesakes = mirrored.map(|it| self.relations.possible_namesakes(&it.schema));
+                self.namesakes.doubt(relation.oid, namesakes.unwrap_or_default());
                 self.assembler.keep_only_inserts(relation.oid, described.as_ref().is_some_and(|it| it.is_append_only));
                 self.assembler.define(relation.oid, described.map(|it| it.schema));
                 self.just_described.push(relation.oid);
@@ -97,15 +104,13 @@ impl Decoder {
                     self.completion.note_truncate(tables);
                 }
                 if let Some(change) = self.assembler.push(lsn, message)?
-                    && self.completion.has_work(change)
+                    && (self.completion.has_work(change) || self.namesakes.has_doubts())
                 {
-                    match self.completion.accept(change).await {
-                        Err(error) if is_of_one_table(&error) => {
-                            let table = change.table.name.clone();
-                            self.assembler.reload([table]);
-                        }
-                        bytes => self.assembler.count_bytes(bytes?),
-                    }
+                    let is_misleading = unless_held(self.namesakes.may_mislead(change).await)?.unwrap_or(true);
+                    let bytes = unless_held(self.completion.accept(change).await)?;
+                    let unexplained = (is_misleading || bytes.is_none()).then(|| change.table.name.clone());
+                    self.assembler.reload(unexplained);
+                    self.assembler.count_bytes(bytes.unwrap_or(0));
                 }
             }
         }
@@ -134,11 +139,17 @@ impl Decoder {
     }
 }
 
-/// Whether a row cannot be looked up for a cause that reading its table again will get past, or report: a lock, a missing
+/// `None` if a row cannot be looked up for a cause that reading its table again will get past, or report: a lock, a missing
 /// grant, a bad byte, or a key whose enum or composite type has been altered since.
-fn is_of_one_table(error: &PostgresError) -> bool {
-    [INVALID_TEXT, INVALID_BYTES, UNTRANSLATABLE].iter().any(|code| error.has_code(code))
-        || error.to_error().is(Class::Held)
+fn unless_held<T>(looked_up: PostgresResult<T>) -> PostgresResult<Option<T>> {
+    let is_of_one_table = |error: &PostgresError| {
+        [INVALID_TEXT, INVALID_BYTES, UNTRANSLATABLE].iter().any(|code| error.has_code(code))
+            || error.to_error().is(Class::Held)
+    };
+    match looked_up {
+        Err(error) if is_of_one_table(&error) => Ok(None),
+        other => other.map(Some),
+    }
 }
 
 async fn transcoded(message: Bytes, transcoder: &mut Transcoder) -> PostgresResult<Message> {

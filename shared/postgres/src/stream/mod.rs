@@ -10,6 +10,7 @@ mod feed;
 #[cfg(test)]
 mod fuzz;
 mod later_names;
+mod namesakes;
 mod pgoutput;
 mod recheck;
 mod relations;

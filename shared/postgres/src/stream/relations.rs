@@ -10,7 +10,7 @@ use tidegate_core::{Column, EarlierColumns, StrayPartition, StreamRequest, Table
 
 use super::later_names::Timeline;
 use super::pgoutput::{Relation, RelationColumn};
-use crate::catalog::{self, Attribute, Nested, Table, Types, find_partition};
+use crate::catalog::{self, Attribute, Nested, Table, Types, find_partition, takes_a_rewrite};
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::options::SourceOptions;
@@ -29,6 +29,8 @@ pub struct Relations {
     /// The tables that the log has shown with other columns than the last look, each with the last transaction for which
     /// the catalog was asked.
     reshaped: HashMap<u32, u64>,
+    /// The tables that were read from the catalog again since the last look.
+    reread: HashMap<u32, Table>,
 }
 
 pub struct Described {
@@ -37,6 +39,13 @@ pub struct Described {
     pub is_append_only: bool,
     /// Its changes go by a key that it had neither at the last window nor now.
     pub has_passing_key: bool,
+}
+
+struct Replaced<'a> {
+    added: Vec<&'a Attribute>,
+    dropped: Vec<i16>,
+    /// A dropped column that came before this one shows by its place in the log.
+    last_kept: i16,
 }
 
 impl Relations {
@@ -49,7 +58,7 @@ impl Relations {
         let numbers =
             |schema: &Arc<TableSchema>| (schema.id, schema.columns.iter().map(|column| column.number).collect());
         let (remembered, earlier) = (remembered.iter().map(numbers).collect(), earlier_columns.clone());
-        Self { sql, options, carried, known, remembered, earlier, reshaped: HashMap::new() }
+        Self { sql, options, carried, known, remembered, earlier, reshaped: HashMap::new(), reread: HashMap::new() }
     }
 
     /// `None` if its changes are not to be delivered. `xid` is the transaction in which the log describes it.
@@ -106,6 +115,7 @@ impl Relations {
         let parents = known.last().map(|table| table.parents.clone()).unwrap_or_default();
         let schema = TableSchema { key, has_whole_old_rows, parents, ..TableSchema::new(name, relation.oid, columns) };
         let is_append_only = self.is_append_only(&schema);
+        self.reread.extend(now.map(|table| (relation.oid, table)));
         Ok(Some(Described { schema: Arc::new(schema), is_append_only, has_passing_key }))
     }
 
@@ -127,22 +137,45 @@ impl Relations {
         seen.table.has_other_columns_now(&self.sql).await
     }
 
-    /// Whether what is taken for a new column may be a dropped one that had its name for a while. That is ruled out for a
-    /// transaction that is younger than the new column.
+    /// Whether what is taken for a new column may be a dropped one that had its name for a while, in a transaction that
+    /// is no younger than the new column.
     pub fn may_mistake_a_column(&self, logged: &TableSchema, xid: u64) -> bool {
-        let seen = self.carried.tables.get(&logged.id).filter(|_| self.options.keeps_rows);
-        let Some((seen, remembered)) = seen.map(|it| &it.table).zip(self.remembered.get(&logged.id)) else {
-            return false;
+        let seen = self.carried.tables.get(&logged.id).map(|it| &it.table);
+        let Some(Replaced { added, .. }) = seen.and_then(|it| self.replaced_columns(it)) else { return false };
+        let is_no_older = |a: &Attribute| a.written_by.wrapping_sub(xid as u32) as i32 >= 0;
+        added.iter().any(|a| is_no_older(a) && logged.columns.iter().any(|column| column.name == a.name))
+    }
+
+    /// The places of the new columns of which only the rows can tell that. A transaction that began first may still have
+    /// added its column last.
+    pub fn possible_namesakes(&self, logged: &TableSchema) -> Vec<usize> {
+        let seen = self.carried.tables.get(&logged.id).map(|it| self.reread.get(&logged.id).unwrap_or(&it.table));
+        let Some(Replaced { added, dropped, last_kept }) = seen.and_then(|it| self.replaced_columns(it)) else {
+            return Vec::new();
         };
+        let before = self.known.get(&logged.id).and_then(|known| known.first()).map_or(&[][..], |it| &it.columns);
+        let could_pass_for = |number: i16, new: &Column| {
+            let old = before.iter().find(|old| old.number == number);
+            number > last_kept && old.is_none_or(|old| !takes_a_rewrite(old.type_id, new.type_id))
+        };
+        // A name that a column had at the last window has the table compared anyway.
+        let is_new = |column: &Column| {
+            added.iter().any(|a| a.name == column.name) && before.iter().all(|old| old.name != column.name)
+        };
+        let is_doubted = |column: &Column| is_new(column) && dropped.iter().any(|&old| could_pass_for(old, column));
+        (0..logged.columns.len()).filter(|&place| is_doubted(&logged.columns[place])).collect()
+    }
+
+    /// `None` unless a lake's table has lost a column since the log was last read to its end.
+    fn replaced_columns<'a>(&self, seen: &'a Table) -> Option<Replaced<'a>> {
+        let remembered = self.remembered.get(&seen.oid).filter(|_| self.options.keeps_rows)?;
         let newest = remembered.iter().max().copied().unwrap_or(0);
-        let dropped_before = self.earlier.get(&logged.id).map_or(&[][..], |it| &it.numbering.dropped);
-        let is_recent =
-            |number: &i16| remembered.contains(number) || *number > newest && !dropped_before.contains(number);
-        let is_doubted = |a: &Attribute| {
-            let is_no_older = a.written_by.wrapping_sub(xid as u32) as i32 >= 0;
-            a.number > newest && is_no_older && logged.columns.iter().any(|column| column.name == a.name)
-        };
-        seen.numbering().dropped.iter().any(is_recent) && seen.attributes.iter().any(is_doubted)
+        let dropped_before = self.earlier.get(&seen.oid).map_or(&[][..], |it| &it.numbering.dropped);
+        let mut dropped = seen.numbering().dropped;
+        dropped.retain(|number| remembered.contains(number) || *number > newest && !dropped_before.contains(number));
+        let last_kept = remembered.iter().copied().filter(|number| !dropped.contains(number)).max().unwrap_or(0);
+        let added = seen.attributes.iter().filter(|a| a.number > newest).collect();
+        (!dropped.is_empty()).then_some(Replaced { added, dropped, last_kept })
     }
 
     /// A partition is with the table above it. A table that inherits stands alone.

@@ -26,6 +26,7 @@ pub struct Found {
     pub row: Row,
     /// Only changes that commit before this can have made it differ from the change's row. `None` if none can have.
     pub in_doubt_until: Option<u64>,
+    pub is_of_same_transaction: bool,
 }
 
 impl LookUps {
@@ -56,13 +57,14 @@ impl LookUps {
             Some(_) => found.get(index + 3).map_or(Cell::Null, |text| Cell::Value(text.as_bytes())),
             None => Cell::Unchanged,
         };
+        let is_of_same_transaction = found.get(1) == Some(&change.transaction.id.to_string());
         // The log does not number a transaction's statements, so only its first is known not to be a later one.
-        let in_doubt_until = match (found.get(1) == Some(&change.transaction.id.to_string()), found.get(2)) {
+        let in_doubt_until = match (is_of_same_transaction, found.get(2)) {
             (true, Some("t")) => None,
             (true, _) => Some(change.transaction.start.log + 1),
             (false, _) => Some(parse_lsn(found.get(0).unwrap_or_default())?.0),
         };
-        Ok(Some(Found { row: present.iter().enumerate().map(cell).collect(), in_doubt_until }))
+        Ok(Some(Found { row: present.iter().enumerate().map(cell).collect(), in_doubt_until, is_of_same_transaction }))
     }
 }
 
