@@ -33,21 +33,27 @@ class CrossingWorkload(Workload):
 
 
 def replayed(reader):
-    """A placeholder stands for the row's last value, under its old key if that changed."""
+    """A placeholder stands for the row's last value, under its old key if that changed.
+
+    The two keys may be in different partitions, which come in any order, so the old key's value is looked up last.
+    """
     rows, deleted = {}, {}
-    for record in reader.each_record():
-        key, after = record.key["id"], record.value and record.value["after"]
+    for record in filter(lambda record: record.value, reader.each_record()):
+        key, after, place = record.key["id"], record.value["after"], record.value["source"]["lsn"]
+        _, big = rows.pop(key, (None, UNAVAILABLE))
         if not after:
-            if record.value:
-                deleted[key] = rows.pop(key, None)
+            deleted[key, place] = big
         elif after["big"] != UNAVAILABLE:
             rows[key] = (after["v"], after["big"])
         else:
             old_key = record.headers.get("__debezium.oldkey")
             old_key = json.loads(old_key) if isinstance(old_key, str) else old_key
-            before = deleted.get(old_key["id"]) if old_key else rows.get(key)
-            rows[key] = (after["v"], before[1] if before else UNAVAILABLE)
-    return [(key, *values) for key, values in sorted(rows.items())]
+            rows[key] = (after["v"], (old_key["id"], place) if old_key else big)
+
+    def resolved(big):
+        return resolved(deleted[big]) if isinstance(big, tuple) else big
+
+    return [(key, v, resolved(big)) for key, (v, big) in sorted(rows.items())]
 
 
 @pytest.mark.timeout(300 + ROWS // 3000)
