@@ -8,7 +8,8 @@ import subprocess
 
 import pytest
 
-from harness.lake import Lake, query
+from harness.cutter import Rationer
+from harness.lake import Lake, in_source, query
 from harness.workload import Workload
 from servers import wait_until
 
@@ -104,3 +105,16 @@ def test_a_row_that_moves_again_as_the_load_ends_keeps_its_toasted_value(db, pip
     pipe.catch_up()
     assert not [r for r in nats.records() if r.key["id"] == 1000 and r.value and r.value["op"] == "r"]
     assert replayed(nats) == db("SELECT * FROM t UNION ALL SELECT * FROM a ORDER BY id")
+
+
+def test_a_window_that_loads_is_not_caught_up_until_the_log_has_replayed_over_the_load(db, pipe, lake):
+    pipe.drain()
+    db("CREATE TABLE a (id int PRIMARY KEY)", "INSERT INTO a SELECT generate_series(1, 400)")
+    rationer, url = db.behind(lambda port: Rationer(port, left=0))
+    window = pipe.spawn("drain", source=url, window="10s", max_rows_per_second=200)
+    assert any("loading public.a" in line for line in window.stderr)
+    db("INSERT INTO t SELECT n, repeat('x', 1000) FROM generate_series(1, 3000) n")
+    report = json.loads(window.communicate()[0])
+    rationer.close()
+    assert (report["status"], report["snapshot_rows"]) == ("more", 400)
+    assert pipe.drain()["status"] == "caught_up" and lake.current() == in_source(db)

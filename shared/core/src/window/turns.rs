@@ -65,7 +65,10 @@ impl Work<'_> {
                 DrainEnd::OutOfTime if aim != Aim::Loads => break,
                 DrainEnd::OutOfTime | DrainEnd::Yielded => {}
             }
+            let rows_before = self.reporter.report.snapshot_rows;
             self.backfill().instrument(info_span!("backfill")).await?;
+            // Loaded rows are ahead of the log, and its replay takes some of them back for a while.
+            has_caught_up &= self.reporter.report.snapshot_rows == rows_before;
             if self.session.requests.paused {
                 return Ok(Status::Paused);
             }
