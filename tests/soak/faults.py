@@ -147,7 +147,7 @@ class Faults:
         standby = scheduler.meanwhile(Standby, self.source, played.servers)
         scheduler.meanwhile(standby.sync_slot)
         has_struck = self.is_in_use(self.source)
-        with self.scheduler.trouble("source"):
+        with scheduler.trouble("source"), scheduler.trouble("promotion"):
             scheduler.meanwhile(standby.take_over, [played.writer.writing, played.migrator.writing])
         # A load that the log had not caught up with is made again.
         scheduler.loads.update(TABLES)

@@ -25,6 +25,7 @@ LEASE_HELD = "a window of pipeline .* is running"
 # What a process may end with, by what was struck while it lived. All of them pass without a person.
 EXPLAINED = {
     "source": r"cannot connect to Postgres|connection to Postgres was lost|SQLSTATE 57P0|MongoDB failed while",
+    "promotion": r"cannot be read until it is promoted",
     "broker": r"(kafka|nats)://\S+ failed while",
     "s3": r"s3://.*Nothing is lost; the next",
     "dynamodb": r"dynamodb://.*Nothing is lost; the next",
