@@ -288,6 +288,16 @@ def test_a_renamed_table_takes_its_files_and_history_along(db, pipe, lake, ddl):
     assert (lake.current(name), lake.current()) == (in_source(db, name), [(9,)])
 
 
+def test_a_table_that_is_renamed_with_its_sequence_has_no_row_compared(db, pipe, lake):
+    db("CREATE TABLE users (id bigserial PRIMARY KEY, v text)", "INSERT INTO users (v) VALUES ('loaded')")
+    pipe.drain()
+    db("INSERT INTO users (v) VALUES ('before')")
+    db("ALTER TABLE users RENAME TO people; ALTER TABLE users_id_seq RENAME TO people_id_seq")
+    db("INSERT INTO people (v) VALUES ('after')")
+    assert rows_read([pipe.drain()]) == (0, 0)
+    assert_compacts_to_the_source(db, pipe, lake, "people")
+
+
 @pytest.mark.parametrize(
     "steps",
     [

@@ -3,7 +3,9 @@
 use super::Lifecycle;
 use crate::rules::rules_differ;
 use crate::window::tables::{Backlog, NEW_LOAD};
-use crate::{CapturedTable, History, Holding, Keeps, Numbering, Part, Refill, Repair, Stale, TableRecord, TableState};
+use crate::{
+    CapturedTable, Column, History, Holding, Keeps, Numbering, Part, Refill, Repair, Stale, TableRecord, TableState,
+};
 
 impl Lifecycle<'_> {
     /// The table's record, if the log has carried this very table without a break since that was made.
@@ -31,7 +33,9 @@ impl Lifecycle<'_> {
 
     /// `record` is the one from before the rename, after its drift.
     pub fn renamed(&mut self, record: TableRecord, table: &CapturedTable) -> TableRecord {
-        let has_other_columns = record.schema.columns != table.schema.columns;
+        // A default explains no change, and its text follows a sequence that is renamed with the table.
+        let shape = |column: &Column| Column { default: None, ..column.clone() };
+        let has_other_columns = !record.schema.columns.iter().map(shape).eq(table.schema.columns.iter().map(shape));
         let record = TableRecord { schema: table.schema.clone(), ..record };
         if !self.keeps_rows || !has_other_columns || record.stale.is_some() {
             return record;
