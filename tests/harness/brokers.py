@@ -10,6 +10,14 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 Record = namedtuple("Record", "topic key value headers partition")
+NO_LEADER_YET = {
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+}
 
 
 def parsed(data):
@@ -90,7 +98,7 @@ class KafkaReader(EventReader):
             return {(place.topic, place.partition): end.result().offset for place, end in found.items()}
         except confluent_kafka.KafkaException as error:
             # A topic is listed a moment before its partitions have leaders.
-            if error.args[0].code() not in (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_TOPIC_OR_PART):
+            if error.args[0].code() not in NO_LEADER_YET:
                 raise
             return self.ends(isolation)
 
