@@ -317,7 +317,7 @@ Resources:
           - !If
             - IsHardened
             - Effect: Deny
-              Action: ["s3:*", "dynamodb:*", "glue:*", "lakeformation:*", "secretsmanager:*"]
+              Action: ["s3:*", "s3tables:*", "dynamodb:*", "glue:*", "lakeformation:*", "secretsmanager:*"]
               Resource: "*"
               Condition: {StringNotEquals: {aws:SourceVpc: !Ref VpcId}, BoolIfExists: {aws:ViaAWSService: "false"}}
             - !Ref AWS::NoValue

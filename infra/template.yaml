@@ -113,7 +113,7 @@ Parameters:
   KeepReplaced:
     Type: String
     Default: ""
-    Description: How long files that compaction replaced stay. Empty is 24h.
+    Description: How long replaced files and Iceberg snapshots stay. Empty is 24h.
   KeepChanges:
     Type: String
     Default: ""
@@ -131,6 +131,47 @@ Parameters:
     Default: "false"
     Description: Whether rows that the audit finds to differ are read again. False leaves it to the configuration file.
     AllowedValues: ["true", "false"]
+
+  # The Iceberg tables of current rows
+  Freshness:
+    Type: String
+    Default: 5m
+    Description: How far the Iceberg tables may trail, or off. Empty leaves it to the configuration file. Off when only compaction updates Glue.
+    AllowedPattern: '(off|[0-9]\S*[a-z])?'
+    ConstraintDescription: must be a duration with its unit, such as 5m, or off.
+  IcebergVersion:
+    Type: String
+    Default: ""
+    Description: The Iceberg format, 2 or 3. Empty is 2. Athena cannot read 3, so it is refused with Glue.
+    AllowedValues: ["", "2", "3"]
+  Catalog:
+    Type: String
+    Default: ""
+    Description: An Iceberg REST catalog or S3 Tables, in place of Glue. With a configuration file it only decides what the roles may do.
+    AllowedPattern: '(https://[^\s/@?]+([/?]\S*)?|s3tables://arn:[a-z-]+:s3tables:[a-z0-9-]+:[0-9]{12}:bucket/[a-z0-9-]+(\?\S+)?)?'
+    ConstraintDescription: must be https://HOST/PATH?warehouse=NAME&namespace=NAME or s3tables://BUCKET-ARN?namespace=NAME.
+  CatalogTokenSecretArn:
+    Type: String
+    Default: ""
+    Description: A secret that holds the catalog's bearer token. With a configuration file it is only made readable, and may end in *.
+    AllowedPattern: '(arn:[a-z-]+:secretsmanager:\S+)?'
+    ConstraintDescription: must be the ARN of a secret, not its value.
+  CatalogCredentialSecretArn:
+    Type: String
+    Default: ""
+    Description: A secret that holds the catalog's client_id:client_secret. With a configuration file it is only made readable, and may end in *.
+    AllowedPattern: '(arn:[a-z-]+:secretsmanager:\S+)?'
+    ConstraintDescription: must be the ARN of a secret, not its value.
+  WarehouseBucketArn:
+    Type: String
+    Default: ""
+    Description: The bucket of a REST catalog that vends no storage credentials.
+    AllowedPattern: '(arn:[a-z-]+:s3:::[a-z0-9.-]+)?'
+    ConstraintDescription: must be arn:aws:s3:::BUCKET.
+  CatalogPolicyArn:
+    Type: String
+    Default: ""
+    Description: A further managed policy for all that call the catalog, such as one for a REST catalog that takes SigV4.
 
   # When it runs
   SchedulesEnabled:
@@ -278,6 +319,30 @@ Rules:
     Assertions:
       - Assert: !Or [!Not [!Equals [!Ref SourceUrl, ""]], !Not [!Equals [!Ref SourceSecretArn, ""]]]
         AssertDescription: Give SourceUrl, SourceSecretArn or Config.
+  ThereIsOneCatalog:
+    RuleCondition: !Not [!Equals [!Ref Catalog, ""]]
+    Assertions:
+      - Assert: !And [!Equals [!Ref Target, ""], !Equals [!Ref GlueDatabase, ""], !Equals [!Ref CatalogUpdates, always]]
+        AssertDescription: Catalog takes the place of Glue for a lake. Leave Target, GlueDatabase and CatalogUpdates at their defaults.
+  AthenaCanReadWhatIsInGlue:
+    RuleCondition: !Equals [!Ref IcebergVersion, "3"]
+    Assertions:
+      - Assert: !Or [!Not [!Equals [!Ref Catalog, ""]], !Equals [!Ref CatalogUpdates, never]]
+        AssertDescription: Athena cannot read Iceberg 3. IcebergVersion=3 needs Catalog, or CatalogUpdates=never.
+  CatalogHasOneLogin:
+    RuleCondition: !Not [!Equals [!Ref CatalogTokenSecretArn, ""]]
+    Assertions:
+      - Assert: !Equals [!Ref CatalogCredentialSecretArn, ""]
+        AssertDescription: Give CatalogTokenSecretArn or CatalogCredentialSecretArn, not both.
+  CatalogAccessHasACatalog:
+    RuleCondition: !And [!Equals [!Ref Catalog, ""], !Equals [!Ref Config, ""]]
+    Assertions:
+      - Assert: !And
+          - !Equals [!Ref CatalogTokenSecretArn, ""]
+          - !Equals [!Ref CatalogCredentialSecretArn, ""]
+          - !Equals [!Ref WarehouseBucketArn, ""]
+          - !Equals [!Ref CatalogPolicyArn, ""]
+        AssertDescription: A catalog's secret, WarehouseBucketArn and CatalogPolicyArn need Catalog or Config.
   SubnetsHaveSecurityGroups:
     RuleCondition: !Not [!Contains [!Ref SubnetIds, ""]]
     Assertions:
@@ -321,16 +386,26 @@ Conditions:
   HasDrainPolicy: !Not [!Equals [!Ref DrainPolicyArn, ""]]
   HasLake: !Equals [!Ref Target, ""]
   HasCatalog: !And [!Condition HasLake, !Not [!Equals [!Ref CatalogUpdates, never]]]
-  HasCatalogPerPipeline: !And [!Condition HasCatalog, !Condition HasConfig]
+  HasGlue: !And [!Condition HasCatalog, !Equals [!Ref Catalog, ""]]
+  HasGluePerPipeline: !And [!Condition HasGlue, !Condition HasConfig]
+  HasS3Tables: !Equals [!Select [0, !Split [":", !Ref Catalog]], s3tables]
+  HasCatalogToken: !Not [!Equals [!Ref CatalogTokenSecretArn, ""]]
+  HasCatalogCredential: !Not [!Equals [!Ref CatalogCredentialSecretArn, ""]]
+  HasWarehouse: !Not [!Equals [!Ref WarehouseBucketArn, ""]]
+  HasCatalogPolicy: !And [!Condition HasLake, !Not [!Equals [!Ref CatalogPolicyArn, ""]]]
   # A variable beats the file, so with a file these are left unset.
   SetsSecret: !And [!Condition HasSecret, !Not [!Condition HasConfig]]
   SetsHashKey: !And [!Condition HasHashKey, !Not [!Condition HasConfig]]
   SetsLake: !And [!Condition HasLake, !Not [!Condition HasConfig]]
   SetsCatalog: !And [!Condition HasCatalog, !Not [!Condition HasConfig]]
   SetsDrainCatalog: !And [!Condition SetsCatalog, !Equals [!Ref CatalogUpdates, always]]
+  SetsCatalogToken: !And [!Condition HasCatalogToken, !Not [!Condition HasConfig]]
+  SetsCatalogCredential: !And [!Condition HasCatalogCredential, !Not [!Condition HasConfig]]
+  # The catalog decides where an Iceberg table is, so functions that differ in it would keep two.
+  OnlyCompactHasCatalog: !And [!Condition SetsCatalog, !Not [!Condition SetsDrainCatalog]]
   CreatesBucket: !And [!Condition HasLake, !Equals [!Ref Bucket, ""]]
   CreatesTable: !Equals [!Ref CheckpointTable, ""]
-  CreatesDatabase: !And [!Condition HasCatalog, !Equals [!Ref GlueDatabase, ""]]
+  CreatesDatabase: !And [!Condition HasGlue, !Equals [!Ref GlueDatabase, ""]]
   IsEnabled: !And [!Equals [!Ref SchedulesEnabled, "true"], !Not [!Condition LacksConfig]]
   SchedulesScaleOut: !Not [!Equals [!Ref ScaleOutSchedule, ""]]
   IsInVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
@@ -452,7 +527,14 @@ Resources:
           TIDEGATE_REPAIR: !If [Repairs, "true", ""]
           TIDEGATE_REGISTRY: !If [HasRegistry, !Sub "dynamodb://${RegistryTable}", ""]
           TIDEGATE_TARGET: !If [SetsLake, !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]], !Ref Target]
-          TIDEGATE_CATALOG: !If [SetsDrainCatalog, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], ""]
+          TIDEGATE_CATALOG: !If
+            - SetsDrainCatalog
+            - !If [HasGlue, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], !Ref Catalog]
+            - ""
+          TIDEGATE_CATALOG_TOKEN: !If [SetsCatalogToken, !Sub "secretsmanager://${CatalogTokenSecretArn}", ""]
+          TIDEGATE_CATALOG_CREDENTIAL: !If [SetsCatalogCredential, !Sub "secretsmanager://${CatalogCredentialSecretArn}", ""]
+          TIDEGATE_FRESHNESS: !If [OnlyCompactHasCatalog, "off", !If [HasLake, !Ref Freshness, ""]]
+          TIDEGATE_ICEBERG_VERSION: !If [HasLake, !Ref IcebergVersion, ""]
           TIDEGATE_CHECKPOINT: !Sub ["dynamodb://${Name}", Name: !If [CreatesTable, !Ref Checkpoints, !Ref CheckpointTable]]
           TIDEGATE_KEEP_REPLACED: !Ref KeepReplaced
           TIDEGATE_KEEP_CHANGES: !Ref KeepChanges
@@ -492,7 +574,14 @@ Resources:
           TIDEGATE_REPAIR: !If [Repairs, "true", ""]
           TIDEGATE_REGISTRY: !If [HasRegistry, !Sub "dynamodb://${RegistryTable}", ""]
           TIDEGATE_TARGET: !If [SetsLake, !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]], !Ref Target]
-          TIDEGATE_CATALOG: !If [SetsDrainCatalog, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], ""]
+          TIDEGATE_CATALOG: !If
+            - SetsDrainCatalog
+            - !If [HasGlue, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], !Ref Catalog]
+            - ""
+          TIDEGATE_CATALOG_TOKEN: !If [SetsCatalogToken, !Sub "secretsmanager://${CatalogTokenSecretArn}", ""]
+          TIDEGATE_CATALOG_CREDENTIAL: !If [SetsCatalogCredential, !Sub "secretsmanager://${CatalogCredentialSecretArn}", ""]
+          TIDEGATE_FRESHNESS: !If [OnlyCompactHasCatalog, "off", !If [HasLake, !Ref Freshness, ""]]
+          TIDEGATE_ICEBERG_VERSION: !If [HasLake, !Ref IcebergVersion, ""]
           TIDEGATE_CHECKPOINT: !Sub ["dynamodb://${Name}", Name: !If [CreatesTable, !Ref Checkpoints, !Ref CheckpointTable]]
           TIDEGATE_KEEP_REPLACED: !Ref KeepReplaced
           TIDEGATE_KEEP_CHANGES: !Ref KeepChanges
@@ -519,7 +608,14 @@ Resources:
           TIDEGATE_CONFIG: !Ref Config
           TIDEGATE_OPTIONS: !Ref Options
           TIDEGATE_TARGET: !If [SetsLake, !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]], ""]
-          TIDEGATE_CATALOG: !If [SetsCatalog, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], ""]
+          TIDEGATE_CATALOG: !If
+            - SetsCatalog
+            - !If [HasGlue, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], !Ref Catalog]
+            - ""
+          TIDEGATE_CATALOG_TOKEN: !If [SetsCatalogToken, !Sub "secretsmanager://${CatalogTokenSecretArn}", ""]
+          TIDEGATE_CATALOG_CREDENTIAL: !If [SetsCatalogCredential, !Sub "secretsmanager://${CatalogCredentialSecretArn}", ""]
+          TIDEGATE_FRESHNESS: !If [OnlyCompactHasCatalog, "off", !If [HasLake, !Ref Freshness, ""]]
+          TIDEGATE_ICEBERG_VERSION: !If [HasLake, !Ref IcebergVersion, ""]
           TIDEGATE_KEEP_REPLACED: !Ref KeepReplaced
           TIDEGATE_KEEP_CHANGES: !Ref KeepChanges
           TIDEGATE_KEEP_DELETED: !Ref KeepDeleted
@@ -645,7 +741,7 @@ Resources:
             Action: s3:ListBucket
             Resource: !Sub ["arn:${AWS::Partition}:s3:::${Name}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]]
           - !If
-            - HasCatalog
+            - HasGlue
             - Effect: Allow
               Action: [glue:GetTables, glue:GetTable, glue:CreateTable, glue:UpdateTable, glue:DeleteTable]
               Resource:
@@ -659,7 +755,7 @@ Resources:
             - !Ref AWS::NoValue
           # Pipelines whose tables have the same names need a database each.
           - !If
-            - HasCatalogPerPipeline
+            - HasGluePerPipeline
             - Effect: Allow
               Action: [glue:CreateDatabase, glue:GetTables, glue:GetTable, glue:CreateTable, glue:UpdateTable, glue:DeleteTable]
               Resource:
@@ -670,6 +766,41 @@ Resources:
                 - !Sub
                   - arn:${AWS::Partition}:glue:${AWS::Region}:${AWS::AccountId}:table/${Name}__*/*
                   - Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]
+            - !Ref AWS::NoValue
+          - !If
+            - HasS3Tables
+            - Effect: Allow
+              Action: [s3tables:GetTableBucket, s3tables:GetNamespace, s3tables:CreateNamespace, s3tables:CreateTable]
+              Resource: !Select [0, !Split ["?", !Join ["", !Split ["s3tables://", !Ref Catalog]]]]
+            - !Ref AWS::NoValue
+          # A table's ARN holds an id that the service makes up. The two actions on data stand for S3's on its objects.
+          - !If
+            - HasS3Tables
+            - Effect: Allow
+              Action:
+                - s3tables:GetTableMetadataLocation
+                - s3tables:UpdateTableMetadataLocation
+                - s3tables:RenameTable
+                - s3tables:DeleteTable
+                - s3tables:GetTableData
+                - s3tables:PutTableData
+              Resource: !Sub ["${Arn}/table/*", Arn: !Select [0, !Split ["?", !Join ["", !Split ["s3tables://", !Ref Catalog]]]]]
+            - !Ref AWS::NoValue
+          - !If
+            - HasCatalogToken
+            - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref CatalogTokenSecretArn}
+            - !Ref AWS::NoValue
+          - !If
+            - HasCatalogCredential
+            - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref CatalogCredentialSecretArn}
+            - !Ref AWS::NoValue
+          - !If
+            - HasWarehouse
+            - {Effect: Allow, Action: [s3:GetObject, s3:PutObject, s3:DeleteObject], Resource: !Sub "${WarehouseBucketArn}/*"}
+            - !Ref AWS::NoValue
+          - !If
+            - HasWarehouse
+            - {Effect: Allow, Action: s3:ListBucket, Resource: !Ref WarehouseBucketArn}
             - !Ref AWS::NoValue
 
   CommonAccess:
@@ -714,7 +845,7 @@ Resources:
           - !If
             - IsHardened
             - Effect: Deny
-              Action: ["s3:*", "dynamodb:*", "glue:*", "lakeformation:*", "secretsmanager:*"]
+              Action: ["s3:*", "s3tables:*", "dynamodb:*", "glue:*", "lakeformation:*", "secretsmanager:*"]
               Resource: "*"
               Condition: {StringNotEquals: {aws:SourceVpc: !Ref VpcId}, BoolIfExists: {aws:ViaAWSService: "false"}}
             - !Ref AWS::NoValue
@@ -729,6 +860,7 @@ Resources:
         - !Ref CommonAccess
         - !If [HasLake, !Ref LakeAccess, !Ref AWS::NoValue]
         - !If [IsInVpc, !Ref NetworkAccess, !Ref AWS::NoValue]
+        - !If [HasCatalogPolicy, !Ref CatalogPolicyArn, !Ref AWS::NoValue]
         - !If [HasDrainPolicy, !Ref DrainPolicyArn, !Ref AWS::NoValue]
       Policies:
         - PolicyName: drain
@@ -781,7 +913,11 @@ Resources:
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement: [{Effect: Allow, Action: sts:AssumeRole, Principal: {Service: lambda.amazonaws.com}}]
-      ManagedPolicyArns: [!Ref CommonAccess, !Ref LakeAccess, !If [HardensNetwork, !Ref NetworkAccess, !Ref AWS::NoValue]]
+      ManagedPolicyArns:
+        - !Ref CommonAccess
+        - !Ref LakeAccess
+        - !If [HardensNetwork, !Ref NetworkAccess, !Ref AWS::NoValue]
+        - !If [HasCatalogPolicy, !Ref CatalogPolicyArn, !Ref AWS::NoValue]
       Policies:
         - PolicyName: compact
           PolicyDocument:
@@ -1281,7 +1417,7 @@ Outputs:
     Value: !Sub ["s3://${Name}/${Prefix}", Name: !If [CreatesBucket, !Ref LakeBucket, !Ref Bucket]]
   Catalog:
     Condition: HasCatalog
-    Value: !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]]
+    Value: !If [HasGlue, !Sub ["glue://${Name}", Name: !If [CreatesDatabase, !Ref Database, !Ref GlueDatabase]], !Ref Catalog]
   AlarmTopicArn:
     Condition: IsMonitored
     Value: !Ref AlarmTopic

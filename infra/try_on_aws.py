@@ -51,6 +51,7 @@ class Trial:
             ("query the view through Athena", lambda: self.query(self.table)),
             ("compact", lambda: self.invoke("compact", {"all": True})),
             ("query Iceberg through Athena", lambda: self.query(f"{self.table}__base")),
+            ("query the current rows through Athena", lambda: self.query(f"{self.table}__current")),
         ]
 
     def sql(self, statement: str) -> list[tuple[Any, ...]]:
@@ -75,7 +76,7 @@ class Trial:
             ("delete the bucket, the checkpoints and the Glue database", self.delete_storage),
             ("delete the stack", self.delete_stack),
         ]
-        own = [f"Pipelines={self.name}", f"SourceSecretArn={self.secret}", f"Tables={self.table}"]
+        own = [f"Pipelines={self.name}", f"SourceSecretArn={self.secret}", f"Tables={self.table}", "Freshness=0s"]
         command = ["sam", "deploy", "--language-extensions", "--template", str(TEMPLATE), "--stack-name", self.name]
         command += ["--resolve-s3", "--capabilities", "CAPABILITY_IAM", "--parameter-overrides", *self.parameters]
         if subprocess.run([*command, *own, "TeardownOnDelete=true"], stdout=sys.stderr).returncode:

@@ -7,6 +7,12 @@ locals {
   sets_lake     = local.has_lake && !local.has_config
   sets_catalog  = local.has_catalog && !local.has_config
 
+  sets_catalog_token      = var.catalog_token_secret_arn != "" && !local.has_config
+  sets_catalog_credential = var.catalog_credential_secret_arn != "" && !local.has_config
+
+  # The catalog decides where an Iceberg table is, so functions that differ in it would keep two.
+  only_compact_has_catalog = local.sets_catalog && var.catalog_updates != "always"
+
   compact_variables = {
     TIDEGATE_ID            = var.pipelines[0]
     TIDEGATE_CONFIG        = var.config
@@ -16,6 +22,11 @@ locals {
     TIDEGATE_KEEP_REPLACED = var.keep_replaced
     TIDEGATE_KEEP_CHANGES  = var.keep_changes
     TIDEGATE_KEEP_DELETED  = var.keep_deleted
+
+    TIDEGATE_CATALOG_TOKEN      = local.sets_catalog_token ? "secretsmanager://${var.catalog_token_secret_arn}" : ""
+    TIDEGATE_CATALOG_CREDENTIAL = local.sets_catalog_credential ? "secretsmanager://${var.catalog_credential_secret_arn}" : ""
+    TIDEGATE_FRESHNESS          = local.only_compact_has_catalog ? "off" : local.has_lake ? var.freshness : ""
+    TIDEGATE_ICEBERG_VERSION    = local.has_lake ? var.iceberg_version : ""
   }
   drain_variables = merge(local.compact_variables, {
     TIDEGATE_SOURCE        = var.source_url
@@ -106,7 +117,7 @@ resource "aws_lambda_function" "this" {
     }
   }
 
-  depends_on = [aws_iam_role_policy_attachment.drain]
+  depends_on = [aws_iam_role_policy_attachment.drain, aws_iam_role_policy_attachment.catalog]
 }
 
 resource "aws_lambda_function_url" "status" {

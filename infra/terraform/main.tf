@@ -24,6 +24,7 @@ locals {
   has_config  = var.config != ""
   has_lake    = nonsensitive(var.target == "")
   has_catalog = local.has_lake && var.catalog_updates != "never"
+  has_glue    = local.has_catalog && var.catalog == ""
   # A function's URL cannot be private.
   has_status_page = !var.hardened
 }

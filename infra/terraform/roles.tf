@@ -4,6 +4,10 @@ locals {
   logs_arn     = "${local.arn.logs}:log-group:/aws/lambda/${var.name}"
   table_arn    = "${local.arn.dynamodb}:table/${local.table}"
 
+  has_s3_tables    = startswith(var.catalog, "s3tables://")
+  table_bucket_arn = split("?", trimprefix(var.catalog, "s3tables://"))[0]
+  has_warehouse    = local.has_lake && var.warehouse_bucket_arn != ""
+
   storage_access = [
     {
       when     = local.has_lake
@@ -13,16 +17,45 @@ locals {
     # On the whole bucket: without it a missing object reads as forbidden.
     { when = local.has_lake, Action = "s3:ListBucket", Resource = "${local.arn.s3}:${local.bucket}" },
     {
-      when     = local.has_catalog
+      when     = local.has_glue
       Action   = local.glue_actions
       Resource = formatlist("${local.arn.glue}:%s", ["catalog", "database/${local.database}", "table/${local.database}/*"])
     },
     # Pipelines whose tables have the same names need a database each.
     {
-      when     = local.has_catalog && local.has_config
+      when     = local.has_glue && local.has_config
       Action   = concat(["glue:CreateDatabase"], local.glue_actions)
       Resource = formatlist("${local.arn.glue}:%s", ["catalog", "database/${local.database}__*", "table/${local.database}__*/*"])
     },
+    {
+      when     = local.has_s3_tables
+      Action   = formatlist("s3tables:%s", ["GetTableBucket", "GetNamespace", "CreateNamespace", "CreateTable"])
+      Resource = local.table_bucket_arn
+    },
+    # A table's ARN holds an id that the service makes up. The two actions on data stand for S3's on its objects.
+    {
+      when = local.has_s3_tables
+      Action = formatlist("s3tables:%s", [
+        "GetTableMetadataLocation", "UpdateTableMetadataLocation", "RenameTable", "DeleteTable", "GetTableData", "PutTableData",
+      ])
+      Resource = "${local.table_bucket_arn}/table/*"
+    },
+    {
+      when     = local.has_lake && var.catalog_token_secret_arn != ""
+      Action   = "secretsmanager:GetSecretValue"
+      Resource = var.catalog_token_secret_arn
+    },
+    {
+      when     = local.has_lake && var.catalog_credential_secret_arn != ""
+      Action   = "secretsmanager:GetSecretValue"
+      Resource = var.catalog_credential_secret_arn
+    },
+    {
+      when     = local.has_warehouse
+      Action   = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
+      Resource = "${var.warehouse_bucket_arn}/*"
+    },
+    { when = local.has_warehouse, Action = "s3:ListBucket", Resource = var.warehouse_bucket_arn },
     { Action = "sqs:SendMessage", Resource = local.failure_queue_arn },
     {
       when     = local.has_config
@@ -109,6 +142,12 @@ resource "aws_iam_role_policy" "this" {
   name     = each.key
   role     = aws_iam_role.this[each.key].name
   policy   = module.policies.documents[each.key]
+}
+
+resource "aws_iam_role_policy_attachment" "catalog" {
+  for_each   = toset(local.has_lake && var.catalog_policy_arn != "" ? ["drain", "compact"] : [])
+  role       = aws_iam_role.this[each.key].name
+  policy_arn = var.catalog_policy_arn
 }
 
 resource "aws_iam_role_policy_attachment" "drain" {

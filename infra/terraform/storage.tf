@@ -4,7 +4,7 @@ module "storage" {
 
   bucket          = local.has_lake && var.bucket == "" ? "${var.name}-${local.account}-${local.region}" : null
   table           = var.checkpoint_table == "" ? var.name : null
-  database        = local.has_catalog && var.glue_database == "" ? replace(var.name, "-", "_") : null
+  database        = local.has_glue && var.glue_database == "" ? replace(var.name, "-", "_") : null
   table_keys      = ["pipeline", "item"]
   encrypts_by_key = var.hardened
   key_arn         = local.key
@@ -18,5 +18,5 @@ locals {
 
   checkpoint = "dynamodb://${local.table}"
   lake       = "s3://${local.bucket}/${var.prefix}"
-  catalog    = "glue://${local.database}"
+  catalog    = local.has_glue ? "glue://${local.database}" : var.catalog
 }

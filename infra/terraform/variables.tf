@@ -157,7 +157,7 @@ variable "catalog_updates" {
 }
 
 variable "keep_replaced" {
-  description = "How long files that compaction replaced stay. Empty is 24h."
+  description = "How long replaced files and Iceberg snapshots stay. Empty is 24h."
   type        = string
   default     = ""
 }

@@ -18,6 +18,7 @@ from harness.templates import Governance, Perimeter, Stack, copy_infra
 TEMPLATES = {"template": Stack, "governance": Governance, "perimeter": Perimeter}
 VARIABLES = {
     "SECRET": arn("secretsmanager", "secret:rds!db-1-AbCdEf"),
+    "LOGIN": arn("secretsmanager", "secret:catalog-AbCdEf"),
     "LAKE": "s3://ours/lake",
     "VPC": "vpc-0a",
     "SUBNETS": "subnet-0a,subnet-0b",
@@ -68,6 +69,7 @@ def test_the_manual_shows_each_kind_of_value_that_can_be_cut():
         'Columns="[public.users.ssn=exclude, public.users.email=hash]"',
         'Options="{linger: 1s, exclude: secrets}"',
         'Tables="orders, users"',
+        'Freshness="5 minutes"',
         'DrainSchedule="rate(5 minutes)"',
     ],
 )
@@ -76,6 +78,11 @@ def test_a_value_that_the_sam_cli_has_cut_is_not_deployed(cloudformation, tmp_pa
     name, _, value = cut.partition("=")
     assert cloudformation.parameters[name] == value.strip('"').split()[0]
     assert done.returncode == 1 and f"{name} must" in done.stderr and not cloudformation.stacks
+
+
+def test_an_empty_freshness_gets_through_the_sam_cli(cloudformation, tmp_path):
+    done = type_in(f"""{FIRST} Freshness='""'""", cloudformation, tmp_path)
+    assert done.returncode == 0 and cloudformation.parameters["Freshness"] == "", done.stderr
 
 
 def test_the_trial_names_the_step_that_failed_and_removes_all_that_it_made(

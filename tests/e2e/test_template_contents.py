@@ -20,6 +20,12 @@ HARDENED = {
     "subnet_ids": ["subnet-0a"],
     "security_group_ids": ["sg-0a"],
 }
+REST = "https://catalog.example.com/api/catalog?warehouse=lake&namespace=shop"
+TABLE_BUCKET = arn("s3tables", "bucket/analytics")
+S3_TABLES = f"s3tables://{TABLE_BUCKET}?namespace=shop"
+LOGIN, WAREHOUSE = arn("secretsmanager", "secret:catalog-AbCdEf"), arn("s3", "warehouse")
+POLICY = f"arn:aws:iam::{ACCOUNT}:policy/catalog"
+WRITERS = {"drain", "worker", "compact"}
 # Between them, they make every condition both true and false.
 PIPELINES = {
     "the defaults": {"name": "my-shop", "source_secret_arn": SECRET},
@@ -85,6 +91,23 @@ PIPELINES = {
         "monitoring": False,
         "schedules_enabled": False,
     },
+    "S3 Tables, hardened": SOURCE | HARDENED | {"catalog": S3_TABLES, "freshness": "0s", "iceberg_version": 3},
+    "a REST catalog with OAuth2": SOURCE | {"catalog": REST, "catalog_credential_secret_arn": LOGIN},
+    "a REST catalog that vends nothing": SOURCE
+    | {
+        "catalog": REST,
+        "catalog_token_secret_arn": LOGIN,
+        "warehouse_bucket_arn": WAREHOUSE,
+        "catalog_policy_arn": POLICY,
+        "drain_policy_arn": f"arn:aws:iam::{ACCOUNT}:policy/another",
+    },
+    "a REST catalog in a file": {
+        "config": "s3://settings/shop.yml",
+        "catalog": REST,
+        "catalog_token_secret_arn": LOGIN,
+        "freshness": "",
+    },
+    "no catalog": SOURCE | {"catalog_updates": "never", "iceberg_version": 3},
 }
 REGISTRIES = {
     "the defaults": LAKE,
@@ -205,6 +228,92 @@ def test_only_the_functions_that_read_the_source_get_the_hash_key_and_the_regist
     assert allowed("dynamodb:PutItem", registry) == allowed("dynamodb:UpdateItem", registry) == set()
 
 
+def iceberg_variables(stack):
+    """The variables of the Iceberg tables that are set, on which the functions that write them must agree."""
+    names = ("FRESHNESS", "ICEBERG_VERSION", "CATALOG_TOKEN", "CATALOG_CREDENTIAL", "KEEP_REPLACED")
+    functions = [function for name, function in stack.functions().items() if name in WRITERS]
+    first, *others = ({name: function["variables"][f"TIDEGATE_{name}"] for name in names} for function in functions)
+    assert others and all(other == first for other in others)
+    return {name: value for name, value in first.items() if value}
+
+
+def catalogs(stack):
+    return {stack.functions()[name]["variables"]["TIDEGATE_CATALOG"] for name in WRITERS}
+
+
+def added_grants(**settings):
+    """What the writers may do with these settings and not with no catalog. Nobody else may gain anything."""
+    before, after = Stack(**SOURCE, catalog_updates="never").functions(), Stack(**SOURCE, **settings).functions()
+    added = {name: set(after[name]["role"].grants) - set(before[name]["role"].grants) for name in after}
+    assert added["drain"] == added["worker"] == added["compact"] and not added["status"]
+    return {(action, resource) for action, resource, _ in added["drain"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("the defaults", {"FRESHNESS": "5m"}),
+        ("many pipelines in a VPC", {"FRESHNESS": "5m", "KEEP_REPLACED": "1h"}),
+        ("Kafka", {}),
+        ("S3 Tables, hardened", {"FRESHNESS": "0s", "ICEBERG_VERSION": "3"}),
+        ("a REST catalog with OAuth2", {"FRESHNESS": "5m", "CATALOG_CREDENTIAL": f"secretsmanager://{LOGIN}"}),
+        ("a REST catalog that vends nothing", {"FRESHNESS": "5m", "CATALOG_TOKEN": f"secretsmanager://{LOGIN}"}),
+        ("a REST catalog in a file", {}),
+        ("no catalog", {"FRESHNESS": "5m", "ICEBERG_VERSION": "3"}),
+    ],
+)
+def test_windows_and_compaction_get_the_same_iceberg_settings(name, expected):
+    assert iceberg_variables(Stack(**PIPELINES[name])) == expected
+
+
+def test_functions_that_differ_in_their_catalog_keep_no_iceberg_table():
+    stack = Stack(**SOURCE, catalog_updates="compaction")
+    assert catalogs(stack) == {"", "glue://tidegate"} and iceberg_variables(stack) == {"FRESHNESS": "off"}
+    with_a_file = Stack(config="s3://settings/shop.yml", catalog_updates="compaction")
+    assert catalogs(with_a_file) == {""} and iceberg_variables(with_a_file) == {"FRESHNESS": "5m"}
+
+
+@pytest.mark.parametrize("catalog", [REST, S3_TABLES])
+def test_another_catalog_takes_the_place_of_glue(catalog):
+    stack, with_a_file = Stack(**SOURCE, catalog=catalog), Stack(config="s3://settings/shop.yml", catalog=catalog)
+    assert catalogs(stack) == {stack.outputs()["Catalog"]} == {catalog} and catalogs(with_a_file) == {""}
+    for deployed in (stack.deployed(), with_a_file.deployed()):
+        assert "glue_catalog_database" not in deployed and "glue:" not in str(deployed["iam_role"])
+
+
+def test_the_writers_may_keep_an_iceberg_table_in_the_lake_and_in_glue():
+    folders = ["_tidegate/iceberg", "public.t/current/data", "public.t/current/metadata"]
+    folders += ["public.t/data", "public.t/metadata", "public.t/base_metadata"]
+    needed = [("s3:ListBucket", arn("s3", "b"))]
+    for verb in ("Get", "Put", "Delete"):
+        needed += [(f"s3:{verb}Object", arn("s3", f"b/lake/{folder}/file")) for folder in folders]
+    for action in ("GetTable", "GetTables", "CreateTable", "UpdateTable", "DeleteTable"):
+        needed += [(f"glue:{action}", arn("glue", "table/tidegate/t__current"))]
+    functions = Stack(**SOURCE, **HARDENED, bucket="b").functions()
+    assert [(name, *n) for name in WRITERS for n in needed if not functions[name]["role"].allows(*n, "vpc-0a")] == []
+
+
+def test_s3_tables_is_granted_only_on_its_table_bucket():
+    on_bucket = ["GetTableBucket", "GetNamespace", "CreateNamespace", "CreateTable"]
+    on_tables = ["GetTableMetadataLocation", "UpdateTableMetadataLocation", "RenameTable", "DeleteTable"]
+    on_tables += ["GetTableData", "PutTableData"]
+    expected = {(f"s3tables:{action}", TABLE_BUCKET) for action in on_bucket}
+    expected |= {(f"s3tables:{action}", f"{TABLE_BUCKET}/table/*") for action in on_tables}
+    assert added_grants(catalog=S3_TABLES) == expected
+
+
+@pytest.mark.parametrize("login", ["catalog_token_secret_arn", "catalog_credential_secret_arn"])
+def test_a_rest_catalog_is_granted_only_its_secret(login):
+    assert added_grants(catalog=REST, **{login: LOGIN}) == {("secretsmanager:GetSecretValue", LOGIN)}
+
+
+def test_a_catalog_that_vends_nothing_is_granted_its_bucket_and_its_policy():
+    on_objects = {(f"s3:{verb}Object", f"{WAREHOUSE}/*") for verb in ("Get", "Put", "Delete")}
+    assert added_grants(catalog=REST, warehouse_bucket_arn=WAREHOUSE) == {("s3:ListBucket", WAREHOUSE), *on_objects}
+    functions = Stack(**SOURCE, catalog=REST, catalog_policy_arn=POLICY).functions()
+    assert {name for name, function in functions.items() if POLICY in function["role"].attached} == WRITERS
+
+
 def test_no_role_can_read_rows_grant_access_or_erase_the_trail():
     roles = [role["role"] for role in Governance(**REGISTRIES["hardened, with a workflow"]).deployed()["iam_role"]]
     actions = {action for role in roles for action, *_ in role.grants}
@@ -246,7 +355,9 @@ def test_hardening_puts_the_key_on_all_that_stores_anything(stack):
     assert len(stores) >= 6 and [kind for kind, resource in stores if KEY not in resource.values()] == []
 
 
-@pytest.mark.parametrize("stack", HARDENED_STACKS, ids=["pipeline", "governance"])
+@pytest.mark.parametrize(
+    "stack", [*HARDENED_STACKS, Stack(**PIPELINES["S3 Tables, hardened"])], ids=["pipeline", "governance", "S3 Tables"]
+)
 def test_hardened_functions_reach_data_only_through_the_vpc(stack):
     assert "lambda_function_url" not in stack.deployed()
     for function in stack.functions().values():
@@ -298,6 +409,23 @@ MISTAKES = {
         {"prefix": "lake/"},
         {"glue_database": "Shop"},
         {"catalog_updates": "daily"},
+        {"freshness": "5"},
+        {"iceberg_version": 1},
+        {"iceberg_version": 3},
+        {"catalog": "http://catalog.example.com"},
+        {"catalog": "https://user:password@catalog.example.com"},
+        {"catalog": S3_TABLES.replace("analytics", "*")},
+        {"catalog": REST, "target": "kafka://broker:9098"},
+        {"catalog": REST, "glue_database": "shop"},
+        {"catalog": REST, "catalog_updates": "compaction"},
+        {"catalog": REST, "catalog_token_secret_arn": "token"},
+        {"catalog": REST, "catalog_credential_secret_arn": "id:secret"},
+        {"catalog": REST, "catalog_token_secret_arn": LOGIN, "catalog_credential_secret_arn": LOGIN},
+        {"catalog": REST, "warehouse_bucket_arn": arn("s3", "*")},
+        {"catalog_token_secret_arn": LOGIN},
+        {"catalog_credential_secret_arn": LOGIN},
+        {"warehouse_bucket_arn": WAREHOUSE},
+        {"catalog_policy_arn": POLICY},
         {"scale_out_concurrency": 0},
         {"architecture": "arm"},
         {"drain_memory": 64},

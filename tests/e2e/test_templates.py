@@ -75,6 +75,23 @@ def test_compaction_stays_within_its_role(db, deploy, proxy, glue, name, catalog
     assert {"t", "t__changes"} <= {table["Name"] for table in glue.get_tables(DatabaseName=name)["TableList"]}
 
 
+@pytest.mark.parametrize(("catalog_updates", "folder"), [("always", "public.t/current"), ("never", "public.t")])
+def test_the_iceberg_table_is_kept_within_the_roles(db, deploy, s3, glue, name, catalog_updates, folder):
+    s3.create_bucket(Bucket=name)
+    invoke = deploy(
+        source_url=db.url(), bucket=name, catalog_updates=catalog_updates, freshness="0s", keep_replaced="0s"
+    )
+    invoke("drain", {})
+    for change in ("INSERT INTO t VALUES (1, 'a'), (2, 'b')", "UPDATE t SET v = 'c' WHERE id = 1"):
+        db(change)
+        invoke("drain", {})
+    assert s3.list_objects_v2(Bucket=name, Prefix=f"lake/{folder}/data/")["KeyCount"]
+    invoke("compact", {"all": True})
+    if catalog_updates == "always":
+        table = glue.get_table(DatabaseName=name, Name="t__current")["Table"]
+        assert table["Parameters"]["metadata_location"].startswith(f"s3://{name}/lake/{folder}/metadata/")
+
+
 def test_the_status_page_stays_within_its_role(db, deploy):
     invoke = deploy(source_url=db.url())
     invoke("drain", {})

@@ -61,7 +61,7 @@ class Role:
                 for action in as_list(statement["Action"])
                 for resource in as_list(statement["Resource"])
             }
-        return cls(trust["Statement"], sorted(by_effect["Allow"]), sorted(by_effect["Deny"]), attached)
+        return cls(trust["Statement"], sorted(by_effect["Allow"]), sorted(by_effect["Deny"]), sorted(attached))
 
     def allows(self, action, resource, vpc=None):
         """`vpc` is the one whose endpoint the request came through."""

@@ -41,7 +41,7 @@ locals {
   # Only a request through an endpoint names its VPC.
   confinement = {
     Effect    = "Deny"
-    Action    = ["s3:*", "dynamodb:*", "glue:*", "lakeformation:*", "secretsmanager:*"]
+    Action    = ["s3:*", "s3tables:*", "dynamodb:*", "glue:*", "lakeformation:*", "secretsmanager:*"]
     Resource  = "*"
     Condition = { StringNotEquals = { "aws:SourceVpc" = var.vpc_id }, BoolIfExists = { "aws:ViaAWSService" = "false" } }
   }
