@@ -147,14 +147,14 @@ other_servers() {
   server kafka
 }
 
-# What only the tests need: old versions, extensions, and Iceberg's own reader.
+# What only the tests need: old versions, extensions, and Iceberg's own library, for its reader and a REST catalog.
 test_tools() {
   nats_server "$LOCAL_OLDEST_NATS"
   conda_env postgres-17.2 postgresql=17.2
   conda_env postgres-extended postgresql=17 pgvector postgis
   debian_postgres
   maven_jars iceberg-java org.apache.iceberg:iceberg-{core,data,parquet}:1.12.0 \
-    org.apache.hadoop:hadoop-client-{api,runtime}:3.4.1
+    org.apache.hadoop:hadoop-client-{api,runtime}:3.4.1 org.xerial:sqlite-jdbc:3.53.2.1
 }
 
 # What checks the deployment templates and the release workflow.

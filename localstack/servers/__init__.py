@@ -2,7 +2,9 @@
 
 from .aws import Aws, aws_environment
 from .gcs import Gcs
-from .kafka import Kafka, KafkaCluster, java
+from .iceberg_rest import PLAIN_FILE_IO, IcebergRest
+from .jvm import compiled_java, java
+from .kafka import Kafka, KafkaCluster
 from .mongo import Mongo
 from .nats import CURRENT_NATS, OLDEST_NATS, Nats, NatsCluster
 from .postgres import Postgres
@@ -13,9 +15,11 @@ __all__ = [
     "HOME",
     "HOST",
     "OLDEST_NATS",
+    "PLAIN_FILE_IO",
     "Aws",
     "Cluster",
     "Gcs",
+    "IcebergRest",
     "Kafka",
     "KafkaCluster",
     "Mongo",
@@ -24,6 +28,7 @@ __all__ = [
     "Postgres",
     "Server",
     "aws_environment",
+    "compiled_java",
     "free_port",
     "is_listening",
     "java",

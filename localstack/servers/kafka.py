@@ -1,16 +1,10 @@
 import subprocess
 from pathlib import Path
 
-from .process import HOME, HOST, Cluster, Server, free_port
+from .jvm import java
+from .process import HOST, Cluster, Server, free_port
 
 CLUSTER_ID = "dGlkZWdhdGUtbG9jYWwtMQ"
-# For a quick start on few cores, at some cost in top speed.
-JVM_FLAGS = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
-
-
-def java(jars: str, *arguments: object) -> list[str]:
-    """The command that runs a class or a source file with what `maven_jars` has installed as `jars`."""
-    return [str(HOME / "jdk/bin/java"), *JVM_FLAGS, "-cp", f"{HOME / jars}/*:.", *map(str, arguments)]
 
 
 class Kafka(Server):
