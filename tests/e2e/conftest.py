@@ -12,9 +12,11 @@ from harness.brokers import KafkaReader, NatsReader
 from harness.database import Database
 from harness.deployment import Deployment
 from harness.documents import Documents
+from harness.iceberg_engine import JavaEngine
 from harness.lake import Lake, S3Lake
+from harness.rest_front import RestFront
 from harness.templates import Stack
-from servers import HOME, Aws, Kafka, Mongo, Nats, Postgres, aws_environment
+from servers import HOME, Aws, IcebergRest, Kafka, Mongo, Nats, Postgres, aws_environment
 
 SHARED_POSTGRES = {"fsync": "off", "autovacuum": "off", "max_wal_size": "4GB", "max_prepared_transactions": 2}
 
@@ -149,6 +151,25 @@ def deploy(aws, proxy, tidegate, name):
         return Deployment(Stack(name, **settings), aws, proxy, tidegate, variables)
 
     return create
+
+
+@pytest.fixture(scope="session")
+def rest_server(scratch, aws):
+    with IcebergRest(scratch(), aws) as server:
+        yield server
+
+
+@pytest.fixture
+def rest(rest_server, tmp_path):
+    """An Iceberg REST catalog, with a warehouse of the test's own."""
+    with RestFront(rest_server, (tmp_path / "warehouse").as_uri()) as front:
+        yield front
+
+
+@pytest.fixture(scope="session")
+def java_engine(scratch, aws):
+    with JavaEngine(scratch(), aws) as engine:
+        yield engine
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ import java.util.Map;
 import java.util.UUID;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.iceberg.ContentScanTask;
+import org.apache.iceberg.Schema;
 import org.apache.iceberg.Table;
 import org.apache.iceberg.data.IcebergGenerics;
 import org.apache.iceberg.data.Record;
@@ -37,10 +38,11 @@ public class ReadIceberg {
         for (String question : List.of(arguments).subList(1, arguments.length)) {
             String[] words = question.split(":");
             answers.add(switch (words[0]) {
-                case "rows" -> rows(IcebergGenerics.read(table).build());
+                case "rows" -> rows(table.schema(), IcebergGenerics.read(table).build());
                 case "changes" -> changes(table);
                 case "max" -> maxFromMetrics(table, words[1]);
-                case "nan" -> rows(IcebergGenerics.read(table).where(Expressions.isNaN(words[1])).build());
+                case "nan" -> rows(
+                        table.schema(), IcebergGenerics.read(table).where(Expressions.isNaN(words[1])).build());
                 default -> throw new IllegalArgumentException(question);
             });
         }
@@ -58,8 +60,8 @@ public class ReadIceberg {
                         .project(table.schema())
                         .createReaderFunc(stored -> GenericParquetReaders.buildReader(table.schema(), stored))
                         .build();
-                changes.add(Map.of(
-                        "snapshot", task.commitSnapshotId(), "operation", task.operation(), "rows", rows(records)));
+                var rows = rows(table.schema(), records);
+                changes.add(Map.of("snapshot", task.commitSnapshotId(), "operation", task.operation(), "rows", rows));
             }
         }
         return changes;
@@ -74,12 +76,13 @@ public class ReadIceberg {
         return evaluator.allAggregatorsValid() ? plain(evaluator.result().get(0, Object.class)) : null;
     }
 
-    static List<Object> rows(CloseableIterable<Record> records) throws IOException {
+    /** By the schema, because a record that was checked against deletes also holds its position. */
+    static List<Object> rows(Schema schema, CloseableIterable<Record> records) throws IOException {
         var rows = new ArrayList<Object>();
         try (records) {
             for (Record record : records) {
                 var row = new LinkedHashMap<String, Object>();
-                record.struct().fields().forEach(field -> row.put(field.name(), plain(record.getField(field.name()))));
+                schema.columns().forEach(field -> row.put(field.name(), plain(record.getField(field.name()))));
                 rows.add(row);
             }
         }

@@ -1,12 +1,8 @@
 """Stands between tidegate and the local AWS, to record requests and to interfere at a chosen one."""
 
-import contextlib
-import http.client
-import threading
 from dataclasses import dataclass
 
-from harness.loopback import LoopbackServer, QuietHandler
-from servers import HOST
+from harness.loopback import Proxy, QuietHandler
 
 
 @dataclass
@@ -27,31 +23,9 @@ class Request:
         return not action.startswith(("Get", "Query", "Describe")) if action else self.method not in ("GET", "HEAD")
 
 
-class AwsProxy(LoopbackServer):
-    """`before` and `after` are called around each request's effect.
-
-    One that returns a status, or a status and a body, answers with that. One that raises hangs up.
-    """
-
+class AwsProxy(Proxy):
     def __init__(self, upstream_port, tls=None):
-        super().__init__(Forwarder, tls)
-        self.upstream_port, self.requests = upstream_port, []
-        self.behave()
-
-    def behave(self):
-        self.before = self.after = lambda request: None
-
-    def at_request(self, number, moment, action):
-        """Calls `action` `before` or `after` the `number`th request from now, counted from 0."""
-        self.behave()
-        counter, lock = iter(range(10**9)), threading.Lock()
-
-        def hook(request):
-            with lock:
-                is_chosen = next(counter) == number
-            return action() if is_chosen else None
-
-        setattr(self, moment, hook)
+        super().__init__(Forwarder, upstream_port, tls)
 
 
 class Forwarder(QuietHandler):
@@ -63,10 +37,7 @@ class Forwarder(QuietHandler):
         proxy.requests.append(request)
         if refusal := proxy.before(request):
             return self.refuse(refusal)
-        with contextlib.closing(http.client.HTTPConnection(HOST, proxy.upstream_port)) as upstream:
-            upstream.request(request.method, request.path, request.body, dict(self.headers))
-            response = upstream.getresponse()
-            answer = response.status, response.read(), response.getheaders()
+        answer = proxy.ask_upstream(request.method, request.path, request.body, dict(self.headers))
         if refusal := proxy.after(request):
             return self.refuse(refusal)
         self.reply(*answer)

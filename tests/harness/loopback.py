@@ -1,5 +1,7 @@
 """What the stand-ins and proxies share: a server on a free port of the loopback address, in a thread."""
 
+import contextlib
+import http.client
 import socketserver
 import threading
 from http.server import BaseHTTPRequestHandler
@@ -27,6 +29,39 @@ class LoopbackServer(socketserver.ThreadingTCPServer):
 
     def __exit__(self, *_):
         self.close()
+
+
+class Proxy(LoopbackServer):
+    """`before` and `after` are called around each request's effect.
+
+    One that returns a status, or a status and a body, answers with that. One that raises hangs up.
+    """
+
+    def __init__(self, handler, upstream_port, tls=None):
+        super().__init__(handler, tls)
+        self.upstream_port, self.requests = upstream_port, []
+        self.behave()
+
+    def behave(self):
+        self.before = self.after = lambda request: None
+
+    def at_request(self, number, moment, action):
+        """Calls `action` `before` or `after` the `number`th request from now, counted from 0."""
+        self.behave()
+        counter, lock = iter(range(10**9)), threading.Lock()
+
+        def hook(request):
+            with lock:
+                is_chosen = next(counter) == number
+            return action() if is_chosen else None
+
+        setattr(self, moment, hook)
+
+    def ask_upstream(self, method, path, body, headers):
+        with contextlib.closing(http.client.HTTPConnection(HOST, self.upstream_port)) as upstream:
+            upstream.request(method, path, body, headers)
+            response = upstream.getresponse()
+            return response.status, response.read(), response.getheaders()
 
 
 def read(connection, count):
