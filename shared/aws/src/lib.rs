@@ -8,4 +8,4 @@ mod settings;
 pub use codes::{Failure, is_transient_code};
 pub use error::AwsError;
 pub use logins::msk_token;
-pub use settings::Aws;
+pub use settings::{Aws, Keys};

@@ -1,4 +1,4 @@
-//! IAM logins to RDS and MSK. Each is a presigned request to connect, and making one calls no service.
+//! IAM logins to RDS, MSK and Iceberg REST catalogs. Each is a signed request, and making one calls no service.
 
 use std::error::Error;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use aws_config::SdkConfig;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign};
+use aws_sigv4::http_request::{
+    PayloadChecksumKind, SignableBody, SignableRequest, SignatureLocation, SigningInstructions, SigningSettings, sign,
+};
 use aws_sigv4::sign::v4::SigningParams;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -26,6 +28,26 @@ impl Aws {
         let signed = async { presign(config, "rds-db", region_of(config, server)?, request).await };
         Ok(signed.await.map_err(|error| AwsError::unanswered("rds-db:connect", server.to_owned(), &*error))?.0)
     }
+
+    /// The headers that sign a request to `service`.
+    pub async fn sign(
+        &self,
+        service: &str,
+        method: &str,
+        url: &str,
+        body: &[u8],
+    ) -> tidegate_core::Result<Vec<(&'static str, String)>> {
+        let (config, mut settings) = (self.sdk_config(), SigningSettings::default());
+        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+        let signed = async {
+            let request = SignableRequest::new(method, url, std::iter::empty(), SignableBody::Bytes(body))?;
+            let region = config.region().ok_or("no AWS region is set")?.as_ref();
+            let (headers, _) =
+                signature(config, service, region, settings, SystemTime::now(), request).await?.into_parts();
+            Signed::Ok(headers.iter().map(|header| (header.name(), header.value().to_owned())).collect())
+        };
+        Ok(signed.await.map_err(|error| AwsError::unanswered("signing a request", service.to_owned(), &*error))?)
+    }
 }
 
 /// An OAUTHBEARER token, and when it expires in milliseconds since 1970.
@@ -41,25 +63,31 @@ pub async fn msk_token(servers: &str) -> Signed<(String, i64)> {
 
 /// Adds a signature to `request`, which is a URL without its scheme. Also returns when that expires.
 async fn presign(config: &SdkConfig, service: &str, region: &str, mut request: String) -> Signed<(String, SystemTime)> {
-    let provider = config.credentials_provider().ok_or_else(CredentialsError::not_loaded_no_source)?;
-    let identity = provider.provide_credentials().await?.into();
     let mut settings = SigningSettings::default();
     settings.signature_location = SignatureLocation::QueryParams;
     settings.expires_in = Some(LIFETIME);
     let now = SystemTime::now();
-    let parameters = SigningParams::builder()
-        .identity(&identity)
-        .region(region)
-        .name(service)
-        .time(now)
-        .settings(settings)
-        .build()?;
     let signable =
         SignableRequest::new("GET", format!("https://{request}"), std::iter::empty(), SignableBody::Bytes(&[]))?;
-    for (name, value) in sign(signable, &parameters.into())?.output().params() {
+    for (name, value) in signature(config, service, region, settings, now, signable).await?.params() {
         request += &format!("&{name}={}", utf8_percent_encode(value, ESCAPED));
     }
     Ok((request, now + LIFETIME))
+}
+
+async fn signature(
+    config: &SdkConfig,
+    service: &str,
+    region: &str,
+    settings: SigningSettings,
+    now: SystemTime,
+    request: SignableRequest<'_>,
+) -> Signed<SigningInstructions> {
+    let provider = config.credentials_provider().ok_or_else(CredentialsError::not_loaded_no_source)?;
+    let identity = provider.provide_credentials().await?.into();
+    let parameters =
+        SigningParams::builder().identity(&identity).region(region).name(service).time(now).settings(settings);
+    Ok(sign(request, &parameters.build()?.into())?.into_parts().0)
 }
 
 fn region_of<'a>(config: &'a SdkConfig, server: &'a str) -> Signed<&'a str> {

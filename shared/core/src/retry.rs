@@ -17,6 +17,8 @@ pub const RECONNECT: Policy = Policy::listed(&[100, 200, 300, 400, 500]);
 pub const ENTRY_RACE: Policy = Policy::endless(|n| fastrand::u64(..10 * (n + 1))).at_most(50);
 /// Many workers that race for one record. Those who have lost most often come back soonest.
 pub const COMMIT_RACE: Policy = Policy::endless(|n| fastrand::u64(..200) / ((n + 1) / 8 + 1));
+/// An Iceberg commit that lost a race, or whose outcome is unknown. The table is loaded again after each pause.
+pub const ICEBERG_COMMIT: Policy = Policy::listed(&[0, 20, 100, 250, 500, 1000]);
 /// Other sessions' transactions, which may end at once or in an hour.
 pub const OPEN_TRANSACTIONS: Policy = Policy::endless(|n| doubling(n, 2, 250));
 /// Something whose holder has gone, though the server has not noticed yet.

@@ -30,6 +30,12 @@ pub struct LakeColumn {
 }
 
 impl LakeColumn {
+    /// For a column that the source does not have.
+    pub fn of_the_lake(FileColumn { id, name, kind }: FileColumn) -> Self {
+        let (source_name, source_type, initial, rule, former_ids) = Default::default();
+        Self { id, name, kind, source_name, source_type, number: 0, nullable: true, initial, rule, former_ids }
+    }
+
     pub fn in_file(&self) -> FileColumn {
         FileColumn::new(self.id, &self.name, self.kind.clone())
     }
@@ -65,6 +71,10 @@ impl Columns {
     /// The places of the columns that tell one row from another. With no key, those are all.
     pub fn identifying_places(&self) -> Vec<usize> {
         if self.key.is_empty() { (0..self.all.len()).collect() } else { self.key_places() }
+    }
+
+    pub fn identifying(&self) -> Vec<LakeColumn> {
+        self.identifying_places().into_iter().map(|place| self.all[place].clone()).collect()
     }
 }
 
@@ -110,6 +120,11 @@ impl FileColumn {
             Self::new(7, "__commit_index", LakeType::Long),
             Self::new(8, "__unchanged", LakeType::List(Box::new(LakeType::Text))),
         ]
+    }
+
+    /// What the Iceberg table of the current rows has beyond a base file.
+    pub fn changed_at() -> Self {
+        Self::new(11, "__changed_at", LakeType::TimestampTz)
     }
 
     /// What a file of deleted rows has beyond a base file.

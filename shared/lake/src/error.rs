@@ -68,6 +68,22 @@ faults! {
             "the lake at {lake} belongs to another pipeline than this checkpoint's",
             "Check --target, --checkpoint and --id"),
 
+        TableOfAnother { table: String, lake: String } => fault!("iceberg.table_of_another", Stop,
+            "{table} exists and does not describe the lake at {lake}",
+            "It was left as it is. Use another namespace in --catalog, or drop that table"),
+
+        UnreadableTable { table: String, cause: serde_json::Error } => fault!("iceberg.unreadable_table", Stop,
+            "the metadata of {table} cannot be read: {cause}",
+            "The lake is not affected. Drop that table from the catalog, and `tidegate compact` makes it again"),
+
+        Partitioned(table: String) => fault!("iceberg.partitioned", Stop,
+            "the Iceberg table at {table} has only partitioned layouts, and tidegate writes none",
+            "The lake is not affected. Drop that table from the catalog, and `tidegate compact` makes it again"),
+
+        Contended(table: String) => fault!("iceberg.not_committed", Transient,
+            "{table} keeps changing, or its catalog keeps failing commits",
+            "Nothing is lost; the next window tries again"),
+
         Scratch(cause: std::io::Error) => fault!("lake.temporary_file", Stop,
             "cannot use a temporary file: {cause}", "Point TMPDIR at a folder with space"),
 

@@ -67,7 +67,7 @@ fn a_damaged_commit_record_is_refused_or_can_be_described() {
     Fuzz::new(4_000, [include_str!("../../../tests/fixtures/fuzz/commit.json")]).allowing(1_000).bytes(|bytes| {
         let Ok(record) = Record::decode(bytes, "it") else { return false };
         assert_eq!(manifest::revision(&manifest::render(&record)), Some(record.revision));
-        catalog::describe(&record, "s3://bucket");
+        catalog::describe(&record, "s3://bucket", &Default::default());
         for table in record.tables.values() {
             let _ = (table.base_rows(), table.base_weight(), table.log.runs_after(0).count());
             table.base_files().iter().for_each(|file| _ = table.columns_of(file));

@@ -1,10 +1,13 @@
-//! The Parquet lake: per table, a base and append-only deltas, described by a manifest and by Iceberg.
+//! The Parquet lake: per table, a base and append-only deltas, described by a manifest, and the current rows in Iceberg.
 
+mod base_table;
 mod catalog;
+mod changes;
 mod columns;
 mod commit;
 mod compact;
 mod compare;
+mod current;
 mod error;
 mod files;
 #[cfg(test)]
@@ -13,6 +16,7 @@ mod iceberg;
 mod lake_store;
 mod layout;
 mod names;
+mod retention;
 mod sql;
 mod summary;
 mod target;
@@ -20,10 +24,15 @@ mod types;
 mod verify;
 mod whole_base;
 
-pub use compact::{CompactSettings, Compacted, Retention, StepId, compact, compact_step};
+pub use compact::{CompactSettings, Compacted, StepId, compact, compact_step};
+pub use current::{
+    Commits, Following, IcebergCatalog, IcebergSettings, IcebergStatus, TimeLimit, examine_rest_tables, follow_commits,
+    register,
+};
 pub use lake_store::LakeStore;
+pub use retention::Retention;
 pub use sql::{Dialect, current_rows_sql};
-pub use summary::{TableSummary, catalog_update, lake_id, last_stamp, summarize};
+pub use summary::{TableSummary, lake_id, last_stamp, summarize};
 pub use target::{Lake, Ranges, ReadGrants, SourceDescription};
 pub use verify::{Agreement, Difference, Verdict, Verification, VerifySettings, verify};
 

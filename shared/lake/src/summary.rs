@@ -1,19 +1,13 @@
-//! What a lake holds, for `status` and for a catalog.
+//! What a lake holds, for `status` and `doctor`.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::{CatalogUpdate, Result, Stamp};
+use tidegate_core::{Result, Stamp};
 
-use crate::catalog;
 use crate::commit::{Load, Table};
+use crate::current::{Follower, IcebergSettings, IcebergStatus, Progress};
 use crate::lake_store::LakeStore;
-
-/// What a catalog should say about the lake in `store`.
-pub async fn catalog_update(store: LakeStore) -> Result<CatalogUpdate> {
-    let ledger = store.open().await?;
-    Ok(catalog::describe(&ledger.record, &ledger.store.address()))
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TableSummary {
@@ -21,20 +15,32 @@ pub struct TableSummary {
     pub latest_delta_epoch: u64,
     /// The changes that no compaction has folded into the base yet.
     pub unfolded_changes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub iceberg: Option<IcebergStatus>,
     /// What a load in progress has committed.
     #[serde(skip)]
     pub loaded_rows: Option<u64>,
 }
 
-pub async fn summarize(store: LakeStore) -> Result<BTreeMap<String, TableSummary>> {
+/// Each table's, and a warning for each catalog whose Iceberg tables are no longer kept up. It changes nothing.
+pub async fn summarize(
+    store: LakeStore,
+    iceberg: Option<IcebergSettings>,
+) -> Result<(BTreeMap<String, TableSummary>, Vec<String>)> {
+    let record = store.read().await?.existing()?.record;
+    let follower = match iceberg {
+        Some(settings) => Some(Follower::open(store.clone(), settings, &record.lake_id).await?.0),
+        None => None,
+    };
     let summary = |table: &Table| TableSummary {
         base_rows: table.base_rows(),
         latest_delta_epoch: table.log.head.epoch,
         unfolded_changes: table.log.head.rows - table.floor().rows,
+        iceberg: follower.as_ref().and_then(|follower| follower.status(&record, table)),
         loaded_rows: table.loading.as_ref().map(Load::rows),
     };
-    let tables = store.read().await?.existing()?.record.tables;
-    Ok(tables.iter().map(|(name, table)| (name.clone(), summary(table))).collect())
+    let others = Progress::other_homes(&*store.blobs, follower.as_ref().map(Follower::address)).await?;
+    Ok((record.tables.iter().map(|(name, table)| (name.clone(), summary(table))).collect(), others))
 }
 
 /// `None` if there is no lake yet. It changes nothing.

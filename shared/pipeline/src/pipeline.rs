@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tidegate_core::window::{self, AfterTeardown, Ranges, Resync, Settings, WindowError};
 use tidegate_core::{Class, Meter, Part, Patterns, Report, Status};
+use tidegate_lake::TimeLimit;
 use tokio_util::sync::CancellationToken;
 
 use crate::config::governed::{self, governed};
@@ -158,7 +159,7 @@ impl Pipeline {
             let (source, checkpoints) = (wiring::source(&config)?, wiring::checkpoints(&config).await?);
             // A wrong target or rule must be found before the slot is dropped.
             governed::discover(&governed(config.clone()).await?).await?;
-            let mut ports = wiring::ports(&config, &self.plugs, false).await?;
+            let mut ports = wiring::ports(&config, &self.plugs, false, None).await?;
             if let (Resync::Tables(tables), Some(_)) = (what, ports.target.mirror()) {
                 window::check_archives_can_merge(&*checkpoints, &self.settings(None, None), tables).await?;
             }
@@ -239,7 +240,8 @@ impl Pipeline {
         let deadline = window.and_then(|window| Instant::now().checked_add(window));
         let run = |config: Config| async move {
             let config = governed(config).await?;
-            let ports = wiring::ports(&config, &self.plugs, deadline.is_some()).await?;
+            let limit = TimeLimit { deadline, stop: self.stop.clone() };
+            let (ports, following) = wiring::followed_ports(&config, &self.plugs, limit).await?;
             let window = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             let (selection, stop) = (config.selection.clone(), self.stop.child_token());
             let settings = Settings { ranges, selection, stop, ..self.settings(window, linger) };
@@ -250,9 +252,13 @@ impl Pipeline {
                 settings.stop.cancel();
                 std::future::pending().await
             };
-            tokio::select! {
+            let outcome = tokio::select! {
                 outcome = window::run(ports, &settings) => outcome,
                 never = end_for_new_tags, if is_endless => never,
+            };
+            match following {
+                Some(following) => following.finish(outcome).await,
+                None => outcome,
             }
         };
         // Boxed, which proves once that programs can spawn it, and keeps their futures small.

@@ -6,6 +6,7 @@ mod checkpoints;
 mod glue;
 #[cfg(feature = "aws")]
 mod glue_listing;
+mod rest;
 #[cfg(feature = "aws")]
 mod secrets;
 
@@ -13,6 +14,7 @@ pub use blobs::folder::Folder;
 #[cfg(feature = "gcs")]
 pub use blobs::gcs::Gcs;
 pub use checkpoints::sqlite::Sqlite;
+pub use rest::{Login, ReadSecret, Rest, RestSettings, StorageDefaults};
 #[cfg(feature = "aws")]
 pub use {
     blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue, glue_listing::ListedTable, glue_listing::glue_tables,

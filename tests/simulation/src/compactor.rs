@@ -47,7 +47,7 @@ fn draw_settings(world: &mut World) -> CompactSettings {
 async fn run(process: &Process, settings: &CompactSettings) -> Option<Result<Compacted>> {
     process.world().note(format_args!("#{} compacts", process.id));
     let store = any_lake(bucket::connect(process, Client::Compactor));
-    let outcome = process.run(tidegate_lake::compact(store, None, settings)).await?;
+    let outcome = process.run(tidegate_lake::compact(store, None, None, settings)).await?;
     process.world().note(format_args!("#{} ends: {outcome:?}", process.id));
     Some(outcome)
 }

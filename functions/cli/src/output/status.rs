@@ -55,7 +55,18 @@ impl Output {
             status.recent_windows.iter().rev().take(WINDOWS_SHOWN).map(windows_row),
         );
         let tables = table(
-            ["TABLE", "STATE", "LAG", "LAST CHANGES", "BASE ROWS", "UNFOLDED", "LAST EPOCH", "PROVEN EQUAL", ""],
+            [
+                "TABLE",
+                "STATE",
+                "LAG",
+                "LAST CHANGES",
+                "BASE ROWS",
+                "UNFOLDED",
+                "LAST EPOCH",
+                "ICEBERG",
+                "PROVEN EQUAL",
+                "",
+            ],
             status.tables.iter().map(table_row),
         );
         self.print(status, &format!("{lines}\n{windows}\n\n{tables}"));
@@ -86,7 +97,7 @@ fn windows_row(recent: &RecentWindows) -> [String; 7] {
     ]
 }
 
-fn table_row(table: &TableStatus) -> [String; 9] {
+fn table_row(table: &TableStatus) -> [String; 10] {
     let figures = table.lake.as_ref().map(|lake| [lake.base_rows, lake.unfolded_changes, lake.latest_delta_epoch]);
     let [rows, unfolded, epoch] =
         figures.map_or(["-"; 3].map(str::to_owned), |figures| figures.map(|figure| figure.to_string()));
@@ -105,7 +116,13 @@ fn table_row(table: &TableStatus) -> [String; 9] {
     let last = table.recent_changes.last();
     let last = last.map_or("-".to_owned(), |last| format!("{} at {}", last.changes, last.at.format("%T")));
     let error = table.last_error.as_ref().map(|_| "named in the last error".to_owned());
-    let note = error.or(progress).or(table.reason.clone()).unwrap_or_default();
+    let iceberg = table.lake.as_ref().and_then(|lake| lake.iceberg.as_ref());
+    let trails = iceberg.map_or("-".to_owned(), |iceberg| match iceberg.is_current {
+        true => "current".to_owned(),
+        false => format!("{} changes, {} behind", iceberg.trailing_changes, span_of(iceberg.trailing_seconds)),
+    });
+    let of_iceberg = iceberg.and_then(|iceberg| iceberg.last_error.clone());
+    let note = error.or(progress).or(table.reason.clone()).or(of_iceberg).unwrap_or_default();
     let proven = table.proven_at.map_or("-".to_owned(), |at| at.format("%F %T").to_string());
-    [table.table.clone(), table.state.clone(), lag, last, rows, unfolded, epoch, proven, note]
+    [table.table.clone(), table.state.clone(), lag, last, rows, unfolded, epoch, trails, proven, note]
 }

@@ -44,6 +44,8 @@ pub struct CatalogUpdate {
     pub revision: u64,
     /// All that the lake has. The catalog's other tables of this lake are removed.
     pub tables: Vec<CatalogTable>,
+    /// The names of others that stay, because they are committed one by one.
+    pub spared: Vec<String>,
 }
 
 #[async_trait]

@@ -20,6 +20,16 @@ pub struct Base {
     pub files: Vec<BaseFile>,
     pub deleted: Vec<BaseFile>,
     pub iceberg: Iceberg,
+    /// The table's [lineage](super::Table::lineage), if this base is an earlier one with deltas folded in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub descends_from: Option<i64>,
+}
+
+impl Base {
+    /// Version 0.1 kept its Iceberg files where those of the current rows are now.
+    pub fn is_of_first_release(&self) -> bool {
+        self.iceberg.manifest.contains("/metadata/")
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,7 +56,7 @@ pub fn shape_id(columns: &[FileColumn]) -> String {
 pub struct Iceberg {
     pub root: String,
     pub metadata: String,
-    /// The copy of `metadata` that the version hint names. Version 0.1 wrote none, and no NaN counts either.
+    /// A copy of `metadata`, which is no longer written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hinted_metadata: Option<String>,
     pub manifest_list: String,

@@ -34,7 +34,14 @@ pub async fn present_deltas<'a>(
     Ok(files)
 }
 
-/// The same, or an error unless they are just those that were committed.
+/// The one delta past `after` and up to `until`, if there is just one. Finding it takes no listing.
+pub fn only_delta(table: &Table, after: Mark, until: Mark) -> Option<DeltaFile<'_>> {
+    let (epoch, is_only) = (until.epoch, until.files == after.files.saturating_add(1));
+    let (_, columns) = table.log.runs_after(after.epoch).find(|(epochs, _)| is_only && epochs.contains(&epoch))?;
+    Some(DeltaFile { epoch, path: table.delta_path(epoch), bytes: 0, columns })
+}
+
+/// The deltas past `after` and up to `until`, or an error unless they are just those that were committed.
 pub async fn all_deltas<'a>(
     store: &dyn BlobStore,
     table: &'a Table,

@@ -17,7 +17,7 @@ use tidegate_core::{Blob, BlobStore, Condition, Error, Progress, Put, Result, re
 
 use super::{
     Base, CONCURRENT_REQUESTS, FOLDED_FOLDER, Format, Inherited, Move, Note, REPLACED_FOLDER, Record, Stager, Table,
-    manifest, time_in_name, version_hint,
+    manifest, time_in_name,
 };
 use crate::error::LakeError;
 
@@ -257,7 +257,6 @@ impl Ledger {
             self.read_manifest().await?;
             return if self.manifest_revision >= self.record.revision { Ok(()) } else { Err(error) };
         }
-        self.raise_version_hints().await?;
         let rendered = bytes::Bytes::from(self.format.publish(&*self.store, &self.record).await?);
         let mut attempts = 0..super::raise::ATTEMPTS;
         while self.manifest_revision < self.record.revision {
@@ -301,13 +300,6 @@ impl Ledger {
             Some(table) => error.about(&table.name),
             None => error,
         }
-    }
-
-    async fn raise_version_hints(&self) -> Result<()> {
-        let versions = self.record.moves.iter().filter_map(|file| version_hint::version_at(&file.path));
-        let writes: Vec<_> =
-            versions.map(|(folder, version)| version_hint::raise(&*self.store, folder, version)).collect();
-        stream::iter(writes).buffer_unordered(CONCURRENT_REQUESTS).try_collect().await
     }
 
     fn can_replace(&self, manifest: &Blob) -> bool {

@@ -10,10 +10,9 @@ mod raise;
 mod record;
 mod retired;
 mod stager;
-pub mod version_hint;
 
 pub use self::base::{Base, BaseFile, Compaction, Iceberg, Load, LoadRange, Outcome, Step, shape_id};
-pub use self::deltas::{DeltaFile, all_deltas, present_deltas};
+pub use self::deltas::{DeltaFile, all_deltas, only_delta, present_deltas};
 pub use self::format::{Format, Inherited};
 pub use self::ledger::{Edit, Ledger, RECORD_PATH};
 pub use self::mark::Mark;

@@ -249,6 +249,15 @@ impl Table {
         format!("{}/{}", self.folder, if self.is_exported { "_parts" } else { "base" })
     }
 
+    pub fn base_metadata_folder(&self) -> String {
+        format!("{}/base_metadata", self.folder)
+    }
+
+    /// Changes whenever the rows change in a way that no delta tells, as by a load.
+    pub fn lineage(&self) -> i64 {
+        self.base.as_ref().map_or(0, |base| base.descends_from.unwrap_or(base.iceberg.snapshot_id))
+    }
+
     pub fn deleted_folder(&self) -> String {
         format!("{}/deleted", self.folder)
     }

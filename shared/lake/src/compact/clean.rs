@@ -5,30 +5,24 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::stored::Stored;
 use tidegate_core::{BlobStore, Result};
 
-use super::settings::Retention;
+use crate::base_table;
 use crate::commit::{
     Base, BaseFile, FOLDED_FOLDER, Ledger, Note, REPLACED_FOLDER, Record, STAGING_FOLDER, Table, time_in_name,
 };
 use crate::error::LakeError;
-use crate::iceberg;
+use crate::retention::{Retention, cutoff};
 
 /// A folder's own temporary files are not covered by the cut-off, and a write takes far less than this.
 const TEMPORARY_FILE_SECONDS: i64 = 600;
 /// The rest wait for the next run.
 const NOTES_AT_ONCE: usize = 500;
 const AT_ONCE: usize = 32;
-
-pub fn cutoff(kept_for: Option<Duration>) -> DateTime<Utc> {
-    let kept_for = kept_for.and_then(|duration| TimeDelta::from_std(duration).ok());
-    kept_for.and_then(|delta| Utc::now().checked_sub_signed(delta)).unwrap_or(DateTime::<Utc>::MIN_UTC)
-}
 
 pub struct Due {
     /// Oldest first, each with its own path unless it also tells of files that stay.
@@ -120,13 +114,12 @@ impl Due {
     }
 }
 
-/// A note may be of a commit that a restore has undone, and epochs and versions are then used again.
+/// A note may be of a commit that a restore has undone, and epochs are then used again.
 fn spare_files_in_use<'a>(notes: impl Iterator<Item = &'a mut Note>, record: &Record) {
     let bases: HashMap<_, _> =
         record.tables.values().filter_map(|table| Some((&table.folder[..], table.base.as_ref()?))).collect();
     let base_at = |path: &str| bases.get(Table::folder_of(path)).copied();
     for note in notes {
-        note.paths.retain(|path| base_at(path).is_none_or(|base| base.iceberg.hinted_metadata.as_ref() != Some(path)));
         for (folder, last) in &mut note.deltas {
             *last = base_at(folder).map_or(0, |base| base.floor.epoch).min(*last);
         }
@@ -220,7 +213,7 @@ async fn expire(
             let base =
                 Base { deleted: base.deleted.iter().filter(|file| is_kept(file)).cloned().collect(), ..base.clone() };
             async move {
-                let base = iceberg::expire(&store, &table, base, replaced, &mut stager).await?;
+                let base = base_table::expire(&store, &table, base, replaced, &mut stager).await?;
                 Result::<_>::Ok((table.name.to_string(), table.folder, version, base, stager.finish().await?))
             }
         };

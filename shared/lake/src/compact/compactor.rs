@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use tidegate_core::Result;
 use tokio::task::JoinSet;
 
-use super::clean::{check_bases, cutoff};
+use super::clean::check_bases;
 use super::round::Round;
 use super::schedule;
 use super::settings::{CompactSettings, Compacted, StepId};
 use super::steps::{self, Finished};
 use crate::commit::{Compaction, Ledger, Mark, Move, Outcome, Table};
 use crate::error::LakeError;
+use crate::retention::cutoff;
 
 /// Small tables share a commit, or thousands of them would each rewrite the whole record.
 const TABLES_PER_COMMIT: usize = 200;

@@ -6,10 +6,13 @@ use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
 use tidegate_core::{Result, Standing};
 
-use super::clean::cutoff;
 use super::schedule::named;
 use super::settings::CompactSettings;
 use crate::commit::{Edit, Ledger, Table};
+use crate::retention::cutoff;
+
+const INNER_FOLDERS: [&str; 8] =
+    ["base", "base_metadata", "deltas", "deleted", "data", "metadata", "current/data", "current/metadata"];
 
 /// Removes those whose rows are past the retention of deleted rows, and those that a purge names.
 pub async fn remove(ledger: &mut Ledger, settings: &CompactSettings) -> Result<()> {
@@ -43,7 +46,7 @@ pub async fn sweep(ledger: &mut Ledger, before: DateTime<Utc>, purged: &BTreeSet
     }
     let (store, mut listed) = (ledger.store.clone(), Vec::new());
     for folder in due.keys() {
-        let folders = ["base", "deltas", "deleted", "metadata"].map(|inner| format!("{folder}/{inner}"));
+        let folders = INNER_FOLDERS.map(|inner| format!("{folder}/{inner}"));
         let files = try_join_all(folders.iter().map(|folder| store.list(folder))).await?;
         listed.extend(
             folders

@@ -2,7 +2,6 @@
 //!
 //! It takes no lease. Each commit says what it builds on, and is dropped if that has changed.
 
-mod changes;
 mod clean;
 mod compactor;
 mod dropped;
@@ -14,28 +13,33 @@ mod settings;
 mod steps;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-use tidegate_core::{Catalog, ErrorKind, Meter, Result};
+use tidegate_core::{Catalog, ErrorKind, Meter, Result, SkippedTable};
 use tokio_util::sync::CancellationToken;
 
-use self::clean::{Due, cutoff};
+use self::clean::Due;
 use self::compactor::Compactor;
-pub use self::settings::{CompactSettings, Compacted, Retention, StepId};
-use crate::catalog;
+pub use self::settings::{CompactSettings, Compacted, StepId};
 use crate::commit::{Ledger, Mark};
+use crate::current::{Effort, IcebergSettings, TimeLimit, Upkeep};
 use crate::lake_store::{After, LakeStore};
+use crate::retention::{Retention, cutoff};
 
 const ATTEMPTS: usize = 3;
 const MEMORY_IN_A_WINDOW: u64 = 16 << 20;
 
+/// `catalog` is told of the bases, and `iceberg` says where the current tables are.
 pub async fn compact(
     store: LakeStore,
     catalog: Option<Arc<dyn Catalog>>,
+    iceberg: Option<IcebergSettings>,
     settings: &CompactSettings,
 ) -> Result<Compacted> {
     let mut compactor = Compactor::new(store.open().await?, settings);
-    let (mut goals, skipped) = schedule::choose(&compactor.ledger, settings)?;
+    let mut upkeep = Upkeep::open(&store, &compactor.ledger, iceberg).await?;
+    let limit = TimeLimit { deadline: settings.deadline, stop: settings.stop.clone() };
+    let (mut goals, skipped) = schedule::choose(&compactor.ledger, settings, upkeep.has_tables())?;
     compactor.done.skipped_tables = skipped;
     // One damaged table must not hold up the others.
     let mut failure = None;
@@ -62,21 +66,33 @@ pub async fn compact(
         purged = Some(purge::folders(&ledger, settings)?);
         unpurged = purge::check_loads_finished(&ledger, settings).err();
     }
+    let folders = purge::folders(&ledger, settings)?;
     let mut due = None;
     if failure.is_none() {
         dropped::remove(&mut ledger, settings).await?;
         due = Some(Due::release(&mut ledger, &settings.retention, purged.clone()).await?);
     }
+    // Before anything is deleted, because a current table may still need the deltas that have just been folded.
+    let written_before = cutoff(settings.retention.deleted);
+    let effort = if settings.purges { Effort::Purge } else { Effort::Compaction { written_before } };
+    match upkeep.follow(&ledger, &folders, effort, &limit).await {
+        Ok(is_done) => done.more |= !is_done,
+        Err(error) => (failure, due) = (failure.or(Some(error)), None),
+    }
     if let Some(catalog) = catalog {
-        catalog.register(&catalog::describe(&ledger.record, &ledger.store.address())).await?;
+        upkeep.register(&ledger, &*catalog).await?;
     }
     if let Some(due) = due {
-        let is_late =
-            || settings.stop.is_cancelled() || settings.deadline.is_some_and(|deadline| Instant::now() > deadline);
-        let (removed, more) = due.delete(&mut ledger, is_late).await?;
+        let (removed, more) = due.delete(&mut ledger, || !limit.allows(Duration::ZERO)).await?;
+        let (swept, more_to_sweep) = upkeep.sweep(&ledger, &folders, &limit).await?;
         let unused_since = cutoff(settings.retention.replaced.filter(|_| purged.is_none()));
-        done.files_removed = removed + dropped::sweep(&mut ledger, unused_since, &purged.unwrap_or_default()).await?;
-        done.more = done.more || more;
+        let of_dropped = dropped::sweep(&mut ledger, unused_since, &purged.unwrap_or_default()).await?;
+        done.files_removed = removed + swept + of_dropped;
+        done.more |= more || more_to_sweep;
+    }
+    if settings.purges {
+        let elsewhere = upkeep.other_homes(&ledger).await?;
+        done.skipped_tables.extend(elsewhere.into_iter().map(|reason| SkippedTable::new("*", reason)));
     }
     failure.or(unpurged).map_or(Ok(done), Err)
 }

@@ -6,9 +6,9 @@ use tidegate_core::{Result, SkippedTable, Standing};
 
 use super::schedule::named;
 use super::settings::CompactSettings;
+use crate::base_table::{self, NextBase};
 use crate::commit::{Ledger, Table};
 use crate::error::LakeError;
-use crate::iceberg::{self, NextBase};
 
 pub fn folders(ledger: &Ledger, settings: &CompactSettings) -> Result<BTreeSet<String>> {
     let vacated = ledger.record.vacated.keys().filter(|_| settings.tables.is_empty());
@@ -27,8 +27,9 @@ pub async fn empty_dropped(ledger: &mut Ledger, settings: &CompactSettings) -> R
     for table in if ledger.record.extension.is_some() { dropped } else { Vec::new() } {
         let mut stager = ledger.stager();
         let columns = table.log.layout.columns.in_files();
-        let empty = NextBase { floor: table.log.head, columns, files: Vec::new(), deleted: Vec::new() };
-        let base = iceberg::snapshot(&ledger.store, &table, empty, &[], &mut stager).await?;
+        let empty =
+            NextBase { floor: table.log.head, columns, files: Vec::new(), deleted: Vec::new(), descends_from: None };
+        let base = base_table::snapshot(&ledger.store, &table, empty, &[], &mut stager).await?;
         ledger.replace_base_of(&table, &base, &stager.finish().await?).await?;
     }
     Ok(Vec::new())

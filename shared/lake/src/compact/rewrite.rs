@@ -2,20 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, TimestampMicrosecondArray, new_null_array};
+use arrow_array::{RecordBatch, TimestampMicrosecondArray};
 use tidegate_core::Result;
 
-use super::changes::{Fate, Pick};
 use super::round::Round;
+use crate::changes::{Fate, Hit, Pick, null_row};
 use crate::columns::{FileColumn, arrow_schema};
 use crate::commit::{BaseFile, Stager};
 use crate::error::LakeError;
-use crate::files::{Conform, Keys, Packer, StoredFile, compute, end_of_day, file_weight_for};
-
-const APPENDED_AT_ONCE_BYTES: u64 = 2 << 20;
-
-/// A row of a file, and the index of its fate.
-type Hit = (u64, u32);
+use crate::files::{Conform, Packer, StoredFile, compute, end_of_day, file_weight_for};
 
 /// What goes to another thread and back for each file.
 struct Merger {
@@ -132,16 +127,9 @@ impl Rewriter {
         if !round.may_be_changed(file) {
             return Ok((stored, Vec::new()));
         }
-        let key: Vec<_> = round
-            .plan
-            .columns
-            .identifying_places()
-            .into_iter()
-            .map(|place| round.plan.columns.all[place].clone())
-            .collect();
-        let conform = Conform::new(round.table.columns_of(file), &key, &[]);
+        let conform = Conform::new(round.table.columns_of(file), &round.plan.columns.identifying(), &[]);
         let (keys, weight) = (stored.clone().fetch_for(&conform).await?, file.weight);
-        let search = move |merger: &mut Merger| merger.search(keys.batches(&conform, weight)?, key.len());
+        let search = move |merger: &mut Merger| merger.search(keys.batches(&conform, weight)?);
         Ok((stored, self.merge(search).await?))
     }
 
@@ -184,21 +172,14 @@ impl Rewriter {
 }
 
 impl Merger {
-    fn search(&mut self, keys: impl Iterator<Item = Result<RecordBatch>>, width: usize) -> Result<Vec<Hit>> {
-        let (changes, has_key) = (&self.round.changes, self.round.has_key());
-        let (mut hits, mut row, mut near, places) = (Vec::new(), 0, 0, (0..width).collect::<Vec<_>>());
+    fn search(&mut self, keys: impl Iterator<Item = Result<RecordBatch>>) -> Result<Vec<Hit>> {
+        let (mut hits, mut first_row) = (Vec::new(), 0);
         for batch in keys {
-            for key in Keys::of(&batch?, &places, width).iter() {
-                if let Some(index) =
-                    changes.find(key, &mut near).filter(|&at| has_key || self.counts[at] < changes.fates[at].takes)
-                {
-                    self.counts[index] += 1;
-                    self.found.push(index as u32);
-                    hits.push((row, index as u32));
-                }
-                row += 1;
-            }
+            let batch = batch?;
+            hits.extend(self.round.changes.search(&batch, first_row, |_| true, &mut self.counts));
+            first_row += batch.num_rows() as u64;
         }
+        self.found.extend(hits.iter().map(|(_, fate)| fate));
         Ok(hits)
     }
 
@@ -229,8 +210,7 @@ impl Merger {
     /// Writes some of the new rows, starting at the fate with index `from`, and returns where to go on.
     fn append(&mut self, from: usize) -> Result<Option<usize>> {
         let round = self.round.clone();
-        let (fates, most) =
-            (&round.changes.fates, (APPENDED_AT_ONCE_BYTES / round.changes.row_weight.max(1)).clamp(1, 8192) as usize);
+        let (fates, most) = (&round.changes.fates, round.changes.rows_at_once());
         let (mut live, mut deleted, end) = (Vec::new(), Vec::new(), fates.len().min(from + most));
         for (fate, _) in
             fates[from..end].iter().zip(&self.counts[from..]).filter(|(_, found)| **found == 0 || !round.has_key())
@@ -239,10 +219,8 @@ impl Merger {
             live.extend(std::iter::repeat_n(pick, fate.leaves as usize));
             deleted.extend((fate.leaves == 0 && fate.has_values()).then_some(pick));
         }
-        let schema = arrow_schema(&round.shape, &[]);
-        let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
         self.live.file_weight = file_weight_for(round.table.base_weight());
-        self.write(&RecordBatch::try_new(schema, nulls).map_err(LakeError::encoding)?, &live, deleted)?;
+        self.write(&null_row(&round.shape)?, &live, deleted)?;
         Ok((end < fates.len()).then_some(end))
     }
 

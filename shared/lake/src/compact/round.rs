@@ -12,9 +12,9 @@ use std::sync::Arc;
 use tidegate_core::stored::unique_id;
 use tidegate_core::{BlobStore, Result};
 
-use super::changes::Changes;
+use crate::changes::Changes;
 use crate::columns::FileColumn;
-use crate::commit::{BaseFile, Compaction, Ledger, Mark, Stager, Step, Table};
+use crate::commit::{Base, BaseFile, Compaction, Ledger, Mark, Stager, Step, Table};
 use crate::types::LakeType;
 
 pub const STEP_WEIGHT: u64 = 64 << 20;
@@ -43,7 +43,7 @@ impl Round {
             Some(plan) => (plan.columns.clone(), plan.until, u64::MAX),
             None => (table.log.shown().columns, goal, memory),
         };
-        let changes = Changes::read(&ledger.store, table, &columns, until, memory).await?;
+        let changes = Changes::read(&ledger.store, table, &columns, table.floor()..until, memory).await?;
         let fresh = Compaction { id: unique_id(), until: changes.until, columns, steps: Vec::new(), tail: Vec::new() };
         let mut round = Self {
             store: ledger.store.clone(),
@@ -86,7 +86,7 @@ impl Round {
 
     pub fn may_be_changed(&self, file: &BaseFile) -> bool {
         let within = file.keys.as_ref().map_or(0..self.changes.keys.len(), |bounds| bounds.within(&self.changes.keys));
-        file.rows > 0 && self.changes.fates.get(within).is_some_and(|fates| fates.iter().any(|fate| fate.takes > 0))
+        file.rows > 0 && self.changes.takes_any(within)
     }
 
     /// Whether it must be rewritten for its columns alone.
@@ -99,7 +99,7 @@ impl Round {
 
     /// Whether the base is version 0.1's and has times. Only a file's footer tells for sure.
     fn may_hold_end_of_day(&self) -> bool {
-        self.table.base.as_ref().is_some_and(|base| base.iceberg.hinted_metadata.is_none())
+        self.table.base.as_ref().is_some_and(Base::is_of_first_release)
             && self.shape.iter().any(|column| *column.kind.element() == LakeType::Time)
     }
 

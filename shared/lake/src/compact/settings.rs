@@ -1,10 +1,12 @@
 //! What a compaction is asked to do, and what it reports.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Meter, SkippedTable};
 use tokio_util::sync::CancellationToken;
+
+use crate::retention::Retention;
 
 #[derive(Clone, Debug)]
 pub struct CompactSettings {
@@ -24,17 +26,6 @@ pub struct CompactSettings {
     pub purges: bool,
     pub stop: CancellationToken,
     pub meter: Meter,
-}
-
-/// How long things are kept once they are redundant. `None` is for ever.
-#[derive(Clone, Copy, Debug)]
-pub struct Retention {
-    /// Replaced files, their snapshots, and abandoned staging files.
-    pub replaced: Option<Duration>,
-    /// Folded deltas.
-    pub changes: Option<Duration>,
-    /// Deleted rows.
-    pub deleted: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

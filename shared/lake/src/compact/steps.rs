@@ -10,10 +10,10 @@ use tidegate_core::stored::{digest, unique_id};
 
 use super::rewrite::Rewriter;
 use super::round::{Round, SMALL_WEIGHT, STEP_WEIGHT};
+use crate::base_table::{self, NextBase};
 use crate::columns::FileColumn;
 use crate::commit::{Base, BaseFile, BaseState, Compaction, Move, Outcome, Table};
 use crate::error::LakeError;
-use crate::iceberg::{self, NextBase};
 
 /// A file of deleted rows expires whole, so it takes in no rows deleted more than this much later than its first.
 const DELETED_SPAN_MICROS: i64 = 24 * 3600 * 1_000_000;
@@ -72,8 +72,14 @@ pub async fn finish(round: Arc<Round>, table: &Table) -> Result<Finished> {
     deleted.extend(newly_deleted);
 
     let mut moves = stager.finish().await?;
-    let next = NextBase { floor: plan.until, columns: round.shape.clone(), files, deleted };
-    let base = iceberg::snapshot(&round.store, table, next, &moves, &mut stager).await?;
+    let next = NextBase {
+        floor: plan.until,
+        columns: round.shape.clone(),
+        files,
+        deleted,
+        descends_from: Some(table.lineage()),
+    };
+    let base = base_table::snapshot(&round.store, table, next, &moves, &mut stager).await?;
     moves.extend(stager.finish().await?);
     Ok(Finished {
         key: table.name.to_string(),

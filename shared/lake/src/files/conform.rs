@@ -9,9 +9,11 @@ use arrow_array::{Array, ArrayRef, ListArray, RecordBatch, StringArray, UInt32Ar
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, SchemaRef};
 use arrow_select::take::take;
+use parquet::arrow::ProjectionMask;
+use parquet::schema::types::SchemaDescriptor;
 
 use super::column::ColumnBuilder;
-use super::end_of_day;
+use super::{end_of_day, plain};
 use crate::columns::{FileColumn, LakeColumn, arrow_schema, exact_values};
 use crate::types::LakeType;
 
@@ -63,17 +65,27 @@ impl Conform {
     }
 
     /// The file's columns that it needs.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    fn names(&self) -> impl Iterator<Item = &str> {
         self.origins
             .iter()
             .filter_map(|origin| if let Origin::Named(name) = origin { Some(name.as_str()) } else { None })
+    }
+
+    pub fn projection(&self, file: &SchemaDescriptor) -> ProjectionMask {
+        let (roots, names) = (file.root_schema().get_fields().iter().enumerate(), self.names().collect::<Vec<_>>());
+        ProjectionMask::roots(file, roots.filter(|(_, field)| names.contains(&field.name())).map(|(index, _)| index))
     }
 
     pub fn apply(&self, batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
         let column = |(origin, field): (&Origin, &Arc<arrow_schema::Field>)| match origin {
             Origin::Named(name) => {
                 let missing = || ArrowError::SchemaError(format!("it has no column {name}"));
-                relabel(batch.column_by_name(name).ok_or_else(missing)?, field.data_type())
+                let found = batch.column_by_name(name).ok_or_else(missing)?;
+                if plain::becomes_text(found.data_type(), field.data_type()) {
+                    Ok(found.clone())
+                } else {
+                    relabel(found, field.data_type())
+                }
             }
             Origin::Constant(value) => take(value, &UInt32Array::from_value(0, batch.num_rows()), None),
             Origin::Null => Ok(new_null_array(field.data_type(), batch.num_rows())),
@@ -89,6 +101,9 @@ impl Conform {
                 columns[place] = column;
                 columns[self.exact] = exact;
             }
+        }
+        for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
+            *column = plain::to_text_where_wanted(column, field.data_type())?;
         }
         RecordBatch::try_new(self.schema.clone(), columns)
     }

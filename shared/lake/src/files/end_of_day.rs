@@ -51,12 +51,7 @@ fn has_it(times: &dyn Array) -> bool {
 
 /// As Postgres prints them, with commas between.
 fn texts_if_it_has(times: &dyn Array) -> Option<String> {
-    let text = |micros: i64| {
-        let seconds = micros / 1_000_000;
-        let full =
-            format!("{:02}:{:02}:{:02}.{:06}", seconds / 3600, seconds / 60 % 60, seconds % 60, micros % 1_000_000);
-        full.trim_end_matches('0').trim_end_matches('.').to_owned()
-    };
+    let text = |micros| super::plain::time_text(micros).trim_end_matches('0').trim_end_matches('.').to_owned();
     let texts = times.as_primitive::<Time64MicrosecondType>().iter().map(|time| time.map_or("NULL".to_owned(), text));
     has_it(times).then(|| texts.collect::<Vec<_>>().join(","))
 }

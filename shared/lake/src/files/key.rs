@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::value::{self, ArrayText, Token, to_hex};
 
 use crate::columns::exact_values;
+use crate::types::LakeType;
 
 pub(super) const NULL: u8 = 0;
 pub(super) const PRESENT: u8 = 1;
@@ -166,6 +167,21 @@ fn key_of_times(kind: &DataType, text: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
+/// What a key starts with if its first column has this value, which is in the form of Iceberg's bounds.
+pub fn key_of_bound(kind: &LakeType, bound: &[u8]) -> Option<Vec<u8>> {
+    let mut key = vec![PRESENT];
+    match kind {
+        LakeType::Text | LakeType::Binary => write_bytes(bound, &mut key),
+        LakeType::Int | LakeType::Long | LakeType::Date | LakeType::Timestamp | LakeType::TimestampTz => {
+            let narrow = bound.try_into().map(|bytes| i32::from_le_bytes(bytes).into());
+            let number = narrow.or_else(|_| bound.try_into().map(i64::from_le_bytes)).ok()?;
+            key.extend((number as u64 ^ SIGN).to_be_bytes());
+        }
+        _ => return None,
+    }
+    Some(key)
+}
+
 fn float_bits(value: f64) -> u64 {
     let bits = if value.is_nan() { f64::NAN.to_bits() } else { value.to_bits() };
     if bits & SIGN == 0 { bits ^ SIGN } else { !bits }
@@ -222,7 +238,6 @@ mod tests {
 
     use super::*;
     use crate::files::display_key;
-    use crate::types::LakeType;
 
     #[test]
     fn the_end_of_the_day_has_one_key_in_its_column_and_in_exact() {

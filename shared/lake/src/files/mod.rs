@@ -9,16 +9,17 @@ pub mod end_of_day;
 mod key;
 mod key_text;
 mod packer;
+pub mod plain;
 mod read;
 
 pub use self::buffer::RowBuffer;
 pub use self::conform::{Conform, can_be_filled};
 pub use self::delta::Delta;
 pub use self::delta_batch::DeltaBatch;
-pub use self::key::{Bounds, Keys, NULL_KEY};
+pub use self::key::{Bounds, Keys, NULL_KEY, key_of_bound};
 pub use self::key_text::{display_key, has_stand_in, is_stand_in, key_texts};
-pub use self::packer::{Encoded, Packer, file_weight_for, weight};
-pub use self::read::StoredFile;
+pub use self::packer::{Encoded, Packer, file_weight_for, properties_for, weight, writer_with};
+pub use self::read::{StoredFile, fetch};
 use crate::error::LakeError;
 
 /// Runs encoding or decoding off the async threads.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use tidegate_core::Result;
 
 use super::{Bounds, Keys};
@@ -78,17 +78,24 @@ impl Packer {
 const ROW_GROUP_BYTES: usize = 8 << 20;
 
 /// `rows` is the least that the file will have.
-pub fn writer_for(fields: SchemaRef, rows: usize) -> Result<ArrowWriter<Vec<u8>>> {
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
+pub fn properties_for(rows: usize) -> WriterPropertiesBuilder {
+    WriterProperties::builder()
         .set_statistics_enabled(EnabledStatistics::Chunk)
         // In a small file a dictionary costs more to set up than it saves.
         .set_dictionary_enabled(rows >= 1000)
-        .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
         // A column with many distinct values gives up on its dictionary early.
         .set_dictionary_page_size_limit(64 << 10)
         .set_created_by(concat!("tidegate version ", env!("CARGO_PKG_VERSION")).to_owned())
-        .build();
-    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+}
+
+pub fn writer_for(fields: SchemaRef, rows: usize) -> Result<ArrowWriter<Vec<u8>>> {
+    writer_with(
+        fields,
+        properties_for(rows).set_compression(Compression::SNAPPY).set_max_row_group_bytes(Some(ROW_GROUP_BYTES)),
+    )
+}
+
+pub fn writer_with(fields: SchemaRef, properties: WriterPropertiesBuilder) -> Result<ArrowWriter<Vec<u8>>> {
+    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
     Ok(ArrowWriter::try_new_with_options(Vec::new(), fields, options).map_err(LakeError::encoding)?)
 }

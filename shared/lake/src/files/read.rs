@@ -1,5 +1,6 @@
 //! Reads a committed file, whole or in part.
 
+use std::borrow::Borrow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -131,22 +132,24 @@ impl StoredFile {
     }
 
     /// Decodes what has been fetched. `weight` is about what its rows take in memory, if that is known.
-    pub fn batches<'a>(
-        &'a self,
-        conform: &'a Conform,
+    pub fn batches<C: Borrow<Conform>>(
+        &self,
+        conform: C,
         weight: u64,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + 'a> {
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<C>> {
         let encoded: i64 = self.footer.row_groups().iter().map(|group| group.total_byte_size()).sum();
         let row_bytes = encoded.max(weight as i64) / self.rows().max(1) as i64;
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let reader = ArrowReaderMetadata::try_new(self.footer.clone(), options).and_then(|footer| {
             ParquetRecordBatchReaderBuilder::new_with_metadata(self.pieces.clone(), footer)
-                .with_projection(self.mask(conform))
+                .with_projection(self.mask(conform.borrow()))
                 .with_batch_size((BATCH_BYTES / row_bytes.max(1)).clamp(1, 8192) as usize)
                 .build()
         });
-        let reader = reader.map_err(|cause| self.damaged(cause))?;
-        Ok(reader.map(|batch| batch.and_then(|batch| conform.apply(&batch)).map_err(|cause| self.damaged(cause))))
+        let (reader, file) = (reader.map_err(|cause| self.damaged(cause))?, self.clone());
+        Ok(reader.map(move |batch| {
+            batch.and_then(|batch| conform.borrow().apply(&batch)).map_err(|cause| file.damaged(cause))
+        }))
     }
 
     pub fn damaged(&self, cause: impl ToString) -> Error {
@@ -154,13 +157,11 @@ impl StoredFile {
     }
 
     fn mask(&self, conform: &Conform) -> ProjectionMask {
-        let (schema, names) = (self.footer.file_metadata().schema_descr(), conform.names().collect::<Vec<_>>());
-        let roots = schema.root_schema().get_fields().iter().enumerate();
-        ProjectionMask::roots(schema, roots.filter(|(_, field)| names.contains(&field.name())).map(|(index, _)| index))
+        conform.projection(self.footer.file_metadata().schema_descr())
     }
 }
 
-async fn fetch(store: &dyn BlobStore, path: &str, range: Range<u64>) -> Result<Bytes> {
+pub async fn fetch(store: &dyn BlobStore, path: &str, range: Range<u64>) -> Result<Bytes> {
     let bytes = store.get_range(path, range.clone()).await?.ok_or_else(|| LakeError::missing(store, path))?;
     let is_whole = bytes.len() as u64 == range.end - range.start;
     if is_whole { Ok(bytes) } else { Err(LakeError::damaged(store, path, ends_early()).into()) }

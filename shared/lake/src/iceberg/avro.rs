@@ -49,14 +49,36 @@ pub fn get<'a>(record: &'a Value, name: &str) -> Option<&'a Value> {
         .map(|(_, value)| if let Value::Union(_, inner) = value { inner } else { value })
 }
 
+pub fn maybe(value: Option<impl Into<Value>>) -> Value {
+    value.map_or(Value::Union(0, Box::new(Value::Null)), present)
+}
+
 pub fn long(record: &Value, name: &str) -> Option<i64> {
-    if let Value::Long(number) = get(record, name)? { Some(*number) } else { None }
+    match get(record, name)? {
+        Value::Long(number) => Some(*number),
+        Value::Int(number) => Some((*number).into()),
+        _ => None,
+    }
+}
+
+pub fn text(record: &Value, name: &str) -> Option<String> {
+    if let Value::String(text) = get(record, name)? { Some(text.clone()) } else { None }
+}
+
+pub fn bytes(record: &Value, name: &str) -> Option<Vec<u8>> {
+    if let Value::Bytes(bytes) = get(record, name)? { Some(bytes.clone()) } else { None }
+}
+
+/// What [`by_field`] wrote.
+pub fn pairs<T>(record: &Value, name: &str, value: impl Fn(&Value) -> Option<T>) -> Vec<(i32, T)> {
+    let Some(Value::Array(pairs)) = get(record, name) else { return Vec::new() };
+    pairs.iter().filter_map(|pair| Some((long(pair, "key")?.try_into().ok()?, value(pair)?))).collect()
 }
 
 pub fn writer<'a>(schema: &'a Schema, header: &[(&str, String)]) -> Result<Writer<'a, Vec<u8>>> {
     let mut writer = Writer::with_codec(schema, Vec::new(), Codec::Deflate(DeflateSettings::default()))
         .map_err(LakeError::encoding)?;
-    for (key, value) in header.iter().chain([&("format-version", "2".to_owned())]) {
+    for (key, value) in header {
         writer.add_user_metadata((*key).to_owned(), value).map_err(LakeError::encoding)?;
     }
     Ok(writer)

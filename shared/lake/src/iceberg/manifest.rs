@@ -1,21 +1,198 @@
-//! A snapshot's two Avro files: one manifest of the data files that it has or removes, and the list that names it.
+//! A manifest: the Avro file that lists a snapshot's data files, or its delete files.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use apache_avro::types::Value;
-use apache_avro::{Reader, Schema, Writer};
+use apache_avro::{Reader, Schema};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tidegate_core::Result;
 
-use super::avro::{by_field, field, get, long, map, optional, present, record, record_schema, writer};
-use super::snapshot::{Snapshot, Tallies};
-use super::{Statistics, metadata};
-use crate::commit::BaseFile;
+use super::avro::{
+    by_field, bytes, field, get, long, map, maybe, optional, pairs, present, record, record_schema, text, writer,
+};
+use super::metadata::Metadata;
+use super::statistics::Statistics;
 use crate::error::LakeError;
 
-static ENTRY: LazyLock<Schema> = LazyLock::new(|| {
-    let data_file = json!({ "type": "record", "name": "r2", "fields": [
+static ENTRY: LazyLock<[Schema; 2]> = LazyLock::new(|| [2, 3].map(entry_schema));
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Existing = 0,
+    Added = 1,
+    Deleted = 2,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    #[default]
+    Data = 0,
+    Positions = 1,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct DataFile {
+    pub url: String,
+    pub content: Content,
+    pub rows: u64,
+    pub bytes: u64,
+    pub statistics: Statistics,
+    pub first_row_id: Option<i64>,
+    /// Present if it is a part of a Puffin file. Any other file is Parquet.
+    pub vector: Option<Vector>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Vector {
+    pub data_url: String,
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl DataFile {
+    pub fn identity(&self) -> (String, Option<u64>) {
+        (self.url.clone(), self.vector.as_ref().map(|vector| vector.offset))
+    }
+
+    pub fn content_bytes(&self) -> u64 {
+        self.vector.as_ref().map_or(self.bytes, |vector| vector.length)
+    }
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub status: Status,
+    pub snapshot_id: i64,
+    pub sequence: i64,
+    pub file_sequence: i64,
+    pub file: DataFile,
+}
+
+impl Entry {
+    pub fn is_live(&self) -> bool {
+        self.status != Status::Deleted
+    }
+
+    pub fn is_data(&self) -> bool {
+        self.file.content == Content::Data
+    }
+}
+
+/// What a manifest's entries take from its list where they leave it out.
+#[derive(Clone, Copy, Default)]
+pub struct Inherited {
+    pub snapshot_id: i64,
+    pub sequence: i64,
+    pub first_row_id: Option<i64>,
+}
+
+/// The live entries. `None` if it is damaged, or has a file that is not Parquet or that deletes by equality.
+pub fn read(manifest: &[u8], mut inherited: Inherited) -> Option<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for entry in Reader::new(manifest).ok()? {
+        let entry = entry.ok()?;
+        if long(&entry, "status")? == Status::Deleted as i64 {
+            continue;
+        }
+        let mut file = read_file(get(&entry, "data_file")?)?;
+        if file.first_row_id.is_none() && file.content == Content::Data {
+            file.first_row_id = inherited.first_row_id;
+            inherited.first_row_id = inherited.first_row_id.map(|next| next.saturating_add(file.rows as i64));
+        }
+        entries.push(Entry {
+            status: Status::Existing,
+            snapshot_id: long(&entry, "snapshot_id").unwrap_or(inherited.snapshot_id),
+            sequence: long(&entry, "sequence_number").unwrap_or(inherited.sequence),
+            file_sequence: long(&entry, "file_sequence_number").unwrap_or(inherited.sequence),
+            file,
+        });
+    }
+    Some(entries)
+}
+
+fn read_file(file: &Value) -> Option<DataFile> {
+    let count = |name| u64::try_from(long(file, name)?).ok();
+    let counts = |name| pairs(file, name, |pair| long(pair, "value"));
+    let bounds = |name| pairs(file, name, |pair| bytes(pair, "value"));
+    let vector = match text(file, "file_format")?.to_uppercase().as_str() {
+        "PARQUET" => None,
+        "PUFFIN" => Some(Vector {
+            data_url: text(file, "referenced_data_file")?,
+            offset: count("content_offset")?,
+            length: count("content_size_in_bytes")?,
+        }),
+        _ => return None,
+    };
+    Some(DataFile {
+        url: text(file, "file_path")?,
+        content: *[Content::Data, Content::Positions].get(count("content").unwrap_or(0) as usize)?,
+        rows: count("record_count")?,
+        bytes: count("file_size_in_bytes")?,
+        statistics: Statistics {
+            sizes: counts("column_sizes"),
+            values: counts("value_counts"),
+            nulls: counts("null_value_counts"),
+            nans: counts("nan_value_counts"),
+            lower: bounds("lower_bounds"),
+            upper: bounds("upper_bounds"),
+        },
+        first_row_id: long(file, "first_row_id"),
+        vector,
+    })
+}
+
+pub fn write(metadata: &Metadata, spec: i32, content: Content, entries: &[Entry]) -> Result<Vec<u8>> {
+    let is_third = metadata.format_version >= 3;
+    let header = [
+        ("schema", json!(metadata.schema()).to_string()),
+        ("schema-id", metadata.current_schema_id.to_string()),
+        ("partition-spec", "[]".to_owned()),
+        ("partition-spec-id", spec.to_string()),
+        ("content", if content == Content::Data { "data" } else { "deletes" }.to_owned()),
+        ("format-version", metadata.format_version.to_string()),
+    ];
+    let mut writer = writer(&ENTRY[usize::from(is_third)], &header)?;
+    for entry in entries {
+        let entry = record([
+            ("status", (entry.status as i32).into()),
+            ("snapshot_id", present(entry.snapshot_id)),
+            ("sequence_number", present(entry.sequence)),
+            ("file_sequence_number", present(entry.file_sequence)),
+            ("data_file", file_value(entry.file.clone(), is_third)),
+        ]);
+        writer.unvalidated_append_value(entry).map_err(LakeError::encoding)?;
+    }
+    Ok(writer.into_inner().map_err(LakeError::encoding)?)
+}
+
+fn file_value(file: DataFile, is_third: bool) -> Value {
+    let DataFile { url, content, rows, bytes, statistics, first_row_id, vector } = file;
+    let fields = [
+        ("content", (content as i32).into()),
+        ("file_path", url.into()),
+        ("file_format", if vector.is_some() { "PUFFIN" } else { "PARQUET" }.into()),
+        ("partition", record([])),
+        ("record_count", (rows as i64).into()),
+        ("file_size_in_bytes", (bytes as i64).into()),
+        ("column_sizes", by_field(statistics.sizes, Value::Long)),
+        ("value_counts", by_field(statistics.values, Value::Long)),
+        ("null_value_counts", by_field(statistics.nulls, Value::Long)),
+        ("nan_value_counts", by_field(statistics.nans, Value::Long)),
+        ("lower_bounds", by_field(statistics.lower, Value::Bytes)),
+        ("upper_bounds", by_field(statistics.upper, Value::Bytes)),
+    ];
+    let of_third = [
+        ("first_row_id", maybe(first_row_id)),
+        ("referenced_data_file", maybe(vector.as_ref().map(|vector| vector.data_url.as_str()))),
+        ("content_offset", maybe(vector.as_ref().map(|vector| vector.offset as i64))),
+        ("content_size_in_bytes", maybe(vector.as_ref().map(|vector| vector.length as i64))),
+    ];
+    record(fields.into_iter().chain(of_third.into_iter().filter(|_| is_third)))
+}
+
+fn entry_schema(format_version: u8) -> Schema {
+    let mut fields = vec![
         field("content", 134, "int"),
         field("file_path", 100, "string"),
         field("file_format", 101, "string"),
@@ -28,7 +205,15 @@ static ENTRY: LazyLock<Schema> = LazyLock::new(|| {
         map("nan_value_counts", 137, 138, "long"),
         map("lower_bounds", 125, 126, "bytes"),
         map("upper_bounds", 128, 129, "bytes"),
-    ]});
+    ];
+    if format_version >= 3 {
+        fields.extend([
+            optional("first_row_id", 142, "long"),
+            optional("referenced_data_file", 143, "string"),
+            optional("content_offset", 144, "long"),
+            optional("content_size_in_bytes", 145, "long"),
+        ]);
+    }
     record_schema(
         "manifest_entry",
         [
@@ -36,164 +221,7 @@ static ENTRY: LazyLock<Schema> = LazyLock::new(|| {
             optional("snapshot_id", 1, "long"),
             optional("sequence_number", 3, "long"),
             optional("file_sequence_number", 4, "long"),
-            field("data_file", 2, data_file),
+            field("data_file", 2, json!({ "type": "record", "name": "r2", "fields": fields })),
         ],
     )
-});
-
-#[derive(Clone, Copy)]
-enum Status {
-    Existing = 0,
-    Added = 1,
-    Deleted = 2,
-}
-
-pub struct Manifest {
-    writer: Writer<'static, Vec<u8>>,
-    snapshot: Snapshot,
-    parent: Option<Snapshot>,
-    /// The snapshots that added those of the parent's files whose entries were not copied.
-    origins: HashMap<String, Snapshot>,
-    /// Of the live files.
-    least_sequence: i64,
-    pub tallies: Tallies,
-}
-
-impl Manifest {
-    pub fn new(schema: &metadata::Schema, snapshot: Snapshot, parent: Option<Snapshot>) -> Result<Self> {
-        let header = [
-            ("schema", json!(schema).to_string()),
-            ("schema-id", schema.schema_id.to_string()),
-            ("partition-spec", "[]".to_owned()),
-            ("partition-spec-id", "0".to_owned()),
-            ("content", "data".to_owned()),
-        ];
-        Ok(Self {
-            writer: writer(&ENTRY, &header)?,
-            snapshot,
-            parent,
-            origins: HashMap::new(),
-            least_sequence: snapshot.sequence,
-            tallies: Tallies::default(),
-        })
-    }
-
-    /// Copies the entries of the parent's manifest for the files that `takes`, unless they lack a statistic that today's
-    /// have. Returns `None` if not all of it could be read.
-    pub fn copy_from(&mut self, earlier: &[u8], mut takes: impl FnMut(&str) -> bool) -> Option<()> {
-        let entries = Reader::new(earlier).ok()?;
-        let can_be_copied = *entries.writer_schema() == *ENTRY;
-        for entry in entries {
-            let entry = entry.ok()?;
-            if *get(&entry, "status")? == Value::Int(Status::Deleted as i32) {
-                continue;
-            }
-            let origin = Snapshot { id: long(&entry, "snapshot_id")?, sequence: long(&entry, "sequence_number")? };
-            let file = get(&entry, "data_file")?;
-            let Value::String(url) = get(file, "file_path")? else { return None };
-            if can_be_copied && takes(url) {
-                self.append(Status::Existing, origin, file.clone()).ok()?;
-            } else {
-                self.origins.insert(url.clone(), origin);
-            }
-        }
-        Some(())
-    }
-
-    pub fn add(&mut self, url: &str, file: &BaseFile, statistics: Statistics) -> Result<()> {
-        self.append(Status::Added, self.snapshot, data_file(url, file, statistics))
-    }
-
-    /// For a file of the parent's whose entry was not copied.
-    pub fn keep(&mut self, url: &str, file: &BaseFile, statistics: Statistics) -> Result<()> {
-        self.append(Status::Existing, self.origin_of(url), data_file(url, file, statistics))
-    }
-
-    /// Its entry has no statistics, because bounds are rows' values and would outlive a purge.
-    pub fn remove(&mut self, url: &str, file: &BaseFile) -> Result<()> {
-        let stamp = Snapshot { id: self.snapshot.id, sequence: self.origin_of(url).sequence };
-        self.append(Status::Deleted, stamp, data_file(url, file, Statistics::default()))
-    }
-
-    /// If the parent's manifest was damaged, all that is known is that the parent had the file.
-    fn origin_of(&self, url: &str) -> Snapshot {
-        self.origins.get(url).copied().or(self.parent).unwrap_or(self.snapshot)
-    }
-
-    fn append(&mut self, status: Status, stamp: Snapshot, data_file: Value) -> Result<()> {
-        let tally = match status {
-            Status::Existing => &mut self.tallies.existing,
-            Status::Added => &mut self.tallies.added,
-            Status::Deleted => &mut self.tallies.deleted,
-        };
-        tally.files += 1;
-        tally.rows = tally.rows.saturating_add(long(&data_file, "record_count").unwrap_or(0));
-        tally.bytes = tally.bytes.saturating_add(long(&data_file, "file_size_in_bytes").unwrap_or(0));
-        if let Status::Existing = status {
-            self.least_sequence = self.least_sequence.min(stamp.sequence);
-        }
-        let entry = record([
-            ("status", (status as i32).into()),
-            ("snapshot_id", present(stamp.id)),
-            ("sequence_number", present(stamp.sequence)),
-            ("file_sequence_number", present(stamp.sequence)),
-            ("data_file", data_file),
-        ]);
-        Ok(self.writer.unvalidated_append_value(entry).map(drop).map_err(LakeError::encoding)?)
-    }
-
-    /// The manifest, which will be at `url`, and the list.
-    pub fn finish(self, url: &str) -> Result<(Vec<u8>, Vec<u8>)> {
-        let manifest = self.writer.into_inner().map_err(LakeError::encoding)?;
-        let Snapshot { id, sequence } = self.snapshot;
-        let Tallies { existing, added, deleted } = self.tallies;
-        let fields: [(&str, i32, Value); 13] = [
-            ("manifest_path", 500, url.into()),
-            ("manifest_length", 501, (manifest.len() as i64).into()),
-            ("partition_spec_id", 502, 0.into()),
-            ("content", 517, 0.into()),
-            ("sequence_number", 515, sequence.into()),
-            ("min_sequence_number", 516, self.least_sequence.into()),
-            ("added_snapshot_id", 503, id.into()),
-            ("added_files_count", 504, added.files.into()),
-            ("existing_files_count", 505, existing.files.into()),
-            ("deleted_files_count", 506, deleted.files.into()),
-            ("added_rows_count", 512, added.rows.into()),
-            ("existing_rows_count", 513, existing.rows.into()),
-            ("deleted_rows_count", 514, deleted.rows.into()),
-        ];
-        let kind = |value: &Value| match value {
-            Value::Int(_) => "int",
-            Value::Long(_) => "long",
-            _ => "string",
-        };
-        let schema =
-            record_schema("manifest_file", fields.iter().map(|(name, id, value)| field(name, *id, kind(value))));
-        let parent = self.parent.map_or("null".to_owned(), |parent| parent.id.to_string());
-        let header = [
-            ("snapshot-id", id.to_string()),
-            ("parent-snapshot-id", parent),
-            ("sequence-number", sequence.to_string()),
-        ];
-        let mut list = writer(&schema, &header)?;
-        list.append_value(record(fields.map(|(name, _, value)| (name, value)))).map_err(LakeError::encoding)?;
-        Ok((manifest, list.into_inner().map_err(LakeError::encoding)?))
-    }
-}
-
-fn data_file(url: &str, file: &BaseFile, statistics: Statistics) -> Value {
-    record([
-        ("content", 0.into()),
-        ("file_path", url.into()),
-        ("file_format", "PARQUET".into()),
-        ("partition", record([])),
-        ("record_count", (file.rows as i64).into()),
-        ("file_size_in_bytes", (file.bytes as i64).into()),
-        ("column_sizes", by_field(statistics.sizes, Value::Long)),
-        ("value_counts", by_field(statistics.values, Value::Long)),
-        ("null_value_counts", by_field(statistics.nulls, Value::Long)),
-        ("nan_value_counts", by_field(statistics.nans, Value::Long)),
-        ("lower_bounds", by_field(statistics.lower, Value::Bytes)),
-        ("upper_bounds", by_field(statistics.upper, Value::Bytes)),
-    ])
 }

@@ -1,176 +1,212 @@
-//! An Iceberg table's metadata file.
+//! A table's metadata file, and the changes to it in the form that a REST catalog takes.
+
+use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::snapshot::{Snapshot, Tallies};
+use super::schema::Schema;
+use super::snapshot::Snapshot;
 use crate::columns::FileColumn;
-use crate::types::LakeType;
 
-#[derive(Serialize, Deserialize)]
+/// What another engine has added stays in `rest`, and is written back.
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Metadata {
-    table_uuid: String,
-    location: String,
-    last_sequence_number: i64,
+    pub format_version: u8,
+    pub table_uuid: String,
+    pub location: String,
+    pub last_sequence_number: i64,
     last_updated_ms: i64,
     last_column_id: i32,
-    current_schema_id: i32,
+    pub current_schema_id: i32,
     schemas: Vec<Schema>,
-    /// Oldest first. The last is the current one.
-    snapshots: Vec<Listed>,
+    partition_specs: Vec<Value>,
+    #[serde(default)]
+    pub properties: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    current_snapshot_id: Option<i64>,
+    #[serde(default)]
+    refs: BTreeMap<String, Value>,
+    #[serde(default)]
+    snapshots: Vec<Snapshot>,
+    #[serde(default)]
+    snapshot_log: Vec<Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_row_id: Option<i64>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", tag = "type", rename = "struct")]
-pub struct Schema {
-    pub schema_id: i32,
-    fields: Vec<Value>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Listed {
-    snapshot_id: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    parent_snapshot_id: Option<i64>,
-    sequence_number: i64,
-    timestamp_ms: i64,
-    manifest_list: String,
-    summary: Value,
-    schema_id: i32,
+#[derive(Clone, Serialize)]
+#[serde(tag = "action", rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+pub enum Update {
+    UpgradeFormatVersion {
+        format_version: u8,
+    },
+    AddSchema {
+        schema: Schema,
+        last_column_id: i32,
+    },
+    /// -1 is the one that was just added.
+    SetCurrentSchema {
+        schema_id: i32,
+    },
+    AddSnapshot {
+        snapshot: Snapshot,
+    },
+    SetSnapshotRef {
+        ref_name: &'static str,
+        r#type: &'static str,
+        snapshot_id: i64,
+    },
+    RemoveSnapshots {
+        snapshot_ids: Vec<i64>,
+    },
+    SetProperties {
+        updates: BTreeMap<String, String>,
+    },
 }
 
 impl Metadata {
-    pub fn new(location: String) -> Self {
-        Self {
-            table_uuid: uuid::Uuid::new_v4().to_string(),
-            location,
-            last_sequence_number: 0,
-            last_updated_ms: 0,
-            last_column_id: 0,
-            current_schema_id: 0,
-            schemas: Vec::new(),
-            snapshots: Vec::new(),
-        }
-    }
-
-    pub fn current_snapshot(&self) -> Option<Snapshot> {
-        self.snapshots.last().map(|listed| Snapshot { id: listed.snapshot_id, sequence: listed.sequence_number })
-    }
-
-    /// Makes these the current schema, and returns it.
-    pub fn use_columns(&mut self, columns: &[FileColumn]) -> Schema {
-        let columns = [columns, &[FileColumn::exact()]].concat();
-        let field = |c: &FileColumn| json!({ "id": c.id, "name": c.name, "required": false, "type": iceberg_type(&c.kind, c.id) });
-        let fields: Vec<_> = columns.iter().map(field).collect();
-        self.last_column_id = columns.iter().map(|c| c.id + c.kind.field_ids() - 1).fold(self.last_column_id, i32::max);
-        let schema = self.schemas.last().filter(|last| last.fields == fields).cloned().unwrap_or_else(|| {
-            let schema = Schema { schema_id: self.schemas.last().map_or(0, |last| last.schema_id + 1), fields };
-            self.schemas.push(schema.clone());
-            schema
-        });
-        self.current_schema_id = schema.schema_id;
-        schema
-    }
-
-    /// `epoch` is the last delta that it has taken in.
-    pub fn add_snapshot(
-        &mut self,
-        snapshot: Snapshot,
-        at: DateTime<Utc>,
-        manifest_list: &str,
-        files: Tallies,
-        epoch: u64,
-    ) {
-        let Tallies { existing, added, deleted } = files;
-        let operation = match (added.files, deleted.files) {
-            (_, 0) => "append",
-            (0, _) => "delete",
-            _ => "overwrite",
-        };
-        let summary = json!({
-            "operation": operation,
-            "added-data-files": added.files.to_string(),
-            "added-records": added.rows.to_string(),
-            "added-files-size": added.bytes.to_string(),
-            "deleted-data-files": deleted.files.to_string(),
-            "deleted-records": deleted.rows.to_string(),
-            "removed-files-size": deleted.bytes.to_string(),
-            "total-records": existing.rows.saturating_add(added.rows).to_string(),
-            "total-files-size": existing.bytes.saturating_add(added.bytes).to_string(),
-            "total-data-files": (existing.files + added.files).to_string(),
-            "total-delete-files": "0",
-            "total-position-deletes": "0",
-            "total-equality-deletes": "0",
-            "tidegate.epoch": epoch.to_string(),
-        });
-        self.last_sequence_number = snapshot.sequence;
-        self.last_updated_ms = at.timestamp_millis();
-        self.snapshots.push(Listed {
-            snapshot_id: snapshot.id,
-            parent_snapshot_id: self.current_snapshot().map(|parent| parent.id),
-            sequence_number: snapshot.sequence,
-            timestamp_ms: at.timestamp_millis(),
-            manifest_list: manifest_list.to_owned(),
-            summary,
-            schema_id: self.current_schema_id,
-        });
-    }
-
-    pub fn oldest_replaced_at(&self) -> Option<DateTime<Utc>> {
-        DateTime::from_timestamp_millis(self.snapshots.get(1)?.timestamp_ms)
-    }
-
-    pub fn expire(&mut self, cutoff: DateTime<Utc>) {
-        let successors = self.snapshots.iter().skip(1);
-        let expired = successors.take_while(|successor| successor.timestamp_ms <= cutoff.timestamp_millis()).count();
-        self.snapshots.drain(..expired);
-        self.schemas.retain(|schema| self.snapshots.iter().any(|snapshot| snapshot.schema_id == schema.schema_id));
-        self.last_updated_ms = self.last_updated_ms.max(Utc::now().timestamp_millis());
-    }
-
-    pub fn encode(&self) -> Vec<u8> {
-        let log = self
-            .snapshots
-            .iter()
-            .map(|listed| json!({ "snapshot-id": listed.snapshot_id, "timestamp-ms": listed.timestamp_ms }));
-        #[derive(Serialize)]
-        struct Whole<'a> {
-            #[serde(flatten)]
-            fixed: Value,
-            #[serde(flatten)]
-            own: &'a Metadata,
-        }
-        let current = self.current_snapshot().map(|snapshot| snapshot.id);
-        let fixed = json!({
+    /// It has no schema yet.
+    pub fn new(location: String, may_delete_files: bool) -> Self {
+        let empty = json!({
             "format-version": 2,
+            "table-uuid": uuid::Uuid::new_v4().to_string(),
+            "location": location,
+            "last-sequence-number": 0,
+            "last-updated-ms": 0,
+            "last-column-id": 0,
+            "current-schema-id": 0,
+            "schemas": [],
             "default-spec-id": 0,
             "partition-specs": [{ "spec-id": 0, "fields": [] }],
             "last-partition-id": 999,
             "default-sort-order-id": 0,
             "sort-orders": [{ "order-id": 0, "fields": [] }],
-            // Dropping the table in an engine must not delete the lake's files.
-            "properties": { "gc.enabled": "false" },
-            "current-snapshot-id": current,
-            "refs": { "main": { "snapshot-id": current, "type": "branch" } },
-            "snapshot-log": log.collect::<Vec<_>>(),
+            "properties": { "gc.enabled": may_delete_files.to_string() },
             "metadata-log": [],
         });
-        serde_json::to_vec(&Whole { fixed, own: self }).expect("its keys are strings")
+        serde_json::from_value(empty).expect("it has every field")
     }
-}
 
-fn iceberg_type(kind: &LakeType, id: i32) -> Value {
-    match kind {
-        LakeType::Long => "long".into(),
-        LakeType::Time => "time".into(),
-        LakeType::TimestampTz => "timestamptz".into(),
-        LakeType::Uuid => "uuid".into(),
-        LakeType::List(element) => {
-            json!({ "type": "list", "element-id": id + 1, "element-required": false, "element": iceberg_type(element, id + 1) })
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("its keys are strings")
+    }
+
+    pub fn schema(&self) -> Option<&Schema> {
+        self.schemas.iter().find(|schema| schema.schema_id == self.current_schema_id)
+    }
+
+    pub fn snapshot(&self, id: Option<i64>) -> Option<&Snapshot> {
+        self.snapshots.iter().find(|snapshot| Some(snapshot.snapshot_id) == id)
+    }
+
+    pub fn current_snapshot(&self) -> Option<&Snapshot> {
+        self.snapshot(self.current_snapshot_id)
+    }
+
+    /// Oldest first. A catalog may list them in any order.
+    pub fn history(&self) -> Vec<&Snapshot> {
+        let mut snapshots: Vec<_> = self.snapshots.iter().collect();
+        snapshots.sort_by_key(|snapshot| snapshot.sequence_number);
+        snapshots
+    }
+
+    /// Whether it is current, or a tag or a branch names it.
+    pub fn is_named(&self, snapshot: &Snapshot) -> bool {
+        let id = snapshot.snapshot_id;
+        self.current_snapshot_id == Some(id) || self.refs.values().any(|named| named["snapshot-id"] == id)
+    }
+
+    pub fn unpartitioned_spec(&self) -> Option<i32> {
+        let spec = self.partition_specs.iter().find(|spec| spec["fields"] == json!([]))?;
+        spec["spec-id"].as_i64()?.try_into().ok()
+    }
+
+    /// What makes these its current columns.
+    pub fn use_columns(&self, columns: &[FileColumn]) -> Vec<Update> {
+        let next_id = self.schemas.iter().map(|schema| schema.schema_id.saturating_add(1)).max().unwrap_or(0);
+        let schema = Schema::new(next_id, columns, self.schema());
+        if self.schema().is_some_and(|current| current.has_fields_of(&schema)) {
+            return Vec::new();
         }
-        spelt_as_in_hive => spelt_as_in_hive.hive().into(),
+        if let Some(known) = self.schemas.iter().find(|known| known.has_fields_of(&schema)) {
+            return vec![Update::SetCurrentSchema { schema_id: known.schema_id }];
+        }
+        let ids = columns.iter().map(|column| column.id + column.kind.field_ids() - 1);
+        let last_column_id = ids.fold(self.last_column_id, i32::max);
+        vec![Update::AddSchema { schema, last_column_id }, Update::SetCurrentSchema { schema_id: -1 }]
+    }
+
+    /// What removes the snapshots that had been replaced by `cutoff`, and the oldest beyond `most`.
+    pub fn expire(&self, cutoff: DateTime<Utc>, most: usize) -> Option<Update> {
+        let history = self.history();
+        let is_old = |pair: &&[&Snapshot]| pair[1].timestamp_ms <= cutoff.timestamp_millis();
+        let expired = history.windows(2).take_while(is_old).count().max(history.len().saturating_sub(most));
+        let unnamed = history[..expired].iter().filter(|snapshot| !self.is_named(snapshot));
+        let snapshot_ids: Vec<_> = unnamed.map(|snapshot| snapshot.snapshot_id).collect();
+        (!snapshot_ids.is_empty()).then_some(Update::RemoveSnapshots { snapshot_ids })
+    }
+
+    /// A time for the next snapshot that no earlier one has, whatever their writers' clocks said.
+    pub fn next_timestamp_ms(&self) -> i64 {
+        Utc::now().timestamp_millis().max(self.last_updated_ms.saturating_add(1))
+    }
+
+    /// As a REST catalog would.
+    pub fn with(mut self, updates: &[Update]) -> Self {
+        for update in updates.iter().cloned() {
+            self.apply(update);
+        }
+        self
+    }
+
+    fn apply(&mut self, update: Update) {
+        match update {
+            Update::UpgradeFormatVersion { format_version } => {
+                self.format_version = format_version;
+                self.next_row_id.get_or_insert(0);
+            }
+            Update::AddSchema { schema, last_column_id } => {
+                self.schemas.push(schema);
+                self.last_column_id = last_column_id;
+            }
+            Update::SetCurrentSchema { schema_id } => {
+                let added = self.schemas.last().filter(|_| schema_id == -1);
+                self.current_schema_id = added.map_or(schema_id, |schema| schema.schema_id);
+            }
+            Update::AddSnapshot { snapshot } => {
+                self.last_sequence_number = snapshot.sequence_number;
+                self.last_updated_ms = snapshot.timestamp_ms;
+                self.next_row_id = self.next_row_id.map(|next| next.saturating_add(snapshot.added_rows.unwrap_or(0)));
+                self.snapshots.push(snapshot);
+            }
+            Update::SetSnapshotRef { ref_name, r#type, snapshot_id } => {
+                self.current_snapshot_id = Some(snapshot_id);
+                self.refs.insert(ref_name.to_owned(), json!({ "snapshot-id": snapshot_id, "type": r#type }));
+                self.snapshot_log.push(json!({ "snapshot-id": snapshot_id, "timestamp-ms": self.last_updated_ms }));
+            }
+            Update::RemoveSnapshots { snapshot_ids } => self.remove_snapshots(&snapshot_ids),
+            Update::SetProperties { updates } => self.properties.extend(updates),
+        }
+    }
+
+    fn remove_snapshots(&mut self, ids: &[i64]) {
+        let is_removed = |entry: &Value| entry["snapshot-id"].as_i64().is_some_and(|id| ids.contains(&id));
+        self.snapshots.retain(|snapshot| !ids.contains(&snapshot.snapshot_id));
+        // A log with a hole in it would give the wrong snapshot for a time.
+        let kept_from = self.snapshot_log.iter().rposition(is_removed).map_or(0, |last| last + 1);
+        self.snapshot_log.drain(..kept_from);
+        for statistics in ["statistics", "partition-statistics"] {
+            if let Some(Value::Array(files)) = self.rest.get_mut(statistics) {
+                files.retain(|file| !is_removed(file));
+            }
+        }
+        let is_used = |id| id == self.current_schema_id || self.snapshots.iter().any(|it| it.schema_id == Some(id));
+        self.schemas.retain(|schema| is_used(schema.schema_id));
+        self.last_updated_ms = self.last_updated_ms.max(Utc::now().timestamp_millis());
     }
 }

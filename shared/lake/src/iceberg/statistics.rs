@@ -3,8 +3,9 @@
 use parquet::basic::{ConvertedType, Type};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::statistics::Statistics as Chunk;
+use serde::{Deserialize, Serialize};
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Statistics {
     pub sizes: Vec<(i32, i64)>,
     pub values: Vec<(i32, i64)>,
@@ -26,6 +27,16 @@ enum Bound {
 }
 
 impl Statistics {
+    /// Whether the column is known to have only NULLs.
+    pub fn is_all_null(&self, id: i32) -> bool {
+        of_field(&self.nulls, id).is_some_and(|nulls| of_field(&self.values, id) == Some(nulls))
+    }
+
+    /// The column's least and greatest values, if it is known to have no NULL.
+    pub fn bounds_of_all_rows(&self, id: i32) -> Option<(&Vec<u8>, &Vec<u8>)> {
+        of_field(&self.lower, id).zip(of_field(&self.upper, id)).filter(|_| of_field(&self.nulls, id) == Some(&0))
+    }
+
     pub fn of(footer: &ParquetMetaData) -> Self {
         let mut found = Self::default();
         for (leaf, column) in footer.file_metadata().schema_descr().columns().iter().enumerate() {
@@ -62,6 +73,10 @@ impl Statistics {
         }
         found
     }
+}
+
+fn of_field<T>(pairs: &[(i32, T)], id: i32) -> Option<&T> {
+    pairs.iter().find(|(other, _)| *other == id).map(|(_, value)| value)
 }
 
 fn nulls(chunk: &ColumnChunkMetaData) -> Option<i64> {

@@ -34,7 +34,7 @@ impl Dialect {
         format!("{quote}{}{quote}", name.replace(quote, &quote.repeat(2)))
     }
 
-    fn text(self, text: &str) -> String {
+    pub(super) fn text(self, text: &str) -> String {
         match self {
             // Spark would put a setting's value in the place of `${name}`.
             Self::Spark => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'").replace("${", "$' '{")),
@@ -45,6 +45,22 @@ impl Dialect {
     /// The aggregate that gives the value of the row with the greatest other value, even if it is NULL.
     pub(super) fn last_by(self) -> &'static str {
         if self == Self::DuckDb { "arg_max_null" } else { "max_by" }
+    }
+
+    /// Several values as one, or the only one.
+    pub(super) fn row(self, values: &[String]) -> String {
+        let numbered = values.iter().enumerate();
+        match (values, self) {
+            ([only], _) => only.clone(),
+            (_, Self::Trino) => format!("ROW({})", values.join(", ")),
+            (_, Self::DuckDb) => {
+                format!("{{{}}}", numbered.map(|(at, it)| format!("'k{at}': {it}")).collect::<Vec<_>>().join(", "))
+            }
+            (_, Self::Spark) => format!(
+                "named_struct({})",
+                numbered.map(|(at, it)| format!("'k{at}', {it}")).collect::<Vec<_>>().join(", ")
+            ),
+        }
     }
 
     pub(super) fn is_unchanged(self, column: &str) -> String {
@@ -120,12 +136,15 @@ impl Dialect {
     /// A part's column as `wanted`.
     pub(super) fn read(self, column: &FileColumn, stored: Stored, wanted: &LakeType) -> String {
         let name = self.identifier(&column.name);
+        let becomes_text =
+            *wanted.element() == LakeType::Text && matches!(column.kind.element(), LakeType::Time | LakeType::Uuid);
+        let for_trino = if becomes_text { trino_text } else { trino_value };
         let value = match (&column.kind, self) {
-            (LakeType::List(element), Self::Trino) => match trino_value("element", element, stored) {
+            (LakeType::List(element), Self::Trino) => match for_trino("element", element, stored) {
                 Some(value) => format!("transform({name}, element -> {value})"),
                 None => name,
             },
-            (kind, Self::Trino) => trino_value(&name, kind, stored).unwrap_or(name),
+            (kind, Self::Trino) => for_trino(&name, kind, stored).unwrap_or(name),
             // A cast would go by the reader's time zone.
             (LakeType::Timestamp, Self::DuckDb) if *wanted == LakeType::TimestampTz => {
                 format!("timezone('UTC', {name})")
@@ -204,10 +223,24 @@ fn trino_value(value: &str, kind: &LakeType, stored: Stored) -> Option<String> {
     Some(format!("CAST({value} AS {})", Dialect::Trino.type_name(kind)))
 }
 
+/// A time or a UUID as text, by way of no type that Athena's manual lacks.
+fn trino_text(value: &str, kind: &LakeType, stored: Stored) -> Option<String> {
+    match (kind, stored) {
+        (_, Stored::Iceberg) => None,
+        (LakeType::Time, _) => {
+            let parts =
+                format!("{value} / 3600000000, {value} / 60000000 % 60, {value} / 1000000 % 60, {value} % 1000000");
+            Some(format!("CASE WHEN {value} IS NOT NULL THEN format('%02d:%02d:%02d.%06d', {parts}) END"))
+        }
+        _ => Some(format!(
+            "regexp_replace(lower(to_hex({value})), '(.{{8}})(.{{4}})(.{{4}})(.{{4}})(.{{12}})', '$1-$2-$3-$4-$5')"
+        )),
+    }
+}
+
 /// An Athena view may have only the types that Hive has.
 pub fn view_type(kind: &LakeType) -> String {
     match kind {
-        LakeType::Time | LakeType::Uuid => "varchar".into(),
         LakeType::Timestamp | LakeType::TimestampTz => "timestamp(3)".into(),
         LakeType::List(element) => format!("array({})", view_type(element)),
         _ => Dialect::Trino.type_name(kind),

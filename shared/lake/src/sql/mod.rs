@@ -13,14 +13,22 @@ use self::query::{Part, Query};
 use crate::columns::{Columns, FileColumn};
 use crate::commit::{Base, Table, all_deltas};
 use crate::error::LakeError;
+use crate::files::plain;
 use crate::lake_store::LakeStore;
 use crate::types::LakeType;
 
 /// The suffixes of a table's objects in the catalog.
 pub const CHANGES: &str = "__changes";
+pub const CURRENT: &str = "__current";
 pub const BASE: &str = "__base";
 /// The change log again, with its timestamps as microseconds.
 pub const MICROS: &str = "__micros";
+
+/// A snapshot of a table's current Iceberg table, and the last delta that it holds.
+pub struct Pinned {
+    pub snapshot_id: i64,
+    pub epoch: u64,
+}
 
 /// Trino's names the catalog's tables, in `database` if that is given. The others name the files of the last commit.
 pub async fn current_rows_sql(
@@ -47,26 +55,31 @@ pub async fn current_rows_sql(
     }
     let columns = table.log.shown().columns;
     let (base, deltas) = match dialect {
-        Dialect::Trino => parts_in_catalog(table, &columns, database),
+        Dialect::Trino => parts_in_catalog(table, &store.address(), None, database),
         _ => parts_in_files(store, table, dialect).await?,
     };
     let preludes: String =
         base.iter().chain(&deltas).filter_map(|part| Some(format!("{};\n", part.prelude.as_ref()?))).collect();
-    let mut query = Query { dialect, columns: &columns, base, deltas, shows_exact: true };
+    let mut query = Query { dialect, columns: &columns, base, deltas, with_exact: with_misfits(&columns) };
     Ok(preludes + &query.render_within_limit(|_, value| value))
 }
 
-/// The Athena view's text, its columns, and their types.
-pub fn view(table: &Table) -> (String, Vec<FileColumn>, Vec<String>) {
-    let columns = table.log.shown().columns;
-    let (base, deltas) = parts_in_catalog(table, &columns, None);
+/// The Athena view's text, its columns, and their types. It starts from `pinned`, or else from the base.
+pub fn view(table: &Table, root: &str, pinned: Option<&Pinned>) -> (String, Vec<FileColumn>, Vec<String>) {
+    let typed = table.log.shown().columns;
+    let (columns, with_exact) = (&plain::columns(&typed), with_misfits(&typed));
+    let (base, deltas) = parts_in_catalog(table, root, pinned, None);
     let cast = |kind: &LakeType, value| format!("CAST({value} AS {})", dialect::view_type(kind));
-    let mut query = Query { dialect: Dialect::Trino, columns: &columns, base, deltas, shows_exact: true };
+    let mut query = Query { dialect: Dialect::Trino, columns, base, deltas, with_exact };
     let sql = query.render_within_limit(cast);
-    let has_exact = query.shows_exact && columns.all.iter().any(|column| column.kind.has_misfits());
-    let shown: Vec<_> = columns.in_files().into_iter().chain(has_exact.then(FileColumn::exact)).collect();
+    let exact = (!query.with_exact.is_empty()).then(FileColumn::exact);
+    let shown: Vec<_> = columns.in_files().into_iter().chain(exact).collect();
     let types = shown.iter().map(|column| dialect::view_type(&column.kind)).collect();
     (sql, shown, types)
+}
+
+fn with_misfits(columns: &Columns) -> Vec<i32> {
+    columns.all.iter().filter(|column| column.kind.has_misfits()).map(|column| column.id).collect()
 }
 
 /// Athena reads a Parquet table's timestamps to the millisecond, and so would take two rows for one.
@@ -76,22 +89,34 @@ pub fn needs_micros(columns: &Columns) -> bool {
 }
 
 /// One Iceberg snapshot and the epochs past it, so that no compaction can come between the two.
-fn parts_in_catalog(table: &Table, columns: &Columns, database: Option<&str>) -> (Vec<Part>, Vec<Part>) {
+fn parts_in_catalog(
+    table: &Table,
+    root: &str,
+    pinned: Option<&Pinned>,
+    database: Option<&str>,
+) -> (Vec<Part>, Vec<Part>) {
+    let columns = &table.log.shown().columns;
     let object = |suffix: &str| {
         let name = Dialect::Trino.identifier(&format!("{}{suffix}", table.catalog_name));
         database
             .map_or(name.clone(), |database| format!("{}.{name}", Dialect::Trino.identifier(&database.to_lowercase())))
     };
-    let base = table.base.iter().map(|base| Part {
-        from: format!("{} FOR VERSION AS OF {}", object(BASE), base.iceberg.snapshot_id),
-        prelude: None,
-        columns: base.columns.clone(),
-        aliases: aliases_in_base(table, base),
-        stored: Stored::Iceberg,
-    });
+    let snapshot = |suffix, id: i64, columns, aliases| {
+        let from = format!("{} FOR VERSION AS OF {id}", object(suffix));
+        Part { from, prelude: None, columns, aliases, stored: Stored::Iceberg }
+    };
+    let base = match (pinned, &table.base) {
+        (Some(pinned), _) => {
+            vec![snapshot(CURRENT, pinned.snapshot_id, plain::columns(columns).in_files(), Vec::new())]
+        }
+        (None, Some(base)) => {
+            vec![snapshot(BASE, base.iceberg.snapshot_id, base.columns.clone(), aliases_in_base(table, base))]
+        }
+        (None, None) => Vec::new(),
+    };
     let (suffix, stored) = if needs_micros(columns) { (MICROS, Stored::HiveMicros) } else { (CHANGES, Stored::Hive) };
     let last = if table.log.holds_readers_back() { table.log.shown().until.epoch } else { u64::MAX };
-    let (floor, log) = (table.floor().epoch, &table.log);
+    let (floor, log) = (pinned.map_or(table.floor().epoch, |pinned| pinned.epoch), &table.log);
     let runs = log.runs_after(floor).filter(|(epochs, _)| *epochs.start() <= last);
     let mut runs: Vec<_> = runs.map(|(epochs, columns)| (last.min(*epochs.end()), columns.to_vec())).collect();
     // So that a table's first changes need no new view.
@@ -103,14 +128,30 @@ fn parts_in_catalog(table: &Table, columns: &Columns, database: Option<&str>) ->
         let first = std::mem::replace(&mut next, last.saturating_add(1));
         let filter = if last == u64::MAX { format!(">= {first}") } else { format!("BETWEEN {first} AND {last}") };
         Part {
-            from: format!("{} WHERE \"__epoch\" {filter}", object(suffix)),
+            from: format!("{} WHERE \"__epoch\" {filter} AND {}", object(suffix), is_not_before(table, root, first)),
             prelude: None,
             columns,
             aliases: Vec::new(),
             stored,
         }
     });
-    (base.collect(), deltas.collect())
+    (base, deltas.collect())
+}
+
+/// Keeps the engine from opening the deltas before `first`, which the clean-up may be deleting. It names the files to
+/// leave out, so an engine that spells paths in another way only reads more.
+fn is_not_before(table: &Table, root: &str, first: u64) -> String {
+    // Names are compared as text, so those that have gained a digit start again at 1.
+    let gains_a_digit = 10_u64.saturating_pow(first.ilog10().max(5) + 1);
+    let least_digit = match table.log.head.epoch / (gains_a_digit / 10) {
+        ..9 => "",
+        9..19 => "2",
+        _ => return "true".to_owned(),
+    };
+    let path = |path: String| Dialect::Trino.text(&format!("{root}/{path}"));
+    let (least, first) =
+        (path(format!("{}/epoch={least_digit}", table.deltas_folder())), path(table.delta_path(first)));
+    format!("(\"$path\" < {least} OR \"$path\" >= {first})")
 }
 
 /// A column that is renamed during a load has its old name in the load's earlier files.

@@ -24,35 +24,34 @@ pub struct Query<'a> {
     pub columns: &'a Columns,
     pub base: Vec<Part>,
     pub deltas: Vec<Part>,
-    pub shows_exact: bool,
+    /// The ids of the columns whose text in `__exact` it shows.
+    pub with_exact: Vec<i32>,
 }
 
 impl Query<'_> {
     /// `__exact` can double the text, and a wide table is better off without it than without a view.
     pub fn render_within_limit(&mut self, present: impl Fn(&LakeType, String) -> String) -> String {
         let sql = self.render(&present);
-        self.shows_exact &= self.dialect != Dialect::Trino || sql.len() <= LONGEST_FOR_ATHENA;
-        if self.shows_exact { sql } else { self.render(present) }
+        if self.dialect != Dialect::Trino || sql.len() <= LONGEST_FOR_ATHENA {
+            return sql;
+        }
+        self.with_exact.clear();
+        self.render(present)
     }
 
     /// `present` gives a column's value its final type.
     fn render(&self, present: impl Fn(&LakeType, String) -> String) -> String {
-        // `value` is given a column, and the name of either its value or its exact text.
-        let select = |value: &dyn Fn(&LakeColumn, String) -> String| {
-            let columns = self.columns.all.iter();
-            let typed = columns.clone().map(|column| {
-                format!("{} AS {}", present(&column.kind, value(column, self.name(column))), self.name(column))
-            });
-            let texts: Vec<_> =
-                columns.filter_map(|column| Some((column.name.as_str(), value(column, self.exact(column)?)))).collect();
-            let exact = (!texts.is_empty()).then(|| {
-                let object = present(&LakeType::Text, self.dialect.json_object(&texts));
-                format!("{object} AS {}", self.dialect.identifier(&FileColumn::exact().name))
-            });
-            format!("SELECT\n  {}", list(typed.chain(exact), ",\n  "))
-        };
-        let plainly = select(&|_, name| name);
-        let base = format!("base AS (\n  {}\n)", self.union(&self.base, |_| String::new()));
+        let typed =
+            self.columns.all.iter().map(|it| format!("{} AS {}", present(&it.kind, self.name(it)), self.name(it)));
+        let texts: Vec<_> =
+            self.columns.all.iter().filter_map(|it| Some((it.name.as_str(), self.exact(it)?))).collect();
+        let exact = (!texts.is_empty()).then(|| {
+            let object = present(&LakeType::Text, self.dialect.json_object(&texts));
+            format!("{object} AS {}", self.dialect.identifier(&FileColumn::exact().name))
+        });
+        let plainly = format!("SELECT\n  {}", list(typed.chain(exact), ",\n  "));
+        let inline = if self.dialect == Dialect::DuckDb { "NOT MATERIALIZED " } else { "" };
+        let base = format!("base AS {inline}(\n  {}\n)", self.union(&self.base, |_| String::new()));
         if self.deltas.is_empty() {
             return format!("WITH {base}\n{plainly}\nFROM base");
         }
@@ -63,14 +62,17 @@ impl Query<'_> {
                 .map(|column| format!(", {} AS {}", self.is_sent(part, column, &operation), self.sent(column)));
             format!(", {operation}, {seq}{}", list(flags, ""))
         });
+        let truncated_at = format!("max(CASE WHEN {operation} = 'T' THEN {seq} END) OVER ()");
+        let last_truncate = self.dialect.identifier("last truncate");
+        let once = if self.dialect == Dialect::DuckDb { "MATERIALIZED " } else { "" };
         let head = format!(
-            "WITH {base}, changes AS (\n  {changes}\n), \
-             truncated AS (\n  SELECT coalesce(max({seq}), 0) AS last_seq FROM changes WHERE {operation} = 'T'\n), \
-             old_rows AS (\n  SELECT * FROM base WHERE (SELECT last_seq FROM truncated) = 0\n), \
-             new_rows AS (\n  SELECT * FROM changes WHERE {seq} > (SELECT last_seq FROM truncated)\n)"
+            "WITH {base}, changes AS {once}(\n  {changes}\n), new_rows AS (\n  \
+             SELECT * FROM (SELECT *, {truncated_at} AS {last_truncate} FROM changes) marked \
+             WHERE {seq} > coalesce({last_truncate}, 0)\n)"
         );
         let history = format!(
-            "(SELECT * FROM new_rows UNION ALL SELECT *, 'I', 0{} FROM old_rows) history",
+            "(SELECT * FROM new_rows UNION ALL SELECT *, 'I', 0{}, NULL FROM base \
+             WHERE (SELECT count(*) FROM changes WHERE {operation} = 'T') = 0) history",
             list(self.values().map(|_| ", true"), "")
         );
         let key = list(self.key().flat_map(|column| self.names(column)), ", ");
@@ -99,14 +101,46 @@ impl Query<'_> {
                 "{head}, {latest}\n  FROM {history} GROUP BY {key}\n)\n{plainly}\nFROM latest WHERE {operation} <> 'D'"
             );
         }
-        let merged = select(&|column, name| match self.columns.key.contains(&column.id) {
-            true => format!("coalesce(latest.{name}, old_rows.{name})"),
-            false => format!("CASE WHEN latest.{} THEN latest.{name} ELSE old_rows.{name} END", self.sent(column)),
+        let kept = self.kept_rows(&operation);
+        format!("{head}, {latest}\n  FROM new_rows GROUP BY {key}\n), {kept}\n{plainly}\nFROM kept")
+    }
+
+    /// The base's untouched rows and the changed ones are separate halves of a union, so a filter reaches the base.
+    fn kept_rows(&self, operation: &str) -> String {
+        let key_of = |table: &str| self.key().flat_map(|column| self.comparable(table, column)).collect::<Vec<_>>();
+        let names = list(self.columns.all.iter().flat_map(|column| self.names(column)), ", ");
+        // `NOT IN` is never true once there is a NULL, which is how a truncate removes the whole base.
+        let untouched = format!(
+            "SELECT {names} FROM base\n  WHERE {} NOT IN (SELECT CASE WHEN {operation} <> 'T' THEN {} END FROM changes)",
+            self.dialect.row(&key_of("base")),
+            self.dialect.row(&key_of("changes")),
+        );
+        let merged = self.columns.all.iter().flat_map(|column| {
+            self.names(column).map(|name| match self.columns.key.contains(&column.id) {
+                true => format!("latest.{name}"),
+                false => format!("CASE WHEN latest.{} THEN latest.{name} ELSE old_rows.{name} END", self.sent(column)),
+            })
         });
-        let is_same = list(self.key().map(|column| self.is_same_key(column)), " AND ");
+        // Only a change that lacks a TOASTed value has a key to join on. With none, the engine reads no old row.
+        let sent = self.values().map(|column| format!("latest.{}", self.sent(column)));
+        let lacks_a_value = format!("false IN ({})", list(sent.chain(["true".to_owned()]), ", "));
+        let is_same = |old: &str| {
+            let pairs = key_of(old).into_iter().zip(key_of("latest"));
+            list(pairs.map(|(old, new)| format!("{old} = CASE WHEN {lacks_a_value} THEN {new} END")), " AND ")
+        };
+        let joined = match self.dialect {
+            // It reads the deltas again for each mention of them.
+            Dialect::Trino => format!("base old_rows RIGHT JOIN latest ON {}", is_same("old_rows")),
+            // These read all of a table that is the inner side of an outer join.
+            _ => format!(
+                "latest LEFT JOIN (SELECT base.* FROM base JOIN latest ON {} WHERE {lacks_a_value} AND latest.{operation} <> 'D') old_rows\n  ON {}",
+                is_same("base"),
+                is_same("old_rows")
+            ),
+        };
         format!(
-            "{head}, {latest}\n  FROM new_rows GROUP BY {key}\n)\n{merged}\nFROM old_rows FULL JOIN latest ON {is_same}\n\
-             WHERE latest.{operation} IS DISTINCT FROM 'D'"
+            "kept AS (\n  {untouched}\n  UNION ALL\n  SELECT {}\n  FROM {joined}\n  WHERE latest.{operation} <> 'D'\n)",
+            list(merged, ", ")
         )
     }
 
@@ -150,14 +184,13 @@ impl Query<'_> {
         }
     }
 
-    /// As equalities alone, so that every engine joins by hash.
-    fn is_same_key(&self, column: &LakeColumn) -> String {
+    /// A key column's values in `table`, none of which is NULL, so that every engine can compare them by hash.
+    fn comparable(&self, table: &str, column: &LakeColumn) -> Vec<String> {
         let name = self.name(column);
-        let Some(exact) = self.exact(column) else { return format!("old_rows.{name} = latest.{name}") };
+        let Some(exact) = self.exact(column) else { return vec![format!("{table}.{name}")] };
         let any_value = if column.kind == LakeType::Time { "00:00:00" } else { "2000-01-01 00:00:00" };
-        let equal =
-            |name: &str, null: &str| format!("coalesce(old_rows.{name}, {null}) = coalesce(latest.{name}, {null})");
-        format!("{} AND {}", equal(&name, &self.dialect.constant(&column.kind, Some(any_value))), equal(&exact, "''"))
+        let any_value = self.dialect.constant(&column.kind, Some(any_value));
+        vec![format!("coalesce({table}.{name}, {any_value})"), format!("coalesce({table}.{exact}, '')")]
     }
 
     fn is_sent(&self, part: &Part, column: &LakeColumn, operation: &str) -> String {
@@ -182,8 +215,7 @@ impl Query<'_> {
 
     /// Within the query, a column's text from `__exact` is a column of its own, and is replayed with it.
     fn exact(&self, column: &LakeColumn) -> Option<String> {
-        (self.shows_exact && column.kind.has_misfits())
-            .then(|| self.dialect.identifier(&format!("{} exact", column.name)))
+        self.with_exact.contains(&column.id).then(|| self.dialect.identifier(&format!("{} exact", column.name)))
     }
 
     fn names(&self, column: &LakeColumn) -> impl Iterator<Item = String> + use<> {

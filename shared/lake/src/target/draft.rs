@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicU64;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::{Present, Result, Standing, TableName};
 
+use crate::base_table::{self, NextBase};
 use crate::commit::{Base, BaseFile, Edit, Ledger, Load, LoadHead, Log, Move, Record, Table, manifest};
 use crate::error::LakeError;
-use crate::iceberg::{self, NextBase};
 use crate::names::{self, Taken};
 
 const TABLES_AT_ONCE: usize = 16;
@@ -137,7 +137,7 @@ impl Draft {
             .into_iter()
             .map(|(key, next)| async move {
                 let mut stager = ledger.stager();
-                let base = iceberg::snapshot(&ledger.store, &record.tables[key], next, staged, &mut stager).await;
+                let base = base_table::snapshot(&ledger.store, &record.tables[key], next, staged, &mut stager).await;
                 let base = base.map_err(|error| error.about(key))?;
                 Result::<_>::Ok((key.clone(), Snapshot { follows: follows(key), base, moves: stager.finish().await? }))
             })
@@ -212,6 +212,12 @@ impl Drafted {
         let columns =
             table.log.layout.columns.all.iter().filter(|column| column.initial.is_none() || is_in_all(column.id));
         let columns = columns.map(|column| column.in_file()).collect();
-        Some(Some(NextBase { floor: head.floor, columns, files, deleted: table.deleted_files().to_vec() }))
+        Some(Some(NextBase {
+            floor: head.floor,
+            columns,
+            files,
+            deleted: table.deleted_files().to_vec(),
+            descends_from: None,
+        }))
     }
 }

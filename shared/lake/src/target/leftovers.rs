@@ -1,11 +1,11 @@
-//! Files of commits that the record does not know, which a partial restore leaves behind. Readers find deltas and
-//! version hints by their names, and would take these for newer than a new load.
+//! Files of commits that the record does not know, which a partial restore leaves behind. Readers find deltas by
+//! their names, and would take these for newer than a new load.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_core::Result;
 
 use super::draft::Draft;
-use crate::commit::{CONCURRENT_REQUESTS, Ledger, Table, version_hint};
+use crate::commit::{CONCURRENT_REQUESTS, Ledger, Table};
 use crate::error::LakeError;
 
 /// A lake that has lost commits needs a new generation to go on, so that is when all its tables are searched. Otherwise
@@ -32,13 +32,9 @@ async fn find(ledger: &Ledger, table: &Table, is_known: bool) -> Result<Option<L
     let Ledger { store, inherited, .. } = ledger;
     let known = is_known.then_some(table);
     let last_epoch = known.map(|table| table.log.head.epoch).max(inherited.last_epoch).unwrap_or(0);
-    let last_version = known.and_then(|table| table.base.as_ref()).map(|base| base.version);
-
-    let (deltas_folder, hint_path) = (table.deltas_folder(), version_hint::path(&table.folder));
-    let (deltas, hint) = tokio::try_join!(store.list(&deltas_folder), store.get(&hint_path))?;
+    let deltas = store.list(&table.deltas_folder()).await?;
     let later_epoch = deltas.iter().filter_map(|file| Table::epoch_of(&file.name)).filter(|it| *it > last_epoch).min();
-    let has_later_hint = hint.and_then(|hint| version_hint::version_in(&hint.bytes)) > last_version;
-    let path = later_epoch.map(|epoch| table.delta_path(epoch)).or(has_later_hint.then_some(hint_path));
+    let path = later_epoch.map(|epoch| table.delta_path(epoch));
     Ok(path.map(|path| match known {
         Some(_) => LakeError::RecordIsOld { lake: store.address(), path },
         None => LakeError::FolderInUse { lake: store.address(), path, table: table.name.to_string() },

@@ -12,7 +12,7 @@ use tidegate_core::{
 
 use super::origin::warn_of_stale_roles;
 use super::{Lake, Ranges};
-use crate::catalog;
+use crate::catalog::{self, CurrentTables};
 use crate::commit::{Load, TableLog};
 
 impl Lake {
@@ -168,6 +168,6 @@ impl Mirror for Lake {
     }
 
     fn catalog_update(&self) -> Option<CatalogUpdate> {
-        Some(catalog::describe(&self.ledger.record, &self.ledger.store.address()))
+        Some(catalog::describe(&self.ledger.record, &self.ledger.store.address(), &CurrentTables::default()))
     }
 }

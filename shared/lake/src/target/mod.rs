@@ -29,6 +29,7 @@ use self::writes::Writes;
 use crate::columns::FileColumn;
 use crate::commit::{Ledger, Log};
 use crate::compare::{KnownBounds, Suspects};
+use crate::current::Commits;
 use crate::error::LakeError;
 use crate::files::RowBuffer;
 use crate::lake_store::{After, LakeStore};
@@ -51,6 +52,7 @@ pub struct Lake {
     /// Of the comparison in hand.
     suspects: Option<Suspects>,
     bounds: KnownBounds,
+    commits: Option<Commits>,
 }
 
 impl Lake {
@@ -70,6 +72,7 @@ impl Lake {
             follower_of_grants: None,
             suspects: None,
             bounds: KnownBounds::default(),
+            commits: None,
         }
     }
 
@@ -80,6 +83,14 @@ impl Lake {
     /// A window with no deadline follows the source's grants, and has time for its extension's large exports.
     pub fn with_deadline(self, has_deadline: bool) -> Self {
         Self { has_deadline, ..self }
+    }
+
+    pub fn with_commits(self, commits: Option<Commits>) -> Self {
+        Self { commits, ..self }
+    }
+
+    fn announce(&self) {
+        self.commits.iter().for_each(|commits| commits.announce(&self.ledger.record));
     }
 
     /// Takes in what workers and compactions have committed.
@@ -119,6 +130,7 @@ impl Target for Lake {
         self.writes.forget(&self.ledger);
         self.pipeline = claim.pipeline.clone();
         self.ledger.publish().await?;
+        self.announce();
         Ok(Held::atomic(self.ledger.record.stamp()))
     }
 
@@ -161,6 +173,7 @@ impl Target for Lake {
         }
         self.exact_values = self.exact_values.saturating_add(draft.exact_values.load(Ordering::Relaxed));
         self.store.extension.export(&mut self.ledger, After::WindowCommit { has_deadline: self.has_deadline }).await?;
+        self.announce();
         Ok(Receipt { sequence: None, exact_values: std::mem::take(&mut self.exact_values) })
     }
 

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 
 use tidegate_core::{Result, TableName};
 
+use crate::base_table::{self, NextBase};
 use crate::commit::Ledger;
 use crate::error::LakeError;
 use crate::files::{Encoded, StoredFile};
-use crate::iceberg::{self, NextBase};
 
 pub async fn adopt(ledger: &mut Ledger, name: &TableName) -> Result<()> {
     let key = name.to_string();
@@ -29,8 +29,14 @@ pub async fn adopt(ledger: &mut Ledger, name: &TableName) -> Result<()> {
     if moves.is_empty() {
         return Ok(());
     }
-    let next = NextBase { floor: base.floor, columns: base.columns, files: base.files, deleted: base.deleted };
-    let base = iceberg::snapshot(&store, &table, next, &moves, &mut stager).await?;
+    let next = NextBase {
+        floor: base.floor,
+        columns: base.columns,
+        files: base.files,
+        deleted: base.deleted,
+        descends_from: None,
+    };
+    let base = base_table::snapshot(&store, &table, next, &moves, &mut stager).await?;
     moves.extend(stager.finish().await?);
     ledger.replace_base_of(&table, &base, &moves).await
 }

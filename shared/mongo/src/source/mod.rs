@@ -29,7 +29,7 @@ use crate::oplog::Oplog;
 use crate::options::{MongoOptions, Start};
 use crate::reader::Reader;
 use crate::sampler::{self, Sampler};
-use crate::stream::{self, Assembler, Past, Watch};
+use crate::stream::{self, Assembler, Watch};
 use crate::url::MongoUrl;
 
 #[derive(Clone)]
@@ -48,8 +48,6 @@ pub struct MongoSource {
     selected_since: u64,
     own_events_since: u64,
     arrivals: Arrivals,
-    /// Whether the next stream must look for the last event itself, because `verify` has not just done so.
-    past: Past,
 }
 
 impl MongoSource {
@@ -67,7 +65,6 @@ impl MongoSource {
             selected_since: 0,
             own_events_since: 0,
             arrivals: Arrivals::default(),
-            past: Past::Confirmed,
         }
     }
 
@@ -130,7 +127,6 @@ impl MongoSource {
         if let Some(fields) = stored.as_object_mut() {
             fields.insert("own_events_since".to_owned(), self.own_events_since.into());
         }
-        self.past = Past::Confirmed;
         Ok(())
     }
 
@@ -310,8 +306,7 @@ impl Source for MongoSource {
         let mut assembler =
             Assembler::new(request.from.clone(), self.options.clone(), Box::new(is_selected), &schemas, renames);
         assembler.last_event = LastEvent::at(request.from).filter(|last| last.time >= self.own_events_since);
-        let past = std::mem::replace(&mut self.past, Past::InDoubt);
-        Ok(Box::new(stream::start(self.watch_settings(), assembler, past)))
+        Ok(Box::new(stream::start(self.watch_settings(), assembler)))
     }
 
     async fn reader(&mut self, _generation: u32) -> Result<Box<dyn TableReader>> {

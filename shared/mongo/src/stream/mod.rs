@@ -38,20 +38,12 @@ pub struct Stream {
     _reader: AbortOnDropHandle<()>,
 }
 
-/// Whether the server is known to hold what has been delivered. Any new connection may reach a restored one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Past {
-    Confirmed,
-    InDoubt,
-}
-
-pub fn start(watch: Watch, assembler: Assembler, past: Past) -> Stream {
+pub fn start(watch: Watch, assembler: Assembler) -> Stream {
     let (sender, batches) = mpsc::channel(BATCHES_IN_FLIGHT);
     let mut reader = Reader {
         watch,
         assembler,
         sender,
-        past,
         lacking_images: HashSet::new(),
         invalidated_at: 0,
         reopenings: retry::RECONNECT.start(),
@@ -97,7 +89,6 @@ struct Reader {
     watch: Watch,
     assembler: Assembler,
     sender: mpsc::Sender<MongoResult<Batch>>,
-    past: Past,
     /// The collections that the log has named for a missing post-image.
     lacking_images: HashSet<TableName>,
     /// A stream that starts at or before this time would end there again.
@@ -125,13 +116,13 @@ impl Reader {
     }
 
     async fn read_until_invalidated(&mut self) -> MongoResult<()> {
-        let past = std::mem::replace(&mut self.past, Past::InDoubt);
-        if let Some(last) = self.assembler.last_event.filter(|_| past == Past::InDoubt) {
-            last.confirm(&self.watch.deployment, &self.watch.scope, self.assembler.next.log).await?;
-        }
         // One tick early, so that a post-batch token beyond the start proves that the server has read that far.
         let start = self.assembler.next.log.saturating_sub(1).max(self.invalidated_at + 1);
         let (mut replies, _fetcher) = fetch_ahead(self.watch.open(start).await?);
+        // Only now: a cursor does not outlive its server, whereas any new connection may reach a restored one.
+        if let Some(last) = self.assembler.last_event {
+            last.confirm(&self.watch.deployment, &self.watch.scope, self.assembler.next.log).await?;
+        }
         let mut fragments = Fragments::default();
         let mut is_opening_reply = true;
         while let Some(bytes) = replies.recv().await.transpose()? {

@@ -17,11 +17,11 @@ use crate::connectors::{Context, Database, Needs, TargetConnector, check_may_be_
 use crate::error::ConfigError;
 use crate::options::source::with_authorities;
 use crate::options::values::{
-    count, duration_from, identifier, log_level, on_table_error, partition_drop, period, retention, size,
-    snapshot_mode, switch,
+    count, duration_from, freshness, iceberg_version, identifier, log_level, on_table_error, partition_drop, period,
+    retention, size, snapshot_mode, switch,
 };
 use crate::options::{
-    AwsPlace, BlobAddress, CheckpointAddress, Given, Monitoring, Options, Reference, Secret, glue_database, governance,
+    AwsPlace, BlobAddress, CatalogAddress, CheckpointAddress, Given, Monitoring, Options, Reference, Secret, governance,
 };
 
 /// Each is a connection to the source.
@@ -38,9 +38,10 @@ pub struct Config {
     references: BTreeMap<&'static str, Reference>,
     pub(super) options: Options,
     pub checkpoint: CheckpointAddress,
-    /// A Glue database.
-    pub catalog: Option<String>,
-    pub catalog_place: AwsPlace,
+    pub catalog: Option<CatalogAddress>,
+    /// `None` if the lake is to have no Iceberg tables of its current rows.
+    pub freshness: Option<Duration>,
+    pub iceberg_version: u8,
     pub registry: Option<CheckpointAddress>,
     pub taxonomy: Option<BlobAddress>,
     pub format: Arc<dyn Format>,
@@ -119,7 +120,6 @@ impl Config {
         let kept = |name, days: u64| {
             options.parse(name, retention).map(|given| given.unwrap_or(Some(Duration::from_hours(24 * days))))
         };
-        let (catalog, catalog_place) = options.parse("catalog", glue_database)?.unzip();
         let table_snapshots =
             options.parse_entries("snapshot", |table, mode| Ok((Patterns::new([table]), snapshot_mode(mode)?)))?;
         let monitoring = Monitoring::check(options)?;
@@ -136,10 +136,11 @@ impl Config {
             options: options.clone(),
             overflow: options.parse("overflow", |text| BlobAddress::parse(text, "a folder or s3://bucket/prefix"))?,
             checkpoint: options.parse("checkpoint", CheckpointAddress::parse)?.unwrap_or_default(),
-            catalog,
+            catalog: CatalogAddress::of(options)?,
+            freshness: options.parse("freshness", freshness)?.unwrap_or(Some(Duration::ZERO)),
+            iceberg_version: options.parse("iceberg-version", iceberg_version)?.unwrap_or(2),
             registry: options.parse("registry", CheckpointAddress::parse)?,
             taxonomy: options.parse("taxonomy", |text| BlobAddress::parse(text, "a path or s3://bucket/key"))?,
-            catalog_place: catalog_place.unwrap_or_default(),
             selection: Selection {
                 tables: Patterns::new(options.list("tables")),
                 append_only: Patterns::new(options.list("append-only")),
@@ -205,7 +206,14 @@ impl Config {
     fn misfit_with(&self, target: &dyn TargetConnector) -> Option<&'static str> {
         let keeps_rows = target.needs().keeps_rows;
         let can_load = self.format.tool().is_none_or(|tool| tool.can_load);
-        Some(if self.catalog.is_some() && !matches!(target.lake(), Some(BlobAddress::S3 { .. })) {
+        let has_rest_catalog = matches!(self.catalog, Some(CatalogAddress::Rest(_)));
+        Some(if has_rest_catalog && !keeps_rows {
+            "only a lake in tidegate's own format has Iceberg tables. Give a folder, s3:// or gs:// as --target, or no --catalog"
+        } else if has_rest_catalog && self.freshness.is_none() {
+            "a REST catalog holds only the Iceberg tables, which --freshness off leaves out. Leave out one of the two"
+        } else if self.glue().is_some() && self.iceberg_version > 2 {
+            "Athena reads only version 2 of Iceberg, and Glue's views depend on it. Leave out --iceberg-version, or use a REST catalog"
+        } else if self.glue().is_some() && !matches!(target.lake(), Some(BlobAddress::S3 { .. })) {
             "Glue can describe only a lake on S3. Give an s3:// --target, or no --catalog"
         } else if !keeps_rows && (self.audit.period.is_some() || self.audit.repairs) {
             "only a lake in tidegate's own format can be compared with its source. Leave out --audit and --repair"
@@ -216,6 +224,11 @@ impl Config {
         } else {
             return None;
         })
+    }
+
+    /// The database, if the catalog is Glue.
+    pub fn glue(&self) -> Option<(&str, &AwsPlace)> {
+        if let Some(CatalogAddress::Glue { database, place }) = &self.catalog { Some((database, place)) } else { None }
     }
 
     pub fn reference(&self, option: &str) -> Option<&Reference> {
@@ -289,6 +302,7 @@ impl Config {
             memory: self.memory,
             keep_deleted: self.retention.deleted,
             has_deadline: false,
+            commits: None,
             // With no target, the source is only being looked at.
             takes_over: !needs.takes_rows,
         }

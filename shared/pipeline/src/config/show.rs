@@ -6,9 +6,10 @@ use tidegate_core::SnapshotMode;
 use tidegate_core::url::without_secrets;
 
 use super::checked::Config;
-use crate::options::{CheckpointAddress, OPTIONS, OptionSpec, Shape};
+use crate::options::{CheckpointAddress, OPTIONS, OptionSpec, Secret, Shape};
 
 const HIDDEN: &str = "***";
+const SECRETS: [&str; 3] = ["hash-key", "catalog-token", "catalog-credential"];
 
 impl Config {
     pub fn in_force(&self) -> Value {
@@ -19,7 +20,9 @@ impl Config {
     fn shown(&self, spec: &OptionSpec) -> Option<Value> {
         let text = |text: &str| Value::from(without_secrets(text).replace("${", "$${"));
         let value = match self.options.values.get(spec.name) {
-            Some(_) if spec.name == "hash-key" && self.hash_key_secret.is_none() => Some(HIDDEN.into()),
+            Some(given) if SECRETS.contains(&spec.name) && Secret::parse(&given.texts.concat()).is_none() => {
+                Some(HIDDEN.into())
+            }
             Some(given) if spec.shape == Shape::List => Some(given.texts.iter().map(|item| text(item)).collect()),
             Some(given) => Some(text(&given.texts.concat())),
             None => self.default_of(spec.name).map(|default| text(&default)),

@@ -6,12 +6,13 @@ use tidegate_core::rules::{ApplyRules, OnUntraceable};
 use tidegate_core::window::Ports;
 use tidegate_core::{Catalog, CheckpointStore, Report, Result, SourceConnector, Target, transformed};
 use tidegate_governance::Registry;
+use tidegate_lake::{Commits, Following, IcebergCatalog, IcebergSettings, TimeLimit, follow_commits};
 
 use super::checked::Config;
 use crate::connectors::Context;
 use crate::connectors::witness::{Witness, Witnessed};
 use crate::error::Error;
-use crate::options::CheckpointAddress;
+use crate::options::{CatalogAddress, CheckpointAddress};
 use crate::stores::{self, aws};
 
 const DEFAULT_REGISTRY: &str = ".tidegate/registry.db";
@@ -35,18 +36,51 @@ pub struct Plugs {
 
 impl Plugs {
     pub async fn catalog(&self, config: &Config) -> Result<Option<Arc<dyn Catalog>>> {
-        match (&self.catalog, &config.catalog) {
-            (None, Some(database)) => aws::glue(database, &config.catalog_place).await.map(Some),
+        match (&self.catalog, config.glue()) {
+            (None, Some((database, place))) => aws::glue(database, place).await.map(Some),
             (own, _) => Ok(own.clone()),
         }
     }
+
+    /// `None` if there are to be no Iceberg tables of the current rows. It connects to nothing.
+    pub async fn iceberg(&self, config: &Config) -> Result<Option<IcebergSettings>> {
+        let is_own_lake = self.target.is_none() && config.lake().is_some() && config.context().needs.keeps_rows;
+        let Some(freshness) = config.freshness.filter(|_| is_own_lake) else { return Ok(None) };
+        let catalog = match config.catalog.as_ref().filter(|_| self.catalog.is_none()) {
+            None => IcebergCatalog::None,
+            Some(CatalogAddress::Glue { database, place }) => {
+                IcebergCatalog::Pointers(aws::glue_pointers(database, place).await?)
+            }
+            Some(CatalogAddress::Rest(address)) => {
+                IcebergCatalog::Rest(stores::rest_catalog(address, &config.id, config.lake())?)
+            }
+        };
+        let (format_version, keep_replaced, memory) =
+            (config.iceberg_version, config.retention.replaced, config.memory);
+        Ok(Some(IcebergSettings { catalog, freshness, format_version, keep_replaced, memory }))
+    }
 }
 
-pub async fn ports(config: &Config, plugs: &Plugs, has_deadline: bool) -> Result<Ports> {
+/// The same as [`ports`], with a task that keeps the lake's Iceberg tables current until the ports are dropped.
+pub async fn followed_ports(config: &Config, plugs: &Plugs, limit: TimeLimit) -> Result<(Ports, Option<Following>)> {
+    let has_deadline = limit.deadline.is_some();
+    let (Some(iceberg), Some(lake)) = (plugs.iceberg(config).await?, config.lake()) else {
+        return Ok((ports(config, plugs, has_deadline, None).await?, None));
+    };
+    // Glue's views name the Iceberg tables' snapshots, so they are written after those, and not by the window.
+    let has_views = matches!(iceberg.catalog, IcebergCatalog::Pointers(_));
+    let catalog = if has_views { plugs.catalog(config).await? } else { None };
+    let (commits, following) = follow_commits(stores::lake(lake).await?, iceberg, catalog, limit);
+    let mut ports = ports(config, plugs, has_deadline, Some(&commits)).await?;
+    ports.catalog.take_if(|_| has_views);
+    Ok((ports, Some(following)))
+}
+
+pub async fn ports(config: &Config, plugs: &Plugs, has_deadline: bool, commits: Option<&Commits>) -> Result<Ports> {
     let config = if plugs.target.is_some() { &config.without_target() } else { config };
     let context = config.context();
     let takes_over = !plugs.starts_afresh && (context.takes_over || plugs.target.is_some());
-    let context = Context { has_deadline, takes_over, ..context };
+    let context = Context { has_deadline, takes_over, commits, ..context };
     let source = source_in(config, context)?;
     let mut target = match &plugs.target {
         Some(make) => make(),

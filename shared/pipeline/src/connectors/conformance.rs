@@ -57,6 +57,7 @@ impl Subject {
             memory: None,
             keep_deleted: None,
             has_deadline: true,
+            commits: None,
             takes_over: false,
         }
     }

@@ -9,7 +9,7 @@ use tidegate_core::{
     Findings, Held, Position, Result, Selection, SourceConnector, SourceState, TableName, TableRecord, Target,
 };
 use tidegate_events::Properties;
-use tidegate_lake::SourceDescription;
+use tidegate_lake::{Commits, SourceDescription};
 
 use crate::error::ConfigError;
 use crate::options::{BlobAddress, Options};
@@ -67,6 +67,8 @@ pub struct Context<'a> {
     pub memory: Option<u64>,
     pub keep_deleted: Option<Duration>,
     pub has_deadline: bool,
+    /// Where a lake announces its commits.
+    pub commits: Option<&'a Commits>,
     /// A new pipeline begins where the tool whose place it takes has left off.
     pub takes_over: bool,
 }

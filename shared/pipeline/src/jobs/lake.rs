@@ -2,9 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use tidegate_core::{Patterns, Report, Result, Scope, Status, window};
-use tidegate_lake::{Agreement, CompactSettings, Compacted, Dialect, LakeStore, Verdict, Verification, VerifySettings};
+use tidegate_lake::{
+    Agreement, CompactSettings, Compacted, Dialect, LakeStore, TimeLimit, Verdict, Verification, VerifySettings,
+};
 
 use super::health::is_set_up;
 use crate::config::secrets::{SOURCE, with_hash_key, with_revealed};
@@ -89,7 +92,7 @@ impl LakeJobs<'_> {
     }
 
     pub async fn current_rows_sql(&self, table: &str, dialect: Dialect) -> Result<String, Error> {
-        let database = self.0.config.catalog.as_deref();
+        let database = self.0.config.glue().map(|(database, _)| database);
         Ok(tidegate_lake::current_rows_sql(self.store().await?, table, dialect, database).await?)
     }
 
@@ -145,13 +148,20 @@ impl LakeJobs<'_> {
     /// Returns how many tables the lake has in the catalog, and how many of them were written.
     pub async fn register_catalog(&self) -> Result<(usize, usize), Error> {
         let store = self.store().await?;
-        let catalog = self.0.plugs.catalog(&self.0.config).await?.ok_or(ConfigError::Missing("catalog"))?;
-        let update = tidegate_lake::catalog_update(store).await?;
-        Ok((update.tables.len(), catalog.register(&update).await?))
+        let Pipeline { config, plugs, stop, .. } = self.0;
+        let (catalog, iceberg) = (plugs.catalog(config).await?, plugs.iceberg(config).await?);
+        if catalog.is_none() && config.catalog.is_none() {
+            return Err(ConfigError::Missing("catalog").into());
+        }
+        let limit = TimeLimit { deadline: None, stop: stop.clone() };
+        Ok(tidegate_lake::register(store, catalog.as_deref(), iceberg, &limit).await?)
     }
 
     pub(crate) async fn compact_with(&self, settings: &CompactSettings) -> Result<Compacted> {
-        tidegate_lake::compact(self.store().await?, self.0.plugs.catalog(&self.0.config).await?, settings).await
+        let (Pipeline { config, plugs, .. }, store) = (self.0, self.store().await?);
+        tidegate_lake::compact(store, plugs.catalog(config).await?, plugs.iceberg(config).await?, settings)
+            .boxed()
+            .await
     }
 
     pub(crate) fn compact_settings(&self, limit: Option<Duration>) -> CompactSettings {

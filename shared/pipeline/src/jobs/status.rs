@@ -14,6 +14,7 @@ use tidegate_postgres::SlotStatus;
 use super::health::Health;
 use super::table_status::TableStatus;
 use crate::config::secrets::{SOURCE, reveal};
+use crate::config::wiring::Plugs;
 use crate::config::{Config, wiring};
 use crate::connectors::sources::postgres::Postgres;
 use crate::stores;
@@ -83,7 +84,8 @@ pub struct RecentWindows {
 pub async fn read(config: &Config) -> Result<PipelineStatus> {
     let saved = window::read_checkpoint(&*wiring::checkpoints(config).await?, &config.id).await?;
     let (resume, mut warnings) = (saved.checkpoint.scanned_to.clone(), Vec::new());
-    let lake = lake(config).await.map_err(|error| warnings.push(error.to_string())).unwrap_or_default();
+    let (lake, of_lake) = lake(config).await.map_err(|error| warnings.push(error.to_string())).unwrap_or_default();
+    warnings.extend(of_lake);
     let mut status = describe(&config.id, saved, lake);
     if let Err(error) = add_live_figures(&mut status, config, resume.as_ref()).await {
         warnings.push(error.to_string());
@@ -175,9 +177,11 @@ async fn add_live_figures(status: &mut PipelineStatus, config: &Config, resume: 
     Ok(())
 }
 
-async fn lake(config: &Config) -> Result<BTreeMap<String, TableSummary>> {
+async fn lake(config: &Config) -> Result<(BTreeMap<String, TableSummary>, Vec<String>)> {
     match config.lake() {
-        Some(address) => tidegate_lake::summarize(stores::lake(address).await?).await,
-        None => Ok(BTreeMap::new()),
+        Some(address) => {
+            tidegate_lake::summarize(stores::lake(address).await?, Plugs::default().iceberg(config).await?).await
+        }
+        None => Ok(Default::default()),
     }
 }

@@ -45,7 +45,27 @@ pub const OPTIONS: &[OptionSpec] = &[
         "A folder, s3://bucket/prefix, gs://bucket/prefix, kafka://brokers[/topic], nats://host[/stream], or stdout",
     ),
     option("checkpoint", Shape::Value("URL"), "dynamodb://table, or a SQLite file [default: .tidegate/state.db]"),
-    option("catalog", Shape::Value("URL"), "glue://database"),
+    option(
+        "catalog",
+        Shape::Value("URL"),
+        "glue://database, an Iceberg REST catalog as https://…?warehouse=…&namespace=…, or s3tables://ARN?namespace=…",
+    ),
+    option(
+        "catalog-token",
+        Shape::Value("TOKEN"),
+        "A REST catalog's bearer token: itself, secretsmanager://name or file://path",
+    ),
+    option(
+        "catalog-credential",
+        Shape::Value("ID:SECRET"),
+        "A REST catalog's OAuth2 login: itself, secretsmanager://name or file://path",
+    ),
+    option(
+        "freshness",
+        Shape::Value("DURATION"),
+        "How far the Iceberg tables may trail the deltas, or `off` for none [default: 0s]",
+    ),
+    option("iceberg-version", Shape::Value("NUMBER"), "2 for position deletes, or 3 for deletion vectors [default: 2]"),
     option("id", Shape::Value("NAME"), "The pipeline's name [default: tidegate]"),
     option(
         "function",

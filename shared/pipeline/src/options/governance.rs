@@ -7,7 +7,7 @@ use tidegate_core::text::did_you_mean;
 use tidegate_core::{Exclusions, Patterns};
 
 use super::given::{Options, split_list};
-use super::secret::Secret;
+use super::secret::{Secret, TextOrSecret};
 use super::values::switch;
 use crate::error::ConfigError;
 
@@ -47,17 +47,10 @@ pub fn exclusions(options: &Options) -> Result<Exclusions, ConfigError> {
 /// The rules, with their key or else the secret that holds it.
 pub fn column_rules(options: &Options) -> Result<(ColumnRules, Option<Secret>), ConfigError> {
     let mut rules = ColumnRules::new(options.parse_entries("columns", ColumnRule::parse)?);
-    let text = options.parse("hash-key", |text| match text {
-        "" => Err("it is empty".to_owned()),
-        // Taken for the key itself, it would be easy to guess.
-        _ if Secret::parse(text).is_none()
-            && ["secretsmanager:", "file:", "arn:", "s3:"].iter().any(|it| text.starts_with(it)) =>
-        {
-            Err("it looks like an address. Write secretsmanager://name or file://path".to_owned())
-        }
-        _ => Ok(text.to_owned()),
-    })?;
-    let secret = text.as_deref().and_then(Secret::parse);
-    rules.key = text.filter(|_| secret.is_none()).map(|text| HashKey::new(text.as_bytes()));
-    Ok((rules, secret))
+    match options.parse("hash-key", TextOrSecret::parse)? {
+        Some(TextOrSecret::Secret(secret)) => return Ok((rules, Some(secret))),
+        Some(TextOrSecret::Text(text)) => rules.key = Some(HashKey::new(text.as_bytes())),
+        None => {}
+    }
+    Ok((rules, None))
 }

@@ -2,6 +2,7 @@
 
 mod address;
 pub mod bounds;
+mod catalog;
 pub mod document;
 pub mod file;
 mod given;
@@ -11,7 +12,8 @@ mod secret;
 pub mod source;
 pub mod values;
 
-pub use self::address::{AwsPlace, BlobAddress, CheckpointAddress, glue_database, left_out};
+pub use self::address::{AwsPlace, BlobAddress, CheckpointAddress, left_out};
+pub use self::catalog::{CatalogAddress, RestAddress, RestLogin};
 pub use self::given::{Given, OPTIONS, OptionSpec, Options, Shape, split_list};
 pub use self::monitoring::{Listen, Monitoring};
-pub use self::secret::{Reference, Secret};
+pub use self::secret::{Reference, Secret, TextOrSecret};

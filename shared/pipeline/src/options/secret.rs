@@ -39,6 +39,27 @@ impl fmt::Display for Secret {
     }
 }
 
+/// A key or a token: the text itself, or where it is kept.
+#[derive(Clone)]
+pub enum TextOrSecret {
+    Text(String),
+    Secret(Secret),
+}
+
+impl TextOrSecret {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match Secret::parse(text) {
+            Some(secret) => Ok(Self::Secret(secret)),
+            None if text.is_empty() => Err("it is empty".to_owned()),
+            // Taken for the text itself, it would be easy to guess.
+            None if ["secretsmanager:", "file:", "arn:", "s3:"].iter().any(|it| text.starts_with(it)) => {
+                Err("it looks like an address. Write secretsmanager://name or file://path".to_owned())
+            }
+            None => Ok(Self::Text(text.to_owned())),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Reference {
     pub secret: Secret,

@@ -88,3 +88,13 @@ pub fn log_level(text: &str) -> Result<LevelFilter, String> {
     let level = if text.eq_ignore_ascii_case("warning") { "warn" } else { text };
     level.parse().map_err(|_| format!("`{text}` is none of off, error, warn, info, debug and trace"))
 }
+
+/// `None` for no Iceberg tables.
+pub fn freshness(text: &str) -> Result<Option<Duration>, String> {
+    if text != "0" && switch(text) == Ok(false) { Ok(None) } else { duration_from(text, Duration::ZERO).map(Some) }
+}
+
+pub fn iceberg_version(text: &str) -> Result<u8, String> {
+    let version = text.trim_start_matches(['v', 'V']).parse().ok().filter(|version| [2, 3].contains(version));
+    version.ok_or_else(|| format!("`{text}` is neither 2 nor 3"))
+}

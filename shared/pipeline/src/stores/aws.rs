@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tidegate_aws::Aws;
-use tidegate_core::{BlobStore, Catalog, CheckpointStore, Result};
+use tidegate_core::{BlobStore, Catalog, CheckpointStore, PointerCatalog, Result};
 use tidegate_governance::Registry;
-use tidegate_store::{DynamoDb, Glue, S3};
+use tidegate_store::{DynamoDb, Glue, Login, S3};
 
 use crate::options::AwsPlace;
 
@@ -36,6 +36,14 @@ pub async fn dynamodb(table: &str) -> Result<Arc<dyn CheckpointStore>> {
 
 pub async fn glue(database: &str, place: &AwsPlace) -> Result<Arc<dyn Catalog>> {
     Ok(Arc::new(Glue::new(&settings_at(place).await?, database)))
+}
+
+pub async fn glue_pointers(database: &str, place: &AwsPlace) -> Result<Arc<dyn PointerCatalog>> {
+    Ok(Arc::new(Glue::new(&settings_at(place).await?, database)))
+}
+
+pub fn sigv4(service: String, region: Option<String>) -> Result<Login> {
+    Ok(Login::SigV4 { service, region })
 }
 
 pub async fn registry(table: &str) -> Result<Registry> {

@@ -4,7 +4,9 @@
 pub mod aws;
 mod open;
 mod probe;
+mod rest;
 pub mod secrets;
 
 pub use self::open::{blobs, checkpoints, lake, read_yaml};
 pub use self::probe::{check_writable, check_writing};
+pub use self::rest::rest_catalog;

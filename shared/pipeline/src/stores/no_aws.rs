@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidegate_core::{BlobStore, Catalog, CheckpointStore, Result};
+use tidegate_core::{BlobStore, Catalog, CheckpointStore, PointerCatalog, Result};
 
 use crate::error::ConfigError;
 use crate::options::{AwsPlace, left_out};
@@ -28,6 +28,14 @@ pub async fn dynamodb(_: &str) -> Result<Arc<dyn CheckpointStore>> {
 }
 
 pub async fn glue(_: &str, _: &AwsPlace) -> Result<Arc<dyn Catalog>> {
+    unsupported()
+}
+
+pub async fn glue_pointers(_: &str, _: &AwsPlace) -> Result<Arc<dyn PointerCatalog>> {
+    unsupported()
+}
+
+pub fn sigv4(_: String, _: Option<String>) -> Result<tidegate_store::Login> {
     unsupported()
 }
 

@@ -1,14 +1,15 @@
 //! Blobs under a prefix of a Google Cloud Storage bucket. An object's generation is its version.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::gcp::{GoogleCloudStorage, GoogleCloudStorageBuilder};
+use object_store::gcp::{GcpCredential, GoogleCloudStorage, GoogleCloudStorageBuilder};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig, StaticCredentialProvider, UpdateVersion};
 use tidegate_core::{Blob, BlobStore, Condition, Error, Listed, Put, Result, fault, faults, with_causes};
 
 type Failure = object_store::Error;
@@ -36,8 +37,19 @@ pub struct Gcs {
 impl Gcs {
     /// Credentials come from the `GOOGLE_*` variables, or else from the machine's own account.
     pub fn new(bucket: &str, prefix: &str) -> Result<Self> {
+        Self::with_token(bucket, prefix, None, None)
+    }
+
+    /// The same, unless a catalog has vended a token, or has named another endpoint.
+    pub fn with_token(bucket: &str, prefix: &str, token: Option<String>, endpoint: Option<String>) -> Result<Self> {
         let retry = RetryConfig { max_retries: 6, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() };
-        let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retry);
+        let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retry);
+        if let Some(bearer) = token {
+            builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(GcpCredential { bearer })));
+        }
+        if let Some(endpoint) = endpoint {
+            builder = builder.with_base_url(&endpoint);
+        }
         // The cause is left out, because it may quote the key.
         let client = builder.build().map_err(|_| GcsError::BadCredentials(format!("gs://{bucket}")))?;
         Ok(Self { client, bucket: bucket.to_owned(), prefix: super::key_prefix(prefix) })

@@ -4,22 +4,17 @@ use aws_sdk_glue::types::{Column, SerDeInfo, StorageDescriptor, Table, TableInpu
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
-use tidegate_core::{CatalogObject, CatalogTable, CatalogUpdate};
+use tidegate_core::{CatalogObject, CatalogTable, Owner};
 
 pub const LAKE: &str = "tidegate.lake";
 pub const LAKE_ID: &str = "tidegate.lake_id";
 pub const REVISION: &str = "tidegate.revision";
-const METADATA: &str = "metadata_location";
+pub const METADATA: &str = "metadata_location";
 /// Glue's limit on a view's text.
 const LONGEST_VIEW: usize = 409_600;
 
 /// Keeps the description, comments and parameters that people have added to `existing`.
-pub fn table_input(
-    database: &str,
-    wanted: &CatalogTable,
-    update: &CatalogUpdate,
-    existing: Option<&Table>,
-) -> TableInput {
+pub fn table_input(database: &str, wanted: &CatalogTable, owner: Owner<'_>, existing: Option<&Table>) -> TableInput {
     let existing_columns =
         existing.and_then(Table::storage_descriptor).map(StorageDescriptor::columns).unwrap_or_default();
     let columns = wanted.columns.iter().map(|column| {
@@ -39,9 +34,9 @@ pub fn table_input(
         .set_description(existing.and_then(|table| table.description.clone()))
         .set_parameters(existing.and_then(|table| table.parameters.clone()))
         .parameters("tidegate.table", &wanted.source_table)
-        .parameters(LAKE, &update.lake)
-        .parameters(LAKE_ID, &update.lake_id)
-        .parameters(REVISION, update.revision.to_string());
+        .parameters(LAKE, owner.lake)
+        .parameters(LAKE_ID, owner.lake_id)
+        .parameters(REVISION, owner.revision.to_string());
     let input = match &wanted.object {
         CatalogObject::Parquet { location } => {
             let format = SerDeInfo::builder()

@@ -1,6 +1,7 @@
 //! The Glue Data Catalog. Updates are conditional and archive nothing, because versions count against a quota.
 
 mod input;
+mod pointers;
 
 use std::collections::HashMap;
 
@@ -9,7 +10,7 @@ use aws_sdk_glue::Client;
 use aws_sdk_glue::types::{DatabaseInput, Table, TableInput};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_aws::{Aws, AwsError, Failure};
-use tidegate_core::{Catalog, CatalogObject, CatalogTable, CatalogUpdate, Result};
+use tidegate_core::{Catalog, CatalogObject, CatalogTable, CatalogUpdate, Owner, Result};
 
 use self::input::{LAKE, LAKE_ID, REVISION, agrees, is_too_long, parameter, table_input};
 
@@ -40,12 +41,43 @@ impl Glue {
             Err(error) if error.has_code(NOT_FOUND) => {}
             Err(error) => return Err(AwsError::of("glue:GetTables", self.address(), &error).into()),
         }
+        self.create_database().await.map(|()| HashMap::new())
+    }
+
+    async fn create_database(&self) -> Result<()> {
         let database = DatabaseInput::builder().name(&self.database).build().expect("the name is set");
         match self.client.create_database().database_input(database).send().await {
             Err(error) if !error.has_code(ALREADY_EXISTS) => {
                 Err(AwsError::of("glue:CreateDatabase", self.address(), &error).into())
             }
-            _ => Ok(HashMap::new()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn table(&self, name: &str) -> Result<Option<Table>> {
+        match self.client.get_table().database_name(&self.database).name(name).send().await {
+            Ok(answer) => Ok(answer.table),
+            Err(error) if error.has_code(NOT_FOUND) => Ok(None),
+            Err(error) => Err(AwsError::of("glue:GetTable", self.object(name), &error).into()),
+        }
+    }
+
+    /// Returns false if the table is no longer `existing`, which a repeat of this very write may also find.
+    async fn write(&self, input: TableInput, existing: Option<&Table>) -> Result<bool> {
+        let object = self.object(&input.name);
+        let Some(table) = existing else {
+            return match self.client.create_table().database_name(&self.database).table_input(input).send().await {
+                Ok(_) => Ok(true),
+                Err(error) if error.has_code(ALREADY_EXISTS) => Ok(false),
+                Err(error) if error.has_code(NOT_FOUND) => self.create_database().await.map(|()| false),
+                Err(error) => Err(AwsError::of("glue:CreateTable", object, &error).into()),
+            };
+        };
+        let request = self.client.update_table().database_name(&self.database).table_input(input);
+        match request.skip_archive(true).set_version_id(table.version_id.clone()).send().await {
+            Ok(_) => Ok(true),
+            Err(error) if error.has_code("ConcurrentModificationException") || error.has_code(NOT_FOUND) => Ok(false),
+            Err(error) => Err(AwsError::of("glue:UpdateTable", object, &error).into()),
         }
     }
 
@@ -58,35 +90,22 @@ impl Glue {
     ) -> Result<bool> {
         let object = self.object(&wanted.name);
         for _ in 0..5 {
-            let input = table_input(&self.database, wanted, update, existing.as_ref());
+            let input = table_input(&self.database, wanted, update.owner(), existing.as_ref());
             if is_too_long(&input) {
                 tracing::warn!("{object} has too many columns for a Glue view; `tidegate sql` prints its query");
-                return self.remove(existing.filter(|table| is_superseded(table, update))).await;
+                return self
+                    .remove(existing.as_ref().filter(|table| is_superseded(table, update)).map(Table::name))
+                    .await;
             }
-            match &existing {
-                None => {
-                    match self.client.create_table().database_name(&self.database).table_input(input).send().await {
-                        Ok(_) => return Ok(true),
-                        Err(error) if error.has_code(ALREADY_EXISTS) => {}
-                        Err(error) => return Err(AwsError::of("glue:CreateTable", object, &error).into()),
-                    }
-                }
-                Some(table) if !self.is_outdated(table, &input, update)? => return Ok(false),
-                Some(table) => {
-                    let request = self.client.update_table().database_name(&self.database).table_input(input);
-                    match request.skip_archive(true).set_version_id(table.version_id.clone()).send().await {
-                        Ok(_) => return Ok(true),
-                        Err(error)
-                            if error.has_code("ConcurrentModificationException") || error.has_code(NOT_FOUND) => {}
-                        Err(error) => return Err(AwsError::of("glue:UpdateTable", object, &error).into()),
-                    }
-                }
+            if let Some(table) = &existing
+                && !self.is_outdated(table, &input, update)?
+            {
+                return Ok(false);
             }
-            existing = match self.client.get_table().database_name(&self.database).name(&wanted.name).send().await {
-                Ok(answer) => answer.table,
-                Err(error) if error.has_code(NOT_FOUND) => None,
-                Err(error) => return Err(AwsError::of("glue:GetTable", object, &error).into()),
-            };
+            if self.write(input, existing.as_ref()).await? {
+                return Ok(true);
+            }
+            existing = self.table(&wanted.name).await?;
         }
         Err(AwsError::Unavailable { action: "glue:UpdateTable", object, cause: "others keep changing it".into() }
             .into())
@@ -96,24 +115,28 @@ impl Glue {
         if parameter(table, LAKE_ID) == Some(&update.lake_id) {
             return Ok(is_superseded(table, update) && !agrees(table, input));
         }
+        self.check_owner(table, update.owner()).map(|()| true)
+    }
+
+    fn check_owner(&self, table: &Table, Owner { lake, lake_id, .. }: Owner<'_>) -> Result<()> {
+        let has = |name, value: &str| parameter(table, name).is_some_and(|found| found == value);
         // What pg-cdc registered for a lake that has since been taken over.
         let location = table.storage_descriptor().and_then(|storage| storage.location()).unwrap_or_default();
-        let is_inherited =
-            parameter(table, "pg_cdc.pg_table").is_some() && location.starts_with(&format!("{}/", update.lake));
-        match is_inherited || parameter(table, LAKE) == Some(&update.lake) {
-            true => Ok(true),
+        let is_inherited = parameter(table, "pg_cdc.pg_table").is_some() && location.starts_with(&format!("{lake}/"));
+        match is_inherited || has(LAKE, lake) || has(LAKE_ID, lake_id) {
+            true => Ok(()),
             false => {
-                Err(AwsError::TableOfAnotherLake { object: self.object(&table.name), lake: update.lake.clone() }.into())
+                Err(AwsError::TableOfAnotherLake { object: self.object(&table.name), lake: lake.to_owned() }.into())
             }
         }
     }
 
     /// Returns whether there was a table to remove.
-    async fn remove(&self, table: Option<Table>) -> Result<bool> {
-        let Some(table) = table else { return Ok(false) };
-        match self.client.delete_table().database_name(&self.database).name(&table.name).send().await {
+    async fn remove(&self, name: Option<&str>) -> Result<bool> {
+        let Some(name) = name else { return Ok(false) };
+        match self.client.delete_table().database_name(&self.database).name(name).send().await {
             Err(error) if !error.has_code(NOT_FOUND) => {
-                Err(AwsError::of("glue:DeleteTable", self.object(&table.name), &error).into())
+                Err(AwsError::of("glue:DeleteTable", self.object(name), &error).into())
             }
             _ => Ok(true),
         }
@@ -148,7 +171,8 @@ impl Catalog for Glue {
             )
             .await?;
         }
-        let gone = existing.into_values().filter(|table| is_superseded(table, update));
-        Ok(written + count_writes(gone.map(|table| self.remove(Some(table))).collect()).await?)
+        let gone =
+            existing.values().filter(|table| is_superseded(table, update) && !update.spared.contains(&table.name));
+        Ok(written + count_writes(gone.map(|table| self.remove(Some(&table.name))).collect()).await?)
     }
 }

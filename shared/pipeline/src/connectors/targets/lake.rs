@@ -21,9 +21,8 @@ pub const SCHEME: Scheme<dyn TargetConnector> = Scheme {
 pub struct LakeAt(pub BlobAddress);
 
 pub fn open_lake(store: LakeStore, source: &dyn Database, context: Context<'_>) -> Box<dyn Target> {
-    Box::new(
-        Lake::new(store, context.memory).with_source(source.description(context)).with_deadline(context.has_deadline),
-    )
+    let lake = Lake::new(store, context.memory).with_source(source.description(context));
+    Box::new(lake.with_deadline(context.has_deadline).with_commits(context.commits.cloned()))
 }
 
 #[async_trait]

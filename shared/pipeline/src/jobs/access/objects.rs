@@ -13,8 +13,8 @@ use crate::options::BlobAddress;
 use crate::stores;
 
 /// The lake's own columns that hold none of a row's values.
-const BOOKKEEPING: [&str; 7] =
-    ["__op", "__seq", "__epoch", "__commit_time", "__commit_position", "__commit_index", "__unchanged"];
+const BOOKKEEPING: [&str; 8] =
+    ["__op", "__seq", "__epoch", "__commit_time", "__commit_position", "__commit_index", "__unchanged", "__changed_at"];
 
 #[derive(Deserialize)]
 struct Manifest {
@@ -99,7 +99,10 @@ impl Manifest {
                 None => table.clone(),
             }
         };
-        let columns = listed.columns.iter().filter(|name| !BOOKKEEPING.contains(&name.as_str()));
+        let columns = listed
+            .columns
+            .iter()
+            .filter(|name| source_names.contains_key(*name) || !BOOKKEEPING.contains(&name.as_str()));
         let columns = columns.map(|name| (name.clone(), holds(name))).collect();
         Ok(Governed { name: listed.name.clone(), table, columns, has_any_field })
     }

@@ -1,22 +1,25 @@
 //! A stretch of deltas, held in memory and reduced to what becomes of each key.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{RecordBatch, StringArray};
+use arrow_array::{RecordBatch, StringArray, new_null_array};
 use arrow_select::interleave::interleave;
 use futures_util::future::try_join_all;
 use tidegate_core::{BlobStore, Result};
+use twox_hash::XxHash3_64;
 
-use crate::columns::{Columns, exact_values};
-use crate::commit::{CONCURRENT_REQUESTS, DeltaFile, Mark, Table, all_deltas};
+use crate::columns::{Columns, FileColumn, arrow_schema, exact_values};
+use crate::commit::{CONCURRENT_REQUESTS, DeltaFile, Mark, Table, all_deltas, only_delta};
 use crate::error::LakeError;
 use crate::files::{DeltaBatch, Keys, StoredFile, compute, weight};
 
 const FETCHED_AT_ONCE_BYTES: u64 = 8 << 20;
+const GATHERED_AT_ONCE_BYTES: u64 = 2 << 20;
 /// What a change takes beyond its values and its key.
-const ROW_OVERHEAD: u64 = 72;
+const ROW_OVERHEAD: u64 = 96;
 /// What a batch takes for each column, however few its rows.
 const COLUMN_OVERHEAD: u64 = 1024;
 
@@ -33,12 +36,19 @@ pub struct Fate {
     pub takes: u32,
     /// How many rows it leaves.
     pub leaves: u32,
+    /// When it was last deleted, and last written, in microseconds.
     pub deleted_at: i64,
+    pub written_at: i64,
 }
 
 impl Fate {
     pub fn has_values(&self) -> bool {
         self.row != IN_BASE
+    }
+
+    /// Whether it leaves a row that keeps a value of the one that it replaces.
+    pub fn needs_old_row(&self) -> bool {
+        self.leaves > 0 && self.unsent.iter().any(|(_, origin)| *origin == IN_BASE)
     }
 
     fn origin_of(&self, column: usize) -> Origin {
@@ -53,29 +63,38 @@ pub struct Pick<'a> {
     pub fate: Option<&'a Fate>,
 }
 
+/// A row of a file, and the index of its fate.
+pub type Hit = (u64, u32);
+
 pub struct Changes {
     /// The table's columns and `__exact`.
     batches: Vec<RecordBatch>,
     /// Sorted, with one fate each.
     pub keys: Keys,
     pub fates: Vec<Fate>,
+    /// A bit for each key's hash, which spares most rows the search.
+    sieve: Vec<u64>,
+    has_key: bool,
     /// Whether the base, and the changes before, were truncated away.
     pub empties_base: bool,
     pub until: Mark,
-    pub row_weight: u64,
+    row_weight: u64,
 }
 
 impl Changes {
-    /// Reads the deltas past the base and up to `until`, but stops after the file that fills `memory`.
+    /// Reads the deltas between two marks, but stops after the file that fills `memory`.
     pub async fn read(
         store: &Arc<dyn BlobStore>,
         table: &Table,
         columns: &Columns,
-        until: Mark,
+        Range { start: after, end: until }: Range<Mark>,
         memory: u64,
     ) -> Result<Self> {
-        let files = all_deltas(&**store, table, table.floor(), until).await?;
-        let (mut batches, mut reached, mut held, mut rest) = (Vec::new(), table.floor(), 0, &files[..]);
+        let files = match only_delta(table, after, until) {
+            Some(only) => vec![only],
+            None => all_deltas(&**store, table, after, until).await?,
+        };
+        let (mut batches, mut reached, mut held, mut rest) = (Vec::new(), after, 0, &files[..]);
         let key = columns.identifying_places();
         while held < memory && !rest.is_empty() {
             let group = rest.split_off(..fetched_together(rest)).unwrap_or_default();
@@ -121,8 +140,14 @@ impl Changes {
         order.sort_unstable_by(|a, b| key(a).cmp(key(b)).then(a.cmp(b)));
         let (mut keys, mut fates) = (Keys::default(), Vec::new());
         for history in order.chunk_by(|a, b| key(a) == key(b)) {
-            let mut fate =
-                Fate { row: IN_BASE, unsent: Box::default(), takes: has_key.into(), leaves: 0, deleted_at: 0 };
+            let mut fate = Fate {
+                row: IN_BASE,
+                unsent: Box::default(),
+                takes: has_key.into(),
+                leaves: 0,
+                deleted_at: 0,
+                written_at: 0,
+            };
             for &origin in history {
                 let (batch, row) = (&read[origin.0 as usize - 1].1, origin.1 as usize);
                 if batch.operation(row) == b'D' {
@@ -132,6 +157,7 @@ impl Changes {
                 } else {
                     fate.unsent =
                         batch.unsent(row).into_iter().map(|column| (column, fate.origin_of(column))).collect();
+                    fate.written_at = batch.commit_time(row);
                     (fate.row, fate.leaves) = (origin, if has_key { 1 } else { fate.leaves + 1 });
                 }
             }
@@ -143,12 +169,50 @@ impl Changes {
         let batches = batches.map_err(LakeError::encoding)?;
         let row_weight =
             batches.iter().map(weight).sum::<u64>() / batches.iter().map(|b| b.num_rows() as u64).sum::<u64>().max(1);
-        Ok(Self { batches, keys, fates, empties_base, until, row_weight })
+        let mut sieve = vec![0; keys.len().next_power_of_two()];
+        for (word, bit) in keys.iter().map(|key| place_in_sieve(key, keys.len().next_power_of_two())) {
+            sieve[word] |= bit;
+        }
+        Ok(Self { batches, keys, fates, sieve, has_key, empties_base, until, row_weight })
+    }
+
+    /// Whether any of these fates replaces a row.
+    pub fn takes_any(&self, fates: Range<usize>) -> bool {
+        self.fates.get(fates).is_some_and(|fates| fates.iter().any(|fate| fate.takes > 0))
+    }
+
+    /// The rows that the changes replace. `rows` has the identifying columns and `__exact`, and starts at `first_row` of
+    /// its file. `counts` says how many rows have been found for each fate, and is kept up.
+    pub fn search(
+        &self,
+        rows: &RecordBatch,
+        first_row: u64,
+        is_live: impl Fn(u64) -> bool,
+        counts: &mut [u32],
+    ) -> Vec<Hit> {
+        let (width, mut near, mut hits) = (rows.num_columns() - 1, 0, Vec::new());
+        for (row, key) in (first_row..).zip(Keys::of(rows, &(0..width).collect::<Vec<_>>(), width).iter()) {
+            let Some(index) = self.find(key, &mut near) else { continue };
+            if (self.has_key || counts[index] < self.fates[index].takes) && is_live(row) {
+                counts[index] += 1;
+                hits.push((row, index as u32));
+            }
+        }
+        hits
+    }
+
+    /// How many rows to [gather](Self::gather) at once.
+    pub fn rows_at_once(&self) -> usize {
+        (GATHERED_AT_ONCE_BYTES / self.row_weight.max(1)).clamp(1, 8192) as usize
     }
 
     /// The index of `key`'s fate. `near` is where the last search ended, which is all that a sorted file needs.
     #[inline]
-    pub fn find(&self, key: &[u8], near: &mut usize) -> Option<usize> {
+    fn find(&self, key: &[u8], near: &mut usize) -> Option<usize> {
+        let (word, bit) = place_in_sieve(key, self.sieve.len());
+        if self.sieve[word] & bit == 0 {
+            return None;
+        }
         let fits =
             |at: usize| (at == 0 || self.keys.get(at - 1) < key) && (at == self.keys.len() || key <= self.keys.get(at));
         if !fits(*near) {
@@ -195,6 +259,20 @@ impl Changes {
         }
         Ok(RecordBatch::try_new(schema, columns).map_err(LakeError::encoding)?)
     }
+}
+
+/// Stands for the old row of a key that had none.
+pub fn null_row(columns: &[FileColumn]) -> Result<RecordBatch> {
+    let schema = arrow_schema(columns, &[]);
+    let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1)).collect();
+    Ok(RecordBatch::try_new(schema, nulls).map_err(LakeError::encoding)?)
+}
+
+/// `words` is a power of two.
+#[inline]
+fn place_in_sieve(key: &[u8], words: usize) -> (usize, u64) {
+    let hash = XxHash3_64::oneshot(key);
+    ((hash >> 6) as usize & (words - 1), 1 << (hash & 63))
 }
 
 fn fetched_together(files: &[DeltaFile<'_>]) -> usize {

@@ -1,0 +1,208 @@
+//! One table's turn: load it, bring a draft to what the lake has, and commit that.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use tidegate_core::stored::Stored;
+use tidegate_core::{BlobStore, Class, Result, retry};
+use tokio::sync::Mutex;
+
+use super::apply::Applier;
+use super::commit::{self, Earlier};
+use super::contents::Contents;
+use super::draft::{Draft, Parent};
+use super::home::{Home, Loaded, Place};
+use super::settings::{Effort, IcebergSettings, TimeLimit};
+use super::state::{State, Wanted};
+use super::write::DataWriter;
+use super::{deletes, tidy};
+use crate::columns::FileColumn;
+use crate::commit::Table;
+use crate::error::LakeError;
+use crate::iceberg::{Metadata, Operation, Update};
+use crate::retention::cutoff;
+
+/// A table with much to do then saves its draft, and lets the others have their turns.
+const LONGEST_TURN: Duration = Duration::from_secs(10);
+/// Each is in every metadata file, and Glue's REST endpoint takes 20 MB at most.
+const MOST_SNAPSHOTS: usize = 1500;
+/// Below these, a table's work takes so little memory that it runs beside others'.
+const LIGHT_BYTES: u64 = 1 << 20;
+const LIGHT_CHANGES: u64 = 1000;
+
+pub struct Job<'a> {
+    pub lake: &'a Arc<dyn BlobStore>,
+    pub home: &'a dyn Home,
+    pub settings: &'a IcebergSettings,
+    pub table: &'a Table,
+    pub wanted: &'a Wanted,
+    pub place: Place<'a>,
+    pub draft_path: String,
+    pub effort: Effort,
+    pub limit: &'a TimeLimit,
+    pub heavy_work: &'a Mutex<()>,
+    /// Whether the table's own files have proved unreadable, so that it starts from the base.
+    pub is_damaged: bool,
+}
+
+pub struct Turn {
+    /// What the table holds now, and in which snapshot. Absent while a draft is unfinished.
+    pub reached: Option<(State, i64)>,
+    pub has_committed: bool,
+    pub has_more: bool,
+}
+
+impl Job<'_> {
+    /// A commit that was refused, or whose reply was lost, is never sent again: the table itself then says what is left.
+    pub async fn run(&self) -> Result<Turn> {
+        let mut races = retry::ICEBERG_COMMIT.start();
+        loop {
+            if let Some(turn) = self.attempt(&self.home.load(self.place).await?).await? {
+                return Ok(turn);
+            }
+            if races.is_spent() {
+                return Err(LakeError::Contended(format!("{} in {}", self.place.name, self.home.address())).into());
+            }
+            races.pause().await;
+        }
+    }
+
+    /// `None` if the table may have changed since it was loaded.
+    async fn attempt(&self, loaded: &Loaded) -> Result<Option<Turn>> {
+        let (metadata, goal) = (&loaded.metadata, &self.wanted.goal);
+        let state = State::of(metadata);
+        let snapshot_id = metadata.current_snapshot().map(|snapshot| snapshot.snapshot_id);
+        let unchanged = Turn { reached: state.clone().zip(snapshot_id), has_committed: false, has_more: false };
+        let satisfied = state.as_ref().filter(|state| state.reached.satisfies(goal));
+        // Upkeep by a record that is older than the table would take its columns back.
+        if satisfied.is_some_and(|it| self.effort == Effort::Window || !it.reached.has_shape_of(goal)) {
+            return Ok(Some(unchanged));
+        }
+        let (earlier, saved) = tokio::try_join!(self.earlier(loaded), self.lake.get(&self.draft_path))?;
+        let has_saved_draft = saved.is_some();
+        let saved = saved.and_then(|blob| Draft::decode(&blob.bytes, &self.draft_path).ok()).filter(|draft| {
+            let is_sound = !self.is_damaged || draft.base_version == Some(self.table.base_state().version.unwrap_or(0));
+            let leads_to_goal = draft.goal.has_shape_of(goal) && draft.goal.revision <= goal.revision;
+            is_sound && leads_to_goal && draft.parent == Parent::of(metadata)
+        });
+        let mut draft = saved.unwrap_or_else(|| self.new_draft(metadata, state.as_ref(), &earlier));
+        let is_rewrite =
+            satisfied.is_some_and(|it| it.changed_at == draft.latest_changed_at) && draft.has_reached_goal();
+
+        let Some(has_rewritten) = self.work_on(&mut draft, loaded).await? else {
+            self.lake.put(&self.draft_path, draft.encode().into()).await?;
+            return Ok(Some(Turn { reached: None, has_committed: false, has_more: true }));
+        };
+        let turn = if is_rewrite && !has_rewritten && metadata.use_columns(self.place.columns).is_empty() {
+            let Some(expiry) = self.expiry(metadata) else { return self.finish(unchanged, has_saved_draft).await };
+            self.home.commit(self.place, loaded, &[expiry]).await?.then_some(unchanged)
+        } else {
+            let operation = if is_rewrite { Operation::Rewrite } else { Operation::Change };
+            let has_more = !draft.goal.satisfies(goal) || self.effort != Effort::Window;
+            let (state, version) = (draft.state(), self.settings.format_version);
+            let (id, mut updates) = commit::prepare(self.place, loaded, earlier, draft, operation, version).await?;
+            // Judged by the old metadata, so the parent stays for a view that still names it.
+            updates.extend(self.expiry(metadata));
+            let has_committed = self.home.commit(self.place, loaded, &updates).await?;
+            has_committed.then_some(Turn { reached: Some((state, id)), has_committed, has_more })
+        };
+        let Some(turn) = turn else { return Ok(None) };
+        self.finish(turn, has_saved_draft).await
+    }
+
+    async fn finish(&self, turn: Turn, has_saved_draft: bool) -> Result<Option<Turn>> {
+        if has_saved_draft {
+            self.lake.delete(std::slice::from_ref(&self.draft_path)).await?;
+        }
+        Ok(Some(turn))
+    }
+
+    fn expiry(&self, metadata: &Metadata) -> Option<Update> {
+        let replaced_by = match self.effort {
+            Effort::Purge => DateTime::<Utc>::MAX_UTC,
+            _ if self.home.maintains_tables() => return None,
+            _ => cutoff(self.settings.keep_replaced),
+        };
+        metadata.expire(replaced_by, if self.settings.keep_replaced.is_some() { MOST_SNAPSHOTS } else { usize::MAX })
+    }
+
+    async fn earlier(&self, Loaded { metadata, files, .. }: &Loaded) -> Result<Earlier> {
+        let Some(snapshot) = metadata.current_snapshot() else { return Ok(Earlier::default()) };
+        let contents = match Contents::read(files, snapshot).await {
+            Err(error) if self.is_damaged && error.is(Class::Damaged) => Contents::default(),
+            contents => contents?,
+        };
+        let listed = if self.is_damaged { Vec::new() } else { contents.delete_files() };
+        Ok(Earlier { deletes: deletes::read(files, listed).await?, contents })
+    }
+
+    fn new_draft(&self, metadata: &Metadata, state: Option<&State>, earlier: &Earlier) -> Draft {
+        let (goal, has_snapshot) = (&self.wanted.goal, metadata.current_snapshot().is_some());
+        let mut is_tampered = state.is_none() && has_snapshot;
+        if let Some(state) = state.filter(|state| self.can_go_on_from(state, metadata, earlier)) {
+            let goal = if state.reached.revision > goal.revision { &state.reached } else { goal };
+            let (files, dead) = (earlier.contents.data_files(), deletes::union(&earlier.deletes));
+            let draft = Draft::after(Parent::of(metadata), goal.clone(), state, files, dead);
+            is_tampered = draft.live_rows() != state.rows;
+            if !is_tampered {
+                return draft;
+            }
+        }
+        if is_tampered {
+            tracing::warn!(
+                "another engine has changed the rows of {}, so they are being written again",
+                self.place.name
+            );
+        }
+        // What the table showed before is unknown, but it was hardly later than this.
+        let lately = if has_snapshot { Utc::now() + TimeDelta::seconds(1) } else { DateTime::UNIX_EPOCH };
+        let changed_at = state.map_or(lately.timestamp_micros(), |state| state.changed_at);
+        Draft::anew(Parent::of(metadata), goal.clone(), self.table, changed_at)
+    }
+
+    fn can_go_on_from(&self, State { reached, .. }: &State, metadata: &Metadata, earlier: &Earlier) -> bool {
+        let (columns, goal) = (&self.wanted.columns.all, &self.wanted.goal);
+        // Engines show NULL for a column that a file lacks.
+        let new = columns.iter().filter(|column| column.id > reached.last_field_id);
+        let needs_values = new.into_iter().any(|column| column.initial.is_some() || !column.former_ids.is_empty());
+        // `__exact` goes by name.
+        let name_of = |id| Some(&metadata.schema()?.field(id)?.name);
+        let has_rename = columns.iter().any(|column| name_of(column.id).is_some_and(|name| *name != column.name));
+        let mut data = earlier.contents.entries.iter().filter(|entry| entry.is_data());
+        let misnames_exact = has_rename && data.any(|entry| !entry.file.statistics.is_all_null(FileColumn::exact().id));
+        let is_within = reached.mark.epoch <= goal.mark.epoch || reached.revision > goal.revision;
+        !self.is_damaged && reached.origin == goal.origin && is_within && !needs_values && !misnames_exact
+    }
+
+    /// Returns whether it has rewritten any file for upkeep, or `None` if its turn ended before the goal.
+    async fn work_on(&self, draft: &mut Draft, Loaded { files, .. }: &Loaded) -> Result<Option<bool>> {
+        let sizes = draft.files.iter().map(|file| file.bytes).chain(draft.uncopied.iter().map(|file| file.weight));
+        let changes = draft.goal.mark.rows.saturating_sub(draft.applied.rows);
+        let is_light = sizes.fold(0, u64::saturating_add) < LIGHT_BYTES && changes < LIGHT_CHANGES;
+        let _alone = if is_light { None } else { Some(self.heavy_work.lock().await) };
+
+        let Self { lake, table, wanted, settings, .. } = *self;
+        let file_bytes = settings.file_bytes();
+        let writer = DataWriter::new(files, draft.parent.next_sequence, wanted, file_bytes);
+        let mut applier = Applier { lake, table, wanted, files, writer, memory: settings.round_memory() };
+        let (started, mut longest) = (Instant::now(), None);
+        // The first step is always taken, so that every turn gets somewhere.
+        let has_time = |longest: Option<Duration>| {
+            longest.is_none_or(|longest| started.elapsed() < LONGEST_TURN && self.limit.allows(3 * longest))
+        };
+        while !draft.has_reached_goal() && has_time(longest) {
+            let step_started = Instant::now();
+            applier.step(draft).await?;
+            longest = longest.max(Some(step_started.elapsed()));
+        }
+        applier.flush(draft).await?;
+        if !draft.has_reached_goal() {
+            return Ok(None);
+        }
+        let is_wanted = self.effort == Effort::Purge || !self.home.maintains_tables() && has_time(longest);
+        let chosen = if is_wanted { tidy::choose(draft, files, wanted, self.effort, file_bytes) } else { Vec::new() };
+        tidy::rewrite(draft, &chosen, files, wanted, &mut applier.writer).await?;
+        Ok(Some(!chosen.is_empty()))
+    }
+}
