@@ -30,6 +30,7 @@ class Gcs(ThreadingHTTPServer):
         super().__init__((HOST, 0), XmlApi)
         self.objects: dict[str, tuple[int, bytes]] = {}
         self.generations = itertools.count(1)
+        self.tokens: set[str | None] = set()
         self.lock = threading.Lock()
         self.before: Callable[[str, str], int | None] = lambda method, name: None
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
@@ -65,6 +66,7 @@ class XmlApi(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         name = unquote(url.path[1:])
+        self.server.tokens.add(self.headers.get("Authorization"))
         if status := self.server.before(self.command, name):
             return self.reply(Answer(status))
         with self.server.lock:

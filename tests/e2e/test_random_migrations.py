@@ -5,6 +5,7 @@ import os
 import pytest
 
 from harness.current import from_iceberg, from_source, from_view
+from harness.iceberg_tables import in_folder, rows_of
 from harness.migrations import Migrations
 
 
@@ -40,6 +41,7 @@ def test_the_view_and_the_iceberg_table_equal_the_source(empty_db, pipe, lake, d
         expected = {table: from_source(db, table) for table in migrations.tables.names()}
         story = "\n".join(migrations.tables.log)
         assert {table: from_view(pipe, table) for table in expected} == expected, story
+        assert {table: rows_of(in_folder(lake, f"public.{table}")) for table in expected} == expected, story
         if chance.random() < 0.5:
             pipe.run("compact")
             assert {table: from_iceberg(lake, table) for table in expected} == expected, story

@@ -17,6 +17,7 @@ use crate::lake_store::LakeStore;
 /// A window that ends sooner than this has just one pass, at its end.
 const FIRST_PASS_AFTER: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+const LEAST_TURN: Duration = Duration::from_millis(100);
 /// Kept back from the deadline for the views and the progress.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 /// What is left to a pass once the window has been asked to stop.
@@ -85,11 +86,13 @@ impl Task {
         let mut last = Pass::default();
         loop {
             let is_over = self.records.has_changed().is_err();
-            let record = self.records.borrow_and_update().clone();
+            let (record, started) = (self.records.borrow_and_update().clone(), Instant::now());
             if let Some(record) = record {
                 last = self.pass_in_time(&record, last.unfinished).await;
             }
-            let goes_on = last.failure.is_none() && !last.unfinished.is_empty() && self.has_time();
+            // A turn that is cut off has been wasted.
+            let has_time = self.limit.allows(started.elapsed().clamp(LEAST_TURN, 30 * LEAST_TURN));
+            let goes_on = last.failure.is_none() && !last.unfinished.is_empty() && has_time;
             match &last.failure {
                 _ if goes_on => continue,
                 _ if is_over => return last.failure.map_or(Ok(last.unfinished), Err),
@@ -109,10 +112,6 @@ impl Task {
         let closing_starts =
             |deadline: Instant| deadline - CLOSING_TIME.min(deadline.saturating_duration_since(Instant::now()) / 4);
         TimeLimit { deadline: self.limit.deadline.map(closing_starts), stop: self.limit.stop.clone() }
-    }
-
-    fn has_time(&self) -> bool {
-        self.limit.allows(Duration::from_millis(100))
     }
 
     async fn pass_in_time(&mut self, record: &Record, unfinished: Vec<String>) -> Pass {
