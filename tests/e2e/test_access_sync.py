@@ -8,7 +8,7 @@ import pytest
 from harness.lambda_api import Lambda
 
 REASON = "as the review decided"
-OBJECTS = ["t", "t__base", "t__changes"]
+OBJECTS = ["t", "t__base", "t__changes", "t__current"]
 WRITES = ("/AddLFTagsToResource", "/RemoveLFTagsFromResource", "/CreateLFTag", "/UpdateLFTag")
 
 
@@ -80,7 +80,8 @@ def history(acl, resource):
 
 def assert_in_line(catalog):
     assert catalog.tags("t") == {"": "internal", "v": "pii"}
-    assert catalog.tags("t__base") == catalog.tags("t__changes") == {"": "internal", "v": "pii", "__exact": "pii"}
+    for table in OBJECTS[1:]:
+        assert catalog.tags(table) == {"": "internal", "v": "pii", "__exact": "pii"}, table
 
 
 def test_drift_is_found_and_healed_and_other_peoples_tags_stay(classified, db, acl, catalog, proxy, glue, name):
@@ -111,8 +112,30 @@ def test_drift_is_found_and_healed_and_other_peoples_tags_stay(classified, db, a
     tag(acl, db.name, unset="sensitivity")
     tag(acl, f"{db.name}.public.t.v", unset="sensitivity")
     assert reconcile(acl, "sync", 3)["unclassified"] == [f"{db.name}.public.t"]
-    assert [catalog.tags(table) for table in OBJECTS] == [{}] * 3
+    assert [catalog.tags(table) for table in OBJECTS] == [{}] * 4
     assert catalog.tags("t", "team") == {"": "finance", "v": "finance"} and catalog.tags("theirs") == {"": "public"}
+
+
+def test_a_reader_who_lacks_one_columns_tag_may_select_the_current_tables_others(
+    classified, db, cloud, acl, catalog, glue, name
+):
+    def open_to_internal():
+        """A column has its table's tag unless it has its own."""
+        tags, table = catalog.tags("t__current"), glue.get_table(DatabaseName=name, Name="t__current")["Table"]
+        columns = [column["Name"] for column in table["StorageDescriptor"]["Columns"]]
+        return [column for column in columns if tags.get(column, tags[""]) == "internal"]
+
+    reconcile(acl, "sync", 3)
+    assert open_to_internal() == ["id", "__changed_at"]
+    db("INSERT INTO t VALUES (1, 'a')")
+    cloud.drain()
+    assert reconcile(acl, "diff", 0)["steps"] == []
+    tag(acl, f"{db.name}.public.t.card", "sensitivity=PCI")
+    db("ALTER TABLE t ADD card text, ADD n int", "UPDATE t SET card = '4111', n = 1")
+    cloud.drain()
+    reconcile(acl, "sync", 3)
+    assert catalog.tags("t__current") == {"": "internal", "v": "pii", "card": "pci", "__exact": "pci"}
+    assert open_to_internal() == ["id", "n", "__changed_at"]
 
 
 def test_a_sync_killed_at_any_write_has_audited_it_and_finishes_on_the_next_run(classified, db, acl, catalog, proxy):
@@ -147,7 +170,7 @@ def test_no_step_is_taken_without_its_audit_record(classified, acl, catalog, pro
 def test_a_refusal_for_one_object_holds_up_no_other(classified, acl, catalog, proxy):
     proxy.before = lambda request: 403 if request.path in WRITES and b'"t__base"' in request.body else None
     assert "lakeformation:AddLFTagsToResource on glue://" in acl.refused("acl", "sync", code=2)
-    assert [catalog.tags(table).get("") for table in OBJECTS] == ["internal", None, "internal"]
+    assert [catalog.tags(table).get("") for table in OBJECTS] == ["internal", None, "internal", "internal"]
     proxy.before = lambda request: 403 if request.path == "/GetResourceLFTags" else None
     assert "GetResourceLFTags" in acl.refused("acl", "diff", code=1)
 
@@ -199,6 +222,7 @@ def test_a_tag_reaches_its_column_under_every_name_that_the_lake_gives_it(empty_
     assert reconcile(acl, "sync", 3)["unmatched"] == [f"{table}.old"]
     current = {"": "internal", "id": "public", "v_2": "pii", "e_mail": "confidential", "pin": "pci"}
     assert catalog.tags("a_b") == current
+    assert catalog.tags("a_b__current") == current | {"__exact": "pci"}
     assert catalog.tags("a_b__changes") == current | {"pin_2": "pci", "old": "pci", "__exact": "pci"}
 
 
@@ -210,6 +234,7 @@ def test_a_fields_tag_covers_the_whole_document(mongo, tidegate, on_aws, acl, ca
     tag(acl, "app.users.card", "sensitivity=PCI")
     assert reconcile(acl, "sync", 3)["unmatched"] == []
     assert catalog.tags("app_users") == {"": "internal", "email": "pii", "document": "pci"}
+    assert catalog.tags("app_users__current") == catalog.tags("app_users") | {"__exact": "pci"}
 
 
 def test_one_lax_field_does_not_open_a_document_that_is_otherwise_untagged(mongo, tidegate, on_aws, acl, catalog):

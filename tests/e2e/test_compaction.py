@@ -9,6 +9,7 @@ import pytest
 
 from harness.current import assert_compacts_to_the_source, from_iceberg, from_source, from_view, iceberg_table
 from harness.documents import in_collection, live_documents
+from harness.iceberg_tables import PROGRESS, in_folder
 from harness.lake import rows_of
 from harness.lambda_api import Lambda
 from harness.values import RANDOM_TABLE, SETUP, insert_random_rows
@@ -255,18 +256,22 @@ def test_what_is_replaced_stays_for_its_retention_and_the_change_log_for_its_own
 
     pipe.run("compact", keep_replaced="0s", keep_changes="forever")
     assert len(lake.delta_files()) == 3 and len(iceberg_table(lake).snapshots()) == 1
-    assert set(lake.root.glob("*/base/*")) == set(lake.base_files()) and len(list(lake.root.glob("*/metadata/*"))) == 5
+    assert set(lake.root.glob("*/base/*")) == set(lake.base_files()) and len(in_folder(lake).snapshots()) == 1
+    # A metadata file, a manifest list and a manifest; the current table has its version hint too.
+    assert [len(list(lake.root.glob(f"*/{folder}/*"))) for folder in ("base_metadata", "metadata")] == [3, 4]
 
     db("INSERT INTO t VALUES (9)")
     pipe.drain()
     pipe.run("compact", "t", if_worthwhile=True, **KEEP_NOTHING)
-    assert lake.delta_files() == [] and not list(lake.root.glob("_tidegate/*/*"))
+    assert lake.delta_files() == [] and list(lake.root.glob("_tidegate/*/*")) == [lake.root / PROGRESS]
     (lake.root / "manifest.json").unlink()
     assert_compacts_to_the_source(db, pipe, lake)
 
 
 def test_staged_files_that_were_cleaned_up_can_never_be_committed(db, cloud, s3_lake, proxy):
     cloud.drain()
+    # So that the staged file is all that there is to remove.
+    cloud.run("compact", **KEEP_NOTHING)
     db("INSERT INTO t VALUES (1, 'a')")
     removed = []
 
@@ -310,7 +315,8 @@ def test_damage_is_named_and_nothing_is_deleted(db, pipe, lake, victim, damage):
     before = files_in(lake)
     named = path if path.exists() or "base" in path.parts else path.parent
     assert f"{named} is damaged" in pipe.refused("compact", **KEEP_NOTHING)
-    assert files_in(lake) == before
+    # The current table is sound, and may have let its old snapshots expire.
+    assert before <= files_in(lake) and all(new.startswith("public.t/metadata/v") for new in files_in(lake) - before)
     path.write_bytes(content)
     assert_compacts_to_the_source(db, pipe, lake)
 

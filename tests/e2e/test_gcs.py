@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from harness.iceberg_tables import PROGRESS
 from harness.lake import in_source
 from servers import Gcs
 
@@ -31,7 +32,7 @@ def test_a_lake_on_gcs_is_loaded_drained_compacted_and_verified(db, on_gcs, gcs,
     assert "'gs://bucket/some/lake/public.t/base/" in on_gcs.run("sql", "t")["sql"]
     gcs.download("bucket/some/lake/", lake.root)
     assert (lake.current(), lake.current("public.größe"), lake.delta_files()) == (in_source(db), [(1,)], [])
-    assert not list(lake.root.glob("_tidegate/*/*"))
+    assert list(lake.root.glob("_tidegate/*/*")) == [lake.root / PROGRESS]
 
 
 def test_a_frozen_windows_commit_is_refused_by_the_objects_generation(db, on_gcs, gcs, lake):

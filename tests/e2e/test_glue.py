@@ -1,8 +1,12 @@
-"""Glue says what the files hold, and is written only when that changes."""
+"""Glue says what the files hold, and but for the current tables is written only when that changes."""
 
 import json
 
 import pyarrow.parquet
+import pytest
+
+from harness.current import from_source
+from harness.iceberg_tables import in_glue, rows_of
 
 HIVE_TYPES = {
     "int32": "int",
@@ -43,6 +47,7 @@ def test_glue_names_the_files_columns_with_their_types(db, cloud, s3_lake, glue,
     assert found["t__changes"]["StorageDescriptor"]["Location"] == f"s3://{name}/cdc/app/public.t/deltas/"
     as_values = [(column, "string" if column in ("tm", "u") else kind) for column, kind in in_file[:11]]
     assert columns(found["t"]) == columns(found["t__base"]) == [*as_values, ("__exact", "string")]
+    assert columns(found["t__current"]) == [*columns(found["t"]), ("__changed_at", "timestamp")]
 
 
 def test_a_name_in_the_change_log_keeps_a_type_that_reads_all_its_files(db, cloud, s3_lake, glue, name):
@@ -57,7 +62,23 @@ def test_a_name_in_the_change_log_keeps_a_type_that_reads_all_its_files(db, clou
     assert columns(found["t"]) == [("id", "int"), ("v", "date"), ("n", "bigint")]
 
 
-def test_glue_is_written_for_a_new_column_and_never_for_new_rows(db, cloud, glue, proxy, name):
+def test_new_rows_write_only_the_current_table_and_its_view(db, cloud, proxy):
+    db("CREATE TABLE quiet (id int PRIMARY KEY)")
+    cloud.drain()
+    proxy.requests.clear()
+    for row in range(3):
+        db(f"INSERT INTO t VALUES ({row})")
+        cloud.drain()
+    writes = [json.loads(request.body) for request in calls(proxy, "glue") if request.is_write]
+    assert [write["TableInput"]["Name"] for write in writes] == ["t__current", "t"] * 3
+    assert all(write["SkipArchive"] and write["VersionId"] for write in writes)
+    proxy.requests.clear()
+    cloud.drain()
+    assert calls(proxy, "glue") == []
+
+
+def test_without_current_tables_glue_is_written_for_a_new_column_and_never_for_new_rows(db, cloud, glue, proxy, name):
+    cloud = cloud.but(freshness="off")
     cloud.drain()
     proxy.requests.clear()
     for row in range(20):
@@ -90,21 +111,27 @@ def test_tables_whose_names_collide_in_glue_stay_distinct(db, cloud, glue, name)
         "public.t",
         "public.t__base",
     ]
-    assert len(tables(glue, name)) == 15
+    assert len(tables(glue, name)) == 20
 
 
-def test_catalog_register_repairs_what_is_missing(db, cloud, glue, name):
+def test_catalog_register_repairs_what_is_missing(db, cloud, aws, glue, name):
+    db("INSERT INTO t VALUES (1, 'a')")
     cloud.drain()
     glue.delete_table(DatabaseName=name, Name="t__base")
-    assert cloud.run("catalog", "register", source=None) == {"tables": 3, "written": 1}
-    assert cloud.run("catalog", "register") == {"tables": 3, "written": 0}
+    assert cloud.run("catalog", "register", source=None) == {"tables": 4, "written": 1}
+    glue.delete_table(DatabaseName=name, Name="t__current")
+    # The view is written too, for the new snapshot.
+    assert cloud.run("catalog", "register", source=None) == {"tables": 4, "written": 2}
+    assert rows_of(in_glue(aws, name)) == from_source(db)
+    assert cloud.run("catalog", "register") == {"tables": 4, "written": 0}
 
 
-def test_anothers_glue_table_is_never_replaced(db, cloud, glue, name):
+@pytest.mark.parametrize("table", ["t__changes", "t__current"])
+def test_anothers_glue_table_is_never_replaced(db, cloud, glue, name, table):
     glue.create_database(DatabaseInput={"Name": name})
-    glue.create_table(DatabaseName=name, TableInput={"Name": "t__changes", "Description": "theirs"})
+    glue.create_table(DatabaseName=name, TableInput={"Name": table, "Description": "theirs"})
     assert "does not describe the lake" in cloud.refused()
-    assert "StorageDescriptor" not in tables(glue, name)["t__changes"]
+    assert "StorageDescriptor" not in tables(glue, name)[table]
 
 
 def test_a_glue_outage_does_not_keep_the_log_from_draining(db, cloud, s3_lake, glue, proxy, name):

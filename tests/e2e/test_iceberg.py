@@ -8,6 +8,7 @@ import shutil
 from decimal import Decimal
 
 from harness.current import from_arrow, from_iceberg, from_source, glue_catalog, iceberg_table
+from harness.iceberg_tables import in_glue, rows_of
 from harness.values import RANDOM_TABLE, SETUP, insert_random_rows
 
 
@@ -60,7 +61,7 @@ def test_every_type_can_be_read(empty_db, pipe, lake):
     assert (rows.num_rows, rows.column_names[:-1]) == (50, from_source(empty_db, "t LIMIT 0")[0])
 
 
-def test_the_table_reads_from_s3_through_glue_and_the_view_pins_its_snapshot(db, cloud, s3_lake, aws, glue, name):
+def test_the_table_reads_from_s3_through_glue_and_the_view_pins_the_current_one(db, cloud, s3_lake, aws, glue, name):
     db("INSERT INTO t VALUES (1, 'a'), (2, 'b')")
     for statement in ["SELECT", "DELETE FROM t WHERE id = 1", "ALTER TABLE t ADD n int DEFAULT 7"]:
         db(statement)
@@ -68,8 +69,26 @@ def test_the_table_reads_from_s3_through_glue_and_the_view_pins_its_snapshot(db,
         cloud.run("compact", keep_replaced="0s", keep_changes="0s")
         table, view = glue_catalog(aws).load_table(f"{name}.t__base"), view_of(glue, name, "t")
         assert from_arrow(table.scan().to_arrow()) == from_source(db)
-        assert f'"t__base" FOR VERSION AS OF {table.current_snapshot().snapshot_id}' in view["originalSql"]
+        current = in_glue(aws, name)
+        assert rows_of(current) == from_source(db)
+        assert f'"t__current" FOR VERSION AS OF {current.current_snapshot().snapshot_id}' in view["originalSql"]
         assert [column["name"] for column in view["columns"]] == from_source(db)[0]
+    db("INSERT INTO t VALUES (3)")
+    cloud.drain()
+    sql = view_of(glue, name, "t")["originalSql"]
+    assert f'"t__current" FOR VERSION AS OF {in_glue(aws, name).current_snapshot().snapshot_id}' in sql
+    assert f'"t__changes" WHERE "__epoch" >= {s3_lake.entry()["latest_delta_epoch"] + 1} ' in sql
+
+
+def test_without_current_tables_the_view_pins_the_bases_snapshot(db, cloud, aws, glue, name):
+    cloud = cloud.but(freshness="off")
+    db("INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+    for statement in ["SELECT", "DELETE FROM t WHERE id = 1"]:
+        db(statement)
+        cloud.drain()
+        cloud.run("compact", keep_replaced="0s", keep_changes="0s")
+        snapshot = glue_catalog(aws).load_table(f"{name}.t__base").current_snapshot()
+        assert f'"t__base" FOR VERSION AS OF {snapshot.snapshot_id}' in view_of(glue, name, "t")["originalSql"]
     db("INSERT INTO t VALUES (3)")
     cloud.drain()
     assert '"t__changes" WHERE "__epoch" >= 2' in view_of(glue, name, "t")["originalSql"]
@@ -101,7 +120,7 @@ def test_damaged_iceberg_files_are_named_and_made_again(db, pipe, lake):
     db("INSERT INTO t VALUES (2, 'b')")
     pipe.drain()
     assert f"{metadata} is missing or damaged" in pipe.attempt("compact").stderr
-    assert from_iceberg(lake) == from_source(db) and (metadata.parent / "version-hint.text").read_text() == "2"
+    assert from_iceberg(lake) == from_source(db) and lake.entry()["base_version"] == 2
 
 
 def test_a_lake_that_was_moved_gets_its_new_paths_from_a_compaction(db, pipe, lake, tmp_path):

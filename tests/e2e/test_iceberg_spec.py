@@ -1,6 +1,7 @@
 """The Iceberg table keeps to the specification: its own Java library reads rows, changes and metrics from it."""
 
 import itertools
+import json
 import math
 import random
 import signal
@@ -11,7 +12,9 @@ from decimal import Decimal
 from pyiceberg.manifest import ManifestEntryStatus as Status
 from pyiceberg.table import StaticTable
 
-from harness.current import from_arrow, from_source, iceberg_table
+from harness.current import from_iceberg, from_source, iceberg_table
+from harness.iceberg_readers import current_metadata
+from harness.iceberg_tables import rows_of
 from harness.java_readers import ask_iceberg
 from harness.planted import SECRET, files_with_secret
 from harness.values import RANDOM_TABLE, SETUP, TYPES, as_stored, insert_random_rows
@@ -30,7 +33,7 @@ def hint(lake):
 
 
 def by_folder(lake):
-    return from_arrow(StaticTable.from_metadata(str(lake.root / "public.t")).scan().to_arrow())
+    return rows_of(StaticTable.from_metadata(str(lake.root / "public.t")))
 
 
 def entries(table, snapshot):
@@ -55,17 +58,18 @@ def as_printed(value, is_float):
     return value.hex() if isinstance(value, bytes) else value
 
 
-def test_the_java_library_opens_a_folder_and_reads_the_sources_values(empty_db, pipe, lake):
+def test_the_java_library_reads_the_sources_values_from_the_base_and_from_a_folder(empty_db, pipe, lake):
     empty_db(SETUP, RANDOM_TABLE)
     insert_random_rows(empty_db, random.Random(4), 60)
     pipe.drain()
     compact_after(empty_db, pipe, "UPDATE t SET id = id + 100 WHERE id % 2 = 0", **KEEP_NOTHING)
-    (rows,) = ask_iceberg(lake.root / "public.t", "rows")
-    rows.sort(key=lambda row: row["id"])
-    for number, kind in enumerate(TYPES):
-        for column, expected in as_stored(empty_db, number).items():
-            found, is_float = [row[column] for row in rows], kind.stored_as == "float"
-            assert as_printed(found, is_float) == as_printed(expected, is_float), kind.sql
+    for location in [latest_metadata(lake), lake.root / "public.t"]:
+        (rows,) = ask_iceberg(location, "rows")
+        rows.sort(key=lambda row: row["id"])
+        for number, kind in enumerate(TYPES):
+            for column, expected in as_stored(empty_db, number).items():
+                found, is_float = [row[column] for row in rows], kind.stored_as == "float"
+                assert as_printed(found, is_float) == as_printed(expected, is_float), (location, kind.sql)
 
 
 def test_replaying_the_changelog_gives_the_source_at_each_snapshot(db, pipe, lake):
@@ -116,7 +120,7 @@ def test_an_entry_names_the_snapshot_that_added_or_removed_its_file(db, pipe, la
 def test_a_damaged_manifest_does_not_make_old_files_look_new(db, pipe, lake):
     db(HEAVY_ROWS)
     pipe.drain()
-    (manifest,) = lake.root.glob("*/metadata/*-m0.avro")
+    (manifest,) = lake.root.glob("*/base_metadata/*-m0.avro")
     manifest.write_bytes(b"damaged")
     db("INSERT INTO t VALUES (101)")
     pipe.drain()
@@ -147,16 +151,17 @@ def test_a_maximum_comes_from_metrics_only_where_no_nan_is_greater(db, pipe, lak
     assert counts == {"d": 1, "f": 1, "plain": 0, "only_nan": 2, "nothing": 0} | dict.fromkeys(["id", "v", "__exact"])
 
 
-def test_the_folder_can_be_opened_whenever_a_compaction_is_killed(db, pipe, lake, disk_faults):
+def test_the_folder_and_the_base_can_be_opened_whenever_a_compaction_is_killed(db, pipe, lake, disk_faults):
     pipe.drain()
     for step in itertools.count():
         before, version = from_source(db), hint(lake)
         db(f"INSERT INTO t VALUES ({step})")
         pipe.drain()
         killed = pipe.but(disk_faults(DISK_KILL_AT=step * 3)).attempt("compact", **KEEP_NOTHING)
-        assert by_folder(lake) in (before, from_source(db)) and hint(lake) >= version
+        assert by_folder(lake) == from_source(db) and hint(lake) > version
+        assert from_iceberg(lake) in (before, from_source(db))
         pipe.run("compact", **KEEP_NOTHING)
-        assert by_folder(lake) == from_source(db) and hint(lake) == lake.entry()["base_version"]
+        assert by_folder(lake) == from_iceberg(lake) == from_source(db)
         if killed.returncode == 0:
             break
     assert step > 10
@@ -164,9 +169,11 @@ def test_the_folder_can_be_opened_whenever_a_compaction_is_killed(db, pipe, lake
 
 
 def test_a_compaction_that_wakes_late_does_not_move_the_hint_back(db, cloud, s3_lake, proxy):
+    cloud = cloud.but(catalog=None)
     cloud.drain()
     db("INSERT INTO t VALUES (1)")
-    cloud.drain()
+    # This leaves the commit to the compaction.
+    cloud.drain(freshness="1h")
     is_held, may_go_on, has_landed = threading.Event(), threading.Event(), threading.Event()
     held = []
 
@@ -182,9 +189,16 @@ def test_a_compaction_that_wakes_late_does_not_move_the_hint_back(db, cloud, s3_
     assert is_held.wait(60)
     late.send_signal(signal.SIGSTOP)
     compact_after(db, cloud, "INSERT INTO t VALUES (2)")
+    s3_lake.fetch()
+    version = hint(s3_lake)
+    assert version > int(held[0].body)
     may_go_on.set()
     assert has_landed.wait(60)
+    s3_lake.fetch()
+    assert hint(s3_lake) == version
     late.send_signal(signal.SIGCONT)
     stderr = late.communicate()[1]
     assert late.returncode == 0, stderr
-    assert s3_lake.entry()["base_version"] == hint(s3_lake) == 3
+    assert s3_lake.entry()["base_version"] == 3 and hint(s3_lake) == version
+    latest = json.loads(current_metadata(s3_lake.root / "public.t").read_text())["snapshots"][-1]
+    assert latest["summary"]["total-records"] == "2"

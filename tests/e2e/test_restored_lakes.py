@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from harness.current import from_arrow, from_source, glue_catalog
+from harness.iceberg_tables import in_folder, in_glue, rows_of
 from harness.lake import Lake, in_source
 
 RECORD = "_tidegate/commit.json"
@@ -79,15 +80,21 @@ def test_a_table_that_is_newer_than_the_backup_does_not_inherit_its_old_deltas(d
     shutil.rmtree(lake.root / "public.later")
     pipe.drain()
     assert lake.current("public.later") == []
+    assert rows_of(in_folder(lake, "public.later")) == from_source(db, "later")
 
 
-def test_a_later_version_hint_is_refused_where_no_delta_is_left(db, pipe, lake, backup):
+def test_a_resync_replaces_a_current_table_of_lost_commits_where_no_delta_is_left(db, pipe, lake, backup):
     pipe.drain()
     pipe.run("compact", keep_replaced="0s", keep_changes="0s")
     assert lake.delta_files() == []
     for path in [RECORD, "manifest.json"]:
         shutil.copy(backup / path, lake.root / path)
-    assert "version-hint.text is from a later commit" in pipe.refused("resync", yes=True)
+    db("UPDATE t SET v = 'after the restore'")
+    pipe.run("resync", yes=True)
+    assert lake.current() == in_source(db)
+    assert rows_of(in_folder(lake)) == from_source(db)
+    write_in_windows(db, pipe, ["INSERT INTO t VALUES (2, 'new')"])
+    assert rows_of(in_folder(lake)) == from_source(db)
 
 
 def test_the_notes_of_lost_compactions_delete_no_new_delta(db, pipe, lake, backup):
@@ -99,6 +106,7 @@ def test_the_notes_of_lost_compactions_delete_no_new_delta(db, pipe, lake, backu
     write_in_windows(db, pipe, ["INSERT INTO t VALUES (2, 'new')"])
     pipe.run("compact", "other", keep_replaced="0s", keep_changes="0s")
     assert lake.current() == in_source(db)
+    assert rows_of(in_folder(lake)) == from_source(db)
 
 
 def test_the_catalog_follows_a_restored_lake_although_it_has_seen_later_commits(db, cloud, s3_lake, s3, aws, name):
@@ -113,3 +121,16 @@ def test_the_catalog_follows_a_restored_lake_although_it_has_seen_later_commits(
     assert "behind the checkpoint" in cloud.refused()
     cloud.run("resync", yes=True)
     assert from_arrow(glue_catalog(aws).load_table(f"{name}.t__base").scan().to_arrow()) == from_source(db)
+    assert rows_of(in_glue(aws, name)) == from_source(db)
+
+
+def test_a_resync_replaces_glues_current_table_of_lost_commits(db, cloud, s3_lake, s3, aws, name):
+    write_in_windows(db, cloud, ["INSERT INTO t VALUES (1, 'a')"])
+    s3_lake.fetch()
+    write_in_windows(db, cloud, [f"UPDATE t SET v = '{value}'" for value in "bcdefghi"])
+    cloud.run("compact", keep_changes="0s", keep_replaced="0s")
+    for path in s3_lake.fetched:
+        s3.put_object(Bucket=name, Key=s3_lake.prefix + path, Body=(s3_lake.root / path).read_bytes())
+    db("UPDATE t SET v = 'after the restore'")
+    cloud.run("resync", yes=True)
+    assert rows_of(in_glue(aws, name)) == from_source(db)

@@ -15,6 +15,7 @@ import pytest
 from pyiceberg.table import StaticTable
 
 from harness.binary import PROJECT, Pipeline
+from harness.iceberg_tables import in_glue
 from harness.lake import Lake
 from harness.stored import Stores, read_json
 from harness.twins import TWINS
@@ -90,12 +91,17 @@ def check_lake(pipeline, stores, source):
         path, settings = lake.entry(table)["iceberg_metadata"], {}
         location = str(lake.root / path)
         if stores.scheme == "s3":
-            in_glue = [table["Parameters"].get("metadata_location") for table in stores.read_glue()]
-            assert (location := f"s3://{stores.name}/{path}") in in_glue
+            pointers = [table["Parameters"].get("metadata_location") for table in stores.read_glue()]
+            assert (location := f"s3://{stores.name}/{path}") in pointers
             settings = stores.aws.iceberg_settings()
-        by_folder = StaticTable.from_metadata(location.rpartition("/metadata/")[0], settings)
-        assert by_folder.metadata == StaticTable.from_metadata(location, settings).metadata
-        return by_folder.scan().to_arrow().to_pylist()
+        return StaticTable.from_metadata(location, settings).scan().to_arrow().to_pylist()
+
+    def current(table):
+        if "catalog" in stores.options:
+            found = in_glue(stores.aws, stores.name, table.removeprefix("public.").replace(".", "_"))
+        else:
+            found = StaticTable.from_metadata(str(lake.root / lake.entry(table)["path"]))
+        return found.scan().to_arrow().drop_columns("__changed_at").to_pylist()
 
     def check(read):
         for table in lake.manifest()["tables"]:
@@ -109,10 +115,11 @@ def check_lake(pipeline, stores, source):
                 assert sorted(keyed) == source.rows()
 
     check(view)
+    check(current)
     # The clean-up must understand the old notes of what it may delete, too.
     report = pipeline.run("compact", keep_replaced="0s", keep_changes="0s")
     assert report["changes"] > 0 and report["files_removed"] > 0
-    for read in (view, lake.base, iceberg):
+    for read in (view, lake.base, iceberg, current):
         check(read)
     pipeline.run("verify")
 

@@ -3,10 +3,12 @@
 from pyiceberg.table import StaticTable
 
 from harness.binary import lsn
-from harness.current import table_of
+from harness.current import glue_catalog, table_of
 from harness.iceberg_readers import current_metadata
 
 OWN_COLUMNS = ["__exact", "__changed_at"]
+# Where a lake with no catalog notes how far its tables have come.
+PROGRESS = "_tidegate/iceberg/folders.json"
 
 
 def values_of(rows):
@@ -25,6 +27,10 @@ def java_values(rows, names):
 
 def in_folder(lake, table="public.t"):
     return StaticTable.from_metadata(str(current_metadata(lake.root / lake.entry(table)["path"])))
+
+
+def in_glue(aws, database, table="t"):
+    return glue_catalog(aws).load_table((database, f"{table}__current"))
 
 
 def files_of(table, content=0):
