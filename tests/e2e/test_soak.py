@@ -1,13 +1,17 @@
 """A short soak of every pair, and proof that the soak can fail. tests/soak/run is the long one."""
 
+import contextlib
 import math
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 
+from harness.iceberg_tables import in_folder, paths_of
+from harness.lake import tamper
 from harness.migrations import KINDS
 from soak.__main__ import keys_of, soak
 from soak.audit import Failure
@@ -54,6 +58,17 @@ def with_column(rows, name, values):
     return rows.set_column(rows.column_names.index(name), rows.field(name), [values])
 
 
+@contextlib.contextmanager
+def altered_current_table(lake, table):
+    """Its data files have other values in `big`, for a while."""
+    saved = {path: path.read_bytes() for path in map(Path, paths_of(in_folder(lake, table)))}
+    for path in saved:
+        tamper(path, lambda rows: [row | {"big": "other"} for row in rows])
+    yield
+    for path, content in saved.items():
+        path.write_bytes(content)
+
+
 def test_the_audit_finds_what_is_wrong_in_a_lake(servers):
     with quiet_round(servers, "postgres-folder") as played:
         lake = audited(played).target.lake
@@ -72,6 +87,8 @@ def test_the_audit_finds_what_is_wrong_in_a_lake(servers):
             pyarrow.parquet.write_table(tampered, files[0])
             assert_finds(played, complaint)
         pyarrow.parquet.write_table(rows, files[0])
+        with altered_current_table(lake, "public.t"):
+            assert_finds(played, "differ in the current table")
         base = lake.base_files()[0]
         pyarrow.parquet.write_table(pyarrow.parquet.ParquetFile(base).read()[1:], base)
         assert_finds(played, "differ in the view")
@@ -79,7 +96,10 @@ def test_the_audit_finds_what_is_wrong_in_a_lake(servers):
 
 def test_the_audit_finds_a_migrated_table_that_differs_in_a_lake(servers):
     with quiet_round(servers, "postgres-folder", ["column_added"]) as played:
-        base = audited(played).target.lake.base_files("public.keyed")[0]
+        lake = audited(played).target.lake
+        with altered_current_table(lake, "public.keyed"), pytest.raises(Failure, match="keyed .* in the current table"):
+            played.migrator.audit()
+        base = lake.base_files("public.keyed")[0]
         pyarrow.parquet.write_table(pyarrow.parquet.ParquetFile(base).read()[1:], base)
         with pytest.raises(Failure, match="rows of keyed .* some differ"):
             played.migrator.audit()

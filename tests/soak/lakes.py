@@ -10,6 +10,7 @@ from pyiceberg.catalog.glue import GlueCatalog
 from pyiceberg.table import StaticTable
 
 from harness.aws_proxy import AwsProxy
+from harness.iceberg_readers import current_metadata
 from harness.lake import Lake, S3Lake, rows_of
 from servers import aws_environment
 from soak.audit import UNCHANGED, Event, expect
@@ -47,9 +48,17 @@ class FolderTarget(Target):
         return Event(Change(table, row["__op"], key, v), UNCHANGED if row["__unchanged"] else big, None)
 
     def states(self, pipeline):
-        yield "the view", self.rows(lambda table: self.view(pipeline, table).to_pylist())
+        def view(table):
+            return self.view(pipeline, table).to_pylist()
+
+        def current(table):
+            return self.current(table).scan().to_arrow().to_pylist()
+
+        yield "the view", self.rows(view)
+        yield "the current table", self.rows(current)
         pipeline.run("compact")
-        yield "the view after a compaction", self.rows(lambda table: self.view(pipeline, table).to_pylist())
+        yield "the view after a compaction", self.rows(view)
+        yield "the current table after a compaction", self.rows(current)
         yield "the base", self.rows(lambda table: rows_of(self.lake.base_files(self.name(table))))
         yield "Iceberg", self.rows(lambda table: self.iceberg(table).scan().to_arrow().to_pylist())
 
@@ -68,6 +77,10 @@ class FolderTarget(Target):
 
     def iceberg(self, table):
         return StaticTable.from_metadata(str(self.lake.root / self.lake.entry(self.name(table))["iceberg_metadata"]))
+
+    def current(self, table):
+        folder = self.lake.root / self.lake.entry(self.name(table))["path"]
+        return StaticTable.from_metadata(str(current_metadata(folder)))
 
 
 class S3Target(FolderTarget):
@@ -97,6 +110,12 @@ class S3Target(FolderTarget):
         return sql.replace(self.address, str(copies))
 
     def iceberg(self, table):
+        return self.in_glue(table, "__base")
+
+    def current(self, table):
+        return self.in_glue(table, "__current")
+
+    def in_glue(self, table, suffix):
         catalog = GlueCatalog("soak", self.glue, **self.aws.iceberg_settings())
         name = self.name(table).removeprefix("public.").replace(".", "_")
-        return catalog.load_table((self.bucket, f"{name}__base"))
+        return catalog.load_table((self.bucket, name + suffix))

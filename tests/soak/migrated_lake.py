@@ -5,8 +5,10 @@ from collections import Counter
 
 import duckdb
 from botocore.exceptions import ClientError
+from pyiceberg.exceptions import NoSuchTableError
 
 from harness.current import from_arrow, table_of
+from harness.iceberg_tables import rows_of
 from harness.migrated_tables import kind_of
 from soak.audit import Failure, expect, expect_none, skipped_kinds
 
@@ -27,21 +29,29 @@ class LakeAuditor:
         for table in rest.tables.keys() - self.last.keys():
             self.counts["skipped in a break" if kind_of(table) in rest.in_a_break else "skipped otherwise"] += 1
         self.compare("the view", self.view)
+        self.compare("the current table", self.current)
 
     def audit(self):
         """The lake has been compacted."""
         self.compare("the view after a compaction", self.view)
+        self.compare("the current table after a compaction", self.current)
         self.compare("Iceberg", lambda table: from_arrow(self.played.target.iceberg(table).scan().to_arrow()))
         return self.counts
 
     def view(self, table):
+        rows = self.patiently(table, lambda: self.played.target.view(self.played.pipeline, table))
+        rows = rows.select([name for name in rows.column_names if name != "__exact"])
+        return table_of(rows.column_names, (row.values() for row in rows.to_pylist()))
+
+    def current(self, table):
+        return self.patiently(table, lambda: rows_of(self.played.target.current(table)))
+
+    def patiently(self, table, read):
         """A clean-up may delete a file under it, and a frozen process may hold the folder's lock."""
         for reads in range(1, READS + 1):
             try:
-                rows = self.played.target.view(self.played.pipeline, table)
-                rows = rows.select([name for name in rows.column_names if name != "__exact"])
-                return table_of(rows.column_names, (row.values() for row in rows.to_pylist()))
-            except (AssertionError, ClientError, duckdb.IOException) as error:
+                return read()
+            except (AssertionError, ClientError, duckdb.IOException, NoSuchTableError, OSError) as error:
                 if reads == READS:
                     raise Failure(f"{table} cannot be read, although a window has caught up: {error}") from error
                 time.sleep(1)
