@@ -45,6 +45,8 @@ class Backlog:
 
     def tidegate(self, name: str, *arguments: object, catch_up: str = "on") -> list[object]:
         source = f"{self.url}?slot={name}&publication=bench&catch_up={catch_up}"
+        # The Iceberg table has cases of its own.
+        arguments += () if "--freshness" in arguments or self.bench.against else ("--freshness", "off")
         return [TIDEGATE, *arguments, "--source", source, "--checkpoint", f"{name}/state.db", "--json"]
 
     def pipeline(

@@ -2,6 +2,7 @@
 
 import audit_cases
 import broker_cases
+import iceberg_cases
 import lake_cases
 import latency
 import mongo_cases
@@ -22,6 +23,8 @@ WITH_GOALS: Cases = {
     "tenfold": postgres_cases.tenfold,
     "audit": audit_cases.full_pass,
     "audit-repairs": audit_cases.under_writes_and_kills,
+    "iceberg-rising": iceberg_cases.rising_keys,
+    "iceberg-uuid": iceberg_cases.uuid_keys,
 }
 OTHERS: Cases = {
     "tenfold-pgbench": postgres_cases.tenfold_pgbench,
@@ -32,6 +35,7 @@ OTHERS: Cases = {
     "latency": latency.to_nats,
     "large-load": lake_cases.large_load,
     "compaction": lake_cases.compaction,
+    "tenfold-iceberg": iceberg_cases.tenfold,
 }
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ import hashlib
 import io
 import statistics
 import time
-from urllib.parse import unquote, urlsplit
+from collections import Counter
+from urllib.parse import parse_qs, unquote, urlsplit
 from xml.etree import ElementTree
 
 import pyarrow.parquet
@@ -18,18 +19,22 @@ from servers import aws_environment
 DELAY = 0.030
 TABLES, ROWS = 100, 100
 OBJECTS: dict[str, bytes] = {}
+REQUESTS: Counter[str] = Counter()
 # When each request that changes something came, and when it was answered.
 WRITES: list[tuple[float, float]] = []
 
 
 def version(path: str) -> str | None:
-    return f'"{hashlib.md5(OBJECTS[path]).hexdigest()}"' if path in OBJECTS else None
+    return f'"{hashlib.md5(OBJECTS[path][: 1 << 20]).hexdigest()}"' if path in OBJECTS else None
 
 
 class Handler(QuietHandler):  # type: ignore[misc]
+    delay = DELAY
+
     def serve(self) -> None:
         came, body = time.monotonic(), self.body()
-        time.sleep(DELAY)
+        REQUESTS["LIST" if "list-type" in self.path else self.command] += 1
+        time.sleep(self.delay)
         path = unquote(urlsplit(self.path).path)
         status, answer = self.act(path, body)
         if self.command != "GET":
@@ -39,8 +44,16 @@ class Handler(QuietHandler):  # type: ignore[misc]
     do_GET = do_PUT = do_POST = serve
 
     def act(self, path: str, body: bytes) -> tuple[int, bytes]:
+        if prefix := parse_qs(urlsplit(self.path).query).get("prefix"):
+            keys = {path.removeprefix("/bucket/"): len(content) for path, content in list(OBJECTS.items())}
+            inside = [key for key in keys if key.rpartition("/")[0] + "/" == prefix[0]]
+            listed = "".join(f"<Contents><Key>{key}</Key><Size>{keys[key]}</Size></Contents>" for key in inside)
+            return 200, f"<ListBucketResult>{listed}</ListBucketResult>".encode()
+        if self.command == "GET" and path not in OBJECTS:
+            return 404, b"<Error><Code>NoSuchKey</Code></Error>"
         if self.command == "GET":
-            return (200, OBJECTS[path]) if path in OBJECTS else (404, b"<Error><Code>NoSuchKey</Code></Error>")
+            first, last = map(int, self.headers.get("Range", f"bytes=0-{1 << 40}").removeprefix("bytes=").split("-"))
+            return 200, OBJECTS[path][first : last + 1]
         if self.command == "POST":
             for key in ElementTree.fromstring(body).iterfind(".//{*}Key"):
                 OBJECTS.pop(f"/bucket/{key.text}", None)
@@ -52,6 +65,10 @@ class Handler(QuietHandler):  # type: ignore[misc]
             return 412, b"<Error><Code>PreconditionFailed</Code></Error>"
         OBJECTS[path] = body
         return 200, b""
+
+
+class PromptHandler(Handler):
+    delay = 0
 
 
 def commit(bench: Bench) -> None:

@@ -1,7 +1,11 @@
 """`tidegate sql`, run by DuckDB, gives the rows that the source has."""
 
+import json
+
+import duckdb
 import pytest
 
+from harness.current import from_source, from_view
 from harness.lake import in_source, query
 from harness.workload import Workload
 
@@ -30,3 +34,46 @@ def test_the_query_keeps_unchanged_values_and_the_duplicates_of_a_keyless_table(
     pipe.drain()
     assert (current(pipe), current(pipe, "bag")) == (in_source(db), [(1,), (1,), (None,)])
     assert "no one table named absent" in pipe.refused("sql", "absent", code=2)
+
+
+def scans(sql):
+    """How many rows DuckDB's plan says that each reading of Parquet files gave."""
+    with duckdb.connect() as connection:
+        ((_, plan),) = connection.execute(f"EXPLAIN (ANALYZE, FORMAT json) {sql}").fetchall()
+
+    def walk(node):
+        if node["name"] == "READ_PARQUET":
+            yield node["intermediate_rows"]
+        for child in node.get("children", []):
+            yield from walk(child)
+
+    return [rows for child in json.loads(plan)["operator"] for rows in walk(child)]
+
+
+@pytest.mark.parametrize("key", ["id", "id, day"])
+def test_a_filter_reaches_the_base_and_the_deltas_are_read_once(empty_db, pipe, key):
+    db = empty_db
+    db(f"CREATE TABLE t (id int, day date, v text, PRIMARY KEY ({key}))")
+    db("INSERT INTO t SELECT n, DATE '2026-01-01' + n / 5000, 'old' FROM generate_series(0, 149999) n")
+    pipe.drain()
+    db("UPDATE t SET v = 'new' WHERE id % 400 = 0")
+    pipe.drain()
+    one_day = f"SELECT * FROM ({pipe.run('sql', 't')['sql']}) WHERE day = '2026-01-20'"
+    assert sorted(query(one_day)) == sorted(db("SELECT * FROM t WHERE day = '2026-01-20'"))
+    assert scans(one_day).count(375) == 1 and sum(scans(one_day)) < 2 * 5000
+
+
+def test_a_key_of_several_columns_follows_updates_and_a_truncate(empty_db, pipe):
+    db = empty_db
+    db(
+        "CREATE TABLE t (id int, at timestamp, big text, n int, PRIMARY KEY (id, at))",
+        "ALTER TABLE t ALTER big SET STORAGE EXTERNAL",
+    )
+    for statement in [
+        "INSERT INTO t SELECT n / 2, DATE '2026-01-01' + n % 2, repeat('x', 3000 + n), 0 FROM generate_series(0, 9) n",
+        "UPDATE t SET n = 1 WHERE id = 1 AND at = '2026-01-01'; DELETE FROM t WHERE id = 2 AND at = '2026-01-02'",
+        "TRUNCATE t; INSERT INTO t VALUES (1, '2026-01-01')",
+    ]:
+        db(statement)
+        pipe.drain()
+        assert from_view(pipe) == from_source(db)

@@ -296,7 +296,8 @@ def test_snapshots_that_are_kept_keep_their_files(db, pipe, lake):
 def test_a_purge_leaves_no_deleted_row_or_dropped_column_even_in_another_engines_files(db, pipe, lake, java_engine):
     db(THOUSAND, f"UPDATE t SET v = '{SECRET}' WHERE id = 1", f"ALTER TABLE t ADD gone text DEFAULT '{SECRET}'")
     pipe.drain()
-    java_engine.rewrite(lake.root / "public.t")
+    for _ in range(2):
+        java_engine.rewrite(lake.root / "public.t")
     drain_after(db, pipe, "DELETE FROM t WHERE id = 1; ALTER TABLE t DROP gone")
     assert any("/data/" in path for path in files_with_secret(lake.root))
     pipe.run("compact", purge=True)
@@ -347,3 +348,23 @@ def test_a_few_changes_do_not_make_a_large_base_due(db, pipe, lake):
         drain_after(db, pipe, f"UPDATE t SET v = 'new' WHERE id = {row}")
     assert pipe.run("compact", if_worthwhile=True)["bytes_written"] == 0
     assert pipe.run("compact", if_worthwhile=True, freshness="off")["changes"] == 10
+
+
+def test_full_files_that_compress_well_are_not_merged_for_ever(empty_db, pipe, lake):
+    columns = ", ".join(f"repeat(md5((n * {number})::text), 8) AS c{number}" for number in range(1, 41))
+    empty_db(
+        f"CREATE TABLE t AS SELECT n AS id, {columns} FROM generate_series(1, 6000) n",
+        "ALTER TABLE t ADD PRIMARY KEY (id)",
+    )
+    pipe.drain(**TINY)
+    loaded = paths_of(in_folder(lake))
+    assert pipe.run("compact", window="20s", **TINY)["status"] == "caught_up"
+    assert len(loaded) > 8 and paths_of(in_folder(lake)) == loaded
+
+
+def test_a_new_column_does_not_get_the_exact_values_of_a_dropped_one_of_its_name(db, pipe, lake):
+    drain_after(db, pipe, "ALTER TABLE t ADD d numeric(5,2); INSERT INTO t VALUES (1, 'a', 'NaN')")
+    assert in_folder(lake).scan().to_arrow()["__exact"].to_pylist() == ['{"d":"NaN"}']
+    drain_after(db, pipe, "ALTER TABLE t DROP d")
+    drain_after(db, pipe, "ALTER TABLE t ADD d numeric(5,2)")
+    assert in_folder(lake).scan().to_arrow()["__exact"].to_pylist() == [None]

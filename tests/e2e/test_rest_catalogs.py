@@ -179,6 +179,34 @@ def test_a_tag_keeps_its_snapshot_and_its_files(db, piped, rest):
         assert_follows(db, piped, rest)
     piped.run("compact", **KEEP_NOTHING)
     assert len(table_in(rest).snapshots()) == 2 and rows_of(table_in(rest), tagged) == loaded
+    assert "a tag or a branch" in piped.run("compact", purge=True)["skipped_tables"][0]["reason"]
+
+
+def test_a_rollback_to_another_engines_rewrite_is_noticed_though_its_parent_has_expired(db, piped, rest, java_engine):
+    piped.drain()
+    first, table = table_in(rest).current_snapshot().snapshot_id, rest.table("shop", "t")
+    rewrite = java_engine.rewrite(table)
+    db("UPDATE t SET v = 'new' WHERE id = 1")
+    piped.drain()
+    table_in(rest).maintenance.expire_snapshots().by_id(first).commit()
+    java_engine.roll_back(table, rewrite)
+    assert_follows(db, piped, rest)
+
+
+def test_a_compaction_that_races_a_rename_leaves_the_renamed_table_whole(db, piped, rest):
+    piped.drain()
+
+    def rename():
+        rest.behave()
+        db("ALTER TABLE t RENAME TO u")
+        piped.drain()
+
+    rest.before = lambda request: rename() if request.is_load else None
+    piped.run("compact", **KEEP_NOTHING)
+    for _ in range(2):
+        assert rows_of(table_in(rest, "shop.u")) == from_source(db, "u")
+        piped.drain()
+    assert rest.catalog().list_tables("shop") == [("shop", "u")]
 
 
 def test_while_the_catalog_is_down_the_slot_moves_and_status_says_how_far_the_table_trails(db, piped, rest, lake):
@@ -190,7 +218,7 @@ def test_while_the_catalog_is_down_the_slot_moves_and_status_says_how_far_the_ta
         assert "HTTP 503" in piped.refused() and db.confirmed() >= end
     status = piped.tables()["public.t"]["iceberg"]
     assert (status["is_current"], status["trailing_changes"]) == (False, 3) and "HTTP 503" in status["last_error"]
-    assert "HTTP 503" in piped.refused("compact", **KEEP_NOTHING) and len(lake.delta_files()) == 3
+    assert "HTTP 503" in piped.refused("compact") and lake.entry()["row_count"] == 97
     rest.behave()
     loaded = paths_of(table_in(rest))
     piped.drain()
@@ -217,6 +245,9 @@ def test_anothers_table_is_left_alone_and_holds_up_no_other(db, piped, rest):
     assert "does not describe the lake" in piped.refused()
     assert table_in(rest).metadata_location == theirs.metadata_location
     assert rows_of(table_in(rest, "shop.u")) == from_source(db, "u")
+    db("ALTER TABLE t RENAME TO w")
+    piped.drain()
+    assert rows_of(table_in(rest, "shop.w")) == from_source(db, "w") and table_in(rest).snapshots() == []
 
 
 def test_a_token_comes_from_a_file_and_is_never_shown(db, piped, rest, tmp_path):
@@ -243,12 +274,14 @@ def test_oauth2_logs_in_again_when_its_token_expires(db, piped, rest):
     assert [request.status for request in commits(rest)] == [401, 200]
 
 
-def test_sigv4_signs_each_request(db, piped, rest, aws):
+def test_sigv4_signs_each_request(db, piped, rest, aws, lake):
     rest.login = SigV4("glue", region="eu-west-1", session_token=SECRET)
     piped = piped.but(aws_environment(aws.port) | {"AWS_SESSION_TOKEN": SECRET})
     url = rest.url(namespace="shop")
     quietly(piped, "drain", code=1, catalog=f"{url}&sigv4=glue")
     assert_follows(db, piped, rest, catalog=f"{url}&sigv4=glue&region=eu-west-1")
+    # Glue's endpoint chooses none.
+    assert table_in(rest).location() == f"{lake.root}/public.t/current"
 
 
 @pytest.mark.parametrize("where", ["config", "storage-credentials"])

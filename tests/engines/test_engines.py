@@ -1,5 +1,6 @@
 """The Glue view, the Iceberg table and the printed queries give the source's rows on Trino and on Spark."""
 
+import contextlib
 import datetime
 import json
 import uuid
@@ -8,7 +9,9 @@ import pytest
 from pyspark.sql import SparkSession
 from trino_server import Trino
 
-from harness.current import from_source
+from harness.aws_proxy import AwsProxy
+from harness.current import from_source, glue_catalog
+from harness.iceberg_tables import paths_of
 from servers import HOST
 
 TYPES = ["i int", "l bigint", "f real", "d float8", "n numeric(8,2)", "b bool", "y bytea", "dt date", "ts timestamp(3)"]
@@ -93,12 +96,20 @@ def assert_same(rows, db, table):
 
 
 @pytest.fixture(scope="session")
-def trino(scratch, aws):
-    with Trino(scratch(), aws.port) as server:
+def trinos_proxy(aws):
+    with contextlib.closing(AwsProxy(aws.port)) as server:
         yield server
 
 
-def test_trino(db, cloud, trino, name):
+@pytest.fixture(scope="session")
+def trino(scratch, trinos_proxy):
+    with Trino(scratch(), trinos_proxy.port) as server:
+        yield server
+
+
+@pytest.mark.parametrize("freshness", ["0s", "off"])
+def test_trino(db, cloud, trino, name, freshness):
+    cloud = cloud.but(freshness=freshness)
     db(SET_UP)
     for statement in STEPS:
         db(statement)
@@ -116,6 +127,78 @@ def test_trino(db, cloud, trino, name):
         cloud.drain()
         for query in [f"SELECT * FROM {name}.misfits", cloud.run("sql", "misfits", dialect="trino")["sql"]]:
             assert_has_exact_values(trino.query(query), db, holds_end_of_day=False)
+
+
+def test_trino_reads_the_current_table_and_a_view_that_is_ahead_of_it(db, cloud, trino, name):
+    db(SET_UP)
+    for statement in STEPS + MISFIT_STEPS[:1]:
+        db(statement)
+        cloud.drain(freshness="1h")
+        for table in TABLES:
+            assert_same(trino.query(f"SELECT * FROM {name}.{table}"), db, table)
+    db(MISFIT_STEPS[1], "TRUNCATE timed; INSERT INTO timed VALUES (now(), 1)", "TRUNCATE odd")
+    cloud.drain(freshness="1h")
+    assert not cloud.tables()["public.timed"]["iceberg"]["is_current"]
+    assert_has_exact_values(trino.query(f"SELECT * FROM {name}.misfits"), db, holds_end_of_day=False)
+    assert trino.query(f"SELECT * FROM {name}.odd") == []
+    assert_same(trino.query(f"SELECT * FROM {name}.timed"), db, "timed")
+    cloud.drain()
+    for table in set(TABLES) - {"odd"}:
+        assert_same([row[:-1] for row in trino.query(f"SELECT * FROM {name}.{table}__current")], db, table)
+
+
+def test_trinos_own_compaction_through_glue_is_kept(db, cloud, trino, name, aws):
+    for statement in ["INSERT INTO t SELECT generate_series(1, 100)", "UPDATE t SET v = 'new' WHERE id < 10"]:
+        db(statement)
+        cloud.drain()
+    trino.query(f"ALTER TABLE iceberg.{name}.t__current EXECUTE optimize")
+    theirs = paths_of(glue_catalog(aws).load_table(f"{name}.t__current"))
+    db("DELETE FROM t WHERE id = 5")
+    cloud.drain()
+    assert len(theirs) == 1 and paths_of(glue_catalog(aws).load_table(f"{name}.t__current")) == theirs
+    assert sorted(trino.query(f"SELECT id, v FROM {name}.t")) == db.rows()
+
+
+def test_folded_deltas_cost_the_view_no_requests_and_a_filter_skips_files(db, cloud, s3, trino, name, trinos_proxy):
+    def requests_for(condition):
+        trinos_proxy.requests.clear()
+        rows = trino.query(f"SELECT * FROM {name}.t WHERE {condition}")
+        assert sorted(rows) == sorted(db(f"SELECT * FROM t WHERE {condition}"))
+        return [request.path for request in trinos_proxy.requests if request.service == "s3"]
+
+    cloud = cloud.but(freshness="1h", memory="8MiB")
+    db("INSERT INTO t SELECT n, md5(n::text) || md5((-n)::text) FROM generate_series(1, 100000) n")
+    cloud.drain()
+    with_none = requests_for("id < 10")
+    # One window can make only a few deltas, so the lake is told that it has had 2,000, and they are copies of one.
+    db("UPDATE t SET v = 'first' WHERE id = 1")
+    cloud.drain()
+    root = {"Bucket": name, "Key": "cdc/app/_tidegate/commit.json"}
+    record = json.load(s3.get_object(**root)["Body"])
+    record["log"]["last_epoch"] = 2000
+    s3.put_object(**root, Body=json.dumps(record))
+    db("UPDATE t SET v = 'second' WHERE id = 1")
+    cloud.drain()
+    cloud.run("compact")
+    delta = "cdc/app/public.t/deltas/epoch={:06}.parquet".format
+    for epoch in range(2, 2001):
+        s3.copy_object(Bucket=name, Key=delta(epoch), CopySource=f"{name}/{delta(1)}")
+    with_folded = requests_for("id < 10")
+    db("UPDATE t SET v = 'pending' WHERE id IN (2, 99999)")
+    cloud.drain()
+    with_pending = requests_for("id < 10")
+    print(f"S3 requests: {len(with_none)}, {len(with_folded)} with folded deltas, {len(with_pending)} with one more")
+    assert len(with_folded) < len(with_none) + 50
+
+    def opened(paths, folder):
+        return {path for path in paths if f"/{folder}/" in path and "deletes" not in path}
+
+    assert opened(with_folded, "deltas") == set() and len(opened(with_pending, "deltas")) == 1
+    assert (
+        len(opened(with_pending, "data"))
+        == len(opened(with_folded, "data"))
+        < len(opened(requests_for("true"), "data"))
+    )
 
 
 def from_spark(spark, pipe, table):

@@ -26,10 +26,14 @@ def by_polars(location):
     return polars.scan_iceberg(str(metadata), reader_override=reader).collect().to_arrow()
 
 
-def by_clickhouse(location):
+def ask_clickhouse(query: str, output: str) -> object:
     import chdb  # As above.
 
+    return chdb.query(query, output)
+
+
+def by_clickhouse(location):
     metadata = current_metadata(location).relative_to(location)
     table = f"icebergLocal('{os.path.abspath(location)}', SETTINGS iceberg_metadata_file_path = '{metadata}')"
-    answer = chdb.query(f"SELECT * FROM {table} SETTINGS max_threads = 1", "Arrow")
+    answer = ask_clickhouse(f"SELECT * FROM {table} SETTINGS max_threads = 1", "Arrow")
     return pyarrow.ipc.open_file(answer.bytes()).read_all()

@@ -88,6 +88,8 @@ class QuietHandler(BaseHTTPRequestHandler):
         for name, value in headers:
             if name.lower() not in ("content-length", "connection", "transfer-encoding"):
                 self.send_header(name, value)
-        self.send_header("Content-Length", str(len(body)))
+        # The reply to a HEAD has the length of the body that it leaves out.
+        stated = [value for name, value in headers if name.lower() == "content-length" and self.command == "HEAD"]
+        self.send_header("Content-Length", stated[0] if stated else str(len(body)))
         self.end_headers()
         self.wfile.write(body)

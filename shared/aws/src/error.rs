@@ -43,7 +43,7 @@ faults! {
 
         TableOfAnotherLake { object: String, lake: String } => fault!("aws.table_of_another_lake", Stop,
             "{object} exists and does not describe the lake at {lake}",
-            "Use another database in --catalog, or delete that table"),
+            "Use another database in --catalog, or delete that table").in_class(Class::OfAnother),
     }
 }
 

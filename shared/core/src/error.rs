@@ -42,6 +42,8 @@ pub enum Class {
     Incomparable,
     /// Files of its table in a mirror are not what was written.
     Damaged,
+    /// A catalog's table of that name is not this lake's.
+    OfAnother,
 }
 
 /// It prints as its cause, then a full stop and its remedy. Logic asks for its parts, and never reads that text.

@@ -70,7 +70,7 @@ faults! {
 
         TableOfAnother { table: String, lake: String } => fault!("iceberg.table_of_another", Stop,
             "{table} exists and does not describe the lake at {lake}",
-            "It was left as it is. Use another namespace in --catalog, or drop that table"),
+            "It was left as it is. Use another namespace in --catalog, or drop that table").in_class(Class::OfAnother),
 
         UnreadableTable { table: String, cause: serde_json::Error } => fault!("iceberg.unreadable_table", Stop,
             "the metadata of {table} cannot be read: {cause}",

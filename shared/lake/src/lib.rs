@@ -16,6 +16,7 @@ mod iceberg;
 mod lake_store;
 mod layout;
 mod names;
+mod positions;
 mod retention;
 mod sql;
 mod summary;

@@ -35,6 +35,15 @@ pub trait PointerCatalog: Send + Sync {
     async fn forget(&self, name: &str) -> Result<()>;
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RestKind {
+    Plain,
+    /// Glue's REST endpoint. It must be given a table's location, and Athena reads its tables.
+    Glue,
+    /// Athena reads its tables. It compacts them, and removes their old snapshots and files.
+    S3Tables,
+}
+
 pub struct RestTable {
     pub metadata: Value,
     /// Its root is the table's location.
@@ -46,8 +55,7 @@ pub struct RestTable {
 pub trait RestCatalog: Send + Sync {
     fn address(&self) -> String;
 
-    /// Whether the service compacts its tables, and removes their old snapshots and files.
-    fn maintains_tables(&self) -> bool;
+    fn kind(&self) -> RestKind;
 
     /// Checks the login, and returns whether the namespace exists.
     async fn has_namespace(&self) -> Result<bool>;

@@ -16,7 +16,7 @@ pub use blobs::{Blob, BlobStore, Condition, Listed, Put};
 pub use catalog::{Catalog, CatalogColumn, CatalogObject, CatalogTable, CatalogUpdate};
 pub use checkpoints::{CheckpointStore, Lease, LeaseLost, Save, StoredCheckpoint};
 pub use claim::{Claim, Stamp};
-pub use iceberg::{Owner, PointerCatalog, RestCatalog, RestTable};
+pub use iceberg::{Owner, PointerCatalog, RestCatalog, RestKind, RestTable};
 pub use mirror::{Holding, Mirror, OpenRanges, Present, RangeId, RangeTarget, RangeWriter, Standing};
 pub use repairer::{Compared, Repaired, Repairer, Stretch};
 pub use source::{

@@ -114,6 +114,23 @@ impl Load {
     }
 }
 
+/// Rounds whose rewrites of the base have been left to a later one. Readers see none of this.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Deferred {
+    /// The base and `appended`, less the dead rows, are the table as of here.
+    pub reached: Mark,
+    pub appended: Vec<BaseFile>,
+    pub deleted: Vec<BaseFile>,
+    /// Private files that list the dead rows.
+    pub dead: Vec<String>,
+}
+
+impl Deferred {
+    pub fn files(&self) -> impl Iterator<Item = &BaseFile> {
+        self.appended.iter().chain(&self.deleted)
+    }
+}
+
 /// The plan for folding the deltas up to `until` into the base.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Compaction {

@@ -46,7 +46,7 @@ impl Edit {
         let kept: HashSet<_> = paths(&base).into_iter().collect();
         let mut old = table.base.iter().flat_map(paths).collect::<Vec<_>>();
         if table.base.as_ref().is_none_or(|old| old.iceberg.snapshot_id != base.iceberg.snapshot_id) {
-            old.extend(table.compaction.take().iter().flat_map(|compaction| compaction.paths()));
+            old.extend(table.abandon_compaction());
         }
         self.replaced.extend(old.into_iter().filter(|path| !kept.contains(path)));
         if base.floor.epoch > table.floor().epoch {

@@ -11,7 +11,7 @@ mod record;
 mod retired;
 mod stager;
 
-pub use self::base::{Base, BaseFile, Compaction, Iceberg, Load, LoadRange, Outcome, Step, shape_id};
+pub use self::base::{Base, BaseFile, Compaction, Deferred, Iceberg, Load, LoadRange, Outcome, Step, shape_id};
 pub use self::deltas::{DeltaFile, all_deltas, only_delta, present_deltas};
 pub use self::format::{Format, Inherited};
 pub use self::ledger::{Edit, Ledger, RECORD_PATH};

@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use tidegate_core::stored::{Stored, is_absurd};
 use tidegate_core::{Progress, Stamp, Standing, TableName};
 
-use super::{Base, BaseFile, Compaction, Load, Mark, shape_id};
+use super::{Base, BaseFile, Compaction, Deferred, Load, Mark, shape_id};
 use crate::columns::{Columns, FileColumn};
 use crate::layout::Layout;
 
@@ -79,9 +79,12 @@ impl Record {
 impl Stored for Record {
     const VERSION: u32 = 2;
 
-    /// A release that reads only version 1 would take a converted column for a new one, or a repair for finished.
+    /// A release that reads only version 1 would take a converted column for a new one, a repair for finished, or
+    /// a plan's files for the base's own.
     fn lowest_version(&self) -> u32 {
-        let is_newer = |Table { log, .. }: &Table| log.standing == Standing::Repairing || log.layout.conversions() > 0;
+        let is_newer = |Table { log, deferred, .. }: &Table| {
+            log.standing == Standing::Repairing || log.layout.conversions() > 0 || deferred.is_some()
+        };
         if self.tables.values().any(is_newer) { 2 } else { 1 }
     }
 
@@ -198,6 +201,8 @@ pub struct Table {
     /// A load and a compaction that readers do not see yet.
     pub loading: Option<Load>,
     pub compaction: Option<Compaction>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deferred: Option<Deferred>,
     /// The columns of its base files, by the id that each file has.
     pub shapes: BTreeMap<String, Vec<FileColumn>>,
 }
@@ -209,6 +214,7 @@ pub struct BaseState {
     pub folder: String,
     pub version: Option<u64>,
     pub plan: Option<String>,
+    pub deferred: Option<Mark>,
     pub load: Option<u64>,
 }
 
@@ -224,6 +230,7 @@ impl Table {
             base: None,
             loading: None,
             compaction: None,
+            deferred: None,
             shapes,
         }
     }
@@ -271,6 +278,7 @@ impl Table {
             folder: self.folder.clone(),
             version: self.base.as_ref().map(|base| base.version),
             plan: self.compaction.as_ref().map(|plan| plan.id.clone()),
+            deferred: self.deferred.as_ref().map(|deferred| deferred.reached),
             load: self.log.load.map(|load| load.number),
         }
     }
@@ -315,11 +323,23 @@ impl Table {
         self.shapes.entry(shape_id(columns)).or_insert_with(|| columns.to_vec());
     }
 
+    /// Forgets an unfinished compaction, and returns the paths of all that it has written.
+    pub fn abandon_compaction(&mut self) -> Vec<String> {
+        let (plan, deferred) = (self.compaction.take(), self.deferred.take().unwrap_or_default());
+        let of_deferred = deferred.files().map(|file| &file.path).chain(&deferred.dead).cloned();
+        plan.iter().flat_map(Compaction::paths).chain(of_deferred).collect()
+    }
+
     /// Forgets the shapes that no file has any more.
     pub fn drop_unused_shapes(&mut self) {
         let unseen =
             self.loading.iter().flat_map(Load::files).chain(self.compaction.iter().flat_map(Compaction::files));
-        let files = self.base_files().iter().chain(self.deleted_files()).chain(unseen);
+        let files = self
+            .base_files()
+            .iter()
+            .chain(self.deleted_files())
+            .chain(unseen)
+            .chain(self.deferred.iter().flat_map(Deferred::files));
         let used: BTreeSet<_> = files.map(|file| file.shape.clone()).collect();
         self.shapes.retain(|id, _| used.contains(id));
     }

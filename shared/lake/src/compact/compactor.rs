@@ -8,6 +8,7 @@ use tidegate_core::Result;
 use tokio::task::JoinSet;
 
 use super::clean::check_bases;
+use super::deferral::defer;
 use super::round::Round;
 use super::schedule;
 use super::settings::{CompactSettings, Compacted, StepId};
@@ -107,7 +108,16 @@ impl<'a> Compactor<'a> {
         if self.settings.hands_out_steps && self.hand_out(key) {
             return Ok(None);
         }
-        let round = self.round(key, goal).await?;
+        let (mut started, mut round) = (Instant::now(), self.round(key, goal).await?);
+        while round.defers {
+            self.settings.meter.show(job, round.plan.until.rows - start.rows, goal.rows.saturating_sub(start.rows));
+            self.commit_deferral(key, round).await?;
+            self.longest = self.longest.max(Some(started.elapsed()));
+            if self.is_out_of_time() || !self.has_work(key, goal) {
+                return Ok(None);
+            }
+            (started, round) = (Instant::now(), self.round(key, goal).await?);
+        }
         let (plan, floor) = (&round.plan, round.table.floor());
         if round.table.compaction.is_some() || plan.steps.len() > 1 {
             let state = round.table.base_state();
@@ -144,10 +154,27 @@ impl<'a> Compactor<'a> {
         Ok(Some(finished))
     }
 
+    async fn commit_deferral(&mut self, key: &str, round: Arc<Round>) -> Result<()> {
+        let (state, shape) = (round.table.base_state(), round.shape.clone());
+        let (deferred, moves) = defer(round).await?;
+        let was_first = self.ledger.update(|edit| {
+            let Some(table) = edit.record.tables.get_mut(key).filter(|table| table.base_state() == state) else {
+                return false;
+            };
+            let earlier = table.deferred.replace(deferred.clone()).unwrap_or_default();
+            edit.replaced.extend(earlier.dead.into_iter().filter(|path| !deferred.dead.contains(path)));
+            table.add_shape(&shape);
+            edit.record.moves = moves.clone();
+            true
+        });
+        if !was_first.await? {
+            self.ledger.discard(&moves).await;
+        }
+        Ok(())
+    }
+
     pub async fn round(&self, key: &str, goal: Mark) -> Result<Arc<Round>> {
         let (table, deleted_since) = (self.table(key)?, cutoff(self.settings.retention.deleted).timestamp_micros());
-        // A goal that another compaction has passed leaves only the columns to bring up to date.
-        let goal = std::cmp::max_by_key(goal, table.floor(), |mark| mark.epoch);
         Round::open(&self.ledger, table, goal, self.settings.memory, deleted_since).await.map(Arc::new)
     }
 

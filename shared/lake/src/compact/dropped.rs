@@ -27,8 +27,8 @@ pub async fn remove(ledger: &mut Ledger, settings: &CompactSettings) -> Result<(
     let remove = |edit: &mut Edit| {
         let (before, record) = (edit.record.tables.len(), &mut edit.record);
         for key in keys.iter().filter(|key| record.tables.get(*key).is_some_and(is_due)).collect::<Vec<_>>() {
-            let Some(table) = record.tables.remove(key) else { continue };
-            edit.replaced.extend(table.compaction.iter().flat_map(|plan| plan.paths()));
+            let Some(mut table) = record.tables.remove(key) else { continue };
+            edit.replaced.extend(table.abandon_compaction());
             record.vacated.insert(table.folder, Utc::now());
             record.origin.iter_mut().flat_map(|origin| &mut origin.readers).for_each(|readers| _ = readers.remove(key));
         }

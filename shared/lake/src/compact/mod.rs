@@ -4,6 +4,7 @@
 
 mod clean;
 mod compactor;
+mod deferral;
 mod dropped;
 mod purge;
 mod rewrite;
@@ -15,7 +16,7 @@ mod steps;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::{Catalog, ErrorKind, Meter, Result, SkippedTable};
+use tidegate_core::{Catalog, ErrorKind, Meter, Result};
 use tokio_util::sync::CancellationToken;
 
 use self::clean::Due;
@@ -77,22 +78,22 @@ pub async fn compact(
     let effort = if settings.purges { Effort::Purge } else { Effort::Compaction { written_before } };
     match upkeep.follow(&ledger, &folders, effort, &limit).await {
         Ok(is_done) => done.more |= !is_done,
-        Err(error) => (failure, due) = (failure.or(Some(error)), None),
+        // The lake's own clean-up goes on: a table whose deltas are gone starts again from the base.
+        Err(error) => failure = failure.or(Some(error)),
     }
     if let Some(catalog) = catalog {
         upkeep.register(&ledger, &*catalog).await?;
     }
     if let Some(due) = due {
         let (removed, more) = due.delete(&mut ledger, || !limit.allows(Duration::ZERO)).await?;
-        let (swept, more_to_sweep) = upkeep.sweep(&ledger, &folders, &limit).await?;
+        let (swept, more_to_sweep) = upkeep.sweep(&mut ledger, &folders, &limit).await?;
         let unused_since = cutoff(settings.retention.replaced.filter(|_| purged.is_none()));
         let of_dropped = dropped::sweep(&mut ledger, unused_since, &purged.unwrap_or_default()).await?;
         done.files_removed = removed + swept + of_dropped;
         done.more |= more || more_to_sweep;
     }
     if settings.purges {
-        let elsewhere = upkeep.other_homes(&ledger).await?;
-        done.skipped_tables.extend(elsewhere.into_iter().map(|reason| SkippedTable::new("*", reason)));
+        done.skipped_tables.extend(upkeep.beyond_reach(&ledger).await?);
     }
     failure.or(unpurged).map_or(Ok(done), Err)
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, TimestampMicrosecondArray};
+use roaring::RoaringTreemap;
 use tidegate_core::Result;
 
 use super::round::Round;
@@ -11,6 +12,7 @@ use crate::columns::{FileColumn, arrow_schema};
 use crate::commit::{BaseFile, Stager};
 use crate::error::LakeError;
 use crate::files::{Conform, Packer, StoredFile, compute, end_of_day, file_weight_for};
+use crate::positions::Positions;
 
 /// What goes to another thread and back for each file.
 struct Merger {
@@ -76,16 +78,42 @@ impl Rewriter {
         for (file, (stored, hits)) in searched.into_iter().filter(|_| rewrites) {
             self.rewrite(file, stored, hits, 0).await?;
         }
-        let mut next = Some(0);
-        while let Some(from) = next {
-            next = self.merge(move |merger| merger.append(from)).await?;
-        }
-        self.merge(|merger| merger.live.close()).await?;
+        self.append_new_rows().await?;
         if rewrites && is_all && self.live.is_empty() {
             let empty = RecordBatch::new_empty(arrow_schema(&round.shape, &[]));
             self.merge(move |merger| merger.live.write(&empty).and_then(|()| merger.live.close())).await?;
         }
         Ok(rewrites.then(|| std::mem::take(&mut self.live)))
+    }
+
+    /// Writes only the changed rows. Returns the positions of those that they replace, and their files.
+    pub async fn mark_and_append(&mut self) -> Result<(Positions, Vec<BaseFile>)> {
+        let (round, mut dead) = (self.round.clone(), Positions::new());
+        for file in round.table.base_files().iter().filter(|file| round.may_be_changed(file)) {
+            let (stored, mut hits) = self.search(file).await?;
+            if !hits.is_empty() {
+                dead.insert(file.path.clone(), hits.iter().map(|(row, _)| row).collect());
+            }
+            // Unless its old values are needed, a changed row is written as if it were new.
+            let is_whole = |fate: &Fate| round.has_key() && fate.leaves > 0 && !fate.needs_old_row();
+            let whole: Vec<_> =
+                hits.extract_if(.., |(_, fate)| is_whole(&round.changes.fates[*fate as usize])).collect();
+            self.merger
+                .iter_mut()
+                .for_each(|merger| whole.iter().for_each(|(_, fate)| merger.counts[*fate as usize] = 0));
+            if !hits.is_empty() {
+                self.rewrite(file, stored, hits, 0).await?;
+            }
+        }
+        self.append_new_rows().await.map(|()| (dead, std::mem::take(&mut self.live)))
+    }
+
+    async fn append_new_rows(&mut self) -> Result<()> {
+        let mut next = Some(0);
+        while let Some(from) = next {
+            next = self.merge(move |merger| merger.append(from)).await?;
+        }
+        self.merge(|merger| merger.live.close()).await
     }
 
     pub fn last_deleted_at(&self) -> Option<i64> {
@@ -115,7 +143,11 @@ impl Rewriter {
 
     /// Whether it must be rewritten though no change touches it.
     fn is_outdated(&self, file: &BaseFile, stored: &StoredFile) -> bool {
-        self.round.is_misshapen(file) || end_of_day::is_in_file(&stored.footer)
+        self.round.is_outdated(file) || end_of_day::is_in_file(&stored.footer)
+    }
+
+    fn dead_in(&self, file: &BaseFile) -> RoaringTreemap {
+        self.round.dead.get(&file.path).cloned().unwrap_or_default()
     }
 
     async fn search(&mut self, file: &BaseFile) -> Result<(StoredFile, Vec<Hit>)> {
@@ -129,7 +161,8 @@ impl Rewriter {
         }
         let conform = Conform::new(round.table.columns_of(file), &round.plan.columns.identifying(), &[]);
         let (keys, weight) = (stored.clone().fetch_for(&conform).await?, file.weight);
-        let search = move |merger: &mut Merger| merger.search(keys.batches(&conform, weight)?);
+        let dead = self.dead_in(file);
+        let search = move |merger: &mut Merger| merger.search(keys.batches(&conform, weight)?, &dead);
         Ok((stored, self.merge(search).await?))
     }
 
@@ -137,6 +170,7 @@ impl Rewriter {
         let conform = Conform::new(self.round.table.columns_of(file), &self.round.plan.columns.all, &[]);
         let (stored, weight) = (stored.fetch_for(&conform).await?, file.weight);
         let file_weight = file_weight_for(self.round.table.base_weight()).max(least_weight);
+        let dead = self.dead_in(file);
         let rewrite = move |merger: &mut Merger| {
             let (mut hits, mut first_row) = (&hits[..], 0);
             merger.live.file_weight = file_weight;
@@ -144,7 +178,7 @@ impl Rewriter {
                 let batch = batch?;
                 let end = first_row + batch.num_rows() as u64;
                 let own = hits.split_off(..hits.partition_point(|(row, _)| *row < end)).unwrap_or_default();
-                merger.apply(&batch, own, std::mem::replace(&mut first_row, end))?;
+                merger.apply(&batch, own, std::mem::replace(&mut first_row, end), &dead)?;
             }
             Ok(())
         };
@@ -172,19 +206,19 @@ impl Rewriter {
 }
 
 impl Merger {
-    fn search(&mut self, keys: impl Iterator<Item = Result<RecordBatch>>) -> Result<Vec<Hit>> {
+    fn search(&mut self, keys: impl Iterator<Item = Result<RecordBatch>>, dead: &RoaringTreemap) -> Result<Vec<Hit>> {
         let (mut hits, mut first_row) = (Vec::new(), 0);
         for batch in keys {
             let batch = batch?;
-            hits.extend(self.round.changes.search(&batch, first_row, |_| true, &mut self.counts));
+            hits.extend(self.round.changes.search(&batch, first_row, |row| !dead.contains(row), &mut self.counts));
             first_row += batch.num_rows() as u64;
         }
         self.found.extend(hits.iter().map(|(_, fate)| fate));
         Ok(hits)
     }
 
-    fn apply(&mut self, batch: &RecordBatch, hits: &[Hit], first_row: u64) -> Result<()> {
-        if hits.is_empty() {
+    fn apply(&mut self, batch: &RecordBatch, hits: &[Hit], first_row: u64, dead: &RoaringTreemap) -> Result<()> {
+        if hits.is_empty() && dead.is_empty() && !self.round.defers {
             return self.live.write(batch);
         }
         let round = self.round.clone();
@@ -194,6 +228,9 @@ impl Merger {
             let fate = hits
                 .next_if(|(row, _)| *row == first_row + base_row as u64)
                 .map(|(_, index)| &round.changes.fates[*index as usize]);
+            if fate.is_none() && (round.defers || dead.contains(first_row + base_row as u64)) {
+                continue;
+            }
             // With no key, a row that is found is one that was deleted, whatever equal rows were inserted.
             let is_deleted = fate.is_some_and(|fate| fate.leaves == 0 || !round.has_key());
             if is_deleted { &mut deleted } else { &mut live }.push(Pick { base_row, fate });

@@ -9,12 +9,15 @@
 
 use std::sync::Arc;
 
-use tidegate_core::stored::unique_id;
+use serde::{Deserialize, Serialize};
+use tidegate_core::stored::{Stored, unique_id};
 use tidegate_core::{BlobStore, Result};
 
 use crate::changes::Changes;
 use crate::columns::FileColumn;
 use crate::commit::{Base, BaseFile, Compaction, Ledger, Mark, Stager, Step, Table};
+use crate::error::LakeError;
+use crate::positions::{self, Positions};
 use crate::types::LakeType;
 
 pub const STEP_WEIGHT: u64 = 64 << 20;
@@ -23,9 +26,23 @@ pub const SMALL_WEIGHT: u64 = 4 << 20;
 /// In a table lighter than this, all files get a new column, even one that is NULL in them.
 const SMALL_TABLE_WEIGHT: u64 = 256 << 20;
 
+#[derive(Serialize, Deserialize)]
+pub struct DeadRows {
+    #[serde(with = "crate::positions")]
+    pub positions: Positions,
+}
+
+impl Stored for DeadRows {}
+
 pub struct Round {
     pub store: Arc<dyn BlobStore>,
+    /// Its base has the files that earlier rounds have appended too.
     pub table: Table,
+    /// The rows that those rounds have replaced: as they are stored, and all together.
+    pub dead_lists: Vec<Positions>,
+    pub dead: Positions,
+    /// Whether its own rewrites are left to a later round too.
+    pub defers: bool,
     pub plan: Compaction,
     /// The plan's columns.
     pub shape: Vec<FileColumn>,
@@ -39,6 +56,9 @@ pub struct Round {
 impl Round {
     /// Takes up the table's plan, or makes one for as much up to `goal` as `memory` holds.
     pub async fn open(ledger: &Ledger, table: &Table, goal: Mark, memory: u64, deleted_since: i64) -> Result<Self> {
+        let (table, dead_lists) = &with_deferred(&*ledger.store, table).await?;
+        // A goal that another compaction has passed leaves only the columns to bring up to date.
+        let goal = std::cmp::max_by_key(goal, table.floor(), |mark| mark.epoch);
         let (columns, until, memory) = match &table.compaction {
             Some(plan) => (plan.columns.clone(), plan.until, u64::MAX),
             None => (table.log.shown().columns, goal, memory),
@@ -48,6 +68,9 @@ impl Round {
         let mut round = Self {
             store: ledger.store.clone(),
             table: table.clone(),
+            dead: positions::union(dead_lists),
+            dead_lists: dead_lists.clone(),
+            defers: false,
             shape: fresh.columns.in_files(),
             plan: table.compaction.clone().unwrap_or(fresh),
             changes,
@@ -56,6 +79,9 @@ impl Round {
             staging_cutoff: ledger.record.staging_cutoff,
         };
         if table.compaction.is_none() && !round.changes.empties_base {
+            let touched = table.base_files().iter().filter(|file| round.may_be_changed(file));
+            let is_scattered = table.deferred.is_some() || touched.map(|file| file.weight).sum::<u64>() / 2 > memory;
+            round.defers = is_scattered && round.changes.until.epoch < goal.epoch;
             round.divide();
         }
         Ok(round)
@@ -68,7 +94,7 @@ impl Round {
             if file.weight < SMALL_WEIGHT && tail_weight < STEP_WEIGHT / 2 {
                 tail_weight += file.weight;
                 tail.push(index);
-            } else if self.may_be_changed(file) || self.is_misshapen(file) || self.may_hold_end_of_day() {
+            } else if self.may_be_changed(file) || self.is_outdated(file) || self.may_hold_end_of_day() {
                 if step_weight >= STEP_WEIGHT {
                     steps.push(Step { files: Vec::new(), outcome: None });
                     step_weight = 0;
@@ -89,8 +115,12 @@ impl Round {
         file.rows > 0 && self.changes.takes_any(within)
     }
 
-    /// Whether it must be rewritten for its columns alone.
-    pub fn is_misshapen(&self, file: &BaseFile) -> bool {
+    /// Whether it must be rewritten though no change of this round touches it.
+    pub fn is_outdated(&self, file: &BaseFile) -> bool {
+        self.dead.contains_key(&file.path) || self.is_misshapen(file)
+    }
+
+    fn is_misshapen(&self, file: &BaseFile) -> bool {
         let has = self.table.columns_of(file);
         let mut lacks = self.plan.columns.all.iter().filter(|column| column.find_in(has).is_none());
         has.iter().any(|column| !self.shape.contains(column))
@@ -106,4 +136,18 @@ impl Round {
     pub fn stager(&self) -> Stager {
         Stager::new(self.store.clone(), self.staging_cutoff)
     }
+}
+
+async fn with_deferred(store: &dyn BlobStore, table: &Table) -> Result<(Table, Vec<Positions>)> {
+    let (mut table, mut dead_lists) = (table.clone(), Vec::new());
+    if let (Some(base), Some(deferred)) = (&mut table.base, &table.deferred) {
+        base.floor = deferred.reached;
+        base.files.extend(deferred.appended.iter().cloned());
+        for path in &deferred.dead {
+            let list = store.get(path).await?.ok_or_else(|| LakeError::missing(store, path))?.bytes;
+            let list = DeadRows::decode(&list, path).map_err(|error| LakeError::damaged(store, path, error.cause()))?;
+            dead_lists.push(list.positions);
+        }
+    }
+    Ok((table, dead_lists))
 }

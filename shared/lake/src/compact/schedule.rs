@@ -56,7 +56,7 @@ fn is_outdated(table: &Table, root: &str) -> bool {
     let is_current = |base: &Base| {
         base.iceberg.root == root && !base.is_of_first_release() && base.columns == table.log.layout.columns.in_files()
     };
-    table.compaction.is_some() || !table.base.as_ref().is_some_and(is_current)
+    table.compaction.is_some() || table.deferred.is_some() || !table.base.as_ref().is_some_and(is_current)
 }
 
 /// Its deltas weigh a tenth of its base, or have waited long enough.

@@ -50,7 +50,7 @@ pub async fn finish(round: Arc<Round>, table: &Table) -> Result<Finished> {
     for step in plan.steps.iter().filter(|step| step.outcome.is_none()) {
         replaced.extend(rewriter.rewrite_each(&step.files).await?);
     }
-    let old = if round.changes.empties_base { &[] } else { table.base_files() };
+    let old = if round.changes.empties_base { &[] } else { round.table.base_files() };
     let is_all = old
         .iter()
         .enumerate()
@@ -64,6 +64,7 @@ pub async fn finish(round: Arc<Round>, table: &Table) -> Result<Finished> {
     let files = kept.chain(merged.into_iter().flatten()).collect();
 
     let mut deleted = table.deleted_files().to_vec();
+    deleted.extend(table.deferred.iter().flat_map(|deferred| deferred.deleted.clone()));
     deleted.extend(plan.outcomes().flat_map(|outcome| outcome.deleted.clone()));
     let small = mergeable(&round, table, &deleted, rewriter.last_deleted_at());
     deleted.retain(|file| small.iter().all(|other| other.path != file.path));

@@ -18,6 +18,7 @@ use super::write::properties;
 use crate::error::LakeError;
 use crate::files::{compute, writer_with};
 use crate::iceberg::{Content, DataFile, puffin};
+use crate::positions::{self, Positions, without};
 use crate::types::LakeType;
 
 const FILES_AT_ONCE: usize = 8;
@@ -26,20 +27,13 @@ const ALWAYS_MERGED: u64 = 250_000;
 const GROWTH: u64 = 4;
 const POSITIONS_AT_ONCE: usize = 8192;
 
-/// By the URL of their data file.
-pub type Positions = BTreeMap<String, RoaringTreemap>;
-
 pub struct DeleteFile {
     pub file: DataFile,
     positions: Positions,
 }
 
 pub fn union<'a>(files: impl IntoIterator<Item = &'a DeleteFile>) -> Positions {
-    let mut all = Positions::new();
-    for (url, positions) in files.into_iter().flat_map(|file| &file.positions) {
-        *all.entry(url.clone()).or_default() |= positions;
-    }
-    all
+    positions::union(files.into_iter().map(|file| &file.positions))
 }
 
 pub async fn read(files: &TableFiles, listed: Vec<DataFile>) -> Result<Vec<DeleteFile>> {
@@ -106,7 +100,7 @@ pub async fn write(
         false => old.positions.keys().all(|url| dead.contains_key(url)),
     };
     let mut kept: Vec<_> = earlier.iter().filter(can_stay).collect();
-    let mut new_rows = without(dead, &union(kept.iter().copied())).values().map(RoaringTreemap::len).sum::<u64>();
+    let mut new_rows = positions::count(&without(dead, &union(kept.iter().copied())));
     if new_rows > 0 && !as_vectors {
         kept.sort_by_key(|old| std::cmp::Reverse(old.file.rows));
         while let Some(old) = kept.pop_if(|old| old.file.rows <= ALWAYS_MERGED.max(GROWTH * new_rows)) {
@@ -124,11 +118,6 @@ pub async fn write(
         listed.extend(parts);
     }
     Ok(listed)
-}
-
-fn without(all: &Positions, some: &Positions) -> Positions {
-    let rest = all.iter().map(|(url, own)| (url.clone(), some.get(url).map_or_else(|| own.clone(), |some| own - some)));
-    rest.filter(|(_, positions)| !positions.is_empty()).collect()
 }
 
 fn vectors(file: DataFile, deleted: &Positions) -> (Vec<u8>, Vec<DataFile>) {
@@ -159,8 +148,7 @@ fn rows(file: DataFile, deleted: &Positions) -> Result<(Vec<u8>, Vec<DataFile>)>
             writer.write(&batch).map_err(LakeError::encoding)?;
         }
     }
-    let (bytes, rows) =
-        (writer.into_inner().map_err(LakeError::encoding)?, deleted.values().map(RoaringTreemap::len).sum());
+    let (bytes, rows) = (writer.into_inner().map_err(LakeError::encoding)?, positions::count(deleted));
     let file = DataFile { rows, bytes: bytes.len() as u64, ..file };
     Ok((bytes, vec![file]))
 }

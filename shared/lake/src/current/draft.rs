@@ -1,19 +1,17 @@
 //! The next snapshot while it is being made. Only a point that the lake has committed may become a snapshot, and getting
 //! there may take longer than a window. So a draft is saved in the lake, where any later process takes it up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use roaring::RoaringTreemap;
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use tidegate_core::stored::Stored;
 
-use super::deletes::Positions;
 use super::state::{Goal, State};
 use crate::columns::FileColumn;
 use crate::commit::{BaseFile, Mark, Table};
-use crate::iceberg::{DataFile, Metadata, puffin};
+use crate::iceberg::{DataFile, Metadata};
+use crate::positions::Positions;
 
 /// What a draft builds on.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -46,7 +44,7 @@ pub struct Draft {
     /// The deltas up to here are in `files`, or in the base's.
     pub applied: Mark,
     pub files: Vec<DataFile>,
-    #[serde(serialize_with = "encode_positions", deserialize_with = "decode_positions")]
+    #[serde(with = "crate::positions")]
     pub dead: Positions,
     /// No row that it writes gets an earlier `__changed_at`. So a model that has read the parent misses none of them.
     pub least_changed_at: i64,
@@ -58,7 +56,7 @@ impl Stored for Draft {}
 impl Draft {
     /// Goes on from `state`, which `files` and `dead` hold.
     pub fn after(parent: Parent, goal: Goal, state: &State, files: Vec<DataFile>, mut dead: Positions) -> Self {
-        let urls: std::collections::HashSet<_> = files.iter().map(|file| &file.url).collect();
+        let urls: HashSet<_> = files.iter().map(|file| &file.url).collect();
         dead.retain(|url, _| urls.contains(url));
         Self {
             parent,
@@ -111,18 +109,11 @@ impl Draft {
     }
 
     pub fn state(&self) -> State {
-        State { reached: self.goal.clone(), rows: self.live_rows(), changed_at: self.latest_changed_at }
+        State {
+            reached: self.goal.clone(),
+            sequence: self.parent.next_sequence,
+            rows: self.live_rows(),
+            changed_at: self.latest_changed_at,
+        }
     }
-}
-
-fn encode_positions<S: Serializer>(dead: &Positions, output: S) -> Result<S::Ok, S::Error> {
-    output.collect_map(dead.iter().map(|(url, positions)| (url, BASE64_STANDARD.encode(puffin::serialized(positions)))))
-}
-
-fn decode_positions<'de, D: Deserializer<'de>>(input: D) -> Result<Positions, D::Error> {
-    let decode = |(url, text): (String, String)| {
-        let bytes = BASE64_STANDARD.decode(text).map_err(D::Error::custom)?;
-        Ok((url, RoaringTreemap::deserialize_from(&bytes[..]).map_err(D::Error::custom)?))
-    };
-    BTreeMap::deserialize(input)?.into_iter().map(decode).collect()
 }

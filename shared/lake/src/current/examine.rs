@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tidegate_core::{Owner, RestCatalog, RestTable, Result, TableName};
+use tidegate_core::{Owner, RestCatalog, RestKind, RestTable, Result, TableName};
 
 use super::home::check_owner;
 use super::table_files::METADATA;
@@ -29,7 +29,7 @@ async fn is_readable(catalog: &dyn RestCatalog, name: &str, owner: Owner<'_>) ->
     let Some(RestTable { metadata, files }) = catalog.load(name).await? else { return Ok(false) };
     check_owner(catalog, name, &metadata, owner)?;
     // S3 Tables allows no listing.
-    if !catalog.maintains_tables() {
+    if catalog.kind() != RestKind::S3Tables {
         files.list(METADATA).await?;
     }
     Ok(true)

@@ -16,7 +16,7 @@ use super::job::{Job, Turn};
 use super::progress::{Followed, IcebergStatus, Progress};
 use super::settings::{Effort, IcebergCatalog, IcebergSettings, TimeLimit};
 use super::state::{Goal, Wanted};
-use super::sweep::sweep;
+use super::sweep::{Swept, sweep};
 use crate::catalog::{self, CurrentTables};
 use crate::commit::{Record, Table};
 use crate::lake_store::LakeStore;
@@ -64,6 +64,11 @@ impl Follower {
         self.progress.tables.values().filter_map(|followed| Some(followed.reached.as_ref()?.1)).collect()
     }
 
+    pub fn has_name_of(&self, table: &Table) -> bool {
+        let name = self.home.name_of(&table.catalog_name, &table.folder);
+        self.progress.tables.get(&table.folder).is_some_and(|followed| followed.name == name)
+    }
+
     fn wanted(&self, record: &Record, table: &Table) -> Option<Wanted> {
         let is_listed = table.log.standing != Standing::Dropped || self.home.keeps_dropped_tables();
         Wanted::of(record, table, self.home.has_plain_types(), self.settings.format_version).filter(|_| is_listed)
@@ -83,7 +88,9 @@ impl Follower {
     ) -> Pass {
         let mut pass = Pass::default();
         let tables: Vec<_> = record.tables.values().filter_map(|it| Some((it, self.wanted(record, it)?))).collect();
-        let renaming = before(limit.deadline.map(Into::into), self.follow_names(record, &tables)).await;
+        let mut misnamed = BTreeMap::new();
+        let is_in_time =
+            before(limit.deadline.map(Into::into), self.follow_names(record, &tables, &mut misnamed)).await.is_some();
         let mut due = Vec::new();
         for (table, wanted) in tables.iter().filter(|(table, _)| is_meant(table)) {
             let name = self.home.name_of(&table.catalog_name, &table.folder);
@@ -101,14 +108,11 @@ impl Follower {
         }
         due.sort_by_key(|&(has_failed, behind_since, ..)| (has_failed, behind_since));
         let due: Vec<_> = due.into_iter().map(|(.., table, wanted)| (table, wanted)).collect();
-        let turns = match renaming {
-            Some(Ok(())) => self.take_turns(record, &due, effort, limit).await,
-            Some(Err(error)) => {
-                pass.failure = Some(error.clone());
-                due.iter().map(|(table, _)| (*table, Err(error.clone()))).collect()
-            }
-            None => Vec::new(),
-        };
+        let (held, ready): (Vec<_>, Vec<_>) =
+            due.iter().copied().partition(|(table, _)| misnamed.contains_key(&table.folder));
+        let mut turns = if is_in_time { self.take_turns(record, &ready, effort, limit).await } else { Vec::new() };
+        turns.extend(held.iter().map(|(table, _)| (*table, Err(misnamed[&table.folder].clone()))));
+        pass.failure = misnamed.into_values().next();
         let mut unfinished: BTreeMap<_, _> = due.iter().map(|(it, _)| (&it.folder, &it.name)).collect();
         for (table, turn) in turns {
             let followed = self.progress.tables.entry(table.folder.clone()).or_default();
@@ -128,8 +132,14 @@ impl Follower {
         Pass { unfinished: unfinished.values().map(ToString::to_string).collect(), ..pass }
     }
 
-    /// Removes the tables that are gone, and then renames the others, because a name may pass from one to another.
-    async fn follow_names(&mut self, record: &Record, tables: &[(&Table, Wanted)]) -> Result<()> {
+    /// Removes the tables that are gone, and then renames the others, because a name may pass from one to another. Each
+    /// failure goes to `failed`, by folder.
+    async fn follow_names(
+        &mut self,
+        record: &Record,
+        tables: &[(&Table, Wanted)],
+        failed: &mut BTreeMap<String, Error>,
+    ) {
         let by_folder: HashMap<_, _> = tables.iter().map(|it| (&it.0.folder, it)).collect();
         // A record that is older than a table knows nothing of its name.
         let is_known =
@@ -138,21 +148,32 @@ impl Follower {
         let mut names: Vec<_> = known.map(|(folder, followed)| (folder.clone(), followed.name.clone())).collect();
         names.sort_by_key(|(folder, _)| by_folder.contains_key(folder));
         for (folder, old_name) in names {
-            let place =
-                Place { name: &old_name, folder: &folder, source_table: "", owner: self.owner(record), columns: &[] };
-            let Some((table, wanted)) = by_folder.get(&folder) else {
-                self.home.remove(place).await?;
-                self.store.blobs.delete(&[self.progress.draft_path(&*self.store.blobs, &folder)]).await?;
-                self.progress.tables.remove(&folder);
-                continue;
-            };
-            let name = self.home.name_of(&table.catalog_name, &folder);
-            if name != old_name {
-                let (source_table, columns) = (&table.name.to_string(), &wanted.schema());
-                self.home.rename(&old_name, Place { name: &name, source_table, columns, ..place }).await?;
-                // It is loaded again, in case it could not be moved.
-                self.progress.tables.insert(folder, Followed { name, ..Followed::default() });
+            if let Err(error) = self.follow_name(record, &folder, &old_name, by_folder.get(&folder).copied()).await {
+                failed.insert(folder, error);
             }
+        }
+    }
+
+    async fn follow_name(
+        &mut self,
+        record: &Record,
+        folder: &str,
+        old_name: &str,
+        now: Option<&(&Table, Wanted)>,
+    ) -> Result<()> {
+        let place = Place { name: old_name, folder, source_table: "", owner: self.owner(record), columns: &[] };
+        let Some((table, wanted)) = now else {
+            self.home.remove(place).await?;
+            self.store.blobs.delete(&[self.progress.draft_path(&*self.store.blobs, folder)]).await?;
+            self.progress.tables.remove(folder);
+            return Ok(());
+        };
+        let name = self.home.name_of(&table.catalog_name, folder);
+        if name != old_name {
+            let (source_table, columns) = (&table.name.to_string(), &wanted.schema());
+            self.home.rename(old_name, Place { name: &name, source_table, columns, ..place }).await?;
+            // It is loaded again, in case it could not be moved.
+            self.progress.tables.insert(folder.to_owned(), Followed { name, ..Followed::default() });
         }
         Ok(())
     }
@@ -268,16 +289,17 @@ impl Follower {
         Ok(())
     }
 
-    /// Deletes the table's unused files, and returns how many.
-    pub async fn sweep(&self, record: &Record, table: &Table) -> Result<u64> {
+    pub async fn sweep(&self, record: &Record, table: &Table) -> Result<Swept> {
         let followed = self.progress.tables.get(&table.folder).filter(|it| it.reached.is_some() && it.error.is_none());
-        let Some(Followed { name, .. }) = followed.filter(|_| !self.home.maintains_tables()) else { return Ok(0) };
+        let Some(Followed { name, .. }) = followed.filter(|_| !self.home.maintains_tables()) else {
+            return Ok(Swept::default());
+        };
         let place = Place { name, folder: &table.folder, source_table: "", owner: self.owner(record), columns: &[] };
         match sweep(&*self.home, place).await {
             // Another clean-up has got further, or an old snapshot is damaged, and will expire.
             Err(error) if error.is(Class::Damaged) => {
                 tracing::warn!("the unused files of {name} stay for now: {}", error.cause());
-                Ok(0)
+                Ok(Swept::default())
             }
             outcome => outcome,
         }

@@ -1,5 +1,6 @@
 //! One table's turn: load it, bring a draft to what the lake has, and commit that.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,8 +16,9 @@ use super::draft::{Draft, Parent};
 use super::home::{Home, Loaded, Place};
 use super::settings::{Effort, IcebergSettings, TimeLimit};
 use super::state::{State, Wanted};
+use super::table_files::{OwnFile, TableFiles};
 use super::write::DataWriter;
-use super::{deletes, tidy};
+use super::{deletes, sweep, tidy};
 use crate::columns::FileColumn;
 use crate::commit::Table;
 use crate::error::LakeError;
@@ -24,7 +26,10 @@ use crate::iceberg::{Metadata, Operation, Update};
 use crate::retention::cutoff;
 
 /// A table with much to do then saves its draft, and lets the others have their turns.
-const LONGEST_TURN: Duration = Duration::from_secs(10);
+const TURN: RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_secs(60);
+/// Within those bounds. A large table's draft is too large to save after each step.
+const STEPS_IN_A_TURN: u32 = 20;
+const TIME_FOR_REWRITES: Duration = Duration::from_secs(20);
 /// Each is in every metadata file, and Glue's REST endpoint takes 20 MB at most.
 const MOST_SNAPSHOTS: usize = 1500;
 /// Below these, a table's work takes so little memory that it runs beside others'.
@@ -94,8 +99,11 @@ impl Job<'_> {
             self.lake.put(&self.draft_path, draft.encode().into()).await?;
             return Ok(Some(Turn { reached: None, has_committed: false, has_more: true }));
         };
+        if !self.has_its_files(&draft, &loaded.files).await? {
+            return self.lake.delete(std::slice::from_ref(&self.draft_path)).await.map(|()| None);
+        }
         let turn = if is_rewrite && !has_rewritten && metadata.use_columns(self.place.columns).is_empty() {
-            let Some(expiry) = self.expiry(metadata) else { return self.finish(unchanged, has_saved_draft).await };
+            let Some(expiry) = self.expiry(loaded).await? else { return self.finish(unchanged, has_saved_draft).await };
             self.home.commit(self.place, loaded, &[expiry]).await?.then_some(unchanged)
         } else {
             let operation = if is_rewrite { Operation::Rewrite } else { Operation::Change };
@@ -103,7 +111,7 @@ impl Job<'_> {
             let (state, version) = (draft.state(), self.settings.format_version);
             let (id, mut updates) = commit::prepare(self.place, loaded, earlier, draft, operation, version).await?;
             // Judged by the old metadata, so the parent stays for a view that still names it.
-            updates.extend(self.expiry(metadata));
+            updates.extend(self.expiry(loaded).await?);
             let has_committed = self.home.commit(self.place, loaded, &updates).await?;
             has_committed.then_some(Turn { reached: Some((state, id)), has_committed, has_more })
         };
@@ -118,13 +126,33 @@ impl Job<'_> {
         Ok(Some(turn))
     }
 
-    fn expiry(&self, metadata: &Metadata) -> Option<Update> {
+    async fn expiry(&self, loaded: &Loaded) -> Result<Option<Update>> {
         let replaced_by = match self.effort {
             Effort::Purge => DateTime::<Utc>::MAX_UTC,
-            _ if self.home.maintains_tables() => return None,
+            _ if self.home.maintains_tables() => return Ok(None),
             _ => cutoff(self.settings.keep_replaced),
         };
-        metadata.expire(replaced_by, if self.settings.keep_replaced.is_some() { MOST_SNAPSHOTS } else { usize::MAX })
+        let most = if self.settings.keep_replaced.is_some() { MOST_SNAPSHOTS } else { usize::MAX };
+        let expiry = loaded.metadata.expire(replaced_by, most);
+        if let Some(Update::RemoveSnapshots { snapshot_ids }) =
+            expiry.as_ref().filter(|_| !self.home.maintains_tables())
+        {
+            sweep::retire_snapshots(loaded, snapshot_ids).await?;
+        }
+        Ok(expiry)
+    }
+
+    /// Another engine's clean-up takes the files of a draft that has waited long for orphans.
+    async fn has_its_files(&self, draft: &Draft, files: &TableFiles) -> Result<bool> {
+        let has_waited = |own: OwnFile| {
+            own.sequence == draft.parent.next_sequence && Utc::now() - own.written_at > TimeDelta::hours(1)
+        };
+        for file in draft.files.iter().filter(|file| files.own(&file.url).is_some_and(has_waited)) {
+            if files.store.get_range(&files.path(&file.url)?, 0..1).await?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     async fn earlier(&self, Loaded { metadata, files, .. }: &Loaded) -> Result<Earlier> {
@@ -166,9 +194,10 @@ impl Job<'_> {
         // Engines show NULL for a column that a file lacks.
         let new = columns.iter().filter(|column| column.id > reached.last_field_id);
         let needs_values = new.into_iter().any(|column| column.initial.is_some() || !column.former_ids.is_empty());
-        // `__exact` goes by name.
-        let name_of = |id| Some(&metadata.schema()?.field(id)?.name);
-        let has_rename = columns.iter().any(|column| name_of(column.id).is_some_and(|name| *name != column.name));
+        // `__exact` goes by name, and a name that a column has lost may pass to another.
+        let mut old = metadata.schema().into_iter().flat_map(|schema| &schema.fields);
+        let has_rename =
+            old.any(|old| !self.place.columns.iter().any(|now| (now.id, &now.name) == (old.id, &old.name)));
         let mut data = earlier.contents.entries.iter().filter(|entry| entry.is_data());
         let misnames_exact = has_rename && data.any(|entry| !entry.file.statistics.is_all_null(FileColumn::exact().id));
         let is_within = reached.mark.epoch <= goal.mark.epoch || reached.revision > goal.revision;
@@ -189,7 +218,10 @@ impl Job<'_> {
         let (started, mut longest) = (Instant::now(), None);
         // The first step is always taken, so that every turn gets somewhere.
         let has_time = |longest: Option<Duration>| {
-            longest.is_none_or(|longest| started.elapsed() < LONGEST_TURN && self.limit.allows(3 * longest))
+            longest.is_none_or(|longest| {
+                started.elapsed() < (STEPS_IN_A_TURN * longest).clamp(*TURN.start(), *TURN.end())
+                    && self.limit.allows(3 * longest)
+            })
         };
         while !draft.has_reached_goal() && has_time(longest) {
             let step_started = Instant::now();
@@ -200,8 +232,12 @@ impl Job<'_> {
         if !draft.has_reached_goal() {
             return Ok(None);
         }
-        let is_wanted = self.effort == Effort::Purge || !self.home.maintains_tables() && has_time(longest);
+        let is_wanted = self.effort == Effort::Purge || !self.home.maintains_tables();
         let chosen = if is_wanted { tidy::choose(draft, files, wanted, self.effort, file_bytes) } else { Vec::new() };
+        // A rewrite that the deadline cut off would take the window's changes with it.
+        if self.effort == Effort::Window && !tidy::is_quick(&chosen) && !self.limit.allows(TIME_FOR_REWRITES) {
+            return Ok(Some(false));
+        }
         tidy::rewrite(draft, &chosen, files, wanted, &mut applier.writer).await?;
         Ok(Some(!chosen.is_empty()))
     }

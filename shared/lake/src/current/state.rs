@@ -55,6 +55,8 @@ impl Goal {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct State {
     pub reached: Goal,
+    /// Of the snapshot that it was written for.
+    pub sequence: i64,
     pub rows: u64,
     /// The latest `__changed_at`, in microseconds.
     pub changed_at: i64,
@@ -84,7 +86,8 @@ impl State {
                 None => break metadata.properties.get(STATE)?,
             }
         };
-        Self::decode(stated.as_bytes(), STATE).ok()
+        // After a rollback, the property is of a later snapshot.
+        Self::decode(stated.as_bytes(), STATE).ok().filter(|state| state.sequence <= snapshot.sequence_number)
     }
 
     pub fn summary(&self) -> BTreeMap<String, String> {

@@ -6,12 +6,13 @@
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
-use tidegate_core::Result;
 use tidegate_core::stored::Stored;
+use tidegate_core::{Class, Result};
 
 use super::contents::Contents;
 use super::home::{Home, Loaded, Place};
-use super::table_files::without_scheme;
+use super::state::STATE;
+use super::table_files::{METADATA, without_scheme};
 
 /// The ending of a [`Retired`] file's name.
 pub const RETIRED: &str = "-retired.json";
@@ -26,12 +27,35 @@ pub struct Retired {
 
 impl Stored for Retired {}
 
-/// Returns how many it deleted.
-pub async fn sweep(home: &dyn Home, place: Place<'_>) -> Result<u64> {
+/// Notes the files of those of these snapshots that are other engines', which could not find them once they expire.
+pub async fn retire_snapshots(Loaded { metadata, files, .. }: &Loaded, ids: &[i64]) -> Result<()> {
+    for snapshot in
+        ids.iter().filter_map(|id| metadata.snapshot(Some(*id))).filter(|it| !it.summary.contains_key(STATE))
+    {
+        let contents = match Contents::read(files, snapshot).await {
+            Err(error) if error.is(Class::Damaged) => continue,
+            contents => contents?,
+        };
+        let retired = Retired { urls: contents.urls().filter(|url| files.own(url).is_none()).cloned().collect() };
+        files.put(&files.new_url(METADATA, snapshot.sequence_number, RETIRED), retired.encode()).await?;
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+pub struct Swept {
+    pub files: u64,
+    /// Whether a tag or a branch keeps an earlier snapshot.
+    pub keeps_named_snapshots: bool,
+}
+
+pub async fn sweep(home: &dyn Home, place: Place<'_>) -> Result<Swept> {
     // Listed first, so that no file in the list can be for a commit after the next.
     let listed = home.load(place).await?.files.list().await?;
     let Loaded { metadata, files, version, .. } = home.load(place).await?;
-    let (history, Some(current)) = (metadata.history(), metadata.current_snapshot()) else { return Ok(0) };
+    let (history, Some(current)) = (metadata.history(), metadata.current_snapshot()) else {
+        return Ok(Swept::default());
+    };
     let oldest_unnamed = history.iter().find(|snapshot| !metadata.is_named(snapshot));
     let horizon = oldest_unnamed.map_or(i64::MAX, |oldest| oldest.sequence_number).min(current.sequence_number);
     let mut in_use = HashSet::new();
@@ -52,5 +76,6 @@ pub async fn sweep(home: &dyn Home, place: Place<'_>) -> Result<u64> {
         unused.extend(Retired::decode(&note.bytes, url)?.urls);
     }
     unused.retain(|url| !in_use.contains(without_scheme(url)));
-    Ok(files.delete(&unused).await? + files.delete(&notes).await?)
+    let keeps_named_snapshots = history.iter().filter(|snapshot| metadata.is_named(snapshot)).count() > 1;
+    Ok(Swept { files: files.delete(&unused).await? + files.delete(&notes).await?, keeps_named_snapshots })
 }

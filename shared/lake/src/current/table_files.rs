@@ -31,8 +31,8 @@ pub struct OwnFile {
 }
 
 impl TableFiles {
-    pub fn new(store: Arc<dyn BlobStore>, prefix: String, location: &str, lake_id: &str, folder: &str) -> Self {
-        let tag = digest(format!("{lake_id}/{folder}").as_bytes())[..8].to_owned();
+    pub fn new(store: Arc<dyn BlobStore>, prefix: String, location: &str, table_id: &str) -> Self {
+        let tag = digest(table_id.as_bytes())[..8].to_owned();
         Self { store, prefix, location: location.trim_end_matches('/').to_owned(), tag }
     }
 

@@ -12,13 +12,16 @@ use super::read::{FOOTER_GUESS, OpenFile};
 use super::settings::Effort;
 use super::state::Wanted;
 use super::table_files::{TableFiles, damaged};
-use super::write::DataWriter;
+use super::write::{DataWriter, FULL};
 use crate::iceberg::DataFile;
 
 /// Small files are merged when there are this many.
 const MOST_SMALL_FILES: usize = 8;
 /// As a count of full files. A long rewrite would lose the race with the next window, and be wasted.
 const MOST_AT_ONCE: u64 = 3;
+
+/// What takes no time to speak of.
+const QUICK_BYTES: u64 = 1 << 20;
 
 /// The files to rewrite in the next commit.
 pub fn choose(draft: &Draft, files: &TableFiles, wanted: &Wanted, effort: Effort, file_bytes: u64) -> Vec<DataFile> {
@@ -51,9 +54,14 @@ pub fn choose(draft: &Draft, files: &TableFiles, wanted: &Wanted, effort: Effort
     fitting.cloned().collect()
 }
 
+pub fn is_quick(chosen: &[DataFile]) -> bool {
+    chosen.iter().map(|file| file.bytes).fold(0, u64::saturating_add) <= QUICK_BYTES
+}
+
 /// A file is merged only with at least its own size of smaller ones, so a row is moved only a few times.
 fn mergeable(draft: &Draft, file_bytes: u64) -> Vec<&DataFile> {
-    let mut small: Vec<_> = draft.files.iter().filter(|file| file.bytes < file_bytes / 3).collect();
+    let mut small: Vec<_> =
+        draft.files.iter().filter(|file| file.bytes < file_bytes / 3 && !file.url.ends_with(FULL)).collect();
     small.sort_by_key(|file| file.bytes);
     let (mut smaller, mut count) = (0, 0);
     for (index, file) in small.iter().enumerate() {

@@ -2,10 +2,11 @@
 //! that has been dropped or changed by someone else is made again.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use chrono::DateTime;
 use futures_util::future::try_join_all;
-use tidegate_core::{Catalog, Result};
+use tidegate_core::{Catalog, Result, SkippedTable, TableName};
 
 use super::follower::Follower;
 use super::progress::Progress;
@@ -16,16 +17,18 @@ use crate::lake_store::LakeStore;
 
 const TABLES_AT_ONCE: usize = 8;
 
+#[derive(Default)]
 pub struct Upkeep {
     /// Absent unless a window has used this catalog: only windows decide where current tables are.
     follower: Option<Follower>,
+    with_tags: Vec<TableName>,
 }
 
 impl Upkeep {
     pub async fn open(store: &LakeStore, ledger: &Ledger, settings: Option<IcebergSettings>) -> Result<Self> {
-        let Some(settings) = settings else { return Ok(Self { follower: None }) };
+        let Some(settings) = settings else { return Ok(Self::default()) };
         let (follower, is_in_use) = Follower::open(store.clone(), settings, &ledger.record.lake_id).await?;
-        Ok(Self { follower: is_in_use.then_some(follower) })
+        Ok(Self { follower: is_in_use.then_some(follower), ..Self::default() })
     }
 
     pub fn has_tables(&self) -> bool {
@@ -46,7 +49,7 @@ impl Upkeep {
             let pass = follower.pass(record, effort, limit, |table| left.contains(&table.folder)).await;
             follower.save().await?;
             left = pass.unfinished.iter().filter_map(|name| Some(record.tables.get(name)?.folder.clone())).collect();
-            if pass.failure.is_some() || left.is_empty() || !limit.allows(Default::default()) {
+            if pass.failure.is_some() || left.is_empty() || !limit.allows(Duration::ZERO) {
                 return pass.failure.map_or(Ok(left.is_empty()), Err);
             }
         }
@@ -62,25 +65,39 @@ impl Upkeep {
         follower.save().await.map(|()| counts)
     }
 
-    /// Returns how many files it deleted, and whether time ran out.
-    pub async fn sweep(&self, ledger: &Ledger, folders: &BTreeSet<String>, limit: &TimeLimit) -> Result<(u64, bool)> {
+    /// Deletes the tables' unused files. Returns how many, and whether time ran out.
+    pub async fn sweep(
+        &mut self,
+        ledger: &mut Ledger,
+        folders: &BTreeSet<String>,
+        limit: &TimeLimit,
+    ) -> Result<(u64, bool)> {
         let (Some(follower), mut count) = (&self.follower, 0) else { return Ok((0, false)) };
-        let mut tables: Vec<&Table> = ledger.record.tables.values().filter(|it| folders.contains(&it.folder)).collect();
+        // A table that has been renamed meanwhile may have been made again under its old name, in the same place.
+        ledger.refresh().await?;
+        let is_meant = |table: &&Table| folders.contains(&table.folder) && follower.has_name_of(table);
+        let mut tables: Vec<_> = ledger.record.tables.values().filter(is_meant).collect();
         // So that no table is always among those left over.
         fastrand::shuffle(&mut tables);
         for (index, some) in tables.chunks(TABLES_AT_ONCE).enumerate() {
-            if index > 0 && !limit.allows(Default::default()) {
+            if index > 0 && !limit.allows(Duration::ZERO) {
                 return Ok((count, true));
             }
             let sweeps: Vec<_> = some.iter().map(|table| follower.sweep(&ledger.record, table)).collect();
-            count += try_join_all(sweeps).await?.iter().sum::<u64>();
+            for (table, swept) in some.iter().zip(try_join_all(sweeps).await?) {
+                count += swept.files;
+                self.with_tags.extend(swept.keeps_named_snapshots.then(|| table.name.clone()));
+            }
         }
         Ok((count, false))
     }
 
-    /// Says where else the lake's rows are.
-    pub async fn other_homes(&self, ledger: &Ledger) -> Result<Vec<String>> {
-        Progress::other_homes(&*ledger.store, self.follower.as_ref().map(Follower::address)).await
+    /// Where rows are left that a purge cannot remove.
+    pub async fn beyond_reach(&self, ledger: &Ledger) -> Result<Vec<SkippedTable>> {
+        let reason = "a tag or a branch keeps an earlier snapshot of its Iceberg table. Remove that, and purge again";
+        let tagged = self.with_tags.iter().map(|table| SkippedTable::new(table, reason));
+        let elsewhere = Progress::other_homes(&*ledger.store, self.follower.as_ref().map(Follower::address)).await?;
+        Ok(tagged.chain(elsewhere.into_iter().map(|reason| SkippedTable::new("*", reason))).collect())
     }
 }
 
@@ -92,7 +109,7 @@ pub async fn register(
     limit: &TimeLimit,
 ) -> Result<(usize, usize)> {
     let ledger = store.open().await?;
-    let mut upkeep = Upkeep { follower: None };
+    let mut upkeep = Upkeep::default();
     if let Some(settings) = iceberg {
         upkeep.follower = Some(Follower::open(store, settings, &ledger.record.lake_id).await?.0);
     }

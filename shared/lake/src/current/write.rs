@@ -18,6 +18,9 @@ const MOST_ROWS: usize = 2 << 20;
 /// An unchanged TOASTed value is fetched with the rest of its page.
 const PAGE_BYTES: usize = 256 << 10;
 
+/// The ending of a file that was closed for being full. Its size does not show that, if its rows compress well.
+pub const FULL: &str = "-full.parquet";
+
 pub struct DataWriter {
     files: TableFiles,
     sequence: i64,
@@ -51,16 +54,16 @@ impl DataWriter {
             if !is_full {
                 return Ok(());
             }
-            self.close().await?;
+            self.close(FULL).await?;
         }
     }
 
     /// The files since the last call, all uploaded.
     pub async fn flush(&mut self) -> Result<Vec<DataFile>> {
-        self.close().await.map(|()| std::mem::take(&mut self.written))
+        self.close(".parquet").await.map(|()| std::mem::take(&mut self.written))
     }
 
-    async fn close(&mut self) -> Result<()> {
+    async fn close(&mut self, ending: &str) -> Result<()> {
         let Some(mut writer) = self.open.take() else { return Ok(()) };
         let (footer, bytes) = compute(move || {
             let footer = writer.finish().map_err(LakeError::encoding)?;
@@ -68,7 +71,7 @@ impl DataWriter {
         })
         .await?;
         let file = DataFile {
-            url: self.files.new_url(DATA, self.sequence, ".parquet"),
+            url: self.files.new_url(DATA, self.sequence, ending),
             rows: footer.file_metadata().num_rows() as u64,
             bytes: bytes.len() as u64,
             statistics: Statistics::of(&footer),
@@ -90,7 +93,15 @@ fn fill(
         let writer = match open {
             _ if batch.num_rows() == 0 => continue,
             Some(writer) => writer,
-            None => open.insert(writer_with(batch.schema(), properties(batch.num_rows()))?),
+            None => {
+                // Each column's open page and dictionary count towards the file's size before they are compressed.
+                let page_bytes = (file_bytes / 8 / batch.num_columns()).clamp(1 << 10, PAGE_BYTES);
+                let properties = properties(batch.num_rows()).set_data_page_size_limit(page_bytes);
+                open.insert(writer_with(
+                    batch.schema(),
+                    properties.set_dictionary_page_size_limit(page_bytes.min(64 << 10)),
+                )?)
+            }
         };
         writer.write(&batch).map_err(LakeError::encoding)?;
         if writer.in_progress_size() >= file_bytes || writer.in_progress_rows() >= MOST_ROWS {
@@ -105,5 +116,4 @@ pub fn properties(rows: usize) -> WriterPropertiesBuilder {
     properties_for(rows)
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_max_row_group_row_count(Some(2 * MOST_ROWS))
-        .set_data_page_size_limit(PAGE_BYTES)
 }

@@ -4,6 +4,7 @@ use roaring::RoaringTreemap;
 use serde_json::json;
 
 use super::manifest::Vector;
+use crate::positions::to_bytes;
 
 const FILE_MAGIC: &[u8] = b"PFA1";
 const VECTOR_MAGIC: &[u8] = &[0xD1, 0xD3, 0x39, 0x64];
@@ -14,7 +15,7 @@ const ROW_POSITION: i32 = 2_147_483_645;
 pub fn write(deleted: &[(&String, &RoaringTreemap)]) -> (Vec<u8>, Vec<Vector>) {
     let (mut file, mut vectors, mut blobs) = (FILE_MAGIC.to_vec(), Vec::new(), Vec::new());
     for (url, positions) in deleted {
-        let (offset, body) = (file.len() as u64, [VECTOR_MAGIC, &serialized(positions)].concat());
+        let (offset, body) = (file.len() as u64, [VECTOR_MAGIC, &to_bytes(positions)].concat());
         file.extend((body.len() as u32).to_be_bytes());
         file.extend(&body);
         file.extend(crc32fast::hash(&body).to_be_bytes());
@@ -33,12 +34,6 @@ pub fn write(deleted: &[(&String, &RoaringTreemap)]) -> (Vec<u8>, Vec<Vector>) {
     let (footer, no_flags) = (json!({ "blobs": blobs }).to_string(), [0; 4]);
     file.extend([FILE_MAGIC, footer.as_bytes(), &(footer.len() as u32).to_le_bytes(), &no_flags, FILE_MAGIC].concat());
     (file, vectors)
-}
-
-pub fn serialized(positions: &RoaringTreemap) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(positions.serialized_size());
-    positions.serialize_into(&mut bytes).expect("a vector takes any write");
-    bytes
 }
 
 /// `None` if it is damaged.

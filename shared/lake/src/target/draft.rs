@@ -198,7 +198,7 @@ impl Drafted {
         edit.replaced.extend(abandoned.iter().flat_map(Load::files).map(|file| file.path.clone()));
         if self.started.is_some() {
             table.loading = self.started.clone();
-            edit.replaced.extend(table.compaction.take().iter().flat_map(|compaction| compaction.paths()));
+            edit.replaced.extend(table.abandon_compaction());
         }
         if !self.files.is_empty() {
             table.loading.as_mut()?.ranges.first_mut()?.files.extend(self.files.iter().cloned());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tidegate_core::RestKind;
 use tidegate_core::url::{Parts, decode};
 
 use super::address::{AwsPlace, glue_database};
@@ -29,7 +30,19 @@ pub struct RestAddress {
     pub login: RestLogin,
     /// Of the signature, and of S3 Tables' storage.
     pub region: Option<String>,
-    pub is_s3_tables: bool,
+}
+
+impl RestAddress {
+    pub fn kind(&self) -> RestKind {
+        match &self.login {
+            RestLogin::SigV4 { service } if service == "s3tables" => RestKind::S3Tables,
+            RestLogin::SigV4 { service } if service == "glue" => match self.warehouse.as_ref() {
+                Some(warehouse) if warehouse.contains("s3tablescatalog/") => RestKind::S3Tables,
+                _ => RestKind::Glue,
+            },
+            _ => RestKind::Plain,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -107,7 +120,6 @@ fn rest(text: &str, token: Option<TextOrSecret>, credential: Option<TextOrSecret
         uri,
         warehouse: given.remove("warehouse"),
         namespace: namespace(given.remove("namespace"))?,
-        is_s3_tables: matches!(&login, RestLogin::SigV4 { service } if service == "s3tables"),
         login,
         region: given.remove("region").map(|region| AwsPlace::region(&region)).transpose()?,
     })
@@ -131,6 +143,5 @@ fn s3_tables(text: &str) -> Result<RestAddress, String> {
         login: RestLogin::SigV4 { service: "s3tables".to_owned() },
         region: Some(region),
         warehouse: Some(arn),
-        is_s3_tables: true,
     })
 }

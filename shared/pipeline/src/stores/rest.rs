@@ -11,7 +11,7 @@ use crate::options::{AwsPlace, BlobAddress, RestAddress, RestLogin, Secret, Text
 
 /// The namespace is named after `pipeline` unless the address has one.
 pub fn rest_catalog(address: &RestAddress, pipeline: &str, lake: Option<&BlobAddress>) -> Result<Arc<dyn RestCatalog>> {
-    let RestAddress { uri, warehouse, mut namespace, login, region, is_s3_tables } = address.clone();
+    let RestAddress { uri, warehouse, mut namespace, login, region } = address.clone();
     if namespace.is_empty() {
         namespace.push(pipeline.to_lowercase().replace(['-', '.'], "_"));
     }
@@ -29,7 +29,7 @@ pub fn rest_catalog(address: &RestAddress, pipeline: &str, lake: Option<&BlobAdd
         endpoint: of_lake.endpoint,
         allows_folders: matches!(lake, Some(BlobAddress::Folder(_))),
     };
-    Ok(Arc::new(Rest::new(RestSettings { uri, warehouse, namespace, login, is_s3_tables, storage })))
+    Ok(Arc::new(Rest::new(RestSettings { uri, warehouse, namespace, login, kind: address.kind(), storage })))
 }
 
 /// It is read only when the catalog is used, so that a secret that cannot be had holds up no window.

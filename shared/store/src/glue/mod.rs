@@ -66,10 +66,15 @@ impl Glue {
     async fn write(&self, input: TableInput, existing: Option<&Table>) -> Result<bool> {
         let object = self.object(&input.name);
         let Some(table) = existing else {
-            return match self.client.create_table().database_name(&self.database).table_input(input).send().await {
+            let request = self.client.create_table().database_name(&self.database).table_input(input);
+            let mut outcome = request.clone().send().await;
+            if outcome.as_ref().is_err_and(|error| error.has_code(NOT_FOUND)) {
+                self.create_database().await?;
+                outcome = request.send().await;
+            }
+            return match outcome {
                 Ok(_) => Ok(true),
                 Err(error) if error.has_code(ALREADY_EXISTS) => Ok(false),
-                Err(error) if error.has_code(NOT_FOUND) => self.create_database().await.map(|()| false),
                 Err(error) => Err(AwsError::of("glue:CreateTable", object, &error).into()),
             };
         };

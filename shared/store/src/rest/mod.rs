@@ -12,7 +12,7 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, redirect};
 use serde_json::{Map, Value, json};
 use tidegate_core::url::encode;
-use tidegate_core::{Error, ErrorKind, RestCatalog, RestTable, Result, retry, with_causes};
+use tidegate_core::{Error, ErrorKind, RestCatalog, RestKind, RestTable, Result, retry, with_causes};
 use tokio::sync::OnceCell;
 
 use self::error::RestError;
@@ -30,7 +30,7 @@ pub struct RestSettings {
     pub warehouse: Option<String>,
     pub namespace: Vec<String>,
     pub login: Login,
-    pub is_s3_tables: bool,
+    pub kind: RestKind,
     pub storage: StorageDefaults,
 }
 
@@ -151,16 +151,18 @@ fn has_succeeded(reply: &Reply, expected: &[u16]) -> Result<bool> {
 #[async_trait]
 impl RestCatalog for Rest {
     fn address(&self) -> String {
-        let RestSettings { uri, warehouse, namespace, is_s3_tables, .. } = &self.settings;
+        let RestSettings { uri, warehouse, namespace, kind, .. } = &self.settings;
         match (warehouse, namespace.join(".")) {
-            (Some(bucket), namespace) if *is_s3_tables => format!("s3tables://{bucket}?namespace={namespace}"),
+            (Some(bucket), namespace) if *kind == RestKind::S3Tables && bucket.starts_with("arn:") => {
+                format!("s3tables://{bucket}?namespace={namespace}")
+            }
             (Some(warehouse), namespace) => format!("{uri}?warehouse={warehouse}&namespace={namespace}"),
             (None, namespace) => format!("{uri}?namespace={namespace}"),
         }
     }
 
-    fn maintains_tables(&self) -> bool {
-        self.settings.is_s3_tables
+    fn kind(&self) -> RestKind {
+        self.settings.kind
     }
 
     async fn has_namespace(&self) -> Result<bool> {
@@ -218,7 +220,7 @@ impl RestCatalog for Rest {
     async fn remove(&self, name: &str) -> Result<()> {
         let mut call = self.for_table("dropping", Method::DELETE, name, None);
         // S3 Tables drops a table only with its files.
-        call.path += &format!("?purgeRequested={}", self.settings.is_s3_tables);
+        call.path += &format!("?purgeRequested={}", self.kind() == RestKind::S3Tables);
         has_succeeded(&self.call(call).await?, &[404]).map(drop)
     }
 }

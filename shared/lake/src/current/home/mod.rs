@@ -33,8 +33,9 @@ impl Place<'_> {
         BTreeMap::from([(LAKE.to_owned(), lake.to_owned()), (LAKE_ID.to_owned(), lake_id.to_owned())])
     }
 
+    /// For a table that lies in the lake.
     fn files(&self, store: &Arc<dyn BlobStore>, prefix: String, location: &str) -> TableFiles {
-        TableFiles::new(store.clone(), prefix, location, self.owner.lake_id, self.folder)
+        TableFiles::new(store.clone(), prefix, location, &format!("{}/{}", self.owner.lake_id, self.folder))
     }
 }
 

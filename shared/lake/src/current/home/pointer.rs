@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidegate_core::{BlobStore, CatalogObject, CatalogTable, PointerCatalog, Result};
+use tidegate_core::{BlobStore, CatalogObject, CatalogTable, Class, PointerCatalog, Result};
 
 use super::{Home, Loaded, Place, leading_number, new_metadata, read_metadata};
 use crate::catalog::catalog_columns;
@@ -37,7 +37,10 @@ impl Pointers {
     /// The name may have passed to another table.
     async fn pointer_into_location(&self, name: &str, place: Place<'_>) -> Result<Option<String>> {
         let inside = format!("{}/", self.location(place));
-        Ok(self.catalog.pointer(name, place.owner).await?.filter(|pointer| pointer.starts_with(&inside)))
+        match self.catalog.pointer(name, place.owner).await {
+            Err(error) if error.is(Class::OfAnother) => Ok(None),
+            pointer => Ok(pointer?.filter(|pointer| pointer.starts_with(&inside))),
+        }
     }
 }
 

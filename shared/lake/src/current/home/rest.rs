@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use tidegate_core::{Owner, RestCatalog, RestTable, Result};
+use tidegate_core::{Class, Owner, RestCatalog, RestKind, RestTable, Result};
 
 use super::{Home, Loaded, Place};
 use crate::columns::FileColumn;
 use crate::current::state::{LAKE, LAKE_ID, State};
+use crate::current::table_files::TableFiles;
 use crate::error::LakeError;
 use crate::iceberg::{Metadata, Schema, Update};
 
@@ -30,7 +31,7 @@ impl Rest {
         let table = format!("{name} in {}", self.0.address());
         let metadata: Metadata =
             serde_json::from_value(metadata).map_err(|cause| LakeError::UnreadableTable { table, cause })?;
-        let files = place.files(&files, String::new(), &metadata.location);
+        let files = TableFiles::new(files, String::new(), &metadata.location, &metadata.table_uuid);
         Ok(Some(Loaded { metadata, files, version: 0, pointer: None }))
     }
 
@@ -38,7 +39,10 @@ impl Rest {
     async fn if_still_at(&self, name: &str, place: Place<'_>) -> Result<Option<Loaded>> {
         let is_it =
             |loaded: &Loaded| State::of(&loaded.metadata).is_none_or(|it| it.reached.origin.folder == place.folder);
-        Ok(self.existing(name, place).await?.filter(is_it))
+        match self.existing(name, place).await {
+            Err(error) if error.is(Class::OfAnother) => Ok(None),
+            found => Ok(found?.filter(is_it)),
+        }
     }
 }
 
@@ -52,13 +56,12 @@ impl Home for Rest {
         catalog_name.to_owned()
     }
 
-    /// Athena reads S3 Tables, whose compaction takes no UUID either.
     fn has_plain_types(&self) -> bool {
-        self.0.maintains_tables()
+        self.0.kind() != RestKind::Plain
     }
 
     fn maintains_tables(&self) -> bool {
-        self.0.maintains_tables()
+        self.0.kind() == RestKind::S3Tables
     }
 
     /// A catalog numbers a new table's columns itself, so ours come with the first commit. Until then a query that
@@ -68,11 +71,15 @@ impl Home for Rest {
             return Ok(loaded);
         }
         let mut properties = place.ownership();
-        if !self.0.maintains_tables() {
+        if !self.maintains_tables() {
             properties.insert("write.metadata.delete-after-commit.enabled".to_owned(), "true".to_owned());
         }
         let schema = Schema::new(0, &[FileColumn::exact()], None);
-        self.0.create(&json!({ "name": place.name, "schema": schema, "properties": properties })).await?;
+        let mut request = json!({ "name": place.name, "schema": schema, "properties": properties });
+        if self.0.kind() == RestKind::Glue {
+            request["location"] = format!("{}/{}/current", place.owner.lake, place.folder).into();
+        }
+        self.0.create(&request).await?;
         let created = self.existing(place.name, place).await?;
         Ok(created.ok_or_else(|| LakeError::Contended(format!("{} in {}", place.name, self.0.address())))?)
     }
@@ -97,7 +104,7 @@ impl Home for Rest {
     /// Many catalogs refuse to delete a table's files, so that is done here.
     async fn remove(&self, place: Place<'_>) -> Result<()> {
         let Some(Loaded { files, .. }) = self.if_still_at(place.name, place).await? else { return Ok(()) };
-        if !self.0.maintains_tables() {
+        if !self.maintains_tables() {
             let own: Vec<_> = files.list().await?.into_iter().filter(|url| files.own(url).is_some()).collect();
             files.delete(&own).await?;
         }
