@@ -2,15 +2,28 @@
 
 import shutil
 import signal
+import socket
+import socketserver
+import threading
 
 import pytest
 
 from harness.doctor import diagnose
 from harness.documents import Documents, alone, in_collection, live_documents
-from servers import Mongo, wait_until
+from harness.loopback import LoopbackServer
+from harness.mongo_front import read_message
+from servers import HOST, Mongo, wait_until
 
 GAP = "the oplog lacks writes that were delivered"
 ROOT = {"username": "root", "password": "root"}
+
+
+def restart(server, meanwhile):
+    server.stop()
+    meanwhile(server.folder / "data", server.folder / "copy")
+    server.start()
+    with server.connect() as client:
+        wait_until(lambda: client.admin.command("hello")["isWritablePrimary"], "MongoDB has a primary")
 
 
 class Restorable:
@@ -28,11 +41,7 @@ class Restorable:
         }
 
     def restart(self, meanwhile):
-        self.server.stop()
-        meanwhile(self.server.folder / "data", self.server.folder / "copy")
-        self.server.start()
-        with self.server.connect() as client:
-            wait_until(lambda: client.admin.command("hello")["isWritablePrimary"], "MongoDB has a primary")
+        restart(self.server, meanwhile)
         self.client.close()
         self.client = self.server.connect(**ROOT)
 
@@ -103,6 +112,36 @@ def test_a_restore_under_a_running_window_stops_it(database, tidegate, lake):
     running.send_signal(signal.SIGCONT)
     wait_until(lambda: running.poll() is not None or len(lake.deltas("app.t")) > 1, "it reads on, or ends")
     assert lake.changes("_id", table="app.t") == [("I", "1")] and GAP in running.communicate()[1]
+
+
+def test_a_restore_between_the_check_and_the_opening_of_the_stream_stops_it(scratch, tidegate, lake):
+    """No request fails, as for a window that was frozen just then and has new connections when it wakes."""
+    with Mongo(scratch()) as server:
+        database, data, copy = alone(server), server.folder / "data", server.folder / "copy"
+        pipe, restoring = tidegate.but(source=database.url(), target="lake"), threading.Lock()
+        pipe.drain()
+        restart(server, shutil.copytree)
+        database.app.t.insert_one({"_id": 1})
+        pipe.drain()
+        database.app.t.insert_one({"_id": 2})
+
+        class Relay(socketserver.BaseRequestHandler):
+            def handle(self):
+                while True:
+                    request = read_message(self.request)
+                    with restoring:
+                        # Only the stream itself has this stage.
+                        if b"$changeStreamSplitLargeEvent" in request and copy.exists():
+                            restart(server, lambda *_: (shutil.rmtree(data), copy.rename(data)))
+                            database.app.t.insert_one({"_id": 3})
+                        with socket.create_connection((HOST, server.port)) as upstream:
+                            upstream.sendall(request)
+                            self.request.sendall(read_message(upstream))
+
+        with LoopbackServer(Relay) as front:
+            url = f"mongodb://{HOST}:{front.port}/app?directConnection=true&serverMonitoringMode=poll"
+            assert GAP in pipe.refused(source=url)
+        assert not copy.exists() and lake.changes("_id", table="app.t") == [("I", "1")]
 
 
 def test_watching_another_collection_is_no_gap(mongo, tidegate):

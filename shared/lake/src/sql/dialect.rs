@@ -52,7 +52,8 @@ impl Dialect {
         let numbered = values.iter().enumerate();
         match (values, self) {
             ([only], _) => only.clone(),
-            (_, Self::Trino) => format!("ROW({})", values.join(", ")),
+            // Before `IN`, it would take a bare row for a list of columns.
+            (_, Self::Trino) => format!("ARRAY[ROW({})]", values.join(", ")),
             (_, Self::DuckDb) => {
                 format!("{{{}}}", numbered.map(|(at, it)| format!("'k{at}': {it}")).collect::<Vec<_>>().join(", "))
             }

@@ -121,23 +121,18 @@ impl Query<'_> {
                 false => format!("CASE WHEN latest.{} THEN latest.{name} ELSE old_rows.{name} END", self.sent(column)),
             })
         });
-        // Only a change that lacks a TOASTed value has a key to join on. With none, the engine reads no old row.
+        // An inner join with nothing ends at once. So unless a change lacks a TOASTed value, no old row is read.
         let sent = self.values().map(|column| format!("latest.{}", self.sent(column)));
         let lacks_a_value = format!("false IN ({})", list(sent.chain(["true".to_owned()]), ", "));
         let is_same = |old: &str| {
-            let pairs = key_of(old).into_iter().zip(key_of("latest"));
-            list(pairs.map(|(old, new)| format!("{old} = CASE WHEN {lacks_a_value} THEN {new} END")), " AND ")
+            list(key_of(old).into_iter().zip(key_of("latest")).map(|(old, new)| format!("{old} = {new}")), " AND ")
         };
-        let joined = match self.dialect {
-            // It reads the deltas again for each mention of them.
-            Dialect::Trino => format!("base old_rows RIGHT JOIN latest ON {}", is_same("old_rows")),
-            // These read all of a table that is the inner side of an outer join.
-            _ => format!(
-                "latest LEFT JOIN (SELECT base.* FROM base JOIN latest ON {} WHERE {lacks_a_value} AND latest.{operation} <> 'D') old_rows\n  ON {}",
-                is_same("base"),
-                is_same("old_rows")
-            ),
-        };
+        let joined = format!(
+            "latest LEFT JOIN (\n    SELECT base.* FROM base JOIN latest ON {}\n    \
+             WHERE {lacks_a_value} AND latest.{operation} <> 'D'\n  ) old_rows ON {}",
+            is_same("base"),
+            is_same("old_rows")
+        );
         format!(
             "kept AS (\n  {untouched}\n  UNION ALL\n  SELECT {}\n  FROM {joined}\n  WHERE latest.{operation} <> 'D'\n)",
             list(merged, ", ")

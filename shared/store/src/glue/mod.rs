@@ -12,7 +12,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tidegate_aws::{Aws, AwsError, Failure};
 use tidegate_core::{Catalog, CatalogObject, CatalogTable, CatalogUpdate, Owner, Result};
 
-use self::input::{LAKE, LAKE_ID, REVISION, agrees, is_too_long, parameter, table_input};
+use self::input::{LAKE, LAKE_ID, METADATA, REVISION, agrees, is_too_long, parameter, table_input};
 
 const NOT_FOUND: &str = "EntityNotFoundException";
 const ALREADY_EXISTS: &str = "AlreadyExistsException";
@@ -128,7 +128,9 @@ impl Glue {
         // What pg-cdc registered for a lake that has since been taken over.
         let location = table.storage_descriptor().and_then(|storage| storage.location()).unwrap_or_default();
         let is_inherited = parameter(table, "pg_cdc.pg_table").is_some() && location.starts_with(&format!("{lake}/"));
-        match is_inherited || has(LAKE, lake) || has(LAKE_ID, lake_id) {
+        // An engine that commits to an Iceberg table may drop its other parameters.
+        let is_within = parameter(table, METADATA).is_some_and(|file| file.starts_with(&format!("{lake}/")));
+        match is_inherited || is_within || has(LAKE, lake) || has(LAKE_ID, lake_id) {
             true => Ok(()),
             false => {
                 Err(AwsError::TableOfAnotherLake { object: self.object(&table.name), lake: lake.to_owned() }.into())
