@@ -273,6 +273,7 @@ def test_the_lambda_drains_mongodb_to_s3(mongo, pipe, on_aws, s3_lake, glue, nam
         "app_t",
         "app_t__base",
         "app_t__changes",
+        "app_t__current",
     }
 
 
