@@ -81,6 +81,8 @@ class Deployment:
         roots.write_bytes(Path(certifi.where()).read_bytes() + self.authority.path.read_bytes())
         environment = {"AWS_ENDPOINT_URL": f"https://{HOST}:{self.proxy.port}", "SSL_CERT_FILE": str(roots)}
         addresses = {"target": f"s3://{name}/lake", "checkpoint": f"dynamodb://{name}", "catalog": f"glue://{name}"}
+        # Windows run here without their waits, so a freshness in minutes would mean nothing.
+        addresses["freshness"] = "off"
         self.pipeline = Pipeline(self.folder, aws_environment(self.proxy.port) | environment, **addresses)
 
     def capture(self, backlog: Backlog) -> None:

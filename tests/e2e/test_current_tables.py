@@ -1,5 +1,6 @@
 """When a window returns, each table's folder holds an Iceberg table of the source's rows."""
 
+import base64
 import itertools
 import json
 import random
@@ -10,7 +11,7 @@ import time
 import pytest
 from bson import json_util
 
-from harness.current import from_iceberg, from_source
+from harness.current import from_iceberg, from_source, glue_catalog
 from harness.documents import in_collection
 from harness.iceberg_readers import by_clickhouse, by_polars, by_pyiceberg, current_metadata
 from harness.iceberg_tables import files_of, in_folder, java_values, paths_of, position_of, rows_of, values_of
@@ -368,3 +369,33 @@ def test_a_new_column_does_not_get_the_exact_values_of_a_dropped_one_of_its_name
     drain_after(db, pipe, "ALTER TABLE t DROP d")
     drain_after(db, pipe, "ALTER TABLE t ADD d numeric(5,2)")
     assert in_folder(lake).scan().to_arrow()["__exact"].to_pylist() == [None]
+
+
+def test_run_does_not_point_a_view_back_at_a_snapshot_that_a_compaction_has_expired(db, cloud, aws, glue, name):
+    def is_current(table):
+        view = glue.get_table(DatabaseName=name, Name=table)["Table"]["ViewOriginalText"]
+        iceberg = glue_catalog(aws).load_table(f"{name}.{table}__current")
+        is_pinned = b"AS OF %d" % iceberg.current_snapshot().snapshot_id in base64.b64decode(view.split()[-2])
+        return is_pinned and rows_of(iceberg) == from_source(db, table)
+
+    drain_after(db, cloud, f"{THOUSAND}; CREATE TABLE u (id int PRIMARY KEY)")
+    cloud.spawn("run", listen="off", flush_interval="10ms")
+    db("DELETE FROM t WHERE id = 1")
+    wait_until(lambda: is_current("t"), "the delete has arrived")
+    cloud.run("compact", purge=True)
+    db("INSERT INTO u VALUES (1)")
+    wait_until(lambda: is_current("u"), "the insert has arrived")
+    assert is_current("t")
+
+
+def test_a_compaction_finds_a_missing_file(db, pipe, lake):
+    drain_after(db, pipe, THOUSAND)
+    next(lake.root.glob("public.t/data/*")).unlink()
+    pipe.run("compact")
+    assert rows_of(in_folder(lake)) == from_source(db)
+
+
+def test_a_column_with_a_name_that_iceberg_reserves_gets_another(db, pipe, lake, java_engine):
+    drain_after(db, pipe, f"{THOUSAND}; ALTER TABLE t RENAME v TO _pos")
+    drain_after(db, pipe, "UPDATE t SET _pos = 'new' WHERE id = 1")
+    assert java_values(java_engine.rows(lake.root / "public.t"), ["id", "_pos_2"])[1] == from_source(db)[1]

@@ -72,6 +72,22 @@ def test_a_table_follows_rows_columns_a_rename_and_a_drop(db, piped, rest, lake,
     assert len(list((tmp_path / "warehouse").rglob("*.parquet"))) == 1
 
 
+def test_a_migration_that_swaps_tables_passes_the_name_on(db, piped, rest):
+    db("CREATE TABLE a_new (LIKE t INCLUDING ALL); INSERT INTO a_new VALUES (1, 'new')")
+    piped.drain()
+    ids = [table_in(rest, f"shop.{name}").metadata.table_uuid for name in ("t", "a_new")]
+    db("ALTER TABLE t RENAME TO t_old; ALTER TABLE a_new RENAME TO t")
+    piped.drain()
+    assert [table_in(rest, f"shop.{name}").metadata.table_uuid for name in ("t_old", "t")] == ids
+    assert rows_of(table_in(rest)) == from_source(db) and len(rest.catalog().list_tables("shop")) == 2
+
+
+def test_a_mistyped_catalog_leaves_no_warning(piped, rest):
+    assert "Check the path" in piped.refused(catalog=f"{rest.origin}/nowhere")
+    piped.drain()
+    assert piped.run("status")["warnings"] == []
+
+
 def test_an_idle_window_does_not_call_the_catalog(piped, rest):
     piped.drain()
     rest.requests.clear()
@@ -218,6 +234,7 @@ def test_while_the_catalog_is_down_the_slot_moves_and_status_says_how_far_the_ta
         assert "HTTP 503" in piped.refused() and db.confirmed() >= end
     status = piped.tables()["public.t"]["iceberg"]
     assert (status["is_current"], status["trailing_changes"]) == (False, 3) and "HTTP 503" in status["last_error"]
+    assert piped.run("status")["health"]["state"] == "failing"
     assert "HTTP 503" in piped.refused("compact") and lake.entry()["row_count"] == 97
     rest.behave()
     loaded = paths_of(table_in(rest))

@@ -14,6 +14,10 @@ impl Taken {
         Self(names.into_iter().map(str::to_lowercase).collect())
     }
 
+    pub fn release(&mut self, name: &str) {
+        self.0.remove(&name.to_lowercase());
+    }
+
     /// `wanted`, or else the first of `wanted_2`, `wanted_3`… that is free.
     pub fn claim(&mut self, wanted: String) -> String {
         let (mut name, mut number) = (wanted.clone(), 1);

@@ -28,10 +28,10 @@ pub async fn summarize(
     iceberg: Option<IcebergSettings>,
 ) -> Result<(BTreeMap<String, TableSummary>, Vec<String>)> {
     let record = store.read().await?.existing()?.record;
-    let follower = match iceberg {
-        Some(settings) => Some(Follower::open(store.clone(), settings, &record.lake_id).await?.0),
-        None => None,
-    };
+    let mut follower = iceberg.map(|settings| Follower::new(store.clone(), settings));
+    if let Some(follower) = &mut follower {
+        follower.read(&record).await?;
+    }
     let summary = |table: &Table| TableSummary {
         base_rows: table.base_rows(),
         latest_delta_epoch: table.log.head.epoch,

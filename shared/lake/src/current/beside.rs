@@ -63,17 +63,15 @@ pub fn follow_commits(
     limit: TimeLimit,
 ) -> (Commits, Following) {
     let (commits, records) = watch::channel(None);
-    let task = Task { store, settings, catalog, limit, records, follower: None };
+    let task = Task { follower: Follower::new(store, settings), catalog, limit, records };
     (Commits(commits), Following(AbortOnDropHandle::new(tokio::spawn(task.run()))))
 }
 
 struct Task {
-    store: LakeStore,
-    settings: IcebergSettings,
     catalog: Option<Arc<dyn Catalog>>,
     limit: TimeLimit,
     records: watch::Receiver<Option<Arc<Record>>>,
-    follower: Option<Follower>,
+    follower: Follower,
 }
 
 impl Task {
@@ -88,7 +86,7 @@ impl Task {
             let is_over = self.records.has_changed().is_err();
             let (record, started) = (self.records.borrow_and_update().clone(), Instant::now());
             if let Some(record) = record {
-                last = self.pass_in_time(&record, last.unfinished).await;
+                last = self.pass_in_time(&record).await;
             }
             // A turn that is cut off has been wasted.
             let has_time = self.limit.allows(started.elapsed().clamp(LEAST_TURN, 30 * LEAST_TURN));
@@ -114,7 +112,7 @@ impl Task {
         TimeLimit { deadline: self.limit.deadline.map(closing_starts), stop: self.limit.stop.clone() }
     }
 
-    async fn pass_in_time(&mut self, record: &Record, unfinished: Vec<String>) -> Pass {
+    async fn pass_in_time(&mut self, record: &Record) -> Pass {
         let TimeLimit { deadline, stop } = self.limit.clone();
         let after_stop = async {
             stop.cancelled().await;
@@ -127,24 +125,20 @@ impl Task {
         match outcome {
             Some(Ok(pass)) => pass,
             Some(Err(error)) => Pass { failure: Some(error), ..Pass::default() },
-            None => Pass { unfinished: self.trailing(record).unwrap_or(unfinished), ..Pass::default() },
+            None => Pass { unfinished: self.trailing(record), ..Pass::default() },
         }
     }
 
-    fn trailing(&self, record: &Record) -> Option<Vec<String>> {
-        let trails =
-            |table| self.follower.as_ref().is_none_or(|it| it.status(record, table).is_some_and(|it| !it.is_current));
-        Some(record.tables.iter().filter(|(_, table)| trails(table)).map(|(name, _)| name.clone()).collect())
+    fn trailing(&self, record: &Record) -> Vec<String> {
+        let trails = |table| self.follower.status(record, table).is_some_and(|status| !status.is_current);
+        record.tables.iter().filter(|(_, table)| trails(table)).map(|(name, _)| name.clone()).collect()
     }
 
     async fn pass(&mut self, record: &Record) -> Result<Pass> {
         let limit = self.turns_limit();
-        let follower = match &mut self.follower {
-            Some(follower) => follower,
-            unopened => {
-                unopened.insert(Follower::open(self.store.clone(), self.settings.clone(), &record.lake_id).await?.0)
-            }
-        };
+        let follower = &mut self.follower;
+        // A compaction may have replaced the snapshots that the views name.
+        follower.read(record).await?;
         let mut pass = follower.pass(record, Effort::Window, &limit, |_| true).await;
         if let Some(catalog) = &self.catalog {
             let failure = follower.register(record, &**catalog, false).await.err();

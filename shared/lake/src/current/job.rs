@@ -161,6 +161,9 @@ impl Job<'_> {
             Err(error) if self.is_damaged && error.is(Class::Damaged) => Contents::default(),
             contents => contents?,
         };
+        if !self.is_damaged && self.effort != Effort::Window && !self.home.maintains_tables() {
+            files.check_own(contents.entries.iter().map(|entry| &entry.file).collect()).await?;
+        }
         let listed = if self.is_damaged { Vec::new() } else { contents.delete_files() };
         Ok(Earlier { deletes: deletes::read(files, listed).await?, contents })
     }

@@ -29,7 +29,7 @@ mod write;
 
 pub use self::beside::{Commits, Following, follow_commits};
 pub use self::examine::examine_rest_tables;
-pub use self::follower::Follower;
-pub use self::progress::{IcebergStatus, Progress};
+pub use self::follower::{Follower, IcebergStatus};
+pub use self::progress::Progress;
 pub use self::settings::{Effort, IcebergCatalog, IcebergSettings, TimeLimit};
 pub use self::upkeep::{Upkeep, register};

@@ -42,22 +42,6 @@ impl Followed {
     }
 }
 
-/// Where a table's Iceberg table stands.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct IcebergStatus {
-    /// Its name in the catalog, or its folder.
-    pub table: String,
-    pub snapshot_id: Option<i64>,
-    /// The source's, as of that snapshot.
-    pub position: Option<String>,
-    pub committed_at: Option<DateTime<Utc>>,
-    pub is_current: bool,
-    /// What the lake has, and it lacks. After a load, that is every row.
-    pub trailing_changes: u64,
-    pub trailing_seconds: f64,
-    pub last_error: Option<String>,
-}
-
 /// The name stays the same when a lake with no catalog is moved.
 fn name_of(lake: &dyn BlobStore, home: &str) -> String {
     if home == lake.address() { "folders".to_owned() } else { digest(home.as_bytes()) }
@@ -83,10 +67,11 @@ impl Progress {
         for file in lake.list(FOLDER).await?.into_iter().filter(|file| Some(&file.name) != own.as_ref()) {
             let path = format!("{FOLDER}/{}", file.name);
             let progress = lake.get(&path).await?.and_then(|blob| Self::decode(&blob.bytes, &path).ok());
-            others.extend(progress.filter(|progress| !progress.tables.is_empty()).map(|Self { home, .. }| {
+            let has_tables = |progress: &Self| progress.tables.values().any(|followed| followed.reached.is_some());
+            others.extend(progress.filter(has_tables).map(|Self { home, .. }| {
                 format!(
-                    "the Iceberg tables in {home} are kept up only by commands with that catalog, and keep their rows \
-                     until then. If they are no longer wanted, remove them, and then {}/{path}",
+                    "the Iceberg tables in {home} are not kept up under this --catalog and --freshness, and keep their \
+                     rows. If you know, or that is this catalog's earlier address, delete {}/{path}",
                     lake.address()
                 )
             }));

@@ -17,6 +17,10 @@ pub const STATE: &str = "tidegate.state";
 pub const LAKE: &str = "tidegate.lake";
 pub const LAKE_ID: &str = "tidegate.lake-id";
 
+/// Iceberg's readers add columns of these names when they apply deletes.
+const RESERVED_NAMES: [&str; 7] =
+    ["_file", "_pos", "_deleted", "_spec_id", "_partition", "_row_id", "_last_updated_sequence_number"];
+
 /// Deltas lead from one state to another only within one of these.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
@@ -117,7 +121,11 @@ impl Wanted {
         if table.is_incomplete() || shown.columns.all.is_empty() || record.extension.is_some() {
             return None;
         }
-        let columns = if has_plain_types { plain::columns(&shown.columns) } else { shown.columns };
+        let mut columns = if has_plain_types { plain::columns(&shown.columns) } else { shown.columns };
+        let mut taken = Taken::new(columns.all.iter().map(|column| column.name.as_str()));
+        for column in columns.all.iter_mut().filter(|column| RESERVED_NAMES.contains(&&*column.name.to_lowercase())) {
+            column.name = taken.claim(column.name.clone());
+        }
         let position = &record.log.progress.position;
         let goal = Goal {
             origin: Origin {
@@ -133,7 +141,7 @@ impl Wanted {
             position: (!table.log.holds_readers_back()).then(|| position.to_string()),
         };
         let own = FileColumn::changed_at();
-        let name = Taken::new(columns.all.iter().map(|column| column.name.as_str())).claim(own.name);
+        let name = taken.claim(own.name);
         let changed_at = LakeColumn::of_the_lake(FileColumn { name, ..own });
         Some(Self { columns, changed_at, goal })
     }

@@ -3,6 +3,7 @@
 //! A file of ours is named for the sequence number of the commit that it was written for. Once the table has passed that
 //! number without it, no commit can ever name it. So the clean-up needs no clock to tell orphans from work in progress.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,6 +12,7 @@ use tidegate_core::stored::{digest, unique_id};
 use tidegate_core::{BlobStore, Error, Result};
 
 use crate::error::LakeError;
+use crate::iceberg::DataFile;
 
 pub const DATA: &str = "data";
 pub const METADATA: &str = "metadata";
@@ -75,6 +77,14 @@ impl TableFiles {
             urls.extend(listed.iter().map(|file| self.url(folder, &file.name)));
         }
         Ok(urls)
+    }
+
+    /// Fails unless those of them that are ours are there at their full size.
+    pub async fn check_own(&self, files: Vec<&DataFile>) -> Result<()> {
+        let listed = self.store.list(&format!("{}{DATA}", self.prefix)).await?;
+        let sizes: HashMap<_, _> = listed.iter().map(|file| (self.url(DATA, &file.name), file.bytes)).collect();
+        let lost = files.iter().find(|file| self.own(&file.url).is_some() && sizes.get(&file.url) != Some(&file.bytes));
+        lost.map_or(Ok(()), |file| Err(damaged(&file.url, "it is missing, or has another size")))
     }
 
     /// Deletes nothing outside `data/` and `metadata/`, because the location may hold the lake's own files too.

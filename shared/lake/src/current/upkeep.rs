@@ -27,7 +27,8 @@ pub struct Upkeep {
 impl Upkeep {
     pub async fn open(store: &LakeStore, ledger: &Ledger, settings: Option<IcebergSettings>) -> Result<Self> {
         let Some(settings) = settings else { return Ok(Self::default()) };
-        let (follower, is_in_use) = Follower::open(store.clone(), settings, &ledger.record.lake_id).await?;
+        let mut follower = Follower::new(store.clone(), settings);
+        let is_in_use = follower.read(&ledger.record).await?;
         Ok(Self { follower: is_in_use.then_some(follower), ..Self::default() })
     }
 
@@ -45,6 +46,7 @@ impl Upkeep {
     ) -> Result<bool> {
         let Some(follower) = &mut self.follower else { return Ok(true) };
         let (record, mut left) = (&ledger.record, folders.clone());
+        follower.read(record).await?;
         loop {
             let pass = follower.pass(record, effort, limit, |table| left.contains(&table.folder)).await;
             follower.save().await?;
@@ -111,7 +113,7 @@ pub async fn register(
     let ledger = store.open().await?;
     let mut upkeep = Upkeep::default();
     if let Some(settings) = iceberg {
-        upkeep.follower = Some(Follower::open(store, settings, &ledger.record.lake_id).await?.0);
+        upkeep.follower.insert(Follower::new(store, settings)).read(&ledger.record).await?;
     }
     let snapshots = |upkeep: &Upkeep| upkeep.follower.as_ref().map(Follower::snapshots).unwrap_or_default();
     let (before, folders) = (snapshots(&upkeep), ledger.record.tables.values().map(|it| it.folder.clone()).collect());

@@ -28,6 +28,7 @@ pub const MICROS: &str = "__micros";
 pub struct Pinned {
     pub snapshot_id: i64,
     pub epoch: u64,
+    pub columns: Vec<FileColumn>,
 }
 
 /// Trino's names the catalog's tables, in `database` if that is given. The others name the files of the last commit.
@@ -107,7 +108,7 @@ fn parts_in_catalog(
     };
     let base = match (pinned, &table.base) {
         (Some(pinned), _) => {
-            vec![snapshot(CURRENT, pinned.snapshot_id, plain::columns(columns).in_files(), Vec::new())]
+            vec![snapshot(CURRENT, pinned.snapshot_id, pinned.columns.clone(), Vec::new())]
         }
         (None, Some(base)) => {
             vec![snapshot(BASE, base.iceberg.snapshot_id, base.columns.clone(), aliases_in_base(table, base))]

@@ -80,7 +80,10 @@ impl Draft {
         let Some(mut drafted) = self.tables.remove(&from.to_string()) else { return };
         let wanted = names::catalog_name(to);
         if drafted.table.catalog_name != wanted {
-            drafted.table.catalog_name = self.taken.get_or_insert_with(|| names_in_use(ledger)).1.claim(wanted);
+            let (_, taken) = self.taken.get_or_insert_with(|| names_in_use(ledger));
+            // A migration gives it to the table that takes this one's place.
+            taken.release(&drafted.table.catalog_name);
+            drafted.table.catalog_name = taken.claim(wanted);
         }
         drafted.table.name = to.clone();
         self.renamed.extend(drafted.committed_as.clone());

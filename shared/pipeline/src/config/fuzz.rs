@@ -5,7 +5,7 @@ use tidegate_fuzz::{Fuzz, allocated_by};
 
 use super::load::{load, load_archive};
 use crate::connectors::parse_target;
-use crate::options::{CheckpointAddress, Options, Reference, glue_database};
+use crate::options::{CatalogAddress, CheckpointAddress, Options, Reference};
 
 /// YAML's events and values take hundreds of bytes each, and a file is read more than once.
 const BYTES_PER_BYTE: usize = 3_000;
@@ -131,14 +131,18 @@ fn no_address_upsets_its_parser() {
         "s3://bucket/a/b?region=us-east-1&endpoint=http://127.0.0.1:4566",
         "dynamodb://table",
         "glue://database?region=eu-west-1",
+        "https://catalog.example.com/api?warehouse=w&namespace=a.b",
+        "s3tables://arn:aws:s3tables:us-east-1:123456789012:bucket/lake?namespace=cdc",
         "~/lake",
         #[cfg(feature = "kafka")]
         "kafka://me:p%2Fw@a:9092,[::1]:9093/topic?partitions=3&retention=30d&linger.ms=5",
         #[cfg(feature = "nats")]
         "nats://token@a:4222,b/stream?replicas=3&retention=1h30m&tls=true",
     ];
-    Fuzz::new(10_000, addresses)
-        .text(|text| parse_target(text).is_ok() | CheckpointAddress::parse(text).is_ok() | glue_database(text).is_ok());
+    Fuzz::new(10_000, addresses).text(|text| {
+        let catalog = Options::new().with("catalog", text).is_ok_and(|options| CatalogAddress::of(&options).is_ok());
+        parse_target(text).is_ok() | CheckpointAddress::parse(text).is_ok() | catalog
+    });
 }
 
 #[test]

@@ -87,6 +87,10 @@ pub async fn read(config: &Config) -> Result<PipelineStatus> {
     let (lake, of_lake) = lake(config).await.map_err(|error| warnings.push(error.to_string())).unwrap_or_default();
     warnings.extend(of_lake);
     let mut status = describe(&config.id, saved, lake);
+    let failing = status.tables.iter().find_map(|table| table.lake.as_ref()?.iceberg.as_ref()?.last_error.as_ref());
+    if let Some(error) = failing.filter(|_| !status.health.is_down()) {
+        status.health = Health::failing(format!("an Iceberg table trails the lake: {error}"));
+    }
     if let Err(error) = add_live_figures(&mut status, config, resume.as_ref()).await {
         warnings.push(error.to_string());
     }

@@ -91,7 +91,12 @@ pub fn log_level(text: &str) -> Result<LevelFilter, String> {
 
 /// `None` for no Iceberg tables.
 pub fn freshness(text: &str) -> Result<Option<Duration>, String> {
-    if text != "0" && switch(text) == Ok(false) { Ok(None) } else { duration_from(text, Duration::ZERO).map(Some) }
+    if text != "0" && switch(text) == Ok(false) {
+        return Ok(None);
+    }
+    duration_from(text, Duration::ZERO)
+        .map(Some)
+        .map_err(|reason| format!("{reason}. For no Iceberg tables, write `off`"))
 }
 
 pub fn iceberg_version(text: &str) -> Result<u8, String> {
