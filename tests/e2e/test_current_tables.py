@@ -354,10 +354,10 @@ def test_a_few_changes_do_not_make_a_large_base_due(db, pipe, lake):
 def test_full_files_that_compress_well_are_not_merged_for_ever(empty_db, pipe, lake):
     columns = ", ".join(f"repeat(md5((n * {number})::text), 8) AS c{number}" for number in range(1, 41))
     empty_db(
-        f"CREATE TABLE t AS SELECT n AS id, {columns} FROM generate_series(1, 6000) n",
+        f"CREATE TABLE t AS SELECT n AS id, {columns} FROM generate_series(1, 9000) n",
         "ALTER TABLE t ADD PRIMARY KEY (id)",
     )
-    pipe.drain(**TINY)
+    pipe.drain(window="2m", **TINY)
     loaded = paths_of(in_folder(lake))
     assert pipe.run("compact", window="20s", **TINY)["status"] == "caught_up"
     assert len(loaded) > 8 and paths_of(in_folder(lake)) == loaded
