@@ -173,3 +173,16 @@ def test_while_glue_is_down_the_log_drains_and_the_table_catches_up_afterwards(d
     assert rows_of(table) == from_source(db) and len(table.snapshots()) == 2
     status = cloud.tables()["public.t"]["iceberg"]
     assert (status["is_current"], status["last_error"]) == (True, None)
+
+
+@pytest.mark.parametrize(
+    ("table", "metadata"),
+    [("t", "public.t/current/metadata"), ("t__current", "eu/public.t/current/metadata")],
+    ids=["a user's name for the lake's table", "a lake within the lake"],
+)
+def test_anothers_iceberg_table_under_the_lakes_prefix_is_left_alone(db, cloud, glue, name, table, metadata):
+    parameters = {"table_type": "ICEBERG", "metadata_location": f"s3://{name}/cdc/app/{metadata}/1.metadata.json"}
+    glue.create_database(DatabaseInput={"Name": name})
+    glue.create_table(DatabaseName=name, TableInput={"Name": table, "Parameters": parameters})
+    assert f"{name}/{table} exists and does not describe" in cloud.refused()
+    assert glue.get_table(DatabaseName=name, Name=table)["Table"]["Parameters"] == parameters

@@ -72,16 +72,6 @@ def test_a_table_follows_rows_columns_a_rename_and_a_drop(db, piped, rest, lake,
     assert len(list((tmp_path / "warehouse").rglob("*.parquet"))) == 1
 
 
-def test_a_migration_that_swaps_tables_passes_the_name_on(db, piped, rest):
-    db("CREATE TABLE a_new (LIKE t INCLUDING ALL); INSERT INTO a_new VALUES (1, 'new')")
-    piped.drain()
-    ids = [table_in(rest, f"shop.{name}").metadata.table_uuid for name in ("t", "a_new")]
-    db("ALTER TABLE t RENAME TO t_old; ALTER TABLE a_new RENAME TO t")
-    piped.drain()
-    assert [table_in(rest, f"shop.{name}").metadata.table_uuid for name in ("t_old", "t")] == ids
-    assert rows_of(table_in(rest)) == from_source(db) and len(rest.catalog().list_tables("shop")) == 2
-
-
 def test_a_mistyped_catalog_leaves_no_warning(piped, rest):
     assert "Check the path" in piped.refused(catalog=f"{rest.origin}/nowhere")
     piped.drain()

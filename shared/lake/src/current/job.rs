@@ -1,12 +1,11 @@
 //! One table's turn: load it, bring a draft to what the lake has, and commit that.
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use tidegate_core::stored::Stored;
-use tidegate_core::{BlobStore, Class, Result, retry};
+use tidegate_core::{Class, Result, retry};
 use tokio::sync::Mutex;
 
 use super::apply::Applier;
@@ -23,6 +22,7 @@ use crate::columns::FileColumn;
 use crate::commit::Table;
 use crate::error::LakeError;
 use crate::iceberg::{Metadata, Operation, Update};
+use crate::lake_store::LakeStore;
 use crate::retention::cutoff;
 
 /// A table with much to do then saves its draft, and lets the others have their turns.
@@ -37,7 +37,7 @@ const LIGHT_BYTES: u64 = 1 << 20;
 const LIGHT_CHANGES: u64 = 1000;
 
 pub struct Job<'a> {
-    pub lake: &'a Arc<dyn BlobStore>,
+    pub store: &'a LakeStore,
     pub home: &'a dyn Home,
     pub settings: &'a IcebergSettings,
     pub table: &'a Table,
@@ -63,7 +63,11 @@ impl Job<'_> {
     pub async fn run(&self) -> Result<Turn> {
         let mut races = retry::ICEBERG_COMMIT.start();
         loop {
-            if let Some(turn) = self.attempt(&self.home.load(self.place).await?).await? {
+            let loaded = self.home.load(self.place).await?;
+            if loaded.is_of_another_folder && !self.still_has_its_name().await? {
+                return Ok(Turn { reached: None, has_committed: false, has_more: false });
+            }
+            if let Some(turn) = self.attempt(&loaded).await? {
                 return Ok(turn);
             }
             if races.is_spent() {
@@ -71,6 +75,12 @@ impl Job<'_> {
             }
             races.pause().await;
         }
+    }
+
+    /// The name may have passed to another table since this job's record was read.
+    async fn still_has_its_name(&self) -> Result<bool> {
+        let is_it = |now: &Table| (&now.folder, &now.catalog_name) == (&self.table.folder, &self.table.catalog_name);
+        Ok(self.store.open().await?.record.tables.values().any(is_it))
     }
 
     /// `None` if the table may have changed since it was loaded.
@@ -84,23 +94,25 @@ impl Job<'_> {
         if satisfied.is_some_and(|it| self.effort == Effort::Window || !it.reached.has_shape_of(goal)) {
             return Ok(Some(unchanged));
         }
-        let (earlier, saved) = tokio::try_join!(self.earlier(loaded), self.lake.get(&self.draft_path))?;
+        let (earlier, saved) = tokio::try_join!(self.earlier(loaded), self.store.blobs.get(&self.draft_path))?;
         let has_saved_draft = saved.is_some();
         let saved = saved.and_then(|blob| Draft::decode(&blob.bytes, &self.draft_path).ok()).filter(|draft| {
             let is_sound = !self.is_damaged || draft.base_version == Some(self.table.base_state().version.unwrap_or(0));
             let leads_to_goal = draft.goal.has_shape_of(goal) && draft.goal.revision <= goal.revision;
-            is_sound && leads_to_goal && draft.parent == Parent::of(metadata)
+            // A table that was dropped and made again may be at the same place, without the draft's files.
+            let is_for_it = snapshot_id.is_some() || draft.files.iter().all(|it| loaded.files.own(&it.url).is_some());
+            is_sound && leads_to_goal && is_for_it && draft.parent == Parent::of(metadata)
         });
         let mut draft = saved.unwrap_or_else(|| self.new_draft(metadata, state.as_ref(), &earlier));
         let is_rewrite =
             satisfied.is_some_and(|it| it.changed_at == draft.latest_changed_at) && draft.has_reached_goal();
 
         let Some(has_rewritten) = self.work_on(&mut draft, loaded).await? else {
-            self.lake.put(&self.draft_path, draft.encode().into()).await?;
+            self.store.blobs.put(&self.draft_path, draft.encode().into()).await?;
             return Ok(Some(Turn { reached: None, has_committed: false, has_more: true }));
         };
         if !self.has_its_files(&draft, &loaded.files).await? {
-            return self.lake.delete(std::slice::from_ref(&self.draft_path)).await.map(|()| None);
+            return self.store.blobs.delete(std::slice::from_ref(&self.draft_path)).await.map(|()| None);
         }
         let turn = if is_rewrite && !has_rewritten && metadata.use_columns(self.place.columns).is_empty() {
             let Some(expiry) = self.expiry(loaded).await? else { return self.finish(unchanged, has_saved_draft).await };
@@ -121,7 +133,7 @@ impl Job<'_> {
 
     async fn finish(&self, turn: Turn, has_saved_draft: bool) -> Result<Option<Turn>> {
         if has_saved_draft {
-            self.lake.delete(std::slice::from_ref(&self.draft_path)).await?;
+            self.store.blobs.delete(std::slice::from_ref(&self.draft_path)).await?;
         }
         Ok(Some(turn))
     }
@@ -214,7 +226,7 @@ impl Job<'_> {
         let is_light = sizes.fold(0, u64::saturating_add) < LIGHT_BYTES && changes < LIGHT_CHANGES;
         let _alone = if is_light { None } else { Some(self.heavy_work.lock().await) };
 
-        let Self { lake, table, wanted, settings, .. } = *self;
+        let Self { store: LakeStore { blobs: lake, .. }, table, wanted, settings, .. } = *self;
         let file_bytes = settings.file_bytes();
         let writer = DataWriter::new(files, draft.parent.next_sequence, wanted, file_bytes);
         let mut applier = Applier { lake, table, wanted, files, writer, memory: settings.round_memory() };

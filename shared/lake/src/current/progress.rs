@@ -29,6 +29,8 @@ impl Stored for Progress {}
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Followed {
     pub name: String,
+    /// The lake's revision that gave it that name.
+    pub named_at: u64,
     pub reached: Option<(Goal, i64)>,
     pub committed_at: Option<DateTime<Utc>>,
     /// When the lake first had something that the table lacks.
@@ -37,6 +39,11 @@ pub(super) struct Followed {
 }
 
 impl Followed {
+    /// A record that is older than a table knows nothing of its name.
+    pub fn is_known_at(&self, revision: u64) -> bool {
+        self.named_at <= revision && self.reached.as_ref().is_none_or(|(reached, _)| reached.revision <= revision)
+    }
+
     pub fn satisfies(&self, wanted: &Goal) -> bool {
         self.reached.as_ref().is_some_and(|(reached, _)| reached.satisfies(wanted))
     }

@@ -16,6 +16,7 @@ use crate::names::Taken;
 pub const STATE: &str = "tidegate.state";
 pub const LAKE: &str = "tidegate.lake";
 pub const LAKE_ID: &str = "tidegate.lake-id";
+pub const FOLDER: &str = "tidegate.folder";
 
 /// Iceberg's readers add columns of these names when they apply deletes.
 const RESERVED_NAMES: [&str; 7] =

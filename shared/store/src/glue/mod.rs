@@ -128,8 +128,11 @@ impl Glue {
         // What pg-cdc registered for a lake that has since been taken over.
         let location = table.storage_descriptor().and_then(|storage| storage.location()).unwrap_or_default();
         let is_inherited = parameter(table, "pg_cdc.pg_table").is_some() && location.starts_with(&format!("{lake}/"));
-        // An engine that commits to an Iceberg table may drop its other parameters.
-        let is_within = parameter(table, METADATA).is_some_and(|file| file.starts_with(&format!("{lake}/")));
+        // An engine that commits to a current table may drop its other parameters.
+        let in_folder =
+            parameter(table, METADATA).and_then(|file| file.strip_prefix(&format!("{lake}/"))?.split_once('/'));
+        let is_within =
+            table.name.ends_with("__current") && in_folder.is_some_and(|(_, it)| it.starts_with("current/"));
         match is_inherited || is_within || has(LAKE, lake) || has(LAKE_ID, lake_id) {
             true => Ok(()),
             false => {

@@ -48,8 +48,11 @@ impl Follower {
         let mut due = Vec::new();
         for (table, wanted) in tables.iter().filter(|(table, _)| is_meant(table)) {
             let name = self.home.name_of(&table.catalog_name, &table.folder);
-            let followed =
-                self.progress.tables.entry(table.folder.clone()).or_insert(Followed { name, ..Followed::default() });
+            let new = Followed { name: name.clone(), named_at: record.revision, ..Followed::default() };
+            let followed = self.progress.tables.entry(table.folder.clone()).or_insert(new);
+            if followed.name != name && !followed.is_known_at(record.revision) {
+                continue;
+            }
             let trails = !followed.satisfies(&wanted.goal);
             followed.behind_since = trails.then(|| followed.behind_since.unwrap_or(record.written_at));
             match wait_for_freshness(followed, &wanted.goal, self.settings.freshness)
@@ -122,7 +125,7 @@ impl Follower {
         let (name, source_table) = (self.home.name_of(&table.catalog_name, &table.folder), table.name.to_string());
         let (lake, columns) = (&self.store.blobs, wanted.schema());
         let job = Job {
-            lake,
+            store: &self.store,
             home: &*self.home,
             settings: &self.settings,
             table,

@@ -84,7 +84,13 @@ impl Home for Folder {
             if exists { read_metadata(&*self.0, &metadata_path(folder, version), &location).await? } else { None };
         // An engine's search for orphans would find the base and the deltas here.
         let metadata = found.unwrap_or_else(|| new_metadata(&location, version, false));
-        Ok(Loaded { metadata, files: place.files(&self.0, format!("{folder}/"), &location), version, pointer: None })
+        Ok(Loaded {
+            metadata,
+            files: place.files(&self.0, format!("{folder}/"), &location),
+            version,
+            is_of_another_folder: false,
+            pointer: None,
+        })
     }
 
     async fn commit(&self, place: Place<'_>, loaded: &Loaded, updates: &[Update]) -> Result<bool> {

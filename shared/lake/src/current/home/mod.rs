@@ -12,7 +12,7 @@ use tidegate_core::{BlobStore, Owner, Result};
 
 pub use self::rest::check_owner;
 use super::settings::IcebergCatalog;
-use super::state::{LAKE, LAKE_ID};
+use super::state::{FOLDER, LAKE, LAKE_ID};
 use super::table_files::TableFiles;
 use crate::columns::FileColumn;
 use crate::iceberg::{Metadata, Update};
@@ -30,7 +30,9 @@ pub struct Place<'a> {
 impl Place<'_> {
     pub fn ownership(&self) -> BTreeMap<String, String> {
         let Owner { lake, lake_id, .. } = self.owner;
-        BTreeMap::from([(LAKE.to_owned(), lake.to_owned()), (LAKE_ID.to_owned(), lake_id.to_owned())])
+        [(LAKE, lake), (LAKE_ID, lake_id), (FOLDER, self.folder)]
+            .map(|(key, it)| (key.to_owned(), it.to_owned()))
+            .into()
     }
 
     /// For a table that lies in the lake.
@@ -44,6 +46,8 @@ pub struct Loaded {
     pub files: TableFiles,
     /// The number of its metadata file, where that is ours to write.
     pub version: u64,
+    /// Whether the name leads to the table of another of the lake's folders.
+    pub is_of_another_folder: bool,
     /// What a catalog of pointers has for it.
     pointer: Option<String>,
 }

@@ -72,7 +72,8 @@ impl Home for Pointers {
         };
         let version = names.iter().filter_map(|path| leading_number(path.rsplit('/').next()?)).max().unwrap_or(0);
         let metadata = found.unwrap_or_else(|| new_metadata(&location, version, true));
-        Ok(Loaded { metadata, files, version, pointer })
+        let is_of_another_folder = pointer.as_ref().is_some_and(|url| !url.starts_with(&format!("{location}/")));
+        Ok(Loaded { metadata, files, version, is_of_another_folder, pointer })
     }
 
     async fn commit(&self, place: Place<'_>, loaded: &Loaded, updates: &[Update]) -> Result<bool> {

@@ -8,7 +8,7 @@ use tidegate_core::{Class, Owner, RestCatalog, RestKind, RestTable, Result};
 
 use super::{Home, Loaded, Place};
 use crate::columns::FileColumn;
-use crate::current::state::{LAKE, LAKE_ID, State};
+use crate::current::state::{FOLDER, LAKE, LAKE_ID};
 use crate::current::table_files::TableFiles;
 use crate::error::LakeError;
 use crate::iceberg::{Metadata, Schema, Update};
@@ -32,16 +32,15 @@ impl Rest {
         let metadata: Metadata =
             serde_json::from_value(metadata).map_err(|cause| LakeError::UnreadableTable { table, cause })?;
         let files = TableFiles::new(files, String::new(), &metadata.location, &metadata.table_uuid);
-        Ok(Some(Loaded { metadata, files, version: 0, pointer: None }))
+        let is_of_another_folder = metadata.properties.get(FOLDER).is_some_and(|folder| folder != place.folder);
+        Ok(Some(Loaded { metadata, files, version: 0, is_of_another_folder, pointer: None }))
     }
 
     /// The name may have passed to another table.
     async fn if_still_at(&self, name: &str, place: Place<'_>) -> Result<Option<Loaded>> {
-        let is_it =
-            |loaded: &Loaded| State::of(&loaded.metadata).is_none_or(|it| it.reached.origin.folder == place.folder);
         match self.existing(name, place).await {
             Err(error) if error.is(Class::OfAnother) => Ok(None),
-            found => Ok(found?.filter(is_it)),
+            found => Ok(found?.filter(|loaded| !loaded.is_of_another_folder)),
         }
     }
 }
