@@ -154,14 +154,14 @@ def test_small_files_are_merged(db, pipe, lake):
     assert len(lake.base_files()) <= 2
 
 
-def test_more_deltas_than_memory_holds_take_several_rounds(db, pipe, lake):
+def test_more_deltas_than_memory_holds_rewrite_the_base_once(db, pipe, lake):
     db(TOASTED, "INSERT INTO t VALUES (0, repeat('x', 9000), 0)")
     pipe.drain()
     for batch in range(4):
         db(f"INSERT INTO t SELECT n + {batch} * 500, 'v' FROM generate_series(1, 500) n", "UPDATE t SET n = n + 1")
         pipe.drain()
     pipe.run("compact", compact_memory="1KB")
-    assert len(iceberg_table(lake).snapshots()) == 5
+    assert len(iceberg_table(lake).snapshots()) == 2
     assert from_iceberg(lake) == from_source(db)
 
 
