@@ -108,7 +108,9 @@ impl OplogEntry {
     }
 
     fn read(entry: &bson::RawDocument) -> Option<Self> {
-        Some(Self { time: to_log(entry.get_timestamp("ts").ok()?), term: entry.get_i64("t").ok() })
+        // `hello` says -1 where the oplog has no term.
+        let term = entry.get_i64("t").ok().filter(|term| *term >= 0);
+        Some(Self { time: to_log(entry.get_timestamp("ts").ok()?), term })
     }
 
     /// Fails if the oplog has entries on both sides of it, and lacks it.
@@ -130,5 +132,19 @@ impl OplogEntry {
             Some(oldest) if oldest.time <= self.time => Err(MongoError::HistoryRewritten),
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::OplogEntry;
+
+    #[test]
+    fn the_first_entry_has_no_term_in_hello_as_in_the_oplog() {
+        let time = bson::Timestamp { time: 1, increment: 1 };
+        let term = |entry: bson::RawDocumentBuf| OplogEntry::read(&entry).map(|entry| entry.term);
+        assert_eq!(term(bson::rawdoc! { "ts": time, "t": -1_i64 }), Some(None));
+        assert_eq!(term(bson::rawdoc! { "ts": time }), Some(None));
+        assert_eq!(term(bson::rawdoc! { "ts": time, "t": 2_i64 }), Some(Some(2)));
     }
 }
