@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use crate::text::did_you_mean;
-use crate::{Advice, Patterns, TableName};
+use crate::{Advice, NameLists, Patterns, TableName};
 
 /// A tag is a word, or `key:value`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,6 +25,34 @@ pub struct Exclusions {
     pub uses_registry: bool,
     #[serde(skip)]
     pub registered: Option<Registered>,
+    #[serde(default, skip_serializing_if = "TableLists::is_empty")]
+    pub lists: TableLists,
+}
+
+/// Debezium's include and exclude lists.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TableLists {
+    /// Or MongoDB's databases.
+    pub schemas: NameLists,
+    /// As `schema.table`.
+    pub tables: NameLists,
+    /// The signal table, which is captured whatever the lists say.
+    pub signals: Option<String>,
+}
+
+impl TableLists {
+    pub fn is_empty(&self) -> bool {
+        self.schemas.is_empty() && self.tables.is_empty()
+    }
+
+    fn allow(&self, table: &TableName) -> bool {
+        if self.is_empty() {
+            return true;
+        }
+        let name = format!("{}.{}", table.schema, table.name);
+        self.schemas.allow(&table.schema) && self.tables.allow(&name)
+            || self.signals.as_ref().is_some_and(|signals| signals.eq_ignore_ascii_case(&name))
+    }
 }
 
 /// Each table's tags in the access registry.
@@ -85,6 +113,9 @@ impl Exclusions {
     pub fn refusal(&self, table: &TableName) -> Option<String> {
         if self.patterns.matches(table) {
             return Some("explicit exclude".to_owned());
+        }
+        if !self.lists.allow(table) {
+            return Some("the include and exclude lists leave it out".to_owned());
         }
         let tags = if self.excluded_tags.is_empty() { Vec::new() } else { self.tags_of(table) };
         let applies = |wanted: &&String| {

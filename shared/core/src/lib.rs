@@ -8,6 +8,7 @@ mod checkpoint;
 mod comparison;
 mod error;
 mod exclusions;
+mod expression;
 mod finding;
 #[cfg(test)]
 mod fuzz;
@@ -36,7 +37,8 @@ pub use change::{Batch, Change, Chunk, Entry, Message, Operation, StrayPartition
 pub use checkpoint::{Checkpoint, LastError, LastWindow, LoadProgress, Requests, SourceState};
 pub use comparison::{Audit, CompareCursor, Differences, Pass, Repair, Sought, Task};
 pub use error::{Class, Error, ErrorKind, Fault, Result, with_causes};
-pub use exclusions::{Exclusions, Registered};
+pub use exclusions::{Exclusions, Registered, TableLists};
+pub use expression::{Expression, NameLists, Rewrite};
 pub use finding::{Advice, Finding, Findings, Severity};
 pub use meter::{Meter, Reading};
 pub use pace::{Pace, Paced};

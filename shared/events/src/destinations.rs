@@ -9,14 +9,20 @@ const LONGEST_TOPIC: usize = 249;
 
 pub struct Destinations {
     prefix: String,
+    delimiter: String,
     by_table: HashMap<TableName, String>,
     /// Kafka takes names that differ only in `.` and `_` for the same.
     taken: HashMap<String, TableName>,
 }
 
 impl Destinations {
-    pub fn new(prefix: &str) -> Self {
-        Self { prefix: prefix.to_owned(), by_table: HashMap::new(), taken: HashMap::new() }
+    pub fn new(prefix: &str, delimiter: &str) -> Self {
+        Self {
+            prefix: prefix.to_owned(),
+            delimiter: delimiter.to_owned(),
+            by_table: HashMap::new(),
+            taken: HashMap::new(),
+        }
     }
 }
 
@@ -30,7 +36,7 @@ impl Topics for Destinations {
         if let Some(name) = self.by_table.get(table) {
             return name.clone();
         }
-        let mut name = legal(&format!("{}.{}.{}", self.prefix, table.schema, table.name));
+        let mut name = legal(&[self.prefix.as_str(), &table.schema, &table.name].join(&self.delimiter));
         if name.len() > LONGEST_TOPIC || self.taken.contains_key(&name.replace('.', "_")) {
             name = format!("{name:.240}_{:.8}", digest(table.to_string().as_bytes()));
         }
@@ -58,6 +64,6 @@ mod tests {
 
     #[test]
     fn no_token_of_a_subject_is_empty_or_a_wildcard() {
-        assert_eq!(Destinations::new("tg").choose(&TableName::new(".a", "> *.")), "tg._a.____");
+        assert_eq!(Destinations::new("tg", ".").choose(&TableName::new(".a", "> *.")), "tg._a.____");
     }
 }

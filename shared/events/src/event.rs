@@ -55,7 +55,16 @@ pub struct Event {
     pub key: Option<Range<usize>>,
     pub value: Option<Range<usize>>,
     pub headers: Vec<(Arc<str>, Range<usize>)>,
+    pub placement: Placement,
     pub mark: Mark,
+}
+
+/// What a transform may choose for a Kafka record, in place of the producer.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Placement {
+    pub partition: Option<i32>,
+    /// In milliseconds since 1970.
+    pub timestamp: Option<i64>,
 }
 
 #[derive(Default)]

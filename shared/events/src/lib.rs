@@ -30,7 +30,7 @@ pub use brokers::stdout::Stdout;
 #[cfg(any(feature = "kafka", feature = "nats"))]
 pub use brokers::url::BrokerUrl;
 pub use encode::Encode;
-pub use event::{About, Event, EventBuffer, Events, Mark, Topic};
-pub use properties::Properties;
+pub use event::{About, Event, EventBuffer, Events, Mark, Placement, Topic};
+pub use properties::*;
 pub use readable::render_readable;
 pub use target::EventTarget;

@@ -6,12 +6,12 @@ use tidegate_core::{BackfillCursor, Position, Result};
 
 use crate::codecs::{Codec, Codecs};
 use crate::connect::{Template, Values};
-use crate::event::{About, Event, EventBuffer, Mark, Topic};
-use crate::transforms::Transform;
+use crate::event::{About, Event, EventBuffer, Mark, Placement, Topic};
+use crate::transforms::{Chain, Outcome, Remainder};
 
 pub struct Output<C> {
     pub buffer: EventBuffer,
-    transforms: Vec<Transform>,
+    chain: Chain,
     codecs: Codecs<C>,
     /// The last event that the broker holds.
     delivered: Mark,
@@ -22,8 +22,14 @@ pub struct Output<C> {
 /// The templates of one stream of events, each prepared when its case `K` first arises.
 pub struct Plans<C: Codec, K, S: Copy + Send> {
     about: About,
-    /// A transform may have dropped a case.
-    cases: Vec<(K, Option<Plan<C, S>>)>,
+    cases: Vec<(K, Prepared<C, S>)>,
+}
+
+enum Prepared<C: Codec, S: Copy + Send> {
+    Dropped,
+    Ready(Plan<C, S>),
+    /// A transform looks at values, so each event gets a plan of its own.
+    ForEach(Remainder<S>),
 }
 
 struct Plan<C: Codec, S: Copy + Send> {
@@ -31,6 +37,7 @@ struct Plan<C: Codec, S: Copy + Send> {
     key: Option<C::Plan<S>>,
     value: Option<C::Plan<S>>,
     headers: Vec<(Arc<str>, C::Plan<S>)>,
+    placement: Placement,
 }
 
 impl<C: Codec, K, S: Copy + Send> Plans<C, K, S> {
@@ -40,14 +47,8 @@ impl<C: Codec, K, S: Copy + Send> Plans<C, K, S> {
 }
 
 impl<C: Codec> Output<C> {
-    pub fn new(transforms: Vec<Transform>, codecs: Codecs<C>) -> Self {
-        Self {
-            buffer: EventBuffer::default(),
-            transforms,
-            codecs,
-            delivered: Mark::default(),
-            current: Mark::default(),
-        }
+    pub fn new(chain: Chain, codecs: Codecs<C>) -> Self {
+        Self { buffer: EventBuffer::default(), chain, codecs, delivered: Mark::default(), current: Mark::default() }
     }
 
     pub fn values_have_schemas(&self) -> bool {
@@ -82,10 +83,23 @@ impl<C: Codec> Output<C> {
     ) -> Result<()> {
         let known = plans.cases.iter().position(|(known, _)| *known == case);
         if known.is_none() {
-            let plan = self.prepare(template(&case), &plans.about)?;
-            plans.cases.push((case, plan));
+            let prepared = match self.chain.prepare(template(&case), &plans.about)? {
+                Outcome::Dropped => Prepared::Dropped,
+                Outcome::Ready(template) => Prepared::Ready(self.plan(template, &plans.about)?),
+                Outcome::NeedsValues(remainder) => Prepared::ForEach(remainder),
+            };
+            plans.cases.push((case, prepared));
         }
-        let (_, Some(plan)) = &plans.cases[known.unwrap_or(plans.cases.len() - 1)] else { return Ok(()) };
+        let own_plan;
+        let plan = match &plans.cases[known.unwrap_or(plans.cases.len() - 1)].1 {
+            Prepared::Dropped => return Ok(()),
+            Prepared::Ready(plan) => plan,
+            Prepared::ForEach(remainder) => {
+                let Some(template) = self.chain.finish(remainder, &mut values, &plans.about)? else { return Ok(()) };
+                own_plan = self.plan(template, &plans.about)?;
+                &own_plan
+            }
+        };
         let mut write = |part| self.buffer.try_span(|out| C::write(part, &mut values, out));
         let mut headers = Vec::new();
         for (name, header) in &plan.headers {
@@ -99,21 +113,27 @@ impl<C: Codec> Output<C> {
                 return Ok(());
             }
         }
-        self.buffer.events.push(Event { topic: plan.topic.clone(), key, value, headers, mark: self.current.clone() });
+        let Plan { topic, placement, .. } = plan;
+        let mark = self.current.clone();
+        self.buffer.events.push(Event { topic: topic.clone(), key, value, headers, placement: *placement, mark });
+        Ok(())
+    }
+
+    pub async fn settle(&mut self) -> Result<()> {
         Ok(())
     }
 
     #[cold]
-    fn prepare<S: Copy + Send>(&mut self, template: Template<S>, about: &About) -> Result<Option<Plan<C, S>>> {
-        let transformed = self.transforms.iter().try_fold(template, |event, transform| transform.apply(event));
-        let Some(Template { destination, key, value, headers }) = transformed else { return Ok(None) };
+    fn plan<S: Copy + Send>(&mut self, template: Template<S>, about: &About) -> Result<Plan<C, S>> {
+        let Template { destination, key, value, headers, placement } = template;
         let codecs = &mut self.codecs;
         let header = |(name, layout): (String, _)| Ok((name.into(), codecs.header.prepare(&destination, &layout)?));
-        Ok(Some(Plan {
+        Ok(Plan {
             headers: headers.into_iter().map(header).collect::<Result<_>>()?,
             key: key.map(|layout| codecs.key.prepare(&destination, &layout)).transpose()?,
             value: value.map(|layout| codecs.value.prepare(&destination, &layout)).transpose()?,
             topic: Arc::new(Topic { name: destination, about: about.clone() }),
-        }))
+            placement,
+        })
     }
 }

@@ -25,7 +25,7 @@ pub struct EventTarget {
 impl EventTarget {
     pub fn debezium(self, prefix: &str, database: &str, properties: Properties) -> Box<dyn Target> {
         let names = Names { prefix: prefix.to_owned(), database: database.to_owned() };
-        let codecs = properties.codecs();
+        let codecs = properties.converters.codecs();
         let encoder = Encoder::new(names, properties, codecs, self.broker.wants());
         self.encoded_by(encoder)
     }
@@ -73,6 +73,7 @@ impl<E: Encode> Publisher<E> {
     }
 
     async fn take_fitting(&mut self, is_trial: bool) -> Result<Events> {
+        self.encoder.settle().await?;
         let overflow = Overflow { store: self.overflow.as_deref(), is_trial };
         let fitted = make_all_fit(self.encoder.out(), &mut *self.broker, overflow).await;
         let events = self.encoder.out().take();

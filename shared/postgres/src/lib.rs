@@ -18,6 +18,7 @@ mod reader;
 mod slot;
 mod source;
 mod state;
+mod statements;
 mod stream;
 mod take_over;
 mod trail;

@@ -1,5 +1,6 @@
 //! How keys, values and headers become bytes: what Kafka Connect calls converters.
 
+pub mod converters;
 pub mod json;
 
 use tidegate_core::Result;

@@ -5,6 +5,7 @@ use super::constant::Constant;
 #[derive(Clone, Debug)]
 pub enum Type {
     Boolean,
+    Int8,
     Int16,
     Int32,
     Int64,

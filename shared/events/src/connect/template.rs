@@ -5,6 +5,7 @@ use tidegate_core::Result;
 use super::constant::Constant;
 use super::schema::{Schema, Type};
 use super::writer::Writer;
+use crate::event::Placement;
 
 #[derive(Clone)]
 pub struct Template<S> {
@@ -13,6 +14,13 @@ pub struct Template<S> {
     /// A tombstone has none.
     pub value: Option<Layout<S>>,
     pub headers: Vec<(String, Layout<S>)>,
+    pub placement: Placement,
+}
+
+impl<S> Template<S> {
+    pub fn new(destination: String, key: Option<Layout<S>>, value: Option<Layout<S>>) -> Self {
+        Self { destination, key, value, headers: Vec::new(), placement: Placement::default() }
+    }
 }
 
 /// What one event has in its template's slots.

@@ -14,6 +14,7 @@ use crate::connect::{Group, Layout, Schema, Template, Type, Values, Writer};
 use crate::event::About;
 use crate::json::{JsonBuffer, quoted};
 use crate::output::{Output, Plans};
+use crate::properties::Properties;
 
 /// Debezium writes a different dialect in each place.
 const DOCUMENTS: Dialect = Dialect::java(Mode::Legacy, ",");
@@ -63,7 +64,8 @@ impl From<Fact> for Slot {
 }
 
 impl<C: Codec> Documents<C> {
-    pub fn new(schema: Arc<TableSchema>, destination: String, is_native: bool) -> Self {
+    pub fn new(schema: Arc<TableSchema>, destination: String, properties: &Properties) -> Self {
+        let is_native = properties.native_events;
         let [database, collection] = [&schema.name.schema, &schema.name.name].map(|name| quoted(name));
         let native_read =
             format!("{{\"operationType\":\"read\",\"ns\":{{\"db\":{database},\"coll\":{collection}}},\"documentKey\":");
@@ -89,12 +91,8 @@ impl CollectionFormat {
             let id = ("id", Layout::slot(Type::String.required(), Slot::Id));
             (Layout::structure(&format!("{}.Key", self.destination), None, [id]), self.envelope(names, case))
         };
-        Template {
-            destination: self.destination.clone(),
-            key: (case.op != Op::Truncate).then_some(key),
-            value: (case.op != Op::Tombstone).then_some(value),
-            headers: Vec::new(),
-        }
+        let key = (case.op != Op::Truncate).then_some(key);
+        Template::new(self.destination.clone(), key, (case.op != Op::Tombstone).then_some(value))
     }
 
     fn envelope(&self, names: &Names, case: &Case) -> Layout<Slot> {

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use tidegate_core::{
     BackfillCursor, Change, Chunk, Entry, Message, Operation, Result, Row, TableName, TableSchema, Topics, Transaction,
 };
@@ -49,14 +50,16 @@ enum Table<C: Codec> {
 impl<C: Codec> Encoder<C> {
     pub fn new(names: Names, properties: Properties, codecs: Codecs<C>, wants: Wants) -> Self {
         Self {
-            destinations: Destinations::new(&names.prefix),
-            output: Output::new(properties.transforms.clone(), codecs),
+            destinations: Destinations::new(&names.prefix, &properties.naming.delimiter),
+            output: Output::new(properties.chain(&names), codecs),
             now: Moment::new(0),
             tables: Vec::new(),
             indexes: HashMap::new(),
             last_index: 0,
-            messages: Messages::new(properties.binary),
-            transactions: properties.transaction_metadata.then(|| Transactions::new(&names.prefix)),
+            messages: Messages::new(&properties),
+            transactions: properties
+                .transaction_metadata
+                .then(|| Transactions::new(properties.naming.transaction_topic(&names.prefix))),
             has_loaded_a_row: false,
             names,
             properties,
@@ -107,7 +110,7 @@ impl<C: Codec> Encoder<C> {
         Ok(Origin {
             committed_at: Moment::new(transaction.committed_at),
             processed_at: self.now,
-            snapshot: self.properties.not_a_snapshot,
+            snapshot: self.properties.converters.not_a_snapshot,
             transaction: Some(transaction.id),
             commit_lsn: Some(transaction.start.log),
             lsn: *record,
@@ -116,12 +119,15 @@ impl<C: Codec> Encoder<C> {
     }
 
     fn message(&mut self, message: &Message) -> Result<()> {
+        if !self.messages.wants(message) {
+            return Ok(());
+        }
         self.output.start_entry(message.position.clone());
         let transaction = message.transaction.as_ref();
         let origin = Origin {
             committed_at: transaction.map_or(self.now, |transaction| Moment::new(transaction.committed_at)),
             processed_at: self.now,
-            snapshot: self.properties.not_a_snapshot,
+            snapshot: self.properties.converters.not_a_snapshot,
             transaction: transaction.map(|transaction| transaction.id),
             commit_lsn: Some(message.position.log),
             lsn: message.record,
@@ -185,7 +191,7 @@ impl<C: Codec> Encoder<C> {
     fn describe(&mut self, schema: &Arc<TableSchema>) -> Result<usize> {
         let destination = self.destinations.choose(&schema.name);
         let table = if schema.holds_documents() {
-            Table::Documents(Documents::new(schema.clone(), destination, self.properties.native_events))
+            Table::Documents(Documents::new(schema.clone(), destination, &self.properties))
         } else {
             Table::Rows(Rows::new(schema.clone(), destination, &self.properties, self.output.values_have_schemas())?)
         };
@@ -206,6 +212,7 @@ impl<C: Codec> Encoder<C> {
     }
 }
 
+#[async_trait]
 impl<C: Codec> Encode for Encoder<C> {
     fn out(&mut self) -> &mut EventBuffer {
         &mut self.output.buffer
@@ -213,6 +220,10 @@ impl<C: Codec> Encode for Encoder<C> {
 
     fn topics(&mut self) -> Option<&mut dyn Topics> {
         Some(&mut self.destinations)
+    }
+
+    async fn settle(&mut self) -> Result<()> {
+        self.output.settle().await
     }
 
     fn set_time(&mut self, now: i64) {

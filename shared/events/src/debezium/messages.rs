@@ -1,6 +1,6 @@
 //! Events for what applications write with `pg_logical_emit_message`.
 
-use tidegate_core::{Message, Result, TableName};
+use tidegate_core::{Message, NameLists, Result, TableName};
 
 use super::columns::{binary, binary_type};
 use super::origin::{Fact, Names, Origin, optional_int64, postgres_source, transaction_block};
@@ -8,10 +8,11 @@ use crate::codecs::Codec;
 use crate::connect::{Layout, Template, Type, Values, Writer};
 use crate::event::About;
 use crate::output::{Output, Plans};
-use crate::properties::BinaryMode;
+use crate::properties::{BinaryMode, Properties};
 
 pub struct Messages<C: Codec> {
     binary: BinaryMode,
+    prefixes: NameLists,
     /// By whether the message has a place in a transaction.
     plans: Plans<C, bool, Slot>,
 }
@@ -30,8 +31,16 @@ impl From<Fact> for Slot {
 }
 
 impl<C: Codec> Messages<C> {
-    pub fn new(binary: BinaryMode) -> Self {
-        Self { binary, plans: Plans::new(About::LogicalMessage) }
+    pub fn new(properties: &Properties) -> Self {
+        Self {
+            binary: properties.binary,
+            prefixes: properties.message_prefixes.clone(),
+            plans: Plans::new(About::LogicalMessage),
+        }
+    }
+
+    pub fn wants(&self, message: &Message) -> bool {
+        self.prefixes.allow(&message.prefix)
     }
 
     pub fn emit(&mut self, output: &mut Output<C>, names: &Names, message: &Message, origin: &Origin) -> Result<()> {
@@ -51,12 +60,9 @@ fn template(names: &Names, binary: BinaryMode, has_order: bool) -> Template<Slot
         ("transaction", transaction_block(has_order)),
         ("message", Layout::structure(&name("Message"), 1, [prefix.clone(), content])),
     ];
-    Template {
-        destination: format!("{}.message", names.prefix),
-        key: Some(Layout::structure(&name("MessageKey"), 1, [prefix])),
-        value: Some(Layout::structure(&name("MessageValue"), 1, value)),
-        headers: Vec::new(),
-    }
+    let key = Layout::structure(&name("MessageKey"), 1, [prefix]);
+    let value = Layout::structure(&name("MessageValue"), 1, value);
+    Template::new(format!("{}.message", names.prefix), Some(key), Some(value))
 }
 
 impl Values<Slot> for (&Message, &Origin) {

@@ -122,12 +122,13 @@ impl TableFormat {
             true => (Image::After, "__debezium.oldkey", Image::OldKey),
             false => (Image::OldKey, "__debezium.newkey", Image::After),
         };
-        Template {
-            destination: self.destination.clone(),
-            key: (!self.key.is_empty() && case.op != Op::Truncate).then(|| key(own_key)),
-            value: (case.op != Op::Tombstone).then(|| self.envelope(names, case)),
-            headers: Vec::from_iter(case.is_key_change.then(|| (header.to_owned(), key(other_key)))),
-        }
+        let mut template = Template::new(
+            self.destination.clone(),
+            (!self.key.is_empty() && case.op != Op::Truncate).then(|| key(own_key)),
+            (case.op != Op::Tombstone).then(|| self.envelope(names, case)),
+        );
+        template.headers.extend(case.is_key_change.then(|| (header.to_owned(), key(other_key))));
+        template
     }
 
     fn envelope(&self, names: &Names, case: &Case) -> Layout<Slot> {

@@ -39,8 +39,7 @@ enum Slot {
 }
 
 impl<C: Codec> Transactions<C> {
-    pub fn new(prefix: &str) -> Self {
-        let destination = format!("{prefix}.transaction");
+    pub fn new(destination: String) -> Self {
         Self { destination, plans: Plans::new(About::Transaction), open: None, counts: Vec::new(), total: 0 }
     }
 
@@ -101,12 +100,8 @@ fn template(destination: &str, status: Status) -> Template<Slot> {
         ("data_collections", Layout::slot(counts.optional(), Slot::Counts).null_unless(is_end)),
         ("ts_ms", Layout::slot(Type::Int64.required(), Slot::CommittedMillis)),
     ];
-    Template {
-        destination: destination.to_owned(),
-        key: Some(Layout::structure(&name("Key"), 1, [id])),
-        value: Some(Layout::structure(&name("Value"), 1, value)),
-        headers: Vec::new(),
-    }
+    let key = Layout::structure(&name("Key"), 1, [id]);
+    Template::new(destination.to_owned(), Some(key), Some(Layout::structure(&name("Value"), 1, value)))
 }
 
 struct Boundary<'a> {

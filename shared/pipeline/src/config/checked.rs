@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tidegate_core::rules::ColumnRules;
 use tidegate_core::window::{AuditSettings, FlushLimits, LoadLimits, OnTableError};
-use tidegate_core::{Patterns, Selection};
+use tidegate_core::{Exclusions, Patterns, Selection};
 use tidegate_events::Properties;
 use tidegate_lake::Retention;
 use tracing::level_filters::LevelFilter;
@@ -144,10 +144,10 @@ impl Config {
             selection: Selection {
                 tables: Patterns::new(options.list("tables")),
                 append_only: Patterns::new(options.list("append-only")),
-                exclusions: governance::exclusions(options)?,
+                exclusions: Exclusions { lists: properties.lists.clone(), ..governance::exclusions(options)? },
                 snapshot: options
                     .parse("snapshot", snapshot_mode)?
-                    .or(properties.snapshot)
+                    .or(properties.requests.snapshot)
                     .or(tool.map(|tool| tool.snapshot))
                     .unwrap_or_default(),
                 table_snapshots,

@@ -93,6 +93,11 @@ pub trait Database: Any + Send + Sync {
     /// `None` if its tables' names hold their database's.
     fn name(&self) -> Option<&str>;
 
+    /// Runs a statement of the user's, on a connection of its own.
+    async fn execute(&self, _statement: &str, _context: Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// It connects only when it is used.
     fn connector(&self, context: Context<'_>) -> Box<dyn SourceConnector>;
 

@@ -148,6 +148,11 @@ pub const OPTIONS: &[OptionSpec] = &[
     option("fields", Shape::Properties, "A typed lake column for a MongoDB field: collection.field=TYPE"),
     option("overflow", Shape::Value("URL"), "A folder or s3://bucket/prefix, for bodies too large for the broker"),
     option("adopt", Shape::Switch, "Take over a slot or target that the checkpoint does not know"),
+    option(
+        "offsets",
+        Shape::Value("URL"),
+        "Where Debezium's position is: Kafka Connect's REST address, kafka://brokers/topic, or a file",
+    ),
     option("config", Shape::Value("FILE"), "A YAML file, by path or s3:// URL [default: tidegate.yml, if present]"),
     option("log-level", Shape::Value("LEVEL"), "off, error, warn, info, debug or trace [default: info]"),
     option("log-format", Shape::Value("NAME"), "text or json [default: text]"),

@@ -34,6 +34,7 @@ pub fn exclusions(options: &Options) -> Result<Exclusions, ConfigError> {
         policy.into_iter().filter_map(|(tag, is_excluded)| is_excluded.then_some(tag)).collect();
     let (required_tags, is_strict) = (options.list("required-tags"), options.parse("strict", switch)?.unwrap_or(false));
     Ok(Exclusions {
+        lists: Default::default(),
         patterns: Patterns::new(options.list("exclude")),
         uses_registry: has_registry && (is_strict || !required_tags.is_empty() || !excluded_tags.is_empty()),
         tags,

@@ -151,6 +151,7 @@ impl LibrarianEncoder {
             key: Some(key),
             value: Some(value),
             headers: Vec::new(),
+            placement: Default::default(),
             mark,
         });
         Ok(())

@@ -51,6 +51,7 @@ impl Encode for ConnectorEncoder {
             key: None,
             value: Some(value),
             headers: Vec::new(),
+            placement: Default::default(),
             mark: Mark { position: change.position.clone(), parts: 1, backfill: None },
         });
         Ok(())

@@ -65,9 +65,7 @@ impl Mongo {
 
 #[async_trait]
 impl Database for Mongo {
-    fn configure(&mut self, options: &Options, properties: &Properties) -> Result<(), ConfigError> {
-        let invalid = |reason| ConfigError::Invalid { origin: "--set".to_owned(), reason };
-        properties.check_for_documents().map_err(invalid)?;
+    fn configure(&mut self, options: &Options, _: &Properties) -> Result<(), ConfigError> {
         self.fields = declared_fields(options)?;
         Ok(())
     }

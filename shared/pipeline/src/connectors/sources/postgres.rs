@@ -102,6 +102,10 @@ impl Database for Postgres {
         Some(self.url.database())
     }
 
+    async fn execute(&self, statement: &str, context: Context<'_>) -> Result<()> {
+        self.source(context).execute(statement).await
+    }
+
     fn connector(&self, context: Context<'_>) -> Box<dyn SourceConnector> {
         Box::new(self.source(context))
     }
