@@ -1,6 +1,7 @@
 """Real servers on 127.0.0.1, without Docker. `local`, the tests and the benchmarks all start theirs from here."""
 
 from .aws import Aws, aws_environment
+from .connect import Connect
 from .gcs import Gcs
 from .iceberg_rest import PLAIN_FILE_IO, IcebergRest
 from .jvm import compiled_java, java
@@ -18,6 +19,7 @@ __all__ = [
     "PLAIN_FILE_IO",
     "Aws",
     "Cluster",
+    "Connect",
     "Gcs",
     "IcebergRest",
     "Kafka",
