@@ -96,7 +96,12 @@ class Connect(Server):
     def stop_connector(self, name: str) -> None:
         """Returns when its task has ended, and so has stored its last offsets."""
         self.request("PUT", f"connectors/{name}/stop")
-        wait_until(lambda: self.states(name) == ["STOPPED"], f"{name} has stopped", pause=0.1)
+
+        def has_stopped() -> bool:
+            status = self.request("GET", f"connectors/{name}/status")
+            return status["connector"]["state"] == "STOPPED" and not status["tasks"]
+
+        wait_until(has_stopped, f"{name} has stopped", pause=0.1)
 
     def offsets(self, name: str) -> Any:
         return self.request("GET", f"connectors/{name}/offsets")

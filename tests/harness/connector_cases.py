@@ -180,7 +180,7 @@ VARYING = [
     ("runId", r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", "<uuid>"),
     ("time", r"\d{4}-\d\d-\d\dT[\d:.]+Z", "<time>"),
 ]
-# What stands between a name and its value in JSON, in JSON within a string, in a Struct's text and in a CloudEvent's id.
+# What is between a name and its value in JSON, in JSON within a string, in a Struct's text and in a CloudEvent's id.
 BETWEEN = r'\\*"?[:=]\\*"?'
 MASKS = [
     (re.compile(rf"((?:{name}){BETWEEN}){value}(?!\d)", re.IGNORECASE), rf"\1{mask}") for name, value, mask in VARYING
@@ -236,16 +236,30 @@ def differences(expected, records):
 def run_debezium(case, server, connect, brokers):
     # Connect keeps offsets by the connector's name, even after it is deleted.
     name = f"{case.name}-{time.time_ns()}"
+    log_start = connect.log.stat().st_size
+
+    def worker_log():
+        """It tells of a failure seconds before the connector's status does."""
+        with connect.log.open(errors="replace") as log:
+            log.seek(log_start)
+            text = log.read()
+        if "unrecoverable exception" in text:
+            raise RuntimeError(
+                "\n".join([f"{case.name} failed:", *re.findall(r"^(?:Caused by|org|java).*", text, re.M)])
+            )
+        return text
+
     with case.source(server) as source, NewTopics(brokers) as topics:
         connect.create_connector(name, source.config | {"poll.interval.ms": "20"})
         try:
-            wait_until(lambda: connect.states(name) and source.is_streaming(), "Debezium streams", 120, pause=0.1)
+            # MongoDB's connector also opens a change stream before its snapshot.
+            wait_until(lambda: "Starting streaming" in worker_log() and source.is_streaming(), "Debezium streams", 120)
             source.change()
             # Nothing marks the end of the changes, as a mark would be one more record.
             records = None
             while records != (records := topics.records(case)):
                 time.sleep(1.2)
-            connect.states(name)
+                worker_log()
             return records
         finally:
             connect.stop_connector(name)
