@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{Position, Row, TableName, TableSchema};
+use crate::{Position, Progress, Row, TableName, TableSchema};
 
 #[derive(Debug)]
 pub struct Transaction {
@@ -74,6 +74,8 @@ pub enum Entry {
     Stray(Box<StrayPartition>),
     /// The source has something to put on record about its tables before this batch is committed.
     Refresh,
+    /// The window's own, between transactions. All before this has gone to the target.
+    Heartbeat(Progress),
 }
 
 /// A partition that the log has rows of, and that the last look at the catalog did not show. A new look must put it on
@@ -143,6 +145,8 @@ pub struct Chunk {
     pub repeats: bool,
     /// The rows join those that a mirror holds, instead of replacing them.
     pub merges: bool,
+    /// A signal has asked for the load as an incremental snapshot.
+    pub is_incremental: bool,
 }
 
 impl Chunk {
@@ -159,6 +163,7 @@ impl Chunk {
             ends_backfill: false,
             repeats: false,
             merges: false,
+            is_incremental: false,
         }
     }
 

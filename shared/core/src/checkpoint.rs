@@ -34,6 +34,11 @@ pub struct Checkpoint {
     /// The user has asked that a mirror's tables be compared with this generation's, and not loaded again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub repairs_the_gap: bool,
+    /// Another tool has loaded the tables that were present at set-up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_first_load: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
     /// The load that was last worked on.
     pub load_progress: Option<LoadProgress>,
     /// The log has been read past the end of every load numbered below this.
@@ -44,6 +49,15 @@ pub struct Checkpoint {
     pub last_error: Option<LastError>,
     #[serde(default)]
     pub activity: Activity,
+}
+
+/// Of a pipeline that was only to load its tables, and has done so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// Its slot may still be there.
+    Begun,
+    Done,
 }
 
 impl Default for Checkpoint {
@@ -60,6 +74,8 @@ impl Default for Checkpoint {
             tables_recorded: false,
             is_seamless: false,
             repairs_the_gap: false,
+            skips_first_load: false,
+            ending: None,
             load_progress: None,
             loads_replayed: 0,
             catalog_digest: None,

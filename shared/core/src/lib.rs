@@ -25,6 +25,7 @@ mod row;
 pub mod rules;
 mod schema;
 mod selection;
+mod signal;
 pub mod stored;
 mod table_record;
 pub mod text;
@@ -34,7 +35,7 @@ pub mod window;
 
 pub use activity::{Activity, Counts, LogFigures, Period};
 pub use change::{Batch, Change, Chunk, Entry, Message, Operation, StrayPartition, Transaction};
-pub use checkpoint::{Checkpoint, LastError, LastWindow, LoadProgress, Requests, SourceState};
+pub use checkpoint::{Checkpoint, Ending, LastError, LastWindow, LoadProgress, Requests, SourceState};
 pub use comparison::{Audit, CompareCursor, Differences, Pass, Repair, Sought, Task};
 pub use error::{Class, Error, ErrorKind, Fault, Result, with_causes};
 pub use exclusions::{Exclusions, Registered, TableLists};

@@ -1,6 +1,6 @@
 //! Which tables a pipeline captures, and which of them it loads.
 
-use crate::{Exclusions, Findings, Patterns, SkippedTable, TableName};
+use crate::{Exclusions, Findings, NameLists, Patterns, SkippedTable, TableName};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SnapshotMode {
@@ -25,6 +25,8 @@ pub struct Selection {
     pub snapshot: SnapshotMode,
     /// Exceptions to `snapshot`; the first match wins.
     pub table_snapshots: Vec<(Patterns, SnapshotMode)>,
+    /// `snapshot` holds for the tables that it allows, and the others are not loaded.
+    pub snapshot_list: NameLists,
     /// The first match wins.
     pub partition_drops: Vec<(Patterns, PartitionDrop)>,
 }
@@ -90,9 +92,15 @@ impl Selection {
     /// `is_new` marks a table that was created after set-up. Its first rows reached no log that we read, so they are
     /// loaded even under `never`, unless the table's own setting says otherwise.
     pub fn loads(&self, table: &TableName, is_new: bool) -> bool {
+        self.loads_under(self.snapshot, table, is_new)
+    }
+
+    /// The same, with `mode` in place of `snapshot`.
+    pub(crate) fn loads_under(&self, mode: SnapshotMode, table: &TableName, is_new: bool) -> bool {
+        let is_listed = || self.snapshot_list.allow(&format!("{}.{}", table.schema, table.name));
         match self.table_snapshots.iter().find(|(patterns, _)| patterns.matches(table)) {
             Some((_, mode)) => *mode == SnapshotMode::Initial,
-            None => is_new || self.snapshot == SnapshotMode::Initial,
+            None => is_new || mode == SnapshotMode::Initial && is_listed(),
         }
     }
 }

@@ -146,6 +146,9 @@ pub struct TableRecord {
     /// That load was queued while another ran, and has its first turn before that one goes on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub goes_first: bool,
+    /// Only a signal has asked for that load, as an incremental snapshot, so another may stop it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_incremental: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked: Option<ParkedLoad>,
     /// That load waits until the log has been read to here. Changes from before the table broke or joined would
@@ -211,6 +214,7 @@ impl TableRecord {
             destination: None,
             load: None,
             goes_first: false,
+            is_incremental: false,
             parked: None,
             not_before: None,
             repeats: false,

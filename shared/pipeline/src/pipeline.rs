@@ -1,13 +1,14 @@
 //! The one entry point that the CLI, the Lambda and embedding programs share.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use tidegate_core::window::{self, AfterTeardown, Ranges, Resync, Settings, WindowError};
-use tidegate_core::{Class, Meter, Part, Patterns, Report, Status};
+use tidegate_core::window::{self, AfterTeardown, Ranges, Resync, Settings, SnapshotSettings, WindowError};
+use tidegate_core::{Checkpoint, Class, Meter, Part, Patterns, Report, Status};
 use tidegate_lake::TimeLimit;
 use tokio_util::sync::CancellationToken;
 
@@ -75,7 +76,8 @@ impl Pipeline {
     pub async fn run(&self) -> Result<Report, Error> {
         self.check_own_target()?;
         // A failure of one ends them all, or it would go unnoticed. A value that cannot be delivered holds only its own.
-        let together = Self { stop: self.stop.child_token(), ..self.clone() };
+        let plugs = Plugs { is_reload_due: Arc::default(), ..self.plugs.clone() };
+        let together = Self { stop: self.stop.child_token(), plugs, ..self.clone() };
         let run =
             |part: Self| async move { part.run_alone(!self.others.is_empty()).await.inspect_err(|_| part.stop()) };
         combine(join_all(together.parts().into_iter().map(run)).await)
@@ -83,6 +85,8 @@ impl Pipeline {
 
     async fn run_alone(&self, has_company: bool) -> Result<Report, Error> {
         let (mut pause, mut is_first) = (FIRST_PAUSE, true);
+        let snapshots = &self.config.properties.requests.snapshots;
+        self.plugs.is_reload_due.store(snapshots.reloads_at_start, Ordering::SeqCst);
         loop {
             let (started, started_at) = (Instant::now(), Utc::now());
             let outcome = self.window_alone(None, None, Ranges::Read).await;
@@ -104,6 +108,9 @@ impl Pipeline {
                     tracing::info!("another window holds the lease; waiting for it");
                 }
                 Ok(report) if report.status == Status::Paused => pause = Duration::from_secs(2),
+                Ok(_) if snapshots.ends_after_load && self.saved().await.is_some_and(|it| it.ending.is_some()) => {
+                    return outcome;
+                }
                 Ok(_) => {}
                 Err(error) if may_pass => {
                     tracing::warn!("trying again in {pause:.1?}: {error}")
@@ -118,9 +125,12 @@ impl Pipeline {
     }
 
     async fn has_worked_since(&self, moment: DateTime<Utc>) -> bool {
-        let saved =
-            async { window::read_without_tables(&*wiring::checkpoints(&self.config).await?, &self.config.id).await };
-        saved.await.is_ok_and(|saved| saved.checkpoint.activity.measured_at >= Some(moment))
+        self.saved().await.is_some_and(|checkpoint| checkpoint.activity.measured_at >= Some(moment))
+    }
+
+    async fn saved(&self) -> Option<Checkpoint> {
+        let store = wiring::checkpoints(&self.config).await.ok()?;
+        Some(window::read_without_tables(&*store, &self.config.id).await.ok()?.checkpoint)
     }
 
     /// Asks the running window, of this pipeline or a clone of it, to commit and return.
@@ -138,7 +148,8 @@ impl Pipeline {
     pub async fn resync_without_load(&self) -> Result<Report, Error> {
         // The word covers the gap, not what the old slot can still deliver.
         let refused = |error: WindowError| Err(tidegate_core::Error::from(error).into());
-        match self.init().await {
+        let plugs = Plugs { stops_at_gaps: true, ..self.plugs.clone() };
+        match (Self { plugs, ..self.clone() }).init().await {
             Err(error) if !error.is(Class::Gap) => Err(error),
             Ok(report) if report.status == Status::Busy => refused(WindowError::Busy(report.pipeline)),
             Ok(report) if report.status == Status::More && self.stop.is_cancelled() => Ok(report),
@@ -238,6 +249,8 @@ impl Pipeline {
     ) -> Result<Report, Error> {
         self.warn_of_file();
         let deadline = window.and_then(|window| Instant::now().checked_add(window));
+        let linger =
+            if self.config.properties.requests.snapshots.ends_after_load { Some(Duration::ZERO) } else { linger };
         let run = |config: Config| async move {
             let config = governed(config).await?;
             let limit = TimeLimit { deadline, stop: self.stop.clone() };
@@ -268,6 +281,13 @@ impl Pipeline {
     pub(crate) fn settings(&self, window: Option<Duration>, linger: Option<Duration>) -> Settings {
         let Config { id, lease, flush, selection, adopt, .. } = &self.config;
         let (pipeline, selection, stop) = (id.clone(), selection.clone(), self.stop.clone());
+        let requests = &self.config.properties.requests;
+        let snapshots = SnapshotSettings {
+            skips_on_takeover: requests.snapshots.skips_on_takeover,
+            ends_after_load: requests.snapshots.ends_after_load,
+            resyncs_after_gap: requests.snapshots.resyncs_after_gap && !self.plugs.stops_at_gaps,
+            is_reload_due: self.plugs.is_reload_due.clone(),
+        };
         Settings {
             pipeline,
             window,
@@ -275,6 +295,9 @@ impl Pipeline {
             lease: *lease,
             flush: *flush,
             selection,
+            snapshots,
+            signal_table: requests.signal_table.clone().filter(|_| requests.reads_signals),
+            heartbeat: requests.heartbeats.interval,
             loads: self.config.loads,
             on_table_error: self.config.on_table_error,
             audit: self.config.audit,

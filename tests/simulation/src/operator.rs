@@ -110,6 +110,7 @@ async fn run_window(shared: &Shared, settings: &Settings) -> Option<Result<Repor
         target: target::open(process.clone()),
         checkpoints: Arc::new(Checkpoints(process.clone())),
         catalog: None,
+        heartbeat_action: None,
     };
     let outcome = process.run(window::run(ports, settings)).await?;
     let mut world = shared.lock();

@@ -290,6 +290,11 @@ pub trait Source: SourceConnector {
         delivered: Option<&Position>,
     ) -> Result<LogStart>;
 
+    /// Whether the log that `set_up` has just found goes on from another tool's position.
+    fn takes_over(&self, _state: &SourceState) -> bool {
+        false
+    }
+
     /// Fails unless this is the log that `state` describes, and it is whole from `resume` on.
     async fn verify(&mut self, state: &mut SourceState, resume: &Position) -> Result<Lineage>;
 

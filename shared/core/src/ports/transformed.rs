@@ -126,6 +126,10 @@ impl Source for Transformed<dyn Source> {
         self.source.set_up(state, generation, delivered).await
     }
 
+    fn takes_over(&self, state: &SourceState) -> bool {
+        self.source.takes_over(state)
+    }
+
     async fn verify(&mut self, state: &mut SourceState, resume: &Position) -> Result<Lineage> {
         self.source.verify(state, resume).await
     }

@@ -129,6 +129,9 @@ pub async fn resync(
     let mut session = acquire_existing(store, settings).await?;
     let outcome = match what {
         _ if session.requests.paused => Err(WindowError::Paused(settings.pipeline.clone()).into()),
+        Resync::Tables(_) | Resync::DiscardingArchives(_) if session.checkpoint.ending.is_some() => {
+            Err(WindowError::Ended(settings.pipeline.clone()).into())
+        }
         Resync::Tables(tables) => queue_loads(&session, settings, tables, Refill::Replace).await,
         Resync::DiscardingArchives(tables) => queue_loads(&session, settings, tables, Refill::DiscardArchive).await,
         Resync::Everything => start_new_generation(source, &mut session, false).await,
@@ -183,7 +186,11 @@ pub async fn tail(
     outcome.and(removed.await)
 }
 
-async fn start_new_generation(source: &dyn SourceConnector, session: &mut Session, is_seamless: bool) -> Result<()> {
+pub(super) async fn start_new_generation(
+    source: &dyn SourceConnector,
+    session: &mut Session,
+    is_seamless: bool,
+) -> Result<()> {
     let old = session.checkpoint.clone();
     // The word covers this gap alone, not an earlier one whose loads have yet to be queued.
     let is_seamless = is_seamless && (old.tables_recorded || old.is_seamless);

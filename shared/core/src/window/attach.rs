@@ -47,6 +47,7 @@ impl Work<'_> {
         }
         let checkpoint = &mut self.session.checkpoint;
         checkpoint.source_state = Some(state);
+        checkpoint.ending = None;
         checkpoint.source = self.feed.source.address();
         checkpoint.target = self.lane.target.address();
         if start != Start::Resumed {
@@ -94,6 +95,9 @@ impl Work<'_> {
         let checkpoint = &mut self.session.checkpoint;
         let state = checkpoint.source_state.get_or_insert_default();
         let start = source.set_up(state, checkpoint.generation, delivered.as_ref()).await;
+        // A later generation follows a gap, or a resync.
+        let may_skip = self.settings.snapshots.skips_on_takeover && checkpoint.generation == 1;
+        checkpoint.skips_first_load = may_skip && start.is_ok() && source.takes_over(state);
         if is_first_attempt && start.as_ref().is_err_and(|error| error.kind() != ErrorKind::Transient) {
             // The server refused, so we made no slot. Keeping the intent would claim one that someone else makes later.
             checkpoint.source_state = None;

@@ -183,6 +183,7 @@ impl Work<'_> {
                 ends_backfill,
                 repeats: record.repeats,
                 merges: record.refill == Refill::Merge,
+                is_incremental: record.is_incremental,
                 ..Chunk::of(table.clone(), read.rows, self.lane.written.position.clone())
             };
             self.lane.load(&chunk, reached, self.session).await?;

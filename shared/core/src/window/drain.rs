@@ -126,6 +126,7 @@ impl Work<'_> {
         let mut refresh_at = Instant::now() + REFRESH_INTERVAL;
         let mut retry_at = self.next_retry().filter(|_| aim == Aim::Linger);
         let mut caught_up_at = None;
+        let from = self.lane.written.position.clone();
         loop {
             let now = Instant::now();
             let mut alarms = vec![];
@@ -166,9 +167,16 @@ impl Work<'_> {
                         return Ok(DrainEnd::Yielded);
                     }
                 }
+                // Where it started, the target may hold part of a transaction.
+                let position = &self.lane.written.position;
+                let may_beat = position.index == 0 && *position != from || self.has_reached_log_end();
+                if may_beat && !self.clock.is_over(Duration::ZERO) {
+                    self.beat_if_due().await?;
+                }
                 let commit_at = self.lane.uncommitted.due_at(&self.settings.flush);
                 alarms =
                     vec![leave_at, yield_at, Some(refresh_at), Some(self.session.requests_due_at), retry_at, commit_at];
+                alarms.push(self.lane.pulse.due_at.filter(|_| may_beat));
             }
             if self.lane.target.pending().is_overdue {
                 self.settle().await?;
@@ -220,6 +228,7 @@ impl Work<'_> {
         let must_stop = || may_stop && clock.is_over(Duration::ZERO);
         for mut batch in open.held.drain(..) {
             open.has_refreshed_tables |= self.refresh_for(&batch).await?;
+            open.has_refreshed_tables |= self.obey_signals(&batch).await?;
             if open.has_refreshed_tables && self.lane.keeps_rows() {
                 self.lane.tables.rename_changes(&mut batch);
             }

@@ -73,6 +73,10 @@ faults! {
         Paused(pipeline: String) => fault!("window.paused", Stop,
             "pipeline \"{pipeline}\" is paused", "Nothing was changed; run `tidegate resume` first"),
 
+        Ended(pipeline: String) => fault!("window.ended", Stop,
+            "pipeline \"{pipeline}\" ended with its load, because snapshot.mode was initial_only",
+            "Nothing was changed; `tidegate resync` with no table loads them all again"),
+
         TablePaused(table: String) => fault!("window.table_paused", Stop,
             "table {table} is paused", "Nothing was changed; `tidegate resume {table}` loads it again").about(table),
 

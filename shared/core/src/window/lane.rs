@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
+use super::heartbeats::Pulse;
 use super::session::Session;
 use super::settings::FlushLimits;
 use super::tables::Tables;
@@ -23,6 +24,7 @@ pub struct Lane {
     /// What the target holds, moved on past any log that had nothing for it.
     pub settled: Progress,
     pub uncommitted: Uncommitted,
+    pub pulse: Pulse,
     /// Set once checkpoint, target and source are known to belong together, so that the source may be acknowledged.
     pub is_attached: bool,
     /// The table whose value has just ended an attempt, and how.
@@ -41,6 +43,7 @@ impl Lane {
             written: Progress::default(),
             settled: Progress::default(),
             uncommitted: Uncommitted::default(),
+            pulse: Pulse::default(),
             is_attached: false,
             blamed: None,
             delivery: Delivery::AtLeastOnce,

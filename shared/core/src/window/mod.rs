@@ -17,6 +17,7 @@ mod compare;
 mod describe;
 mod drain;
 mod error;
+mod heartbeats;
 mod holds;
 mod lane;
 mod lifecycle;
@@ -30,6 +31,8 @@ mod reporter;
 mod requests;
 mod session;
 mod settings;
+mod signals;
+mod snapshots;
 mod step;
 mod tables;
 mod turns;
@@ -51,17 +54,21 @@ pub use self::admin::{
 use self::clock::Clock;
 pub use self::clock::before;
 pub use self::error::WindowError;
+use self::heartbeats::Pulse;
 use self::lane::Lane;
 pub use self::pairing::Pairing;
 pub use self::ranges::load_range;
 use self::reporter::Reporter;
 use self::session::Session;
 pub use self::session::{Saved, read_checkpoint, read_without_tables};
-pub use self::settings::{AuditSettings, FlushLimits, LoadLimits, OnTableError, Ranges, Settings};
+pub use self::settings::{AuditSettings, FlushLimits, LoadLimits, OnTableError, Ranges, Settings, SnapshotSettings};
+use self::snapshots::is_gap_in_own_source;
 use self::step::Step;
 use self::watchdog::until_source_is_silent;
 use self::work::{Feed, Work};
-use crate::{Catalog, CheckpointStore, Class, ErrorKind, Report, Result, SourceConnector, Status, Target};
+use crate::{
+    Catalog, CheckpointStore, Class, ErrorKind, HeartbeatAction, Report, Result, SourceConnector, Status, Target,
+};
 
 /// How often a window starts again after a conflict.
 const MOST_CONFLICTS: usize = 3;
@@ -73,6 +80,7 @@ pub struct Ports {
     pub target: Box<dyn Target>,
     pub checkpoints: Arc<dyn CheckpointStore>,
     pub catalog: Option<Arc<dyn Catalog>>,
+    pub heartbeat_action: Option<Arc<dyn HeartbeatAction>>,
 }
 
 /// Runs one window.
@@ -142,7 +150,8 @@ struct Window<'a> {
 impl<'a> Window<'a> {
     fn new(ports: Ports, settings: &'a Settings, clock: &'a Clock, session: Session) -> Self {
         let reporter = Reporter::new(settings, clock.clone(), ports.source.counts_bytes());
-        let lane = Lane::new(ports.target, ports.catalog);
+        let mut lane = Lane::new(ports.target, ports.catalog);
+        lane.pulse = Pulse::new(settings.heartbeat, ports.heartbeat_action);
         Self { settings, clock, session, connector: ports.source.into(), feed: None, lane, reporter }
     }
 
@@ -154,7 +163,11 @@ impl<'a> Window<'a> {
     /// A frozen predecessor can land one last commit under us. It is a valid one, so we start again from there.
     async fn work_through_conflicts(&mut self) -> Result<()> {
         self.reporter.note_killed_predecessor(&mut self.session).await?;
+        if self.settings.snapshots.ends_after_load && self.session.checkpoint.ending.is_some() {
+            return self.stay_ended().await;
+        }
         let mut conflicts = 0..MOST_CONFLICTS;
+        let mut may_resync = self.settings.snapshots.resyncs_after_gap;
         let pauses_tables = self.settings.on_table_error == OnTableError::Pause;
         loop {
             match self.work().await {
@@ -163,6 +176,9 @@ impl<'a> Window<'a> {
                 }
                 // The target may have been given part of that table's rows, so this starts again too.
                 Err(error) if pauses_tables && error.is(Class::Undeliverable) => self.lane.blame(error)?,
+                Err(error) if is_gap_in_own_source(&error) && std::mem::take(&mut may_resync) => {
+                    self.resync_after(&error).await?
+                }
                 outcome => return outcome,
             }
         }
@@ -202,7 +218,8 @@ impl<'a> Window<'a> {
             }
             Ok(()) => {}
         }
-        if let Some(feed) = self.feed.as_mut().filter(|_| self.lane.is_attached) {
+        let has_log = self.lane.is_attached && self.session.checkpoint.ending.is_none();
+        if let Some(feed) = self.feed.as_mut().filter(|_| has_log) {
             let limit = outcome.is_err().then(|| tokio::time::Instant::now() + LONGEST_ACKNOWLEDGEMENT);
             let acknowledge = before(limit, feed.acknowledge_and_close(self.lane.durable()));
             match self.clock.before_deadline(acknowledge).await.flatten() {

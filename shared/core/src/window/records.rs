@@ -54,9 +54,7 @@ impl Work<'_> {
         if records.is_empty() {
             return Ok(());
         }
-        let goes_first = records.iter().any(|record| record.load == NEW_LOAD) && self.has_long_load();
-        records.iter_mut().filter(|record| record.load == NEW_LOAD).for_each(|record| record.goes_first = goes_first);
-        self.lane.tables.number_loads(&mut records, &self.lane.written.backfill);
+        self.number_loads(&mut records);
         let spare = |record| {
             let at_risk = self.archive_at_risk(&record);
             self.lifecycle().sparing_archive(record, at_risk)
@@ -65,6 +63,12 @@ impl Work<'_> {
         self.session.save_tables(&records, &[]).await?;
         self.lane.tables.records.extend(records.into_iter().map(|record| (record.schema.name.clone(), record)));
         Ok(())
+    }
+
+    pub(super) fn number_loads(&self, records: &mut [TableRecord]) {
+        let goes_first = records.iter().any(|record| record.load == NEW_LOAD) && self.has_long_load();
+        records.iter_mut().filter(|record| record.load == NEW_LOAD).for_each(|record| record.goes_first = goes_first);
+        self.lane.tables.number_loads(records, &self.lane.written.backfill);
     }
 
     /// What of an archive the record's load would replace.

@@ -28,7 +28,9 @@ impl Work<'_> {
         }
         capture.warnings.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
         let of_tables = capture.tables.iter().flat_map(|table| &table.warnings);
-        let idle_rules = self.settings.selection.idle_partition_rules(capture.tables.iter().map(|it| &it.schema.name));
+        let names = capture.tables.iter().map(|it| &it.schema.name);
+        let mut idle_rules = self.settings.selection.idle_partition_rules(names.clone());
+        idle_rules.extend(self.signal_table_warning(names));
         idle_rules.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
         self.reporter
             .warnings

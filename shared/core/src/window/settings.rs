@@ -1,5 +1,7 @@
 //! What a window is asked to do.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -46,6 +48,18 @@ pub struct AuditSettings {
     pub repairs: bool,
 }
 
+/// When tables are loaded, beyond what the selection says.
+#[derive(Clone, Debug, Default)]
+pub struct SnapshotSettings {
+    /// A pipeline that goes on from another tool's position has no first load.
+    pub skips_on_takeover: bool,
+    /// Once the tables are loaded, the log is given up.
+    pub ends_after_load: bool,
+    pub resyncs_after_gap: bool,
+    /// The tables are to be loaded again. The window that has put that on record clears it.
+    pub is_reload_due: Arc<AtomicBool>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub pipeline: String,
@@ -58,6 +72,11 @@ pub struct Settings {
     pub loads: LoadLimits,
     pub ranges: Ranges,
     pub selection: Selection,
+    pub snapshots: SnapshotSettings,
+    /// As `schema.table`. Rows that are inserted there are obeyed as Debezium's signals.
+    pub signal_table: Option<String>,
+    /// The time between heartbeats, if there are any.
+    pub heartbeat: Option<Duration>,
     pub on_table_error: OnTableError,
     pub audit: AuditSettings,
     /// Take over a slot or target that the checkpoint does not know.

@@ -157,6 +157,7 @@ impl Tables {
         let new = records.iter_mut().filter(|record| record.load == NEW_LOAD);
         for (record, load) in new.zip(self.next_load_numbers(cursor)) {
             record.load = Some(load);
+            record.is_incremental = false;
             record.parked = None;
             record.repair = None;
             record.repaired_to = None;

@@ -17,6 +17,7 @@ impl Work<'_> {
         let settled_at_start = self.lane.settled.clone();
         self.set_blamed_table_aside().await?;
         self.refresh_tables(if let Start::SetUp(backlog) = start { backlog } else { Backlog::Unknown }).await?;
+        self.reload_if_due().await?;
         self.describe_tables().await?;
         if start != Start::Resumed {
             // Before any drain, while the snapshot that came with the slot can still be used.
@@ -29,6 +30,7 @@ impl Work<'_> {
             self.drop_outdated_schemas().await?;
         }
         self.update_catalog().await?;
+        self.wait_for_action().await;
         let has_progressed = self.lane.settled != settled_at_start
             || self.reporter.report.snapshot_rows > 0
             || self.reporter.has_worked
@@ -39,6 +41,7 @@ impl Work<'_> {
             None if status == Status::More && !has_progressed && !self.settings.stop.is_cancelled() => {
                 Err(WindowError::Stalled { step: self.reporter.step.clone() }.into())
             }
+            None if status == Status::CaughtUp => self.end_if_loaded().await,
             None => Ok(()),
         }
     }
@@ -57,6 +60,9 @@ impl Work<'_> {
                 return Ok(Status::Paused);
             }
             self.obey_requests().await?;
+            if end == DrainEnd::CaughtUp && !self.clock.is_over(Duration::ZERO) {
+                self.beat_if_due().await?;
+            }
             // What the log has just said of a table may call for a load.
             self.describe_tables().await?;
             match end {

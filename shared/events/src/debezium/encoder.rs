@@ -11,6 +11,7 @@ use tidegate_core::{
 };
 
 use super::documents::Documents;
+use super::heartbeats::Heartbeats;
 use super::messages::Messages;
 use super::moment::Moment;
 use super::origin::{Names, Origin};
@@ -38,6 +39,7 @@ pub struct Encoder<C: Codec> {
     indexes: HashMap<TableName, usize>,
     last_index: usize,
     messages: Messages<C>,
+    heartbeats: Heartbeats<C>,
     transactions: Option<Transactions<C>>,
     has_loaded_a_row: bool,
 }
@@ -56,6 +58,7 @@ impl<C: Codec> Encoder<C> {
             tables: Vec::new(),
             indexes: HashMap::new(),
             last_index: 0,
+            heartbeats: Heartbeats::new(&names, &properties, wants),
             messages: Messages::new(&properties),
             transactions: properties
                 .transaction_metadata
@@ -239,6 +242,7 @@ impl<C: Codec> Encode for Encoder<C> {
         match entry {
             Entry::Change(change) => self.change(change),
             Entry::Message(message) => self.message(message),
+            Entry::Heartbeat(at) => self.heartbeats.emit(&mut self.output, &self.names, at, self.now),
             // It counts towards its transaction's totals, and goes nowhere.
             Entry::Replayed(entry) if self.transactions.is_some() => {
                 let bytes = self.out().bytes.len();
@@ -273,6 +277,7 @@ impl<C: Codec> Encode for Encoder<C> {
         let is_first = chunk.starts_table && index == 0;
         let is_last = chunk.ends_table && index + 1 == chunk.rows.len();
         let snapshot = match (is_first, is_last, std::mem::replace(&mut self.has_loaded_a_row, true)) {
+            _ if chunk.is_incremental => "incremental",
             (_, true, _) if chunk.ends_backfill => "last",
             (true, _, false) => "first",
             (_, true, _) => "last_in_data_collection",

@@ -3,6 +3,7 @@
 mod columns;
 mod documents;
 mod encoder;
+mod heartbeats;
 mod messages;
 mod moment;
 mod origin;

@@ -151,6 +151,7 @@ impl Config {
                     .or(tool.map(|tool| tool.snapshot))
                     .unwrap_or_default(),
                 table_snapshots,
+                snapshot_list: properties.requests.snapshots.tables.clone(),
                 partition_drops: options.parse_entries("on-partition-drop", |table, it| {
                     Ok((Patterns::new([table]), partition_drop(it)?))
                 })?,

@@ -1,10 +1,16 @@
 //! Builds a window's ports from what a configuration names.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
+use async_trait::async_trait;
 use tidegate_core::rules::{ApplyRules, OnUntraceable};
 use tidegate_core::window::Ports;
-use tidegate_core::{Catalog, CheckpointStore, Report, Result, SourceConnector, Target, transformed};
+use tidegate_core::{
+    Catalog, CheckpointStore, HeartbeatAction, Patterns, Report, Result, Selection, SourceConnector, Target, fault,
+    transformed,
+};
 use tidegate_governance::Registry;
 use tidegate_lake::{Commits, Following, IcebergCatalog, IcebergSettings, TimeLimit, follow_commits};
 
@@ -16,6 +22,8 @@ use crate::options::{CatalogAddress, CheckpointAddress};
 use crate::stores::{self, aws};
 
 const DEFAULT_REGISTRY: &str = ".tidegate/registry.db";
+/// The server gives up sooner, so this is for a connection that has gone silent.
+const LONGEST_ACTION: Duration = Duration::from_secs(60);
 
 /// Each window gets ports of its own.
 type Maker<T> = Arc<dyn Fn() -> Box<T> + Send + Sync>;
@@ -32,6 +40,10 @@ pub struct Plugs {
     /// After a resync, another tool's position is of no more use.
     pub starts_afresh: bool,
     pub is_worker: bool,
+    /// For `snapshot.mode=always`, until a window of this `run` has queued the loads.
+    pub is_reload_due: Arc<AtomicBool>,
+    /// The caller deals with a gap itself, whatever the snapshot mode.
+    pub stops_at_gaps: bool,
 }
 
 impl Plugs {
@@ -89,7 +101,31 @@ pub async fn ports(config: &Config, plugs: &Plugs, has_deadline: bool, commits: 
     if let Some(make) = &plugs.witness {
         target = Box::new(Witnessed { target, witness: make() });
     }
-    Ok(Ports { source, target, checkpoints: checkpoints(config).await?, catalog: plugs.catalog(config).await? })
+    let (checkpoints, catalog) = (checkpoints(config).await?, plugs.catalog(config).await?);
+    let action = |statements| Arc::new(ActionQuery { config: config.clone(), statements }) as _;
+    let heartbeat_action = config.properties.requests.heartbeats.action.clone().map(action);
+    Ok(Ports { source, target, checkpoints, catalog, heartbeat_action })
+}
+
+struct ActionQuery {
+    config: Config,
+    statements: String,
+}
+
+#[async_trait]
+impl HeartbeatAction for ActionQuery {
+    async fn run(&self) -> Result<()> {
+        let execute = self.config.source()?.execute(&self.statements, self.config.context());
+        let silent = || fault!("heartbeat.no_answer", Transient, "heartbeat.action.query got no answer");
+        tokio::time::timeout(LONGEST_ACTION, execute).await.unwrap_or_else(|_| Err(silent()))
+    }
+}
+
+/// The signal table is captured whether or not `--tables` names it.
+pub fn with_signal_table(config: &Config) -> Selection {
+    let signal_table = config.properties.requests.signal_table.clone().filter(|_| !config.selection.tables.is_empty());
+    let tables = Patterns::new(config.selection.tables.texts().into_iter().chain(signal_table));
+    Selection { tables, ..config.selection.clone() }
 }
 
 pub fn source(config: &Config) -> Result<Box<dyn SourceConnector>> {
@@ -99,6 +135,7 @@ pub fn source(config: &Config) -> Result<Box<dyn SourceConnector>> {
 /// Column rules come first, so that no other transform sees a value that they keep in.
 fn source_in(config: &Config, context: Context<'_>) -> Result<Box<dyn SourceConnector>> {
     let on_untraceable = if context.needs.keeps_rows { OnUntraceable::Reload } else { OnUntraceable::Stop };
+    let context = Context { selection: &with_signal_table(config), ..context };
     Ok(transformed(config.source()?.connector(context), ApplyRules::new(config.columns.clone(), on_untraceable)))
 }
 

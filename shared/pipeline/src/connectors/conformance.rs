@@ -198,6 +198,7 @@ for_every_scheme! {
                 ends_backfill: false,
                 repeats: false,
                 merges: false,
+                is_incremental: false,
             };
             first.target.load(&chunk).await.unwrap();
         }

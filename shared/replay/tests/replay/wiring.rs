@@ -84,6 +84,9 @@ impl EventPipeline {
             loads: LoadLimits { workers: 1, rows_per_second: None, reload_limit: u64::MAX },
             ranges: Ranges::Read,
             selection: Selection { tables: Patterns::new(tables), snapshot, ..Selection::default() },
+            snapshots: Default::default(),
+            signal_table: None,
+            heartbeat: None,
             on_table_error: Default::default(),
             audit: Default::default(),
             adopt: false,
@@ -110,7 +113,7 @@ impl EventPipeline {
         };
         let source = Box::new(PostgresSource::new(url, options));
         let checkpoints = Arc::new(Sqlite::new(&self.folder.path().join("state.db")));
-        window::run(Ports { source, target, checkpoints, catalog: None }, &self.settings).await
+        window::run(Ports { source, target, checkpoints, catalog: None, heartbeat_action: None }, &self.settings).await
     }
 
     /// The committed records, each as a line of the corpus.

@@ -181,7 +181,12 @@ impl Encode for LibrarianEncoder {
                     self.count(change);
                 }
             }
-            Entry::Message(_) | Entry::Commit { .. } | Entry::Reload(_) | Entry::Stray(_) | Entry::Refresh => {}
+            Entry::Message(_)
+            | Entry::Commit { .. }
+            | Entry::Reload(_)
+            | Entry::Stray(_)
+            | Entry::Refresh
+            | Entry::Heartbeat(_) => {}
         }
         Ok(())
     }

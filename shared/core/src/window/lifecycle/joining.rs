@@ -4,7 +4,8 @@ use super::Lifecycle;
 use crate::rules::rules_differ;
 use crate::window::tables::{Backlog, NEW_LOAD};
 use crate::{
-    CapturedTable, Column, History, Holding, Keeps, Numbering, Part, Refill, Repair, Stale, TableRecord, TableState,
+    CapturedTable, Column, History, Holding, Keeps, Numbering, Part, Refill, Repair, SnapshotMode, Stale, TableRecord,
+    TableState,
 };
 
 impl Lifecycle<'_> {
@@ -82,7 +83,9 @@ impl Lifecycle<'_> {
             || inherits_a_load
             || has_rows_elsewhere;
         let archive = archive.filter(|_| known.is_some_and(is_delivered));
-        let loads = !is_whole && archive.is_none() && self.selection.loads(&schema.name, must_load);
+        let is_taken_over = checkpoint.skips_first_load && !checkpoint.tables_recorded;
+        let mode = if is_taken_over { SnapshotMode::Never } else { self.selection.snapshot };
+        let loads = !is_whole && archive.is_none() && self.selection.loads_under(mode, &schema.name, must_load);
         let obstacle = archive.unwrap_or("its snapshot is `never`");
         if has_missed_changes && !is_whole && !keeps_rows && checkpoint.tables_recorded {
             let outcome = match loads {

@@ -83,6 +83,13 @@ impl Lifecycle<'_> {
         TableRecord { load: NEW_LOAD, not_before, repeats: true, refill, ..record }
     }
 
+    /// Why a signal, or a snapshot mode, may not have the table loaded again.
+    pub fn obstacle_to_reload(&self, record: &TableRecord) -> Option<&'static str> {
+        let is_set_aside = record.is_paused() || record.is_undeliverable();
+        let set_aside = is_set_aside.then_some("it is paused or held, and will be loaded when that ends");
+        set_aside.or_else(|| self.archive_in_events(&record.schema))
+    }
+
     pub fn paused(&self, record: TableRecord) -> TableRecord {
         // A load that was due may still clear the consumers' rows.
         let may_clear = self.archive_in_events(&record.schema).is_some() && record.is_pending(self.cursor);

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tidegate_core::{Finding, Findings, Result, Severity, fault};
 
 use crate::config::governed::{self, governed};
-use crate::config::{Config, secrets};
+use crate::config::{Config, secrets, wiring};
 use crate::stores;
 
 const LONGEST_STEP: Duration = Duration::from_secs(40);
@@ -38,7 +38,8 @@ pub async fn diagnose(config: &Config, limit: Duration) -> Result<Diagnosis> {
     let governed = clock.step(governed(config.clone())).await;
     let governed = findings.require("governance.access", governed);
     let has_rules = governed.as_ref().is_some_and(|config| !config.columns.is_empty());
-    let config = governed.unwrap_or(config);
+    let mut config = governed.unwrap_or(config);
+    config.selection = wiring::with_signal_table(&config);
     let source = match config.reference("source") {
         Some(_) => None,
         None => findings.require("source.connection", clock.step(config.source()?.examiner(config.context())).await),
