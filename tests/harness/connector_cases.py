@@ -170,7 +170,7 @@ def without_repeated_heartbeats(records):
 # What varies between runs, as (the end of a field's or header's name, its value, what stands for it). A time must keep
 # its number of digits, and so its unit.
 VARYING = [
-    ("ts_?ms|wallTime", r"\d{13}", "<milliseconds>"),
+    ("ts_?ms|wallTime|;ts", r"\d{13}", "<milliseconds>"),
     ("ts_?us", r"\d{16}", "<microseconds>"),
     ("ts_?ns", r"\d{19}", "<nanoseconds>"),
     ("lsn|txId|txnNumber|ord", r"\d+", "<number>"),
@@ -204,10 +204,16 @@ def steady(record):
     return parts
 
 
+def is_watermark(record):
+    """Debezium writes a row to the signal table before and after each chunk that it reads. tidegate needs none."""
+    return '"type":"snapshot-window-' in str(record["value"])
+
+
 def by_topic(records):
     topics = defaultdict(list)
     for record in records:
-        topics[record["topic"]].append(steady(record))
+        if not is_watermark(record):
+            topics[record["topic"]].append(steady(record))
     return topics
 
 
@@ -243,7 +249,7 @@ def run_debezium(case, server, connect, brokers):
         with connect.log.open(errors="replace") as log:
             log.seek(log_start)
             text = log.read()
-        if "unrecoverable exception" in text:
+        if "unrecoverable exception" in text or "Failed to start task" in text:
             raise RuntimeError(
                 "\n".join([f"{case.name} failed:", *re.findall(r"^(?:Caused by|org|java).*", text, re.M)])
             )
