@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tidegate_core::stored::digest;
 use tidegate_core::{TableName, Topics};
 
-const LONGEST_TOPIC: usize = 249;
+pub const LONGEST_TOPIC: usize = 249;
 
 pub struct Destinations {
     prefix: String,

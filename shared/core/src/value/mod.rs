@@ -11,7 +11,7 @@ mod temporal;
 
 pub use array::{ArrayText, Token};
 pub use bad_value::BadValue;
-pub use extended_json::{Dialect, Mode};
+pub use extended_json::{Dialect, Mode, is_too_deep};
 pub use number::{Decimal, Number, float, integer, java_real};
 pub use temporal::{Extended, MICROS_PER_DAY, civil_from_days, date, time, time_with_zone, timestamp};
 

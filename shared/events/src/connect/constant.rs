@@ -1,6 +1,7 @@
 //! A value that is known before any event, such as a default. It is kept as the calls that write it.
 
 use std::cell::OnceCell;
+use std::io::Write;
 
 use super::writer::{Group, Writer};
 
@@ -19,6 +20,8 @@ enum Call {
     Double(f64),
     String(String),
     Bytes(Vec<u8>),
+    /// Valid JSON on one line.
+    Json(String),
     Open(Group),
     Member(String),
     Item,
@@ -37,8 +40,37 @@ impl Constant {
         write(&mut constant).map(|()| constant)
     }
 
+    /// In JSON it stands as it is, and in any other encoding it is a string. `text` must be valid, and on one line.
+    pub fn json(text: String) -> Self {
+        Self { calls: vec![Call::Json(text)], json: OnceCell::new() }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.calls[..], [Call::Null])
+    }
+
     pub fn as_str(&self) -> Option<&str> {
         if let [Call::String(text)] = &self.calls[..] { Some(text) } else { None }
+    }
+
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        if let [Call::Bytes(bytes)] = &self.calls[..] { Some(bytes) } else { None }
+    }
+
+    pub fn as_integer(&self) -> Option<i64> {
+        if let [Call::Integer(value)] = self.calls[..] { value.try_into().ok() } else { None }
+    }
+
+    /// A string, a number or a boolean, as text.
+    pub fn to_text(&self) -> Option<String> {
+        Some(match &self.calls[..] {
+            [Call::String(text)] => text.clone(),
+            [Call::Integer(value)] => value.to_string(),
+            [Call::Boolean(value)] => value.to_string(),
+            [Call::Float(value)] => value.to_string(),
+            [Call::Double(value)] => value.to_string(),
+            _ => return None,
+        })
     }
 
     // Inlined, it would slow the loop over a row's columns.
@@ -57,6 +89,15 @@ impl Constant {
                 Call::Double(value) => out.double(*value),
                 Call::String(text) => out.string(text),
                 Call::Bytes(bytes) => out.bytes(bytes),
+                Call::Json(text) => {
+                    out.spelt_in_json(
+                        |json| json.write_all(text.as_bytes()).ok(),
+                        |out| {
+                            out.string(text);
+                            Some(())
+                        },
+                    );
+                }
                 Call::Open(group) => out.open(*group),
                 Call::Member(name) => _ = out.member(name),
                 Call::Item => _ = out.item(),

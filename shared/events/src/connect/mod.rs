@@ -5,11 +5,13 @@
 //! codec then asks [`Values`] for every slot, and the answer goes from the source's bytes straight to its [`Writer`].
 
 mod constant;
+mod names;
 mod schema;
 mod template;
 mod writer;
 
 pub use constant::Constant;
+pub use names::Adjustment;
 pub use schema::{Schema, Type};
 pub use template::{Content, Layout, Template, Values};
 pub use writer::{Group, Writer};

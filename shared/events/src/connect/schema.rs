@@ -54,18 +54,23 @@ pub struct Schema {
     pub kind: Type,
     pub is_optional: bool,
     pub name: Option<String>,
-    pub version: Option<u8>,
+    pub version: Option<i32>,
     pub doc: Option<&'static str>,
     pub parameters: Vec<(&'static str, String)>,
     pub default: Option<Constant>,
 }
 
 impl Schema {
+    /// A string that holds JSON.
+    pub fn json_text() -> Self {
+        Type::String.required().named("io.debezium.data.Json", 1)
+    }
+
     pub fn optional(self, is_optional: bool) -> Self {
         Self { is_optional, ..self }
     }
 
-    pub fn named(self, name: &str, version: impl Into<Option<u8>>) -> Self {
+    pub fn named(self, name: &str, version: impl Into<Option<i32>>) -> Self {
         Self { name: Some(name.to_owned()), version: version.into(), ..self }
     }
 

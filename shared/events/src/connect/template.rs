@@ -1,5 +1,6 @@
 //! What the events of one kind have in common. `S` names a slot: a value that varies between them.
 
+use bson::RawBsonRef;
 use tidegate_core::Result;
 
 use super::constant::Constant;
@@ -26,6 +27,16 @@ impl<S> Template<S> {
 /// What one event has in its template's slots.
 pub trait Values<S> {
     fn write(&mut self, slot: S, out: &mut impl Writer) -> Result<()>;
+
+    /// The BSON behind a slot that is written as Extended JSON.
+    fn bson(&mut self, _slot: S) -> Option<RawBsonRef<'_>> {
+        None
+    }
+
+    /// The row or document, for an error to name.
+    fn describe(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A key, a value or a header, or one field of it.
@@ -62,12 +73,26 @@ impl<S> Layout<S> {
 
     pub fn structure<N: Into<String>>(
         name: &str,
-        version: impl Into<Option<u8>>,
+        version: impl Into<Option<i32>>,
         fields: impl IntoIterator<Item = (N, Self)>,
     ) -> Self {
         let schema = Type::Struct(Vec::new()).required().named(name, version);
         let fields = fields.into_iter().map(|(name, field)| (name.into(), field));
         Self { schema, content: Content::Fields(fields.collect()) }
+    }
+
+    /// A struct with no name.
+    pub fn record(fields: Vec<(String, Self)>) -> Self {
+        Self { schema: Type::Struct(Vec::new()).required(), content: Content::Fields(fields) }
+    }
+
+    /// Its own name, version and the like. A struct's fields are not in it: [`Layout::schema`] has those too.
+    pub fn heading(&self) -> &Schema {
+        &self.schema
+    }
+
+    pub fn heading_mut(&mut self) -> &mut Schema {
+        &mut self.schema
     }
 
     pub fn optional(self, is_optional: bool) -> Self {
@@ -92,6 +117,28 @@ impl<S> Layout<S> {
     pub fn field(&self, name: &str) -> Option<&Self> {
         let Content::Fields(fields) = &self.content else { return None };
         fields.iter().find(|(field, _)| field == name).map(|(_, layout)| layout)
+    }
+
+    pub fn field_mut(&mut self, name: &str) -> Option<&mut Self> {
+        self.fields_mut()?.iter_mut().find(|(field, _)| field == name).map(|(_, layout)| layout)
+    }
+
+    /// The same as [`Layout::field`], except that a struct which is null has its fields too, and they are null.
+    pub fn field_or_null(&self, name: &str) -> Option<Self>
+    where
+        S: Clone,
+    {
+        match &self.schema.kind {
+            Type::Struct(fields) if self.is_null() => {
+                fields.iter().find(|(field, _)| field == name).map(|(_, schema)| Self::null(schema.clone()))
+            }
+            _ => self.field(name).cloned(),
+        }
+    }
+
+    /// Whether it is null in every event.
+    pub fn is_null(&self) -> bool {
+        matches!(&self.content, Content::Constant(constant) if constant.is_null())
     }
 
     pub fn fields_mut(&mut self) -> Option<&mut Vec<(String, Self)>> {

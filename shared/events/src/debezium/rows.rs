@@ -5,15 +5,14 @@ use std::sync::Arc;
 use tidegate_core::value::BadValue;
 use tidegate_core::{Cell, Result, Row, TableSchema};
 
-use super::columns::{ColumnFormat, SparseIndex};
+use super::columns::{ColumnFormat, Mapped, SparseIndex, check_names_differ, key_of, sent_columns};
 use super::origin::{Fact, Names, Origin, optional_int64, postgres_source, transaction_block};
 use super::table_event::{Op, TableEvent};
 use crate::codecs::Codec;
-use crate::connect::{Layout, Template, Values, Writer};
-use crate::error::EventError;
+use crate::connect::{Constant, Layout, Template, Values, Writer};
 use crate::event::About;
 use crate::output::{Output, Plans};
-use crate::properties::Properties;
+use crate::properties::{Naming, Properties};
 
 pub struct Rows<C: Codec> {
     format: TableFormat,
@@ -25,6 +24,9 @@ struct TableFormat {
     destination: String,
     columns: Vec<ColumnFormat>,
     key: Vec<usize>,
+    /// The columns that rows have, each with its mask if it has one.
+    sent: Vec<(usize, Option<Mapped>)>,
+    naming: Naming,
     /// Whether it has sparse vectors, whose indexes a reader would cut to the 16 bits of Debezium's schema.
     may_be_wide: bool,
 }
@@ -44,6 +46,8 @@ struct Case {
 enum Slot {
     /// By its index.
     Column(Image, usize),
+    /// By its index among the columns that are sent.
+    Mapped(Image, usize),
     Fact(Fact),
 }
 
@@ -73,9 +77,12 @@ impl<C: Codec> Rows<C> {
         let columns: Vec<_> = schema.columns.iter().map(format).collect();
         let may_be_wide = has_schemas && columns.iter().any(ColumnFormat::has_sparse_vectors);
         let key = key_of(&schema, properties)?;
+        let sent = sent_columns(&schema, &key, properties);
+        let naming = properties.naming.clone();
+        check_names_differ(&schema, &naming)?;
         Ok(Self {
             plans: Plans::new(About::Table(schema.name.clone())),
-            format: TableFormat { schema, destination, columns, key, may_be_wide },
+            format: TableFormat { schema, destination, columns, key, sent, naming, may_be_wide },
         })
     }
 
@@ -117,7 +124,10 @@ impl TableFormat {
     }
 
     fn template(&self, names: &Names, case: &Case) -> Template<Slot> {
-        let key = |image| self.columns("Key", image, self.key.iter().copied(), SparseIndex::Int16);
+        let key = |image| {
+            let field = |&index: &usize| self.field(index, Slot::Column(image, index), None, SparseIndex::Int16);
+            Layout::structure(&self.naming.schema_name(&self.destination, "Key"), None, self.key.iter().map(field))
+        };
         let (own_key, header, other_key) = match case.has_after {
             true => (Image::After, "__debezium.oldkey", Image::OldKey),
             false => (Image::OldKey, "__debezium.newkey", Image::After),
@@ -128,11 +138,12 @@ impl TableFormat {
             (case.op != Op::Tombstone).then(|| self.envelope(names, case)),
         );
         template.headers.extend(case.is_key_change.then(|| (header.to_owned(), key(other_key))));
+        template.headers.extend(self.naming.context_headers(&names.prefix, "postgresql"));
         template
     }
 
     fn envelope(&self, names: &Names, case: &Case) -> Layout<Slot> {
-        let row = |image| self.columns("Value", image, 0..self.columns.len(), case.sparse_index);
+        let row = |image| self.row(image, case.sparse_index);
         let fields = [
             ("before", row(Image::Before).null_unless(case.has_before)),
             ("after", row(Image::After).null_unless(case.has_after)),
@@ -143,33 +154,29 @@ impl TableFormat {
             ("ts_us", optional_int64(Fact::ProcessedMicros)),
             ("ts_ns", optional_int64(Fact::ProcessedNanos)),
         ];
-        Layout::structure(&format!("{}.Envelope", self.destination), 2, fields)
+        Layout::structure(&self.naming.schema_name(&self.destination, "Envelope"), 2, fields)
     }
 
-    fn columns(
+    fn row(&self, image: Image, sparse_index: SparseIndex) -> Layout<Slot> {
+        let fields = self.sent.iter().enumerate().map(|(place, (index, mapped))| {
+            let slot = if mapped.is_some() { Slot::Mapped(image, place) } else { Slot::Column(image, *index) };
+            self.field(*index, slot, mapped.as_ref(), sparse_index)
+        });
+        Layout::structure(&self.naming.schema_name(&self.destination, "Value"), None, fields)
+    }
+
+    fn field(
         &self,
-        name: &str,
-        image: Image,
-        indexes: impl Iterator<Item = usize>,
+        index: usize,
+        slot: Slot,
+        mapped: Option<&Mapped>,
         sparse_index: SparseIndex,
-    ) -> Layout<Slot> {
-        let field = |index: usize| {
-            let column = &self.schema.columns[index];
-            let schema = self.columns[index].schema(column, sparse_index);
-            (column.name.as_str(), Layout::slot(schema, Slot::Column(image, index)))
-        };
-        Layout::structure(&format!("{}.{name}", self.destination), None, indexes.map(field))
+    ) -> (String, Layout<Slot>) {
+        let column = &self.schema.columns[index];
+        let schema =
+            mapped.into_iter().fold(self.columns[index].schema(column, sparse_index), |it, mapped| mapped.schema(it));
+        (self.naming.fields.field_name(&column.name), Layout::slot(schema, slot))
     }
-}
-
-fn key_of(schema: &TableSchema, properties: &Properties) -> Result<Vec<usize>> {
-    let Some(names) = properties.key_columns_of(&schema.name) else { return Ok(schema.key.clone()) };
-    let find = |name: &String| {
-        let exact = schema.columns.iter().position(|column| column.name == *name);
-        let found = exact.or_else(|| schema.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)));
-        found.ok_or_else(|| EventError::NoSuchKeyColumn { table: schema.name.to_string(), column: name.clone() }.into())
-    };
-    names.iter().map(find).collect()
 }
 
 struct RowValues<'a, I> {
@@ -184,6 +191,7 @@ impl<'a, I: Iterator<Item = Cell<'a>>> Values<Slot> for RowValues<'a, I> {
     fn write(&mut self, slot: Slot, out: &mut impl Writer) -> Result<()> {
         match slot {
             Slot::Fact(fact) => self.origin.write(fact, out),
+            Slot::Mapped(image, place) => self.write_mapped(image, place, out)?,
             Slot::Column(image, index) => {
                 match if image == Image::After { &mut self.after } else { &mut self.before } {
                     Some(cursor) => self.format.columns[index]
@@ -193,6 +201,23 @@ impl<'a, I: Iterator<Item = Cell<'a>>> Values<Slot> for RowValues<'a, I> {
                 }
             }
         }
+        Ok(())
+    }
+
+    fn describe(&self) -> Option<String> {
+        Some(self.format.schema.describe_key(self.after.as_ref().or(self.before.as_ref())?.row))
+    }
+}
+
+impl<'a, I: Iterator<Item = Cell<'a>>> RowValues<'a, I> {
+    #[inline(never)]
+    fn write_mapped(&mut self, image: Image, place: usize, out: &mut impl Writer) -> Result<()> {
+        let (index, mapped) = &self.format.sent[place];
+        let cursor = if image == Image::After { &self.after } else { &self.before };
+        let is_placeholder = cursor.as_ref().is_some_and(|cursor| cursor.row.cell(*index) == Cell::Unchanged);
+        let mut value = Constant::default();
+        self.write(Slot::Column(image, *index), &mut value)?;
+        mapped.iter().for_each(|mapped| mapped.write(out, &value, is_placeholder));
         Ok(())
     }
 }

@@ -1,23 +1,29 @@
 //! Debezium's properties, by their own names and with their own defaults, except that schemas are off.
 
+mod columns;
+mod fields;
+mod lists;
 mod naming;
 mod reader;
 mod replication;
 mod requests;
 mod topics;
 
-use regex_lite::{Regex, RegexBuilder};
-use tidegate_core::{NameLists, TableLists, TableName};
+use tidegate_core::{Expression, NameLists, TableLists, TableName};
 
-use self::naming::Naming;
+use self::columns::ColumnRules;
+pub(crate) use self::columns::Mapping;
+pub(crate) use self::fields::FieldRule;
+pub(crate) use self::naming::Naming;
 pub(crate) use self::reader::Reader;
+pub use self::reader::Review;
 pub use self::replication::*;
 pub use self::requests::*;
 pub use self::topics::*;
 use crate::codecs::converters::Converters;
 use crate::debezium::Names;
 use crate::transforms::Chain;
-use crate::transforms::flatten::{Deletes, Flatten};
+pub use crate::transforms::Shortcuts;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DecimalMode {
@@ -75,16 +81,33 @@ pub struct Properties {
     /// Letters of `op`.
     pub(crate) skipped: Vec<String>,
     pub(crate) transaction_metadata: bool,
+    pub(crate) columns: ColumnRules,
+    pub(crate) fields: Vec<FieldRule>,
     transforms: Chain,
-    key_columns: Vec<(Regex, Vec<String>)>,
+    /// Whether a payload can stand in the value as JSON, with no schema to call it a string.
+    embeds_json: bool,
+    key_columns: Vec<(Expression, Vec<String>)>,
 }
 
 impl Properties {
     /// Of two with the same name, the first wins. The error names the property.
     pub fn parse(given: &[(String, String)]) -> Result<Self, String> {
-        use {BinaryMode as B, DecimalMode as D, TimeMode as T};
         let mut reader = Reader::new(given);
-        let r = &mut reader;
+        let properties = Self::read(&mut reader);
+        reader.finish().into_result().map(|warnings| Self { warnings, ..properties })
+    }
+
+    /// What is wrong with them, for a caller that can do without the unknown ones.
+    pub fn review(given: &[(String, String)]) -> Review {
+        let mut reader = Reader::new(given);
+        Self::read(&mut reader);
+        reader.finish()
+    }
+
+    fn read(r: &mut Reader) -> Self {
+        use {BinaryMode as B, DecimalMode as D, TimeMode as T};
+        let embeds_json = !r.is("value.converter.schemas.enable", "true");
+        let requests = Requests::read(r);
         let (whole_documents, pre_images) = r.choice(
             "capture.mode",
             &[
@@ -95,19 +118,22 @@ impl Properties {
             ],
         );
         let post_images_only = r.choice("capture.mode.full.update.type", &[("lookup", false), ("post_image", true)]);
-        let properties = Self {
+        Self {
+            embeds_json,
             whole_documents,
             pre_images,
             post_images_only,
             native_events: false,
             topic_prefix: r.text("topic.prefix"),
-            requests: Requests::read(r),
+            lists: lists::read(r, requests.signal_table.clone()),
+            requests,
             replication: Replication::read(r),
             topics: TopicSettings::read(r),
             converters: Converters::read(r),
-            naming: Naming { delimiter: ".".into() },
-            lists: Default::default(),
-            message_prefixes: Default::default(),
+            naming: Naming::read(r),
+            message_prefixes: r.lists("message.prefix"),
+            columns: ColumnRules::read(r),
+            fields: FieldRule::read_all(r),
             warnings: Vec::new(),
             via_partition_root: r.switch("publish.via.partition.root", false),
             decimals: r.choice(
@@ -133,13 +159,23 @@ impl Properties {
             hstore_as_map: r.choice("hstore.handling.mode", &[("json", false), ("map", true)]),
             money_digits: r.choice("money.fraction.digits", &[("2", 2), ("0", 0), ("1", 1), ("3", 3), ("4", 4)]),
             tombstones: r.switch("tombstones.on.delete", true),
-            placeholder: placeholder(r.text("unavailable.value.placeholder"))?,
-            skipped: skipped(r.text("skipped.operations"))?,
+            placeholder: r
+                .parse("unavailable.value.placeholder", placeholder)
+                .unwrap_or(b"__debezium_unavailable_value".into()),
+            skipped: r.parse("skipped.operations", skipped).unwrap_or_else(|| vec!["t".to_owned()]),
             transaction_metadata: r.switch("provide.transaction.metadata", false),
-            transforms: Chain(transforms(r)?),
-            key_columns: key_columns(&r.text("message.key.columns").unwrap_or_default())?,
-        };
-        reader.finish().map(|warnings| Self { warnings, ..properties })
+            transforms: Chain::read(r),
+            key_columns: r.parse("message.key.columns", key_columns).unwrap_or_default(),
+        }
+    }
+
+    /// Their transforms run before those of `transforms`.
+    pub fn with_shortcuts(self, shortcuts: &Shortcuts) -> Self {
+        Self { transforms: self.transforms.after(shortcuts, self.embeds_json), ..self }
+    }
+
+    pub fn has_outbox(&self) -> bool {
+        self.transforms.has_outbox()
     }
 
     pub(crate) fn chain(&self, _names: &Names) -> Chain {
@@ -148,7 +184,7 @@ impl Properties {
 
     /// Whether values are bare rows, which have no way to tell of a truncate.
     pub(crate) fn flattens(&self) -> bool {
-        self.transforms.0.is_some()
+        self.transforms.drops_envelopes()
     }
 
     pub fn sends_truncates(&self) -> bool {
@@ -157,79 +193,32 @@ impl Properties {
 
     pub(crate) fn key_columns_of(&self, table: &TableName) -> Option<&[String]> {
         let name = format!("{}.{}", table.schema, table.name);
-        self.key_columns.iter().find(|(pattern, _)| pattern.is_match(&name)).map(|(_, columns)| &columns[..])
+        self.key_columns.iter().find(|(pattern, _)| pattern.matches(&name)).map(|(_, columns)| &columns[..])
     }
 }
 
-fn placeholder(given: Option<String>) -> Result<Vec<u8>, String> {
-    let text = given.unwrap_or_else(|| "__debezium_unavailable_value".to_owned());
-    let Some(hex) = text.strip_prefix("hex:") else { return Ok(text.into_bytes()) };
+fn placeholder(text: &str) -> Result<Vec<u8>, String> {
+    let Some(hex) = text.strip_prefix("hex:") else { return Ok(text.into()) };
     let mut bytes = Vec::new();
-    tidegate_core::value::hex(hex.as_bytes(), &mut bytes).ok_or("unavailable.value.placeholder is not hex")?;
+    tidegate_core::value::hex(hex.as_bytes(), &mut bytes).ok_or("what follows `hex:` is not hex")?;
     Ok(bytes)
 }
 
-fn skipped(given: Option<String>) -> Result<Vec<String>, String> {
+fn skipped(list: &str) -> Result<Vec<String>, String> {
     let letter = |operation: &str| match operation.trim() {
         letter @ ("c" | "u" | "d" | "t") => Ok(letter.to_owned()),
         "none" | "" => Ok(String::new()),
-        other => Err(format!("skipped.operations cannot hold `{other}`; use c, u, d, t or none")),
+        other => Err(format!("it cannot hold `{other}`; use c, u, d, t or none")),
     };
-    given.as_deref().unwrap_or("t").split(',').map(letter).collect()
+    list.split(',').map(letter).collect()
 }
 
 /// `schema.table:column,column;…`, where the table is a regular expression.
-fn key_columns(text: &str) -> Result<Vec<(Regex, Vec<String>)>, String> {
+fn key_columns(text: &str) -> Result<Vec<(Expression, Vec<String>)>, String> {
     let entry = |entry: &str| {
-        let (table, columns) =
-            entry.rsplit_once(':').ok_or("write message.key.columns as schema.table:column,column;…")?;
-        let table = table.trim();
-        // A counted repeat is compiled once for each count.
-        let pattern = RegexBuilder::new(&format!("(?i)^(?:{table})$"))
-            .size_limit((128 << 10) + 400 * table.len())
-            .build()
-            .map_err(|_| format!("message.key.columns: `{table}` is not a regular expression, or repeats too often"))?;
-        Ok((pattern, columns.split(',').map(|column| column.trim().to_owned()).collect()))
+        let (table, columns) = entry.rsplit_once(':').ok_or("write it as schema.table:column,column;…")?;
+        let columns = columns.split(',').map(|column| column.trim().to_owned()).collect();
+        Ok((Expression::ignoring_case(table.trim())?, columns))
     };
     text.split(';').filter(|entry| !entry.trim().is_empty()).map(entry).collect()
-}
-
-fn transforms(reader: &mut Reader) -> Result<Option<Flatten>, String> {
-    const CLASS: &str = "io.debezium.transforms.ExtractNewRecordState";
-    let Some(alias) = reader.text("transforms") else { return Ok(None) };
-    let name = |key: &str| format!("transforms.{alias}.{key}");
-    if reader.text(&name("type")).as_deref() != Some(CLASS) {
-        return Err(format!(
-            "only one transform is supported; set transforms=unwrap and transforms.unwrap.type={CLASS}"
-        ));
-    }
-    let deletes = reader.choice(
-        &name("delete.tombstone.handling.mode"),
-        &[
-            ("tombstone", Deletes::Tombstone),
-            ("drop", Deletes::Drop),
-            ("rewrite", Deletes::Rewrite),
-            ("rewrite-with-tombstone", Deletes::RewriteWithTombstone),
-        ],
-    );
-    let prefix = reader.text(&name("add.fields.prefix")).unwrap_or_else(|| "__".to_owned());
-    let field = |text: &str| {
-        let (path, renamed) = text.split_once(':').unwrap_or((text, text));
-        let field = match (path, path.trim_start_matches("source.")) {
-            ("op" | "ts_ms", _) => vec![path.to_owned()],
-            (_, name @ ("ts_ms" | "db" | "schema" | "table" | "name" | "lsn" | "txId")) => {
-                vec!["source".to_owned(), name.to_owned()]
-            }
-            _ => {
-                return Err(format!(
-                    "add.fields cannot hold `{path}`; use op, ts_ms, source.ts_ms, db, schema, table, name, lsn or txId"
-                ));
-            }
-        };
-        Ok((format!("{prefix}{}", renamed.replace('.', "_")), field))
-    };
-    let fields = reader.text(&name("add.fields")).unwrap_or_default();
-    let added_fields =
-        fields.split(',').map(str::trim).filter(|text| !text.is_empty()).map(field).collect::<Result<_, _>>()?;
-    Ok(Some(Flatten { deletes, added_fields }))
 }

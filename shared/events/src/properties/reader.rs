@@ -27,6 +27,11 @@ impl Reader {
         self.given.contains_key(name)
     }
 
+    /// Whether it has that value. It is not taken.
+    pub fn is(&self, name: &str, value: &str) -> bool {
+        self.given.get(name).is_some_and(|given| given.trim().eq_ignore_ascii_case(value))
+    }
+
     pub fn text(&mut self, name: &str) -> Option<String> {
         self.known.push(name.to_owned());
         self.given.remove(name)
@@ -65,6 +70,14 @@ impl Reader {
     pub fn list(&mut self, name: &str) -> Vec<String> {
         let text = self.text(name).unwrap_or_default();
         text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    }
+
+    pub fn required_list(&mut self, name: &str) -> Vec<String> {
+        let items = self.list(name);
+        if items.is_empty() {
+            self.refuse(format!("{name} must be set"));
+        }
+        items
     }
 
     /// Regular expressions for names, between commas.
@@ -108,12 +121,25 @@ impl Reader {
         self.warnings.push(warning);
     }
 
-    /// The warnings, or else every problem.
-    pub fn finish(mut self) -> Result<Vec<String>, String> {
-        for name in self.given.keys() {
-            let hint = did_you_mean(name, self.known.iter().map(String::as_str));
-            self.problems.push(format!("there is no property `{name}`.{hint}"));
-        }
+    pub fn finish(self) -> Review {
+        let hint = |name: &String| did_you_mean(name, self.known.iter().map(String::as_str));
+        let unknown = self.given.keys().map(|name| (name.clone(), hint(name))).collect();
+        Review { problems: self.problems, unknown, warnings: self.warnings }
+    }
+}
+
+#[derive(Default)]
+pub struct Review {
+    pub problems: Vec<String>,
+    /// Each name, with a sentence on what may have been meant.
+    pub unknown: Vec<(String, String)>,
+    pub warnings: Vec<String>,
+}
+
+impl Review {
+    /// The warnings, or else every problem and unknown name.
+    pub fn into_result(mut self) -> Result<Vec<String>, String> {
+        self.problems.extend(self.unknown.iter().map(|(name, hint)| format!("there is no property `{name}`.{hint}")));
         match &self.problems[..] {
             [] => Ok(self.warnings),
             [problem] => Err(problem.clone()),

@@ -1,12 +1,19 @@
 //! Debezium's `ExtractNewRecordState`: the row takes the place of its envelope.
 
+use super::lookup::{Attempt, Lookup, Transformed, add_field, envelope_of, operation_of, refuse, required_field};
+use super::routing::send_to;
 use crate::connect::{Layout, Template};
+use crate::properties::Reader;
 
+/// Its settings serve for documents too.
 #[derive(Clone, Debug)]
 pub struct Flatten {
     pub deletes: Deletes,
-    /// Each added field's name, and the path of what it copies from the envelope.
-    pub added_fields: Vec<(String, Vec<String>)>,
+    /// The tombstone that follows a delete.
+    pub keeps_tombstones: bool,
+    fields: Vec<Copied>,
+    headers: Vec<Copied>,
+    route_by: Option<String>,
 }
 
 /// What a delete becomes.
@@ -14,35 +21,149 @@ pub struct Flatten {
 pub enum Deletes {
     Drop,
     Tombstone,
+    /// The old row, with `__deleted`.
     Rewrite,
-    RewriteWithTombstone,
+}
+
+/// A field of the envelope that is added to the row, or to the headers.
+#[derive(Clone, Debug)]
+struct Copied {
+    name: String,
+    within: Option<String>,
+    field: String,
 }
 
 impl Flatten {
-    pub(super) fn apply<S: Clone>(&self, event: Template<S>) -> Option<Template<S>> {
-        let Some(envelope) = &event.value else {
-            return (self.deletes == Deletes::RewriteWithTombstone).then_some(event);
-        };
-        let is_delete = envelope.field("op").and_then(Layout::as_str) == Some("d");
-        match (self.flat_row(envelope, is_delete), self.deletes) {
-            (None, _) => Some(event),
-            (Some(_), Deletes::Drop) if is_delete => None,
-            (Some(_), Deletes::Tombstone) if is_delete => Some(Template { value: None, ..event }),
-            (value, _) => Some(Template { value, ..event }),
+    /// A delete is the old row, marked, and then a tombstone.
+    pub fn marking_deletes() -> Self {
+        Self {
+            deletes: Deletes::Rewrite,
+            keeps_tombstones: true,
+            fields: Vec::new(),
+            headers: Vec::new(),
+            route_by: None,
         }
     }
 
-    /// `None` for an event that holds no row, such as a logical message.
-    fn flat_row<S: Clone>(&self, envelope: &Layout<S>, is_delete: bool) -> Option<Layout<S>> {
-        let mut row = envelope.field(if is_delete { "before" } else { "after" })?.clone().optional(false);
-        let fields = row.fields_mut()?;
-        if matches!(self.deletes, Deletes::Rewrite | Deletes::RewriteWithTombstone) {
-            fields.push(("__deleted".to_owned(), Layout::text(&is_delete.to_string()).optional(true)));
+    pub fn read(reader: &mut Reader, name: &dyn Fn(&str) -> String) -> Self {
+        let (deletes, keeps_tombstones) = read_deletes(reader, name);
+        let mut headers = Copied::read(reader, &name("add.headers"));
+        let mut fields = Copied::read(reader, &name("add.fields"));
+        // Debezium 1.0's ways to say the same.
+        if reader.switch(&name("operation.header"), false) {
+            headers.push(Copied::parse("__", "op"));
         }
-        for (name, path) in &self.added_fields {
-            let copied = path.iter().try_fold(envelope, |layout, step| layout.field(step))?;
-            fields.push((name.clone(), copied.clone().optional(true)));
+        fields.extend(reader.list(&name("add.source.fields")).iter().map(|field| Copied::parse("__", field)));
+        reader.choice(&name("replace.null.with.default"), &[("false", ())]);
+        // They act on a header that only ExtractChangedRecordState adds, and that transform is refused.
+        reader.all_under(&name("drop.fields."));
+        let route_by = reader.text(&name("route.by.field")).filter(|field| !field.is_empty());
+        Self { deletes, keeps_tombstones, fields, headers, route_by }
+    }
+
+    pub fn apply<S: Copy>(&self, mut event: Template<S>, lookup: &mut Lookup<'_, S>) -> Transformed<S> {
+        if event.value.is_none() {
+            self.add_headers(&mut event);
+            return Ok(self.keeps_tombstones.then_some(event));
         }
-        Some(row)
+        let Some(envelope) = envelope_of(&event).cloned() else { return Ok(Some(event)) };
+        let is_delete = operation_of(&envelope) == "d";
+        if operation_of(&envelope) == "t" || is_delete && self.deletes == Deletes::Drop {
+            return Ok(None);
+        }
+        self.add_headers(&mut event);
+        let mut row = required_field(&envelope, if is_delete { "before" } else { "after" })?.optional(false);
+        if row.fields_mut().is_none() {
+            return refuse("it holds a document, which needs ExtractNewDocumentState");
+        }
+        if let Some(field) = &self.route_by
+            && let Some(topic) = lookup.text(&required_field(&row, field)?, field)?
+            && !topic.trim().is_empty()
+        {
+            send_to(&mut event, &topic)?;
+        }
+        if self.deletes == Deletes::Rewrite {
+            add_field(&mut row, "__deleted", Layout::text(&is_delete.to_string()).optional(true))?;
+        }
+        self.add_fields(&envelope, &mut row)?;
+        event.value = (!is_delete || self.deletes == Deletes::Rewrite).then_some(row);
+        Ok(Some(event))
+    }
+
+    /// Call it while the event has its envelope.
+    pub fn add_headers<S: Copy>(&self, event: &mut Template<S>) {
+        for header in &self.headers {
+            let value = match &event.value {
+                Some(envelope) => header.find(envelope),
+                None => (header.field == "op").then(|| Layout::text("d")),
+            };
+            event.headers.extend(value.map(|value| (header.name.clone(), value)));
+        }
+    }
+
+    pub fn add_fields<S: Copy>(&self, envelope: &Layout<S>, row: &mut Layout<S>) -> Attempt<()> {
+        let mut found = self.fields.iter().filter_map(|copied| Some((&copied.name, copied.find(envelope)?)));
+        found.try_for_each(|(name, field)| add_field(row, name, field))
+    }
+}
+
+/// Debezium 3 has one property for it, and earlier versions two.
+fn read_deletes(reader: &mut Reader, name: &dyn Fn(&str) -> String) -> (Deletes, bool) {
+    let modes = [
+        ("tombstone", (Deletes::Tombstone, false)),
+        ("delete-to-tombstone", (Deletes::Tombstone, false)),
+        ("drop", (Deletes::Drop, false)),
+        ("rewrite", (Deletes::Rewrite, false)),
+        ("rewrite-with-tombstone", (Deletes::Rewrite, true)),
+    ];
+    let mode = reader.chosen(&name("delete.tombstone.handling.mode"), &modes);
+    let older_modes = [("drop", Deletes::Drop), ("rewrite", Deletes::Rewrite), ("none", Deletes::Tombstone)];
+    let deletes = reader.chosen(&name("delete.handling.mode"), &older_modes);
+    let keeps_tombstones = reader.chosen(&name("drop.tombstones"), &[("true", false), ("false", true)]);
+    if mode.is_some() || deletes.is_none() && keeps_tombstones.is_none() {
+        return mode.unwrap_or(modes[0].1);
+    }
+    reader.warn(format!(
+        "{} and drop.tombstones are read as Debezium 2 reads them. Debezium 3.2 and later ignore them; to do the same, \
+         set delete.tombstone.handling.mode=tombstone",
+        name("delete.handling.mode")
+    ));
+    (deletes.unwrap_or(Deletes::Drop), keeps_tombstones.unwrap_or(false))
+}
+
+/// What an envelope's `source` block holds, for either source.
+const SOURCE_FIELDS: &str = "version connector name ts_ms snapshot db sequence ts_us ts_ns schema table txId lsn xmin \
+                             origin origin_lsn collection ord lsid txnNumber wallTime before after source transaction";
+
+impl Copied {
+    fn read(reader: &mut Reader, property: &str) -> Vec<Self> {
+        let prefix = reader.text(&format!("{property}.prefix")).unwrap_or_else(|| "__".to_owned());
+        let all: Vec<_> = reader.list(property).iter().map(|text| Self::parse(&prefix, text)).collect();
+        for Self { within, field, .. } in &all {
+            if within.as_deref() == Some("source") && !SOURCE_FIELDS.split(' ').any(|known| known == field) {
+                reader.warn(format!("{property} names `{field}`, which no event has, so that is not added"));
+            }
+        }
+        all
+    }
+
+    /// `field`, `struct.field`, or either with `:name`.
+    fn parse(prefix: &str, text: &str) -> Self {
+        let (path, renamed) = text.split_once(':').unwrap_or((text, text));
+        let (within, field) = match path.split_once('.') {
+            Some((within, field)) => (Some(within), field),
+            None if ["op", "ts_ms", "ts_us", "ts_ns", "updateDescription"].contains(&path) => (None, path),
+            None if ["id", "total_order", "data_collection_order"].contains(&path) => (Some("transaction"), path),
+            None => (Some("source"), path),
+        };
+        let name = format!("{prefix}{}", renamed.replace('.', "_"));
+        Self { name, within: within.map(str::to_owned), field: field.to_owned() }
+    }
+
+    fn find<S: Copy>(&self, envelope: &Layout<S>) -> Option<Layout<S>> {
+        let inner = self.within.as_ref().and_then(|within| envelope.field(within)?.field_or_null(&self.field));
+        let mut found = inner.or_else(|| envelope.field(&self.field).cloned())?.optional(true);
+        found.heading_mut().default = None;
+        Some(found)
     }
 }

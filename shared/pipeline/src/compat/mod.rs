@@ -1,5 +1,6 @@
 //! The tools that tidegate replaces. Each is a format, which adapts the connectors, and a translation of its files.
 
+mod debezium;
 mod format;
 pub mod librarian;
 pub mod nats_connector;
@@ -65,6 +66,11 @@ pub fn translate(
     given: &Options,
     variables: Variables<'_>,
 ) -> Result<Option<Translated>, ConfigError> {
+    let unreadable = |cause| ConfigError::BadFile { path: path.to_owned(), cause };
+    if let Some(file) = debezium::ConnectorFile::read(text).map_err(unreadable)? {
+        let (options, warnings) = debezium::translate(file, path, given, variables)?;
+        return Ok(Some((vec![options], warnings)));
+    }
     let is_foreign = |line: &str| ["connector:", "storage:", "replication:"].iter().any(|key| line.starts_with(key));
     let document = match Document::parse(text, path) {
         // The native reader says what is wrong with its own files.

@@ -12,7 +12,8 @@ use tidegate_events::Properties;
 use tidegate_lake::Retention;
 use tracing::level_filters::LevelFilter;
 
-use crate::compat::{self, ChangeEvent, Format};
+use super::events;
+use crate::compat::{self, Format};
 use crate::connectors::{Context, Database, Needs, TargetConnector, check_may_be_secret, downcast};
 use crate::error::ConfigError;
 use crate::options::source::with_authorities;
@@ -86,9 +87,6 @@ impl Config {
         } else {
             options.parse("target", |text| format.target(text))?
         };
-        let given = options.parse_entries("set", |name, value| Ok((name.to_owned(), value.to_owned())))?;
-        let invalid = |reason| ConfigError::Invalid { origin: "--set".to_owned(), reason };
-        let mut properties = Properties::parse(&given).map_err(invalid)?;
         let mut source = if references.contains_key("source") {
             None
         } else {
@@ -96,23 +94,11 @@ impl Config {
             options.parse("source", |text| format.source(&with_authorities(text, authorities.as_deref())))?
         };
         let needs = target.as_ref().map_or(Needs::ROWS, |target| target.needs());
-        properties.native_events = downcast::<ChangeEvent>(&*format).is_some();
-        if !given.is_empty() && tool.is_some() {
-            return Err(invalid("Debezium's properties have no effect on another tool's format".to_owned()));
-        }
+        let properties = events::properties(options, &*format, needs)?;
         source.iter_mut().try_for_each(|source| source.configure(options, &properties))?;
         // A mistake must not wait until a secret shows what the source is.
         #[cfg(feature = "mongo")]
         crate::connectors::sources::mongo::declared_fields(options)?;
-        properties
-            .topic_prefix
-            .as_deref()
-            .map(identifier)
-            .transpose()
-            .map_err(|reason| invalid(format!("for topic.prefix, {reason}")))?;
-        if !given.is_empty() && needs.keeps_rows {
-            return Err(invalid("Debezium's properties shape events, and have no effect on a lake".to_owned()));
-        }
         let workers = options.parse("workers", |text| match count(text)? {
             workers @ ..=MOST_WORKERS => Ok(workers as usize),
             _ => Err(format!("the most is {MOST_WORKERS}")),
@@ -220,6 +206,8 @@ impl Config {
             "only a lake in tidegate's own format can be compared with its source. Leave out --audit and --repair"
         } else if !keeps_rows && !self.selection.partition_drops.is_empty() {
             "only a lake in tidegate's own format holds a partition's rows. Leave out --on-partition-drop"
+        } else if self.properties.has_outbox() && self.on_table_error == OnTableError::Pause {
+            "an outbox's rows are deleted, so a paused one's messages would be lost. Leave out --on-table-error"
         } else if !can_load && self.on_table_error == OnTableError::Pause {
             "this format cannot load a table, so a paused one's changes would be lost. Leave out --on-table-error"
         } else {

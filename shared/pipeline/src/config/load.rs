@@ -17,7 +17,7 @@ use crate::stores::read_yaml;
 /// Another tool's file may describe several pipelines, and have things to warn of.
 pub async fn load(options: Options) -> Result<(Vec<Config>, Vec<String>)> {
     let variables = |name: &str| std::env::var(name).ok();
-    let (pipelines, warnings) = match read(&options).await? {
+    let (pipelines, mut warnings) = match read(&options).await? {
         None => (vec![options], Vec::new()),
         Some((path, text)) => match compat::translate(&text, &path, &options, &variables)? {
             Some(translated) => translated,
@@ -25,7 +25,9 @@ pub async fn load(options: Options) -> Result<(Vec<Config>, Vec<String>)> {
         },
     };
     let check = |options| Config::check(&with_source_secret(with_librarians_position(options)?)?);
-    Ok((pipelines.into_iter().map(check).collect::<Result<_, _>>()?, warnings))
+    let configs: Vec<_> = pipelines.into_iter().map(check).collect::<Result<_, _>>()?;
+    warnings.extend(configs.iter().flat_map(|config| config.properties.warnings.clone()));
+    Ok((configs, warnings))
 }
 
 pub async fn load_archive(given: Options) -> Result<(Config, Archive)> {

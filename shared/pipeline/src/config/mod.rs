@@ -1,6 +1,7 @@
 //! The one native configuration: loaded, checked, given its secrets, and made into a window's ports.
 
 mod checked;
+mod events;
 #[cfg(test)]
 mod fuzz;
 pub mod governed;

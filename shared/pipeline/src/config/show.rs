@@ -10,6 +10,10 @@ use crate::options::{CheckpointAddress, OPTIONS, OptionSpec, Secret, Shape};
 
 const HIDDEN: &str = "***";
 const SECRETS: [&str; 3] = ["hash-key", "catalog-token", "catalog-credential"];
+/// Parts of the names of those of Debezium's properties that hold secrets.
+const SECRET_PROPERTIES: [&str; 7] = ["password", "secret", "token", "user.info", "jaas", "keystore.key", "accesskey"];
+/// A hash's salt follows this, in the name of its property.
+const SALT: &str = ".with.salt.";
 
 impl Config {
     pub fn in_force(&self) -> Value {
@@ -29,7 +33,13 @@ impl Config {
         };
         let mut entries = Mapping::new();
         for (_, key, given) in self.options.entries.iter().filter(|(option, ..)| *option == spec.name) {
-            entries.entry(text(key)).or_insert_with(|| text(&given.texts.concat()));
+            let key = key.split_once(SALT).map_or_else(|| key.clone(), |(start, _)| format!("{start}{SALT}{HIDDEN}"));
+            let is_secret =
+                spec.name == "set" && SECRET_PROPERTIES.iter().any(|word| key.to_lowercase().contains(word));
+            let value = if is_secret { HIDDEN.to_owned() } else { given.texts.concat() };
+            // A property may list several URLs.
+            let value: Vec<_> = value.split(',').map(without_secrets).collect();
+            entries.entry(text(&key)).or_insert_with(|| text(&value.join(",")));
         }
         if entries.is_empty() {
             return value;

@@ -138,6 +138,10 @@ pub const OPTIONS: &[OptionSpec] = &[
     option("keep-deleted", Shape::Value("DURATION"), "How long deleted rows stay, or `forever` [default: 30d]"),
     option("memory", Shape::Value("SIZE"), "The memory that buffers are sized for [default: the Lambda's, or 384MiB]"),
     option("compact-memory", Shape::Value("SIZE"), "The changes that one round of compaction holds [default: 64MiB]"),
+    option("route", Shape::Properties, "The topic of some tables' events: TABLES=TOPIC, with {schema} and {table}"),
+    option("flatten", Shape::Switch, "Send bare rows, with __deleted, in place of Debezium's envelopes"),
+    option("outbox", Shape::List, "Tables whose inserted rows are messages to send"),
+    option("outbox-messages", Shape::List, "Prefixes of logical messages that hold an outbox's row as JSON"),
     option("set", Shape::Properties, "A Debezium property, by its own name"),
     option(
         "format",
@@ -153,7 +157,11 @@ pub const OPTIONS: &[OptionSpec] = &[
         Shape::Value("URL"),
         "Where Debezium's position is: Kafka Connect's REST address, kafka://brokers/topic, or a file",
     ),
-    option("config", Shape::Value("FILE"), "A YAML file, by path or s3:// URL [default: tidegate.yml, if present]"),
+    option(
+        "config",
+        Shape::Value("FILE"),
+        "A YAML file or a Debezium connector's, by path or s3:// URL [default: tidegate.yml, if present]",
+    ),
     option("log-level", Shape::Value("LEVEL"), "off, error, warn, info, debug or trace [default: info]"),
     option("log-format", Shape::Value("NAME"), "text or json [default: text]"),
     option(

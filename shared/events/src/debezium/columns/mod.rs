@@ -1,10 +1,12 @@
 //! Which Connect type and value Debezium gives to a Postgres column.
 
+mod chosen;
 mod converter;
 mod defaults;
 #[cfg(test)]
 mod fuzz;
 mod hstore;
+mod mapped;
 mod numbers;
 mod pgvector;
 mod placeholders;
@@ -14,9 +16,11 @@ mod times;
 
 use tidegate_core::{Cell, Column, TableSchema};
 
+pub use self::chosen::{check_names_differ, key_of, sent_columns};
 use self::converter::Converter;
 pub use self::converter::binary;
 use self::defaults::default_of;
+pub use self::mapped::Mapped;
 use self::placeholders::Placeholder;
 use self::schemas::Style;
 pub use self::schemas::{SparseIndex, binary_type, json_text, logical};

@@ -1,49 +1,24 @@
-//! The events of one MongoDB collection.
+//! What one document's event has in its slots.
 
 use std::sync::Arc;
 
-use bson::{RawArray, RawBsonRef, RawDocument};
-use tidegate_core::value::{BadValue, Dialect, Mode};
-use tidegate_core::{Cell, Result, Row, TableName, TableSchema};
+use bson::{Document, RawArray, RawBsonRef, RawDocument};
+use tidegate_core::value::{BadValue, Dialect, Mode, is_too_deep};
+use tidegate_core::{Cell, Error, Result, Row, TableSchema, fault};
 
-use super::columns::json_text;
-use super::origin::{Fact, Names, optional_int64, shared_source_fields, transaction_block};
-use super::table_event::{Op, TableEvent};
-use crate::codecs::Codec;
-use crate::connect::{Group, Layout, Schema, Template, Type, Values, Writer};
-use crate::event::About;
+use crate::connect::{Group, Values, Writer};
+use crate::debezium::origin::Fact;
+use crate::debezium::table_event::TableEvent;
 use crate::json::{JsonBuffer, quoted};
-use crate::output::{Output, Plans};
-use crate::properties::Properties;
+use crate::properties::FieldRule;
 
 /// Debezium writes a different dialect in each place.
 const DOCUMENTS: Dialect = Dialect::java(Mode::Legacy, ",");
 const KEYS: Dialect = Dialect::java(Mode::Relaxed, ",");
 const UPDATED_FIELDS: Dialect = Dialect::java(Mode::Relaxed, ", ");
 
-pub struct Documents<C: Codec> {
-    format: CollectionFormat,
-    plans: Plans<C, Case, Slot>,
-}
-
-struct CollectionFormat {
-    schema: Arc<TableSchema>,
-    destination: String,
-    /// The server's own change events, in place of Debezium's.
-    is_native: bool,
-    /// The server has no event for a document that is merely there. This starts one that is shaped like an insert.
-    native_read: String,
-}
-
-/// All that an event's template depends on.
-#[derive(PartialEq)]
-struct Case {
-    op: Op,
-    has_order: bool,
-}
-
 #[derive(Clone, Copy)]
-enum Slot {
+pub enum Slot {
     NativeKey,
     NativeEvent,
     Id,
@@ -63,109 +38,114 @@ impl From<Fact> for Slot {
     }
 }
 
-impl<C: Codec> Documents<C> {
-    pub fn new(schema: Arc<TableSchema>, destination: String, properties: &Properties) -> Self {
-        let is_native = properties.native_events;
+pub struct Collection {
+    pub schema: Arc<TableSchema>,
+    pub rules: Vec<FieldRule>,
+    /// The server has no event for a document that is merely there. This starts one that is shaped like an insert.
+    native_read: String,
+}
+
+impl Collection {
+    pub fn new(schema: Arc<TableSchema>, rules: Vec<FieldRule>) -> Self {
         let [database, collection] = [&schema.name.schema, &schema.name.name].map(|name| quoted(name));
         let native_read =
             format!("{{\"operationType\":\"read\",\"ns\":{{\"db\":{database},\"coll\":{collection}}},\"documentKey\":");
-        Self {
-            plans: Plans::new(About::Table(schema.name.clone())),
-            format: CollectionFormat { schema, destination, is_native, native_read },
-        }
-    }
-
-    pub fn emit(&mut self, output: &mut Output<C>, names: &Names, event: &TableEvent<'_>) -> Result<()> {
-        let format = &self.format;
-        let case = Case { op: event.op, has_order: event.origin.order.is_some() };
-        let values = DocumentValues { format, event, parts: None };
-        output.emit(&mut self.plans, case, |case| format.template(names, case), values)
+        Self { schema, rules, native_read }
     }
 }
 
-impl CollectionFormat {
-    fn template(&self, names: &Names, case: &Case) -> Template<Slot> {
-        let (key, value) = if self.is_native {
-            (Layout::slot(json_text(), Slot::NativeKey), Layout::slot(json_text(), Slot::NativeEvent))
-        } else {
-            let id = ("id", Layout::slot(Type::String.required(), Slot::Id));
-            (Layout::structure(&format!("{}.Key", self.destination), None, [id]), self.envelope(names, case))
-        };
-        let key = (case.op != Op::Truncate).then_some(key);
-        Template::new(self.destination.clone(), key, (case.op != Op::Tombstone).then_some(value))
-    }
-
-    fn envelope(&self, names: &Names, case: &Case) -> Layout<Slot> {
-        let fields = [
-            ("before", Layout::slot(json_text().optional(true), Slot::Before)),
-            ("after", Layout::slot(json_text().optional(true), Slot::After)),
-            ("updateDescription", Layout::slot(update_schema(), Slot::Update)),
-            ("source", source(names, &self.schema.name)),
-            ("op", Layout::text(case.op.letter()).optional(true)),
-            ("ts_ms", optional_int64(Fact::ProcessedMillis)),
-            ("transaction", transaction_block(case.has_order)),
-        ];
-        Layout::structure(&format!("{}.Envelope", self.destination), None, fields)
-    }
-}
-
-fn source(names: &Names, collection: &TableName) -> Layout<Slot> {
-    let sequence = Layout::null(Type::String.optional());
-    let shared = shared_source_fields("mongodb", &names.prefix, &collection.schema, sequence);
-    let own = [
-        ("collection", Layout::text(&collection.name)),
-        ("ord", Layout::slot(Type::Int32.required(), Slot::Ordinal)),
-        ("lsid", Layout::slot(Type::String.optional(), Slot::Session)),
-        ("txnNumber", optional_int64(Slot::TransactionNumber)),
-        ("wallTime", optional_int64(Slot::WallTime)),
-    ];
-    Layout::structure("io.debezium.connector.mongo.Source", 1, shared.into_iter().chain(own))
-}
-
-fn update_schema() -> Schema {
-    let name = |part: &str| format!("io.debezium.connector.mongodb.changestream.{part}");
-    let truncated = Type::structure([("field", Type::String.required()), ("size", Type::Int32.required())]);
-    let fields = [
-        ("removedFields", Type::array(Type::String.required()).optional()),
-        ("updatedFields", json_text().optional(true)),
-        ("truncatedArrays", Type::array(truncated.required().named(&name("truncatedarray"), 1)).optional()),
-    ];
-    Type::structure(fields).optional().named(&name("updatedescription"), 1)
-}
-
-struct DocumentValues<'a> {
-    format: &'a CollectionFormat,
+pub struct DocumentValues<'a> {
+    collection: &'a Collection,
     event: &'a TableEvent<'a>,
+    content: Content<'a>,
     /// Read for the first slot that needs them.
     parts: Option<Parts<'a>>,
+}
+
+#[derive(Clone, Copy)]
+enum Content<'a> {
+    /// The server's own event.
+    Change(&'a [u8]),
+    /// A document that was loaded.
+    Loaded(&'a [u8]),
 }
 
 impl Values<Slot> for DocumentValues<'_> {
     #[inline]
     fn write(&mut self, slot: Slot, out: &mut impl Writer) -> Result<()> {
-        self.try_write(slot, out).filter(|()| out.is_exact()).ok_or_else(|| {
-            let row = self.row().cloned().unwrap_or_else(|| Row::from_iter([Cell::Null]));
-            let column = if matches!(slot, Slot::NativeKey | Slot::Id) { 0 } else { 1 };
-            BadValue::new(&self.format.schema, &row, column).into()
-        })
+        let column = if matches!(slot, Slot::NativeKey | Slot::Id) { 0 } else { 1 };
+        self.try_write(slot, out).filter(|()| out.is_exact()).ok_or_else(|| self.bad_value(column))
+    }
+
+    fn bson(&mut self, slot: Slot) -> Option<RawBsonRef<'_>> {
+        match slot {
+            Slot::Id => self.id(),
+            Slot::Before => self.parts()?.before,
+            Slot::After => self.parts()?.after,
+            Slot::Update => self.parts()?.update,
+            _ => None,
+        }
+    }
+
+    fn describe(&self) -> Option<String> {
+        Some(self.collection.schema.describe_key(self.row()?))
     }
 }
 
 impl<'a> DocumentValues<'a> {
+    pub fn new(collection: &'a Collection, event: &'a TableEvent<'a>) -> Self {
+        let loaded = || Content::Loaded(event.after.and_then(|row| row.cell(1).value()).unwrap_or_default());
+        Self { collection, event, content: event.source_event.map_or_else(loaded, Content::Change), parts: None }
+    }
+
+    pub fn with_content(self, bytes: &'a [u8]) -> Self {
+        let content = if self.event.source_event.is_some() { Content::Change(bytes) } else { Content::Loaded(bytes) };
+        Self { content, parts: None, ..self }
+    }
+
+    /// The content, once the rules for fields have been applied to it.
+    pub fn edited(&self) -> Result<Vec<u8>> {
+        let (Content::Change(bytes) | Content::Loaded(bytes)) = self.content;
+        // Reading it recurses.
+        let readable = RawDocument::from_bytes(bytes).ok().filter(|_| !is_too_deep(bytes));
+        let mut document = readable.and_then(|raw| Document::try_from(raw).ok()).ok_or_else(|| self.bad_value(1))?;
+        let apply =
+            if self.event.source_event.is_some() { FieldRule::apply_to_event } else { FieldRule::apply_to_document };
+        if self.collection.rules.iter().try_for_each(|rule| apply(rule, &mut document)).is_none() {
+            let (table, key) = (&self.collection.schema.name, self.describe().unwrap_or_default());
+            let error =
+                fault!("events.rename_collides", Stop, "field.renames would overwrite a field of {table}, {key}");
+            return Err(error.undeliverable(table, "choose another name"));
+        }
+        document.to_vec().map_err(|_| self.bad_value(1))
+    }
+
+    #[cold]
+    fn bad_value(&self, column: usize) -> Error {
+        let row = self.row().cloned().unwrap_or_else(|| Row::from_iter([Cell::Null]));
+        BadValue::new(&self.collection.schema, &row, column).into()
+    }
+
+    fn id(&self) -> Option<RawBsonRef<'a>> {
+        RawDocument::from_bytes(self.key()?).ok()?.get("_id").ok()?
+    }
+
     fn row(&self) -> Option<&'a Row> {
         self.event.after.or(self.event.before)
     }
 
-    /// The first holds the `_id`, and the second the document.
-    fn cell(&self, index: usize) -> Option<&'a [u8]> {
-        self.row()?.cell(index).value()
+    /// A document that holds the `_id`.
+    fn key(&self) -> Option<&'a [u8]> {
+        self.row()?.cell(0).value()
     }
 
     fn parts(&mut self) -> Option<&Parts<'a>> {
         if self.parts.is_none() {
-            self.parts = Some(match self.event.source_event {
-                Some(bytes) => Parts::read(RawDocument::from_bytes(bytes).ok()?)?,
-                None => Parts { after: Some(RawDocument::from_bytes(self.cell(1)?).ok()?.into()), ..Parts::default() },
+            self.parts = Some(match self.content {
+                Content::Change(bytes) => Parts::read(RawDocument::from_bytes(bytes).ok()?)?,
+                Content::Loaded(bytes) => {
+                    Parts { after: Some(RawDocument::from_bytes(bytes).ok()?.into()), ..Parts::default() }
+                }
             });
         }
         self.parts.as_ref()
@@ -176,9 +156,9 @@ impl<'a> DocumentValues<'a> {
         let origin = self.event.origin;
         let is_change = self.event.source_event.is_some();
         match slot {
-            Slot::NativeKey => whole_json(out, |json| Dialect::RELAXED.write_document(json, self.cell(0)?))?,
+            Slot::NativeKey => whole_json(out, |json| Dialect::RELAXED.write_document(json, self.key()?))?,
             Slot::NativeEvent => whole_json(out, |json| self.spell_native_event(json))?,
-            Slot::Id => embedded(out, KEYS, RawDocument::from_bytes(self.cell(0)?).ok()?.get("_id").ok()?)?,
+            Slot::Id => embedded(out, KEYS, Some(self.id()?))?,
             Slot::Before => embedded(out, DOCUMENTS, self.parts()?.before)?,
             Slot::After => embedded(out, DOCUMENTS, self.parts()?.after)?,
             Slot::Update => match self.parts()?.update.and_then(RawBsonRef::as_document) {
@@ -197,13 +177,14 @@ impl<'a> DocumentValues<'a> {
     }
 
     fn spell_native_event(&self, json: &mut Vec<u8>) -> Option<()> {
-        if let Some(change) = self.event.source_event {
-            return Dialect::RELAXED.write_document(json, change);
-        }
-        json.raw(&self.format.native_read);
-        Dialect::RELAXED.write_document(json, self.cell(0)?)?;
+        let document = match self.content {
+            Content::Change(change) => return Dialect::RELAXED.write_document(json, change),
+            Content::Loaded(document) => document,
+        };
+        json.raw(&self.collection.native_read);
+        Dialect::RELAXED.write_document(json, self.key()?)?;
         json.raw(",\"fullDocument\":");
-        Dialect::RELAXED.write_document(json, self.cell(1)?)?;
+        Dialect::RELAXED.write_document(json, document)?;
         json.push(b'}');
         Some(())
     }

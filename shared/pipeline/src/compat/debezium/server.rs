@@ -1,0 +1,88 @@
+//! Debezium Server's `application.properties`, in the terms of a connector on Kafka Connect.
+
+use std::path::Path;
+
+use super::JSON;
+use super::file::Config;
+use super::providers::expand;
+use crate::options::Options;
+use crate::options::file::Variables;
+
+const FORMATS: [(&str, &str); 6] = [
+    ("json", JSON),
+    ("jsonbytearray", JSON),
+    ("avro", "io.confluent.connect.avro.AvroConverter"),
+    ("cloudevents", "io.debezium.converters.CloudEventsConverter"),
+    ("simplestring", "org.apache.kafka.connect.storage.StringConverter"),
+    ("binary", "io.debezium.converters.BinaryDataConverter"),
+];
+
+/// Its sink and its file of offsets go to `options`.
+pub fn as_connector(
+    server: Config,
+    given: &Options,
+    variables: Variables<'_>,
+    options: &mut Options,
+    path: &str,
+) -> Result<Config, String> {
+    let mut settings = Config::new();
+    // The rest is for Quarkus.
+    for (name, value) in server.iter().filter_map(|(name, value)| Some((name.strip_prefix("debezium.")?, value))) {
+        let expanded =
+            with_variables(value, &server, variables).map_err(|reason| format!("debezium.{name}: {reason}"))?;
+        settings.insert(name.to_owned(), expanded);
+    }
+    let under = |start: &str, new_start: &str| {
+        let renamed = settings.iter().filter_map(|(name, value)| Some((name.strip_prefix(start)?, value)));
+        Vec::from_iter(renamed.map(|(rest, value)| (format!("{new_start}{rest}"), value.clone())))
+    };
+    let mut config = Config::from_iter(
+        [under("source.", ""), under("transforms", "transforms"), under("predicates", "predicates")].concat(),
+    );
+    let parts = ["key", "value", "header"];
+    for part in parts {
+        let converter = format!("{part}.converter");
+        let shared =
+            under("format.", "").into_iter().filter(|(name, _)| !parts.iter().any(|part| name.starts_with(part)));
+        config.extend(shared.map(|(name, value)| (format!("{converter}.{name}"), value)));
+        config.extend(under(&format!("format.{part}."), &format!("{converter}.")));
+        let format = settings.get(&format!("format.{part}")).map_or("json", |format| format.trim());
+        let class =
+            FORMATS.iter().find(|(name, _)| name.eq_ignore_ascii_case(format)).map_or(format, |(_, class)| class);
+        config.insert(converter, class.to_owned());
+    }
+    match settings.get("sink.type").map(|kind| kind.trim()) {
+        Some("kafka") => config.extend(under("sink.kafka.producer.", "producer.override.")),
+        _ if given.values.contains_key("target") => {}
+        Some("nats-jetstream") => options.put("target", settings.get("sink.nats-jetstream.url"), path),
+        Some(other) => return Err(format!("tidegate has no sink `{other}`. Give a --target in its place")),
+        None => {}
+    }
+    config.retain(|name, _| !name.ends_with(".serializer"));
+    if let Some(file) = config.get("offset.storage.file.filename").filter(|file| Path::new(file).is_file()) {
+        options.put("offsets", [file], path);
+    }
+    Ok(config)
+}
+
+/// Quarkus's `${NAME}` and `${NAME:default}`, of a variable or another property. `$${` and `\${` are a plain `${`.
+fn with_variables(text: &str, server: &Config, variables: Variables<'_>) -> Result<String, String> {
+    let look_up = |reference: &str| {
+        let (name, default) =
+            reference.split_once(':').map_or((reference, None), |(name, default)| (name, Some(default)));
+        let value = variables(name).or_else(|| server.get(name).cloned()).or(default.map(str::to_owned));
+        match value {
+            _ if ["env", "file", "routedByValue"].contains(&name) => Ok(None),
+            None => Err(format!("it uses the variable {name}, which is not set")),
+            value => Ok(value),
+        }
+    };
+    let text = text.replace("\\${", "$${");
+    Ok(text.split("$${").map(|piece| expand(piece, look_up)).collect::<Result<Vec<_>, _>>()?.join("${"))
+}
+
+/// From `bootstrap.servers`, which may name a listener before each.
+pub fn kafka_url(servers: &str) -> String {
+    let addresses: Vec<_> = servers.split(',').filter_map(|server| server.trim().rsplit("://").next()).collect();
+    format!("kafka://{}", addresses.join(","))
+}
