@@ -29,12 +29,12 @@ impl Work<'_> {
         capture.warnings.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
         let of_tables = capture.tables.iter().flat_map(|table| &table.warnings);
         let names = capture.tables.iter().map(|it| &it.schema.name);
-        let mut idle_rules = self.settings.selection.idle_partition_rules(names.clone());
-        idle_rules.extend(self.signal_table_warning(names));
-        idle_rules.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
+        let mut of_settings = self.settings.selection.idle_partition_rules(names.clone());
+        of_settings.extend(self.signal_table_warning(names));
+        of_settings.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
         self.reporter
             .warnings
-            .set_of_source(capture.warnings.iter().chain(of_tables).cloned().chain(idle_rules).collect());
+            .set_of_source(capture.warnings.iter().chain(of_tables).cloned().chain(of_settings).collect());
 
         if let Some(mirror) = self.lane.target.mirror() {
             let present: Vec<_> = capture.tables.iter().map(|table| table.schema.clone()).collect();

@@ -3,7 +3,6 @@
 //! A signal is on record before its batch goes to the target, so no position passes it unobeyed. The load that it asks
 //! for starts only past it, so the first commit of that load also keeps the signal from being read again.
 
-use super::lifecycle::with_new_load;
 use super::tables::Backlog;
 use super::work::Work;
 use crate::signal::{LoadKind, Signal, SignalRow, Wanted};
@@ -62,7 +61,7 @@ impl Work<'_> {
                 TableState::Loading(_) => record.is_incremental,
                 state => state == TableState::Live,
             });
-            queued.push(TableRecord { not_before: Some(not_before), ..with_new_load(record) });
+            queued.push(self.lifecycle().reloaded_as_asked(record, not_before));
         }
         self.number_loads(&mut queued);
         for (record, is_optional) in queued.iter_mut().zip(optional) {

@@ -6,10 +6,9 @@ use chrono::Utc;
 
 use super::Window;
 use super::admin::start_new_generation;
-use super::lifecycle::with_new_load;
 use super::step::Step;
 use super::work::Work;
-use crate::{Checkpoint, Class, Ending, Error, LastError, Result, Source, Status, TableRecord};
+use crate::{Checkpoint, Class, Ending, Error, LastError, Result, Source, Status};
 
 const HAS_ENDED: &str = "snapshot.mode=initial_only has loaded the tables, so no changes are delivered and no log is \
     kept for this pipeline. `tidegate resync` loads them again";
@@ -56,7 +55,8 @@ impl Work<'_> {
         if !is_due.load(Ordering::SeqCst) {
             return Ok(());
         }
-        let (tables, not_before) = (&self.lane.tables, Some(self.lane.tables.captured_at));
+        let tables = &self.lane.tables;
+        let not_before = tables.captured_at;
         let wanted = tables.present.keys().filter(|name| self.settings.selection.loads(name, false));
         let loaded =
             wanted.filter_map(|name| tables.record(name)).filter(|it| !it.is_pending(&self.lane.written.backfill));
@@ -66,7 +66,7 @@ impl Work<'_> {
                 Some(why) => {
                     self.reporter.warnings.notice(format!("{} is not loaded again: {why}", record.schema.name))
                 }
-                None => queued.push(TableRecord { not_before, ..with_new_load(record) }),
+                None => queued.push(self.lifecycle().reloaded_as_asked(record, not_before)),
             }
         }
         self.save_records(queued).await?;

@@ -163,8 +163,8 @@ impl<C: Codec> Encoder<C> {
             committed_at: self.now,
             processed_at: self.now,
             snapshot: Some(snapshot),
-            transaction: Some(0),
-            commit_lsn: None,
+            transaction: (!chunk.is_incremental).then_some(0),
+            commit_lsn: chunk.is_incremental.then_some(chunk.at.log),
             lsn: chunk.at.log,
             order: None,
         };

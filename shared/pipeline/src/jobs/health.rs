@@ -2,8 +2,8 @@
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use tidegate_core::Activity;
 use tidegate_core::window::Saved;
+use tidegate_core::{Activity, Ending};
 
 /// The defaults of the templates' alarms.
 const MOST_LAG_SECONDS: f64 = 900.0;
@@ -54,6 +54,9 @@ impl Health {
         if let Some(error) = &checkpoint.last_error {
             let age = span_of((now - error.at).as_seconds_f64());
             return Self::failing(format!("the last window failed, {age} ago: {}", error.message));
+        }
+        if checkpoint.ending == Some(Ending::Done) {
+            return Self::new("healthy", "the tables are loaded, and snapshot.mode=initial_only delivers no changes");
         }
         // A table with no key is loaded in one piece, with no report on the way.
         if let Some(silence) = silence.filter(|_| !(is_leased && (activity.is_loading || has_open_load(saved)))) {

@@ -11,6 +11,7 @@ pub mod logging;
 pub mod monitor;
 pub mod resync;
 pub mod roles;
+mod run;
 pub mod scale_out;
 pub mod scheduled;
 pub mod status;

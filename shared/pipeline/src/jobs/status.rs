@@ -83,7 +83,9 @@ pub struct RecentWindows {
 
 pub async fn read(config: &Config) -> Result<PipelineStatus> {
     let saved = window::read_checkpoint(&*wiring::checkpoints(config).await?, &config.id).await?;
-    let (resume, mut warnings) = (saved.checkpoint.scanned_to.clone(), Vec::new());
+    // A pipeline that has ended with its load needs no log.
+    let resume = saved.checkpoint.scanned_to.clone().filter(|_| saved.checkpoint.ending.is_none());
+    let mut warnings = Vec::new();
     let (lake, of_lake) = lake(config).await.map_err(|error| warnings.push(error.to_string())).unwrap_or_default();
     warnings.extend(of_lake);
     let mut status = describe(&config.id, saved, lake);

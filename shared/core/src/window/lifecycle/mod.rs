@@ -90,6 +90,17 @@ impl Lifecycle<'_> {
         set_aside.or_else(|| self.archive_in_events(&record.schema))
     }
 
+    /// For a table with no such obstacle. The load waits until the log has been read to `not_before`.
+    pub fn reloaded_as_asked(&mut self, record: TableRecord, not_before: u64) -> TableRecord {
+        if record.schema.key.is_empty() {
+            self.warnings.notice(format!(
+                "{} has no key, so its load takes the place of its changes that have not been delivered yet",
+                record.schema.name
+            ));
+        }
+        TableRecord { not_before: Some(not_before), ..with_new_load(record) }
+    }
+
     pub fn paused(&self, record: TableRecord) -> TableRecord {
         // A load that was due may still clear the consumers' rows.
         let may_clear = self.archive_in_events(&record.schema).is_some() && record.is_pending(self.cursor);

@@ -61,7 +61,10 @@ pub async fn diagnose(config: &Config, limit: Duration) -> Result<Diagnosis> {
                 findings.pass("governance.columns", "every column rule matches, and none has been lost");
             }
         }
-        let past = recorded.as_ref().map(|recorded| recorded.past(held, config.adopt));
+        // A pipeline that has ended with its load needs no log.
+        let ends_after_load = config.properties.requests.snapshots.ends_after_load;
+        let reads_on = recorded.as_ref().filter(|it| !(ends_after_load && it.checkpoint.ending.is_some()));
+        let past = reads_on.map(|recorded| recorded.past(held, config.adopt));
         let outcome = clock.step(source.examine(past, &mut findings)).await;
         findings.require("source.connection", outcome);
     }
