@@ -12,7 +12,7 @@ pub struct Wants {
     pub tombstones: bool,
     /// Each row of a load must carry its own cursor.
     pub row_cursors: bool,
-    /// It puts each key into JSON as it is, so a key cannot be bare text.
+    /// It puts each key and header into JSON or a line of text as it is, so they cannot be bare text or binary.
     pub json_keys: bool,
 }
 

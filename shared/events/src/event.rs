@@ -4,8 +4,11 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use tidegate_core::{BackfillCursor, Position, TableName};
+
+use crate::json::JsonBuffer;
 
 pub struct Topic {
     pub name: String,
@@ -54,7 +57,7 @@ pub struct Event {
     pub topic: Arc<Topic>,
     pub key: Option<Range<usize>>,
     pub value: Option<Range<usize>>,
-    pub headers: Vec<(Arc<str>, Range<usize>)>,
+    pub headers: Vec<(Arc<str>, Option<Range<usize>>)>,
     pub placement: Placement,
     pub mark: Mark,
 }
@@ -67,10 +70,44 @@ pub struct Placement {
     pub timestamp: Option<i64>,
 }
 
+/// What a codec writes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Form {
+    #[default]
+    Json,
+    Text,
+    Binary,
+}
+
+impl Form {
+    /// Text becomes a string, and binary a string of base64.
+    #[inline]
+    pub fn write_as_json(self, part: &[u8], out: &mut Vec<u8>) {
+        match self {
+            Self::Json => out.extend_from_slice(part),
+            Self::Text => out.string(&String::from_utf8_lossy(part)),
+            Self::Binary => {
+                out.push(b'"');
+                out.base64(&BASE64_STANDARD, part);
+                out.push(b'"');
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Forms {
+    pub key: Form,
+    pub value: Form,
+    pub header: Form,
+}
+
 #[derive(Default)]
 pub struct EventBuffer {
     pub bytes: Vec<u8>,
     pub events: Vec<Event>,
+    /// As the codecs wrote them.
+    pub(crate) forms: Forms,
 }
 
 impl EventBuffer {
@@ -87,6 +124,22 @@ impl EventBuffer {
         Ok(start..self.bytes.len())
     }
 
+    /// For a broker that [wants](crate::Wants::json_keys) that.
+    pub(crate) fn turn_keys_and_headers_into_json(&mut self) {
+        let Self { bytes, events, forms } = self;
+        let mut json = Vec::new();
+        let mut turn = |part: &mut Option<Range<usize>>, form: Form| {
+            let Some(range) = part.as_mut().filter(|_| form != Form::Json) else { return };
+            form.write_as_json(&bytes[range.clone()], &mut json);
+            *range = bytes.len()..bytes.len() + json.len();
+            bytes.append(&mut json);
+        };
+        for event in events {
+            turn(&mut event.key, forms.key);
+            event.headers.iter_mut().for_each(|(_, value)| turn(value, forms.header));
+        }
+    }
+
     pub fn take(&mut self) -> Events {
         // A little more than this lot took, or every other lot would be copied as it grew.
         let bytes = Vec::with_capacity((self.bytes.len() / 8 * 9).min(1 << 20));
@@ -94,6 +147,7 @@ impl EventBuffer {
         Events {
             bytes: std::mem::replace(&mut self.bytes, bytes).into(),
             events: std::mem::replace(&mut self.events, events),
+            value_form: self.forms.value,
         }
     }
 }
@@ -101,6 +155,7 @@ impl EventBuffer {
 pub struct Events {
     pub bytes: Bytes,
     pub events: Vec<Event>,
+    pub(crate) value_form: Form,
 }
 
 impl Events {
@@ -108,14 +163,19 @@ impl Events {
         range.clone().map(|range| &self.bytes[range])
     }
 
+    /// A null one is empty.
     pub fn headers<'a>(&'a self, event: &'a Event) -> impl Iterator<Item = (&'a str, &'a [u8])> {
-        event.headers.iter().map(|(name, value)| (&**name, &self.bytes[value.clone()]))
+        self.nullable_headers(event).map(|(name, value)| (name, value.unwrap_or_default()))
+    }
+
+    pub fn nullable_headers<'a>(&'a self, event: &'a Event) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> {
+        event.headers.iter().map(|(name, value)| (&**name, self.part(value)))
     }
 }
 
 impl Event {
     pub fn size(&self) -> usize {
-        let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
+        let headers = self.headers.iter().map(|(name, value)| name.len() + value.as_ref().map_or(0, Range::len));
         [&self.key, &self.value].into_iter().flatten().map(Range::len).chain(headers).sum()
     }
 }

@@ -29,6 +29,7 @@ pub use brokers::nats::{EventFilter, Nats, NatsUrl, Predecessor, PublishWatcher,
 pub use brokers::stdout::Stdout;
 #[cfg(any(feature = "kafka", feature = "nats"))]
 pub use brokers::url::BrokerUrl;
+pub use codecs::registry::{Answer, GlueSettings, OpenGlue, SchemaRegistry};
 pub use encode::Encode;
 pub use event::{About, Event, EventBuffer, Events, Mark, Placement, Topic};
 pub use properties::*;

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use tidegate_core::{BackfillCursor, Position, Result};
 
-use crate::codecs::{Codec, Codecs};
+use crate::codecs::registry::Unsettled;
+use crate::codecs::{Codec, Codecs, Written, blame};
 use crate::connect::{Template, Values};
-use crate::event::{About, Event, EventBuffer, Mark, Placement, Topic};
+use crate::event::{About, Event, EventBuffer, Forms, Mark, Placement, Topic};
 use crate::transforms::{Chain, Outcome, Remainder};
 
 pub struct Output<C> {
     pub buffer: EventBuffer,
     chain: Chain,
     codecs: Codecs<C>,
+    unsettled: Unsettled,
     /// The last event that the broker holds.
     delivered: Mark,
     /// The entry at hand, and how many events it has made.
@@ -48,7 +50,15 @@ impl<C: Codec, K, S: Copy + Send> Plans<C, K, S> {
 
 impl<C: Codec> Output<C> {
     pub fn new(chain: Chain, codecs: Codecs<C>) -> Self {
-        Self { buffer: EventBuffer::default(), chain, codecs, delivered: Mark::default(), current: Mark::default() }
+        let forms = Forms { key: codecs.key.form(), value: codecs.value.form(), header: codecs.header.form() };
+        Self {
+            buffer: EventBuffer { forms, ..EventBuffer::default() },
+            chain,
+            codecs,
+            unsettled: Unsettled::default(),
+            delivered: Mark::default(),
+            current: Mark::default(),
+        }
     }
 
     pub fn values_have_schemas(&self) -> bool {
@@ -58,7 +68,7 @@ impl<C: Codec> Output<C> {
     pub fn resume(&mut self, delivered: Mark) {
         self.delivered = delivered;
         self.current = Mark::default();
-        self.buffer = EventBuffer::default();
+        self.buffer = EventBuffer { forms: self.buffer.forms, ..EventBuffer::default() };
     }
 
     /// A rename makes two changes at one position, whose events are counted together.
@@ -100,17 +110,29 @@ impl<C: Codec> Output<C> {
                 &own_plan
             }
         };
-        let mut write = |part| self.buffer.try_span(|out| C::write(part, &mut values, out));
+        let bytes = &mut self.buffer.bytes;
+        let mut write = |part| {
+            let start = bytes.len();
+            let written = C::write(part, &mut values, bytes).map_err(|error| blame(error, &plans.about))?;
+            Result::<_>::Ok((written == Written::Bytes).then_some(start..bytes.len()))
+        };
         let mut headers = Vec::new();
         for (name, header) in &plan.headers {
             headers.push((name.clone(), write(header)?));
         }
-        let key = plan.key.as_ref().map(&mut write).transpose()?;
-        let value = plan.value.as_ref().map(&mut write).transpose()?;
+        let key = plan.key.as_ref().map(&mut write).transpose()?.flatten();
+        let value = plan.value.as_ref().map(&mut write).transpose()?.flatten();
         if self.current.backfill.is_none() {
             self.current.parts += 1;
             if self.current.parts <= self.delivered.parts && self.delivered.is_at(&self.current.position) {
                 return Ok(());
+            }
+        }
+        let index = self.buffer.events.len();
+        self.unsettled.forget_from(index);
+        for (part, range) in [(&plan.key, &key), (&plan.value, &value)] {
+            if let (Some(registration), Some(range)) = (part.as_ref().and_then(C::registration), range) {
+                self.unsettled.add(index, range.start, registration);
             }
         }
         let Plan { topic, placement, .. } = plan;
@@ -119,19 +141,21 @@ impl<C: Codec> Output<C> {
         Ok(())
     }
 
+    /// Puts the ids of their schemas into the events.
     pub async fn settle(&mut self) -> Result<()> {
-        Ok(())
+        self.unsettled.settle(&mut self.buffer).await
     }
 
     #[cold]
     fn plan<S: Copy + Send>(&mut self, template: Template<S>, about: &About) -> Result<Plan<C, S>> {
         let Template { destination, key, value, headers, placement } = template;
         let codecs = &mut self.codecs;
-        let header = |(name, layout): (String, _)| Ok((name.into(), codecs.header.prepare(&destination, &layout)?));
+        let prepare = |codec: &mut C, layout| codec.prepare(&destination, &layout).map_err(|error| blame(error, about));
+        let header = |(name, layout): (String, _)| Ok((name.into(), prepare(&mut codecs.header, layout)?));
         Ok(Plan {
             headers: headers.into_iter().map(header).collect::<Result<_>>()?,
-            key: key.map(|layout| codecs.key.prepare(&destination, &layout)).transpose()?,
-            value: value.map(|layout| codecs.value.prepare(&destination, &layout)).transpose()?,
+            key: key.map(|layout| prepare(&mut codecs.key, layout)).transpose()?,
+            value: value.map(|layout| prepare(&mut codecs.value, layout)).transpose()?,
             topic: Arc::new(Topic { name: destination, about: about.clone() }),
             placement,
         })

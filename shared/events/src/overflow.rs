@@ -1,14 +1,12 @@
 //! Events that are too large for their broker. The body goes to a store, and a pointer takes its place.
 
-use std::borrow::Cow;
-
 use bytes::Bytes;
 use tidegate_core::stored::digest;
 use tidegate_core::{BlobStore, Class, Error, Result};
 
 use crate::broker::{Broker, Limit};
 use crate::error::EventError;
-use crate::event::{About, EventBuffer};
+use crate::event::{About, EventBuffer, Form};
 use crate::json::{JsonBuffer, quoted};
 
 /// What becomes of a body that is too large.
@@ -36,7 +34,12 @@ async fn make_fit(out: &mut EventBuffer, index: usize, broker: &mut dyn Broker, 
     if let (Some(store), Some(value)) = (overflow.store, out.events[index].value.clone()) {
         let length = value.len();
         let body = Bytes::copy_from_slice(&out.bytes[value]);
-        let path = format!("{}/{}.json", topic.name, digest(&body));
+        let extension = match out.forms.value {
+            Form::Json => "json",
+            Form::Text => "txt",
+            Form::Binary => "bin",
+        };
+        let path = format!("{}/{}.{extension}", folder(&topic.name), digest(&body));
         if !overflow.is_trial {
             store.put(&path, body).await?;
         }
@@ -47,10 +50,10 @@ async fn make_fit(out: &mut EventBuffer, index: usize, broker: &mut dyn Broker, 
             return Ok(());
         }
     }
-    let key = out.events[index].key.clone().map_or(Cow::from("null"), |key| String::from_utf8_lossy(&out.bytes[key]));
+    let key = describe_key(out, index, broker);
     let too_large =
         |subject| Error::from(EventError::TooLarge { subject, size, limit, broker: broker.address(), setting });
-    let with_key = || too_large(format!("{}, key {:.500},", topic.about, without_schema(&key)));
+    let with_key = || too_large(format!("{}, key {key:.500},", topic.about));
     Err(match &topic.about {
         About::Table(table) => {
             let error = with_key();
@@ -61,6 +64,25 @@ async fn make_fit(out: &mut EventBuffer, index: usize, broker: &mut dyn Broker, 
         About::Document(table, _) => too_large(format!("{},", topic.about)).in_class(Class::Undeliverable).about(table),
         About::Transaction | About::LogicalMessage => with_key(),
     })
+}
+
+/// A transform may have made the topic's name from a row's value, and that must not lead out of the store.
+fn folder(topic: &str) -> String {
+    let name = topic.replace(|character: char| character.is_control() || "/\\".contains(character), "_");
+    if name.trim_matches('.').is_empty() { format!("_{name}") } else { name }
+}
+
+fn describe_key(out: &EventBuffer, index: usize, broker: &dyn Broker) -> String {
+    let Some(key) = out.events[index].key.clone() else { return "null".to_owned() };
+    let mut json = Vec::new();
+    let form = if broker.wants().json_keys { Form::Json } else { out.forms.key };
+    form.write_as_json(&out.bytes[key], &mut json);
+    let json = String::from_utf8_lossy(&json);
+    match out.forms.key {
+        Form::Json => without_schema(&json).to_owned(),
+        Form::Text => json.into_owned(),
+        Form::Binary => format!("{json} in base64"),
+    }
 }
 
 fn without_schema(key: &str) -> &str {

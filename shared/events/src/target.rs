@@ -8,6 +8,7 @@ use chrono::Utc;
 use tidegate_core::{Batch, BlobStore, Chunk, Claim, Held, Pending, Receipt, Result, Stamp, Target, Topics};
 
 use crate::broker::Broker;
+use crate::codecs::registry::OpenGlue;
 use crate::debezium::{Encoder, Names};
 use crate::encode::Encode;
 use crate::event::{Events, Mark};
@@ -20,19 +21,21 @@ const LOT_BYTES: usize = 512 << 10;
 pub struct EventTarget {
     pub broker: Box<dyn Broker>,
     pub overflow: Option<Arc<dyn BlobStore>>,
+    /// For the converter that has its schemas there.
+    pub open_glue: Option<OpenGlue>,
 }
 
 impl EventTarget {
-    pub fn debezium(self, prefix: &str, database: &str, properties: Properties) -> Box<dyn Target> {
+    pub fn debezium(self, prefix: &str, database: &str, properties: Properties) -> Result<Box<dyn Target>> {
         let names = Names { prefix: prefix.to_owned(), database: database.to_owned() };
-        let codecs = properties.converters.codecs();
+        let codecs = properties.converters.codecs(self.open_glue)?;
         let encoder = Encoder::new(names, properties, codecs, self.broker.wants());
-        self.encoded_by(encoder)
+        Ok(self.encoded_by(encoder))
     }
 
     /// For any other format.
     pub fn encoded_by(self, encoder: impl Encode + 'static) -> Box<dyn Target> {
-        let Self { broker, overflow } = self;
+        let Self { broker, overflow, .. } = self;
         Box::new(Publisher { broker, encoder, overflow, has_writes: false, sent: Sent::default() })
     }
 }
@@ -73,11 +76,19 @@ impl<E: Encode> Publisher<E> {
     }
 
     async fn take_fitting(&mut self, is_trial: bool) -> Result<Events> {
-        self.encoder.settle().await?;
-        let overflow = Overflow { store: self.overflow.as_deref(), is_trial };
-        let fitted = make_all_fit(self.encoder.out(), &mut *self.broker, overflow).await;
+        let completed = self.complete(is_trial).await;
+        // Also after a failure, or the events of a trial would go out with the next lot.
         let events = self.encoder.out().take();
-        fitted.map(|()| events)
+        completed.map(|()| events)
+    }
+
+    async fn complete(&mut self, is_trial: bool) -> Result<()> {
+        self.encoder.settle().await?;
+        if self.broker.wants().json_keys {
+            self.encoder.out().turn_keys_and_headers_into_json();
+        }
+        let overflow = Overflow { store: self.overflow.as_deref(), is_trial };
+        make_all_fit(self.encoder.out(), &mut *self.broker, overflow).await
     }
 
     async fn publish(&mut self) -> Result<()> {

@@ -6,6 +6,8 @@ mod checkpoints;
 mod glue;
 #[cfg(feature = "aws")]
 mod glue_listing;
+#[cfg(feature = "aws")]
+mod glue_schemas;
 mod rest;
 #[cfg(feature = "aws")]
 mod secrets;
@@ -18,7 +20,7 @@ pub use rest::{Login, ReadSecret, Rest, RestSettings, StorageDefaults};
 #[cfg(feature = "aws")]
 pub use {
     blobs::s3::S3, checkpoints::dynamodb::DynamoDb, glue::Glue, glue_listing::ListedTable, glue_listing::glue_tables,
-    secrets::secret,
+    glue_schemas::GlueSchemas, glue_schemas::NewSchema, glue_schemas::SchemaVersion, secrets::secret,
 };
 
 /// Runs file work off the async threads.

@@ -32,12 +32,15 @@ fn print(lot: &Events) -> std::io::Result<()> {
         lines.raw(",\"key\":");
         lines.extend_from_slice(lot.part(&event.key).unwrap_or(b"null"));
         lines.raw(",\"value\":");
-        lines.extend_from_slice(lot.part(&event.value).unwrap_or(b"null"));
-        for (index, (name, value)) in lot.headers(event).enumerate() {
+        match lot.part(&event.value) {
+            Some(value) => lot.value_form.write_as_json(value, &mut lines),
+            None => lines.raw("null"),
+        }
+        for (index, (name, value)) in lot.nullable_headers(event).enumerate() {
             lines.raw(if index == 0 { ",\"headers\":{" } else { "," });
             lines.string(name);
             lines.push(b':');
-            lines.extend_from_slice(value);
+            lines.extend_from_slice(value.unwrap_or(b"null"));
         }
         if !event.headers.is_empty() {
             lines.push(b'}');

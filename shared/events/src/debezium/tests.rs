@@ -9,9 +9,10 @@ use tidegate_core::{
 
 use super::{Encoder, Names};
 use crate::broker::Wants;
-use crate::codecs::{Codec, Codecs};
+use crate::codecs::{Codec, Codecs, Written};
 use crate::connect::{Content, Group, Layout, Type, Values, Writer};
 use crate::encode::Encode;
+use crate::event::Form;
 use crate::json::JsonBuffer;
 use crate::properties::Properties;
 
@@ -25,21 +26,25 @@ impl Codec for Terse {
         true
     }
 
+    fn form(&self) -> Form {
+        Form::Text
+    }
+
     fn prepare<S: Copy + Send>(&mut self, _: &str, layout: &Layout<S>) -> Result<Layout<S>> {
         Ok(layout.clone())
     }
 
-    fn write<S: Copy + Send>(layout: &Layout<S>, values: &mut impl Values<S>, out: &mut Vec<u8>) -> Result<()> {
+    fn write<S: Copy + Send>(layout: &Layout<S>, values: &mut impl Values<S>, out: &mut Vec<u8>) -> Result<Written> {
         let mut writer =
             TerseWriter { out, takes_strings: matches!(layout.schema().kind, Type::String), is_exact: true };
         match layout.content() {
             Content::Constant(constant) => constant.write(&mut writer),
             Content::Slot(slot) => values.write(*slot, &mut writer)?,
             Content::Fields(fields) => writer.group(Group::Struct, |writer| {
-                fields.iter().try_for_each(|(_, field)| Self::write(field, values, writer.item().out))
+                fields.iter().try_for_each(|(_, field)| Self::write(field, values, writer.item().out).map(drop))
             })?,
         }
-        Ok(())
+        Ok(Written::Bytes)
     }
 }
 

@@ -12,7 +12,7 @@ pub async fn with_overflow(broker: impl Broker + 'static, context: Context<'_>) 
         Some(address) => Some(stores::blobs(address).await?),
         None => None,
     };
-    Ok(EventTarget { broker: Box::new(broker), overflow })
+    Ok(EventTarget { broker: Box::new(broker), overflow, open_glue: Some(stores::aws::glue_schemas) })
 }
 
 pub async fn debezium(
@@ -21,5 +21,5 @@ pub async fn debezium(
     context: Context<'_>,
 ) -> Result<Box<dyn Target>> {
     let database = source.name().unwrap_or_default();
-    Ok(with_overflow(broker, context).await?.debezium(context.topic_prefix(), database, context.properties.clone()))
+    with_overflow(broker, context).await?.debezium(context.topic_prefix(), database, context.properties.clone())
 }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tidegate_aws::Aws;
 use tidegate_core::{BlobStore, Catalog, CheckpointStore, PointerCatalog, Result};
+use tidegate_events::{GlueSettings, SchemaRegistry};
 use tidegate_governance::Registry;
 use tidegate_store::{DynamoDb, Glue, Login, S3};
 
+use super::glue_schemas::GlueRegistry;
 use crate::options::AwsPlace;
 
 pub async fn settings() -> Result<Aws> {
@@ -40,6 +42,10 @@ pub async fn glue(database: &str, place: &AwsPlace) -> Result<Arc<dyn Catalog>> 
 
 pub async fn glue_pointers(database: &str, place: &AwsPlace) -> Result<Arc<dyn PointerCatalog>> {
     Ok(Arc::new(Glue::new(&settings_at(place).await?, database)))
+}
+
+pub fn glue_schemas(settings: &GlueSettings) -> Result<Arc<dyn SchemaRegistry>> {
+    Ok(Arc::new(GlueRegistry::new(settings.clone())))
 }
 
 pub fn sigv4(service: String, region: Option<String>) -> Result<Login> {

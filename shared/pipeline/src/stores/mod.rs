@@ -2,6 +2,8 @@
 
 #[cfg_attr(not(feature = "aws"), path = "no_aws.rs")]
 pub mod aws;
+#[cfg(feature = "aws")]
+mod glue_schemas;
 mod open;
 mod probe;
 mod rest;

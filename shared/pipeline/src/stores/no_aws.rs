@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tidegate_core::{BlobStore, Catalog, CheckpointStore, PointerCatalog, Result};
+use tidegate_events::{GlueSettings, SchemaRegistry};
 
 use crate::error::ConfigError;
 use crate::options::{AwsPlace, left_out};
@@ -32,6 +33,10 @@ pub async fn glue(_: &str, _: &AwsPlace) -> Result<Arc<dyn Catalog>> {
 }
 
 pub async fn glue_pointers(_: &str, _: &AwsPlace) -> Result<Arc<dyn PointerCatalog>> {
+    unsupported()
+}
+
+pub fn glue_schemas(_: &GlueSettings) -> Result<Arc<dyn SchemaRegistry>> {
     unsupported()
 }
 

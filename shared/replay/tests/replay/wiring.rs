@@ -100,8 +100,8 @@ impl EventPipeline {
 
     pub async fn drain(&self) -> Result<Report> {
         let url = PostgresUrl::parse(&self.source).unwrap();
-        let events = EventTarget { broker: Box::new(self.broker.clone()), overflow: None };
-        let target = events.debezium(&self.settings.pipeline, url.database(), self.properties.clone());
+        let events = EventTarget { broker: Box::new(self.broker.clone()), overflow: None, open_glue: None };
+        let target = events.debezium(&self.settings.pipeline, url.database(), self.properties.clone()).unwrap();
         let options = SourceOptions {
             pipeline: self.settings.pipeline.clone(),
             selection: self.settings.selection.clone(),

@@ -23,7 +23,9 @@ pub fn open(process: Process) -> Box<dyn Target> {
         Kind::Files => {
             let broker = Box::new(Files::new(bucket::connect(&process, Client::Window)));
             let properties = Properties::parse(&[]).expect("the defaults are valid");
-            EventTarget { broker, overflow: None }.debezium("simulated", "app", properties)
+            EventTarget { broker, overflow: None, open_glue: None }
+                .debezium("simulated", "app", properties)
+                .expect("JSON needs no registry")
         }
         Kind::Kafka => Box::new(kafka::Kafka::new(process)),
         Kind::Nats => Box::new(nats::Nats::new(process)),

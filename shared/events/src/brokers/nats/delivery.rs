@@ -41,7 +41,7 @@ pub struct Message {
     pub made_at: Instant,
     pub stamp: String,
     pub key: Option<Bytes>,
-    pub headers: Vec<(Arc<str>, Bytes)>,
+    pub headers: Vec<(String, Bytes)>,
     pub body: Bytes,
     /// Its share of the buffer that it keeps alive.
     pub weight: usize,
@@ -109,7 +109,7 @@ impl Outbox {
         headers.insert(header::NATS_MESSAGE_ID, id);
         headers.insert(POSITION_HEADER, message.stamp.as_str());
         message.key.iter().for_each(|key| headers.insert(KEY_HEADER, text(key)));
-        message.headers.iter().for_each(|(name, value)| headers.insert(&**name, text(value)));
+        message.headers.iter().for_each(|(name, value)| headers.append(name.as_str(), text(value)));
         headers
     }
 }

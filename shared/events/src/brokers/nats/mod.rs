@@ -6,6 +6,7 @@ mod doctor;
 #[cfg(test)]
 mod fuzz;
 mod ids;
+mod names;
 mod options;
 mod replicas;
 mod stamp;
@@ -13,11 +14,13 @@ mod stream;
 mod url;
 mod versions;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::stream::{Config, Stream};
 use async_nats::{Client, HeaderName, jetstream};
 use async_trait::async_trait;
+use bytes::Bytes;
 use tidegate_core::{BackfillCursor, Claim, Held, Receipt, Result, Stamp};
 
 use self::batching::Batching;
@@ -39,6 +42,8 @@ const POSITION_HEADER: HeaderName = HeaderName::from_static(stamp::HEADER);
 pub struct Nats {
     url: NatsUrl,
     options: StreamOptions,
+    /// What every subject starts with, where transforms may have chosen any topic.
+    root: Option<String>,
     link: Option<Link>,
 }
 
@@ -65,11 +70,13 @@ struct Link {
 impl Nats {
     pub fn new(url: NatsUrl, prefix: &str) -> Self {
         let name = url.url.name.clone().unwrap_or_else(|| prefix.replace('.', "_"));
-        Self::with_stream(url, StreamOptions::new(name, format!("{prefix}.>")))
+        let root = format!("{prefix}.");
+        let options = StreamOptions::new(name, format!("{root}>"));
+        Self { url, options, root: Some(root), link: None }
     }
 
     pub fn with_stream(url: NatsUrl, options: StreamOptions) -> Self {
-        Self { url, options, link: None }
+        Self { url, options, root: None, link: None }
     }
 
     fn link(&mut self) -> &mut Link {
@@ -149,6 +156,7 @@ impl Broker for Nats {
 
     async fn publish(&mut self, lot: Events) -> Result<()> {
         let made_at = Instant::now();
+        let root = self.root.clone();
         let link = self.create_stream_if_missing().await?;
         let weight = lot.bytes.len() / lot.events.len().max(1);
         let slice = |range| lot.bytes.slice(range);
@@ -157,13 +165,17 @@ impl Broker for Nats {
         let messages = new.map(|event| {
             let id = link.options.predecessor.as_ref().and_then(|predecessor| predecessor.message_id(&event));
             link.cursor = event.mark.backfill.unwrap_or_else(|| std::mem::take(&mut link.cursor));
+            let topic = event.topic.name.as_str();
+            let header = |(name, value): (Arc<str>, Option<_>)| {
+                (names::header(&name), value.map_or(Bytes::from_static(b"null"), slice))
+            };
             Message {
-                subject: event.topic.name.as_str().into(),
+                subject: root.as_ref().map_or(topic.into(), |root| names::subject(root, topic)).as_ref().into(),
                 id,
                 made_at,
                 stamp: stamp::write(&link.claim, &event.mark.position, event.mark.parts, &link.cursor),
                 key: event.key.map(slice),
-                headers: event.headers.into_iter().map(|(name, value)| (name, slice(value))).collect(),
+                headers: event.headers.into_iter().map(header).collect(),
                 body: event.value.map(slice).unwrap_or_default(),
                 weight,
             }
