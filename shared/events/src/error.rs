@@ -15,6 +15,12 @@ faults! {
             "Nothing after it was delivered. Set the topic's cleanup.policy to delete; or, for a truncate that its \
              consumers can do without, --set skipped.operations=t").about(subject),
 
+        NoSuchPartition { topic: String, subject: String, partition: i32, partitions: usize } =>
+            fault!("events.no_such_partition", Stop,
+            "an event of {subject} is for partition {partition} of topic {topic}, which has {partitions}, counted from 0",
+            "Nothing after it was delivered. Add partitions to the topic, or take the partition out of the outbox \
+             router's table.fields.additional.placement").about(subject),
+
         NoSuchKeyColumn { table: String, column: String } => fault!("events.no_such_key_column", Config,
             "message.key.columns names a column \"{column}\" that {table} does not have",
             "Correct that property").about(table),

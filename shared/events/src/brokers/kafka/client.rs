@@ -36,7 +36,7 @@ pub struct Client {
     pub(super) admin: Option<AdminClient<Context>>,
     /// The topics known to exist.
     pub(super) topics: HashMap<String, KnownTopic>,
-    /// That of the last topic created.
+    /// That of the last topic for which it was left to us.
     pub(super) replication: Option<Replication>,
     /// Of any topic seen so far, which the position's is from the start. The cluster has had so many brokers.
     pub(super) most_replicas: i32,
@@ -45,7 +45,7 @@ pub struct Client {
 
 #[derive(Clone, Copy)]
 pub enum Replication {
-    /// By the URL.
+    /// By the URL or a property.
     Given(i32),
     /// By us, and lowered until the cluster has enough brokers.
     Chosen(i32),
@@ -206,6 +206,7 @@ impl Client {
         for event in &lot.events {
             let topic = one_topic.as_ref().unwrap_or(&event.topic.name);
             self.make_way_for(event, topic)?;
+            self.check_placement(event, topic)?;
             let headers = (!event.headers.is_empty()).then(|| {
                 lot.headers(event)
                     .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }))
@@ -214,7 +215,8 @@ impl Client {
             let payload = lot.part(&event.value);
             // Events with no key keep their order only by sharing a partition.
             self.send(BaseRecord {
-                partition: key.is_none().then_some(0),
+                partition: event.placement.partition.or(key.is_none().then_some(0)),
+                timestamp: event.placement.timestamp,
                 key,
                 payload,
                 headers,

@@ -12,6 +12,7 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 use tokio::runtime::Handle;
 
+use super::url::KafkaUrl;
 use crate::error::EventError;
 
 #[derive(Clone)]
@@ -53,10 +54,14 @@ impl Trouble {
             }
             Code::InvalidTransactionTimeout => "Put a lower transaction.timeout.ms in --target",
             Code::InvalidReplicationFactor => {
-                "Start any broker that is down. If the cluster is smaller than that, lower replicas= in --target"
+                "Start any broker that is down. If the cluster is smaller than that, lower replicas= in --target, \
+                 which overrides topic.creation's replication.factor"
             }
             Code::InvalidPartitions | Code::PolicyViolation | Code::InvalidTopic => {
                 "Correct partitions= and replicas= in --target, or create the topic yourself"
+            }
+            Code::InvalidTimestamp => {
+                "Widen the topic's message.timestamp.before.max.ms or message.timestamp.after.max.ms"
             }
             Code::InvalidRecord => "A compacted topic takes no truncate, and no event of a table without a key",
             _ => return None,
@@ -65,6 +70,18 @@ impl Trouble {
 }
 
 impl Context {
+    pub fn new(url: &KafkaUrl) -> Self {
+        Self {
+            broker: url.address(),
+            iam: url.uses_iam.then(|| url.servers.clone()),
+            runtime: Handle::current(),
+            trouble: Default::default(),
+            has_logged_in: Default::default(),
+            has_unconfirmed: Default::default(),
+            is_closing: Default::default(),
+        }
+    }
+
     fn note(&self, mut trouble: Trouble) {
         // Once a login has worked, its failure is most likely a broker's restart; the next window will tell.
         let is_login = matches!(trouble.code, Some(Code::Authentication | Code::SSL));

@@ -29,6 +29,18 @@ impl Client {
         Ok(rules)
     }
 
+    /// librdkafka would hold a record for a partition that is missing until it timed out.
+    pub(super) fn check_placement(&mut self, event: &Event, topic: &str) -> Result<()> {
+        let Some(partition) = event.placement.partition else { return Ok(()) };
+        let count = |client: &Self| client.topics.get(topic).map_or(0, |known| known.partitions);
+        let is_there = |client: &Self| usize::try_from(partition).is_ok_and(|index| index < count(client));
+        if is_there(self) || self.look_up(topic)? && is_there(self) {
+            return Ok(());
+        }
+        let (topic, subject, partitions) = (topic.to_owned(), event.topic.about.to_string(), count(self));
+        Err(EventError::NoSuchPartition { topic, subject, partition, partitions })
+    }
+
     /// A producer has one batch size for all topics, so it is flushed before a batch could outgrow a smaller limit.
     pub(super) fn make_way_for(&mut self, event: &Event, topic: &str) -> Result<()> {
         let size = event.size() + RECORD_BYTES * (1 + event.headers.len());

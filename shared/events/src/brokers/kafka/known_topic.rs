@@ -4,6 +4,8 @@
 pub struct KnownTopic {
     /// Once they have been asked for.
     pub rules: Option<Rules>,
+    /// How many it had when last asked.
+    pub partitions: usize,
     /// The most that may be waiting to form one batch.
     pub queued_bytes: usize,
 }

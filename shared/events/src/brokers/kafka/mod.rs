@@ -5,6 +5,7 @@
 //! those expire.
 
 mod client;
+mod compacted;
 mod context;
 mod doctor;
 mod fit;
@@ -95,27 +96,14 @@ impl Kafka {
         &mut self,
         work: impl FnOnce() -> Result<T, EventError> + Send + 'static,
     ) -> Result<T> {
-        let failed = |cause: tokio::task::JoinError| EventError::Unavailable {
-            broker: self.address(),
-            doing: "working".into(),
-            cause: cause.to_string(),
-        };
-        Ok(tokio::task::spawn_blocking(work).await.map_err(failed)??)
+        Ok(tokio::task::spawn_blocking(work).await.map_err(|cause| interrupted_work(self.address(), &cause))??)
     }
 
     /// With the owner in the transactional id, a trial that shares production's name cannot fence production.
     async fn start_client(&mut self, pipeline: &str, owner: &str) -> Result<Client> {
         let url = self.url.clone();
         let transactional_id = format!("tidegate.{pipeline}.{owner}");
-        let context = Context {
-            broker: self.address(),
-            iam: url.uses_iam.then(|| url.servers.clone()),
-            runtime: tokio::runtime::Handle::current(),
-            trouble: Default::default(),
-            has_logged_in: Default::default(),
-            has_unconfirmed: Default::default(),
-            is_closing: Default::default(),
-        };
+        let context = Context::new(&url);
         self.blocking(move || Client::start(url, context, &transactional_id)).await
     }
 
@@ -131,6 +119,10 @@ impl Kafka {
     }
 }
 
+fn interrupted_work(broker: String, cause: &tokio::task::JoinError) -> EventError {
+    EventError::Unavailable { broker, doing: "working".into(), cause: cause.to_string() }
+}
+
 /// For a window that is dropped before its end.
 impl Drop for Kafka {
     fn drop(&mut self) {
@@ -141,11 +133,7 @@ impl Drop for Kafka {
 #[async_trait]
 impl Broker for Kafka {
     fn address(&self) -> String {
-        format!(
-            "kafka://{}{}",
-            self.url.servers,
-            self.url.topic.as_ref().map(|topic| format!("/{topic}")).unwrap_or_default()
-        )
+        self.url.address()
     }
 
     fn wants(&self) -> Wants {

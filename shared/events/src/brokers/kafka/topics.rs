@@ -15,9 +15,12 @@ use tidegate_core::retry::Policy;
 
 use super::client::{Client, PATIENCE, Replication, Result, bad_setting};
 use super::context::{Context, Trouble};
+use crate::error::EventError;
+use crate::properties::Layout;
 
 /// Kafka's own default is one replica, which a single broker takes with it.
 const SAFE_REPLICAS: i32 = 3;
+const LEAST_IN_SYNC: &str = "min.insync.replicas";
 
 pub struct Cluster {
     pub brokers: usize,
@@ -27,17 +30,19 @@ pub struct Cluster {
 
 impl Client {
     pub(super) fn exists(&mut self, topic: &str) -> Result<bool> {
-        if self.topics.contains_key(topic) {
-            return Ok(true);
-        }
+        Ok(self.topics.contains_key(topic) || self.look_up(topic)?)
+    }
+
+    /// Asks the brokers whether it exists, and notes its partitions.
+    pub(super) fn look_up(&mut self, topic: &str) -> Result<bool> {
         let doing = format!("looking for topic {topic}");
         let metadata = self.persevere(&doing, |wait| self.producer.client().fetch_metadata(Some(topic), wait))?;
         match metadata.topics().first().and_then(|found| found.error()).map(Code::from) {
             None => {
                 let partitions = metadata.topics().iter().flat_map(|found| found.partitions());
-                let replicas = partitions.map(|partition| partition.replicas().len() as i32);
+                let replicas = partitions.clone().map(|partition| partition.replicas().len() as i32);
                 self.most_replicas = replicas.fold(self.most_replicas, i32::max);
-                self.topics.entry(topic.to_owned()).or_default();
+                self.topics.entry(topic.to_owned()).or_default().partitions = partitions.count();
                 Ok(true)
             }
             Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(false),
@@ -88,8 +93,13 @@ impl Client {
             return Ok(());
         }
         let doing = format!("creating topic {topic}");
-        let mut replication = self.replication(topic)?;
-        while let Some(code) = self.create(topic, is_position, replication, &doing)? {
+        let layout = if is_position { self.url.layout_of_position() } else { self.url.layout_of(topic) };
+        let mut replication = match layout.replicas {
+            Some(-1) => Replication::BrokersDefault,
+            Some(replicas) => Replication::Given(replicas),
+            None => self.own_choice_of_replication(topic)?,
+        };
+        while let Some(code) = self.create(topic, &layout, replication, &doing)? {
             replication = match (replication, code) {
                 (_, Code::InvalidReplicationFactor) if self.has_had_brokers_for(replication) => {
                     let cause = "too few brokers are up for its replicas".to_owned();
@@ -101,10 +111,18 @@ impl Client {
                     Replication::Chosen(_),
                     Code::InvalidReplicationFactor | Code::PolicyViolation | Code::InvalidConfig | Code::InvalidRequest,
                 ) => Replication::BrokersDefault,
+                (_, Code::InvalidConfig) => {
+                    let settings: Vec<_> = layout.settings.iter().map(|(name, it)| format!("{name}={it}")).collect();
+                    let cause = format!("it does not take one of the settings {}", settings.join(", "));
+                    let advice = "Correct that topic.creation property, or create the topic yourself";
+                    return Err(EventError::Refused { broker: self.context.broker.clone(), doing, cause, advice });
+                }
                 _ => return Err(self.context.explain(&doing, Trouble { code: Some(code), cause: code.to_string() })),
             };
         }
-        self.replication = Some(replication);
+        if layout.replicas.is_none() {
+            self.replication = Some(replication);
+        }
         tracing::info!("created topic {topic}");
         // The producer would otherwise go on for a while believing that it is missing, or have its first batch refused.
         let mut backoff = Policy::every(20).within(PATIENCE).start();
@@ -133,8 +151,8 @@ impl Client {
         }
     }
 
-    fn replication(&mut self, topic: &str) -> Result<Replication> {
-        if let Some(known) = self.replication.or(self.url.creation.replicas.map(Replication::Given)) {
+    fn own_choice_of_replication(&mut self, topic: &str) -> Result<Replication> {
+        if let Some(known) = self.replication {
             return Ok(known);
         }
         let metadata =
@@ -146,29 +164,15 @@ impl Client {
     }
 
     /// Returns the broker's reason if it refuses.
-    fn create(
-        &mut self,
-        topic: &str,
-        is_position: bool,
-        replication: Replication,
-        doing: &str,
-    ) -> Result<Option<Code>> {
+    fn create(&mut self, topic: &str, layout: &Layout, replication: Replication, doing: &str) -> Result<Option<Code>> {
         let replicas = match replication {
             Replication::Given(replicas) | Replication::Chosen(replicas) => replicas,
             Replication::BrokersDefault => -1,
         };
-        let partitions = if is_position { 1 } else { self.url.partitions.unwrap_or(-1) };
-        let retention = self.url.creation.retention;
-        let retention =
-            retention.map(|time| if time.is_zero() { "-1".to_owned() } else { time.as_millis().to_string() });
-        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(replicas));
-        if is_position {
-            new = new.set("cleanup.policy", "compact");
-        } else if let Some(time) = &retention {
-            new = new.set("retention.ms", time);
-        }
-        if matches!(replication, Replication::Chosen(SAFE_REPLICAS)) {
-            new = new.set("min.insync.replicas", "2");
+        let mut new = NewTopic::new(topic, layout.partitions.unwrap_or(-1), TopicReplication::Fixed(replicas));
+        new = layout.settings.iter().fold(new, |new, (name, value)| new.set(name, value));
+        if matches!(replication, Replication::Chosen(SAFE_REPLICAS)) && !layout.settings.contains_key(LEAST_IN_SYNC) {
+            new = new.set(LEAST_IN_SYNC, "2");
         }
         let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE / 2));
         let context = self.context.clone();

@@ -3,7 +3,10 @@
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
+use super::client::QUEUE_BYTES;
 use crate::brokers::url::{BrokerUrl, Creation};
+use crate::error::EventError;
+use crate::properties::{Layout, TopicSettings};
 
 /// The guarantee rests on these.
 const FIXED: [&str; 8] = [
@@ -17,11 +20,16 @@ const FIXED: [&str; 8] = [
     "delivery.report.only.error",
 ];
 
+/// Pairs of librdkafka's names for one setting.
+const ALIASES: [(&str, &str); 2] = [("compression.type", "compression.codec"), ("linger.ms", "queue.buffering.max.ms")];
+
 #[derive(Clone)]
 pub struct KafkaUrl {
+    given: BrokerUrl,
+    properties: TopicSettings,
     pub(super) servers: String,
     pub(super) topic: Option<String>,
-    pub(super) partitions: Option<i32>,
+    partitions: Option<i32>,
     pub(super) creation: Creation,
     pub(super) uses_iam: bool,
     settings: Vec<(String, String)>,
@@ -48,6 +56,7 @@ impl KafkaUrl {
 
     /// The error says what is wrong with it.
     pub fn new(mut url: BrokerUrl) -> Result<Self, String> {
+        let as_given = url.clone();
         let is_legal = |topic: &String| {
             topic.len() <= 249
                 && !topic.trim_matches('.').is_empty()
@@ -92,6 +101,8 @@ impl KafkaUrl {
             }
         }
         Ok(Self {
+            given: as_given,
+            properties: TopicSettings::default(),
             servers: url.servers,
             topic: url.name,
             partitions,
@@ -99,6 +110,45 @@ impl KafkaUrl {
             uses_iam,
             settings: given.into_iter().collect(),
         })
+    }
+
+    /// With a connector's settings for topics and for the producer, wherever it has none of its own.
+    pub fn with_properties(&self, properties: &TopicSettings) -> tidegate_core::Result<Self> {
+        let mut url = self.given.clone();
+        for (name, value) in &properties.producer.0 {
+            let has_alias = ALIASES.iter().any(|(one, other)| one == name && url.parameters.contains_key(*other));
+            if !has_alias {
+                url.parameters.entry(name.clone()).or_insert_with(|| value.clone());
+            }
+        }
+        // A message that the queue cannot hold would wait for ever.
+        let largest = url.parameters.get("message.max.bytes").and_then(|bytes| bytes.parse::<usize>().ok());
+        if let Some(bytes) = largest.filter(|bytes| *bytes > QUEUE_BYTES / 2) {
+            url.parameters.entry("queue.buffering.max.kbytes".to_owned()).or_insert_with(|| (bytes >> 9).to_string());
+        }
+        let wrong = |reason| EventError::BadSetting(format!("with producer.override.*, {reason}"));
+        Ok(Self { properties: properties.clone(), ..Self::new(url).map_err(wrong)? })
+    }
+
+    /// Without its login and parameters.
+    pub fn address(&self) -> String {
+        format!("kafka://{}{}", self.servers, self.topic.as_ref().map(|topic| format!("/{topic}")).unwrap_or_default())
+    }
+
+    /// For a new topic of events.
+    pub(super) fn layout_of(&self, topic: &str) -> Layout {
+        let Layout { partitions, replicas, mut settings } = self.properties.creation.layout_of(topic).clone();
+        if let Some(time) = self.creation.retention {
+            let milliseconds = if time.is_zero() { "-1".to_owned() } else { time.as_millis().to_string() };
+            settings.insert("retention.ms".to_owned(), milliseconds);
+        }
+        Layout { partitions: self.partitions.or(partitions), replicas: self.creation.replicas.or(replicas), settings }
+    }
+
+    /// No property applies to it, so that none can let the position expire.
+    pub(super) fn layout_of_position(&self) -> Layout {
+        let settings = [("cleanup.policy".to_owned(), "compact".to_owned())].into();
+        Layout { partitions: Some(1), replicas: self.creation.replicas, settings }
     }
 
     pub(super) fn setting(&self, name: &str) -> Option<&str> {

@@ -18,6 +18,12 @@ pub const SCHEME: Scheme<dyn TargetConnector> = Scheme {
 
 pub struct KafkaAt(pub KafkaUrl);
 
+impl KafkaAt {
+    fn broker(&self, context: Context<'_>) -> Result<Kafka> {
+        Ok(Kafka::new(self.0.with_properties(&context.properties.topics)?, context.pipeline))
+    }
+}
+
 #[async_trait]
 impl TargetConnector for KafkaAt {
     /// Its events stay unseen until their commit.
@@ -26,7 +32,7 @@ impl TargetConnector for KafkaAt {
     }
 
     async fn open(&self, source: &dyn Database, context: Context<'_>) -> Result<Box<dyn Target>> {
-        events::debezium(Kafka::new(self.0.clone(), context.pipeline), source, context).await
+        events::debezium(self.broker(context)?, source, context).await
     }
 
     async fn examine(
@@ -36,7 +42,7 @@ impl TargetConnector for KafkaAt {
         findings: &mut Findings,
     ) -> Result<Option<(String, Held)>> {
         let topics = tables.iter().filter_map(|table| Some((table.destination.clone()?, !table.schema.key.is_empty())));
-        let kafka = Kafka::new(self.0.clone(), context.pipeline);
+        let kafka = self.broker(context)?;
         let address = kafka.address();
         let sends_truncates = context.properties.sends_truncates();
         let held = kafka.examine(context.pipeline, topics.collect(), sends_truncates, findings).await?;
