@@ -4,6 +4,7 @@ mod arrivals;
 mod collections;
 mod commands;
 mod continuity;
+mod debezium;
 mod deployment;
 mod doctor;
 mod error;
@@ -24,6 +25,7 @@ mod token_collection;
 mod url;
 
 pub use commands::{CommandStage, CommandWatcher};
+pub use debezium::{Offset, Offsets};
 pub use doctor::MongoDoctor;
 pub use event::token_in;
 pub use fields::DeclaredField;

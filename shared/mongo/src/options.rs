@@ -1,8 +1,11 @@
 //! What a pipeline asks of its MongoDB source.
 
+use std::sync::Arc;
+
 use tidegate_core::{Exclusions, Patterns};
 
 use crate::collections::Scope;
+use crate::debezium::Offsets;
 use crate::fields::DeclaredField;
 use crate::token_collection::TokenCollection;
 use crate::url::MongoUrl;
@@ -42,6 +45,8 @@ pub enum Start {
     After(Option<String>),
     /// The same, with the newest token of this collection.
     AfterStored(TokenCollection),
+    /// After what the target holds; failing that, after these offsets. With none, now.
+    AfterDebezium(Option<Arc<dyn Offsets>>),
 }
 
 /// Which document an update comes with.

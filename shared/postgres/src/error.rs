@@ -103,12 +103,42 @@ faults! {
             "the position to start from is {start}, but there is no slot \"{slot}\", so the changes since then are gone",
             "Correct slot= in --source, or remove that position (Librarian's is in dev/checkpoints) to start from now"),
 
+        NoSlotForOffsets(slot: String) => fault!("postgres.no_slot_for_offsets", Stop,
+            "there is no slot \"{slot}\", so the changes since Debezium's offsets are gone",
+            "Correct slot.name. If the slot was dropped, leave --offsets out to start with a snapshot")
+            .in_class(Class::Gap),
+
+        SlotAheadOfOffsets { slot: String, confirmed: Lsn, offset: Lsn } => fault!("postgres.slot_ahead_of_offsets", Stop,
+            "slot \"{slot}\" is at {confirmed}, ahead of Debezium's offsets at {offset}, so changes may be missing",
+            "Give the offsets from after Debezium stopped. If only Debezium has read this slot, as when its driver \
+             moves an idle one, leave --offsets out. Otherwise run `tidegate resync`").in_class(Class::Gap),
+
+        OffsetsBeyondLog { offset: Lsn, end: Lsn } => fault!("postgres.offsets_beyond_log", Stop,
+            "Debezium's offsets are at {offset}, but this server's WAL ends at {end}",
+            "They are another server's, or this one was restored. Correct --offsets or the source's address"),
+
+        OtherPluginBehind { old: String, ours: String, reached: Lsn, own: Lsn } =>
+            fault!("postgres.other_plugin_behind", Stop,
+            "slot \"{old}\" is not pgoutput's, so tidegate has made slot \"{ours}\", which keeps WAL from {own} on. \
+             Debezium has confirmed only {reached}, and may have changes to send from between",
+            "Let Debezium run until confirmed_flush_lsn of \"{old}\" in pg_replication_slots has passed {own}, stop \
+             it, and run this again. On a quiet database, stop it and add --offsets. If it cannot run any more, \
+             `tidegate resync` loads the tables instead"),
+
+        OtherPluginStillRead { old: String, ours: String } => fault!("postgres.other_plugin_still_read", Stop,
+            "Debezium is still reading slot \"{old}\". Slot \"{ours}\" keeps the WAL that tidegate needs to go on",
+            "Stop the connector, and run this again"),
+
+        PublicationNotCreated(publication: String) => fault!("postgres.publication_not_created", Stop,
+            "there is no publication {publication}, and publication.autocreate.mode is disabled",
+            "Correct publication.name, or run CREATE PUBLICATION {publication} FOR TABLE ..."),
+
         SlotUnusable(slot: String) => fault!("postgres.slot_unusable", Stop,
             "slot \"{slot}\" belongs to another database or does not use pgoutput", "Use another --id or slot="),
 
         SlotInUse { slot: String, holder: String } => fault!("postgres.slot_in_use", Transient,
             "slot \"{slot}\" is being read by {holder}",
-            "Stop that consumer; if it is a past window, the next will succeed"),
+            "Stop that consumer, such as a Debezium connector; if it is a past window, the next will succeed"),
 
         OtherSource { what: &'static str, recorded: String, given: String } => fault!("postgres.other_source", Stop,
             "the checkpoint belongs to another source: it was made with {what} {recorded}, and this is {given}",

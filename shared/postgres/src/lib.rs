@@ -3,6 +3,7 @@
 mod catalog;
 mod connection;
 mod copy_text;
+mod debezium;
 mod doctor;
 mod encoding;
 mod error;
@@ -26,6 +27,7 @@ mod transactions;
 mod wal;
 
 pub use connection::{Cloud, PostgresUrl};
+pub use debezium::{DebeziumOptions, Offset, Offsets, Publishing, ReplicaIdentity};
 pub use doctor::{History, PostgresDoctor};
 pub use grants::Grant;
 pub use options::SourceOptions;

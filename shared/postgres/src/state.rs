@@ -7,6 +7,7 @@ use tidegate_core::stored::read_source_state;
 use tidegate_core::{Lsn, Position, Result, SourceState};
 
 use crate::connection::{Replication, Sql, SystemIdentity};
+use crate::debezium::PartlySent;
 use crate::error::{Gap, PostgresError, PostgresResult};
 use crate::look::Look;
 use crate::publication::{Names, Publication};
@@ -89,6 +90,9 @@ pub struct State {
     /// The [`Server::started_at`] of the server whose log `last_read` is known to be in.
     #[serde(default)]
     pub server_started_at: Option<i64>,
+    /// By Debezium, before this pipeline took its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partly_sent: Option<PartlySent>,
 }
 
 impl State {

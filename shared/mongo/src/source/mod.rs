@@ -3,6 +3,7 @@
 mod listing;
 mod observer;
 mod sizing;
+mod start;
 mod state;
 
 use std::sync::Arc;
@@ -23,7 +24,6 @@ use crate::collections::{self, Scope};
 use crate::continuity::LastEvent;
 use crate::deployment::Deployment;
 use crate::error::{MongoError, MongoResult};
-use crate::event::position_after;
 use crate::fields;
 use crate::oplog::Oplog;
 use crate::options::{MongoOptions, Start};
@@ -48,6 +48,9 @@ pub struct MongoSource {
     selected_since: u64,
     own_events_since: u64,
     arrivals: Arrivals,
+    /// Whether this window began the set-up.
+    has_planned: bool,
+    takes_over: bool,
 }
 
 impl MongoSource {
@@ -65,6 +68,8 @@ impl MongoSource {
             selected_since: 0,
             own_events_since: 0,
             arrivals: Arrivals::default(),
+            has_planned: false,
+            takes_over: false,
         }
     }
 
@@ -208,6 +213,7 @@ impl SourceConnector for MongoSource {
 #[async_trait]
 impl Source for MongoSource {
     async fn plan(&mut self, _adopt: bool) -> Result<SourceState> {
+        self.has_planned = true;
         let now = self.read_clock().await?;
         self.watch_settings().open(now).await?;
         Ok(serde_json::json!(self.present_state().await))
@@ -220,17 +226,15 @@ impl Source for MongoSource {
         delivered: Option<&Position>,
     ) -> Result<LogStart> {
         let at = |position| Ok(LogStart { position, has_backlog: false });
-        let token = match (&self.options.start, delivered) {
-            (Start::Now, _) => None,
-            (_, Some(delivered)) => return at(Position { generation, ..delivered.clone() }),
-            (Start::After(token), None) => token.clone(),
-            (Start::AfterStored(tokens), None) => tokens.newest(self.deployment()).await?,
-        };
-        if let Some(token) = token {
-            return at(position_after(&token, generation)?);
+        if let Some(start) = self.given_start(generation, delivered).await? {
+            return at(start);
         }
         *stored = serde_json::json!(State { follows_a_gap: delivered.is_some(), ..State::read(stored)? });
         at(Position::between_transactions(generation, self.read_clock().await? + 1))
+    }
+
+    fn takes_over(&self, _: &SourceState) -> bool {
+        self.takes_over
     }
 
     async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<Lineage> {

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod conformance;
 pub mod events;
+mod offsets;
 mod ports;
 mod schemes;
 pub mod sources;

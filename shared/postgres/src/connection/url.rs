@@ -109,6 +109,8 @@ pub struct PostgresUrl {
     pub(crate) catch_up: Option<u64>,
     pub(crate) uses_iam: bool,
     pub(super) cloud: Option<Arc<dyn Cloud>>,
+    /// Where Debezium keeps its position in this database.
+    pub offsets: Option<Arc<dyn crate::debezium::Offsets>>,
 }
 
 impl PostgresUrl {
@@ -205,6 +207,7 @@ impl PostgresUrl {
             catch_up,
             uses_iam,
             cloud: None,
+            offsets: None,
         })
     }
 }

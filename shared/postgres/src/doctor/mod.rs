@@ -46,6 +46,7 @@ impl PostgresDoctor {
         let connector = Connector::new(source.url.clone(), "tidegate doctor".to_owned()).await?;
         let sql = connector.sql().await?;
         let server = Server::read(&sql).await?;
+        let source = source.with_present_names(&sql).await?;
         let confirmed_at_start = slot::read(&sql, &source.names.slot).await?.and_then(|slot| slot.confirmed);
         Ok(Self { source, connector, sql, server, confirmed_at_start })
     }
@@ -83,6 +84,9 @@ impl PostgresDoctor {
         }
         if let Some(slot) = slot.as_ref().filter(|slot| slot.is_usable && !slot.is_lost()) {
             self.check_slot_use(slot, findings).await?;
+        }
+        if let Some(advice) = self.source.warning_of_replaced_slot() {
+            findings.advise("source.slot", advice);
         }
         self.check_open_transactions(findings).await?;
         self.check_failover(findings).await?;
@@ -151,6 +155,7 @@ impl PostgresDoctor {
             Some(_) if !adopts => Err(PostgresError::SlotOfAnotherPipeline(names.slot.clone())),
             Some(&Slot { invalidation: Some(why), .. }) => Err(Gap::SlotInvalidated(names.slot.clone(), why).into()),
             Some(_) if publications.is_empty() => Err(PostgresError::AdoptedWithoutPublication(names.main.clone())),
+            None if publications.is_empty() => self.source.check_publication_may_be_missing(),
             _ => Ok(()),
         }
     }

@@ -34,7 +34,10 @@ impl PostgresDoctor {
         let carried = Carried::read(&self.sql, publications, &survey).await?;
         let captured = match self.source.manages(publications, &self.server) {
             true => self.check_own_publications(publications, &survey, is_set_up, findings).await?,
-            false => self.check_foreign_publication(publications, &survey, &carried, findings),
+            false => {
+                let joiners = self.source.joiners(&self.sql, &self.server, publications, &survey, &carried).await?;
+                self.check_foreign_publication(publications, &survey, &carried, joiners, findings)
+            }
         };
         let captured_ids: HashSet<_> = captured.iter().map(|table| table.oid).collect();
         for table in captured.iter().filter_map(|table| survey.described.get(&table.oid)) {
@@ -129,6 +132,7 @@ impl PostgresDoctor {
         publications: &[Publication],
         survey: &'a Survey,
         carried: &Carried,
+        joiners: Vec<&'a Listed>,
         findings: &mut Findings,
     ) -> Vec<&'a Listed> {
         let main = identifier(&self.source.names.main);
@@ -138,7 +142,7 @@ impl PostgresDoctor {
             findings.warn("source.publication", format!("publication {main} leaves out some kinds of change"), fix);
         }
         carried.refusals(survey).for_each(|(table, refusal)| warn_of_refusal(table, refusal, &main, findings));
-        for table in carried.absent(survey) {
+        for table in carried.absent(survey).filter(|table| joiners.iter().all(|it| it.oid != table.oid)) {
             let message = format!("{} is left out: it is not in publication {main}", table.name);
             let fix = match survey.choice(table.oid) {
                 // Adding it as it is would break the application.
@@ -155,7 +159,7 @@ impl PostgresDoctor {
                 findings.advise("source.replica_identity", advice);
             }
         }
-        captured
+        [captured, joiners].concat()
     }
 
     fn check_reading(

@@ -16,6 +16,7 @@ use crate::connection::{Sql, identifier, literal};
 use crate::error::{Doing, PostgresResult};
 
 const DOING: &str = "reading the publications";
+const MARK: &str = "Managed by tidegate for slot ";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Publication {
@@ -48,11 +49,15 @@ impl Names {
 
     /// Marks a publication as ours. It is written in the transaction that creates it, so no crash can lose it.
     fn comment(&self) -> String {
-        format!("Managed by tidegate for slot {}", self.slot)
+        format!("{MARK}{}", self.slot)
     }
 
     pub fn owns(&self, publication: &Publication) -> bool {
         publication.comment.as_ref() == Some(&self.comment())
+    }
+
+    pub fn is_another_pipelines(&self, publication: &Publication) -> bool {
+        !self.owns(publication) && publication.comment.as_ref().is_some_and(|comment| comment.starts_with(MARK))
     }
 }
 

@@ -73,6 +73,11 @@ impl Reconciler<'_> {
         Ok(postponed)
     }
 
+    /// For a publication that is someone else's. A table that is locked is left for a later look.
+    pub async fn add(&self, publication: &Publication, tables: &[&Listed]) -> PostgresResult<()> {
+        self.alter(publication, Alteration::Add, tables).await.map(drop)
+    }
+
     fn choice(&self, table: &Listed) -> Option<&Choice> {
         let above = table.ancestors.iter().filter(|_| table.is_logged && !table.is_partitioned);
         // A named table cannot be made unlogged, so no doubt of that kind leaves an append-only one stale.

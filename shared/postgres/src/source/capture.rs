@@ -32,7 +32,10 @@ pub(super) enum Stage {
 impl PostgresSource {
     /// Whether tidegate keeps these in step with the selection. A standby can alter nothing.
     pub(crate) fn manages(&self, publications: &[Publication], server: &Server) -> bool {
-        publications.iter().all(|publication| self.names.owns(publication) && !server.is_standby)
+        match publications {
+            [] => self.would_create_own_publication(),
+            _ => !server.is_standby && publications.iter().all(|publication| self.names.owns(publication)),
+        }
     }
 
     pub(super) async fn publish(
@@ -55,25 +58,37 @@ impl PostgresSource {
         let survey = Survey::take(sql, &options.selection, &self.names, remembered, server.version);
         let (publications, mut survey) = tokio::try_join!(publication::read(sql, &self.names), survey)?;
         let publications = self.state().check_publications(&publications)?;
+        let identities = self.set_identities(&survey).await?;
+        if identities.any {
+            survey = Survey::take(sql, &options.selection, &self.names, remembered, server.version).await?;
+        }
         let remembered: HashMap<_, _> = remembered.iter().map(|schema| (schema.id, &**schema)).collect();
         if self.state().prefers_primary_keys {
             prefer_primary_keys(&mut survey, &remembered);
         }
         let is_managed = self.manages(&publications, server);
         let may_drop_joiners = stage == Stage::WithSlot && server.lacks_publication_fix().is_some();
-        let mut capture = Capture::default();
+        let mut capture = Capture { warnings: identities.warnings, ..Capture::default() };
+        capture.warnings.extend(self.warning_of_replaced_slot().map(|advice| advice.to_string()));
+        let reconciler = Reconciler {
+            sql,
+            survey: &survey,
+            via_root: options.via_partition_root,
+            names_partitions: !options.follows_renames,
+            shuts_out_writers: may_drop_joiners,
+        };
         if is_managed {
-            let reconciler = Reconciler {
-                sql,
-                survey: &survey,
-                via_root: options.via_partition_root,
-                names_partitions: !options.follows_renames,
-                shuts_out_writers: may_drop_joiners,
-            };
             capture.skipped = reconciler.reconcile(&publications).await?;
             capture.skipped.extend(survey.skipped());
         }
         let mut carried = Carried::read(sql, &publications, &survey).await?;
+        if !is_managed {
+            let joiners = self.joiners(sql, server, &publications, &survey, &carried).await?;
+            if let Some(publication) = publications.first().filter(|_| !joiners.is_empty()) {
+                reconciler.add(publication, &joiners).await?;
+                carried = Carried::read(sql, &publications, &survey).await?;
+            }
+        }
         carried.prefers_primary_keys = self.state().prefers_primary_keys;
         let look = Look::new(&before, Snapshot::take(sql).await?, &options.selection);
         let chronicle = Chronicle {

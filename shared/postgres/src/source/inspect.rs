@@ -30,6 +30,10 @@ pub struct SlotStatus {
 impl PostgresSource {
     pub(super) async fn survey_tables(&self) -> Result<Vec<Discovered>> {
         let sql = self.plain_connection().await?;
+        self.with_present_names(&sql).await?.survey_through(sql).await
+    }
+
+    async fn survey_through(&self, sql: Sql) -> Result<Vec<Discovered>> {
         let (server, selection) = (Server::read(&sql).await?, &self.options.selection);
         let mut survey = Survey::take(&sql, selection, &self.names, &[], server.version).await?;
         if self.options.writes_debezium_events() {
@@ -40,7 +44,12 @@ impl PostgresSource {
             true => None,
             false => Some(Carried::read(&sql, &publications, &survey).await?),
         };
-        let absent: HashSet<_> = foreign.iter().flat_map(|it| it.absent(&survey)).map(|table| table.oid).collect();
+        let mut absent: HashSet<_> = foreign.iter().flat_map(|it| it.absent(&survey)).map(|table| table.oid).collect();
+        if let Some(carried) = &foreign {
+            for table in self.joiners(&sql, &server, &publications, &survey, carried).await? {
+                absent.remove(&table.oid);
+            }
+        }
         let is_captured = |oid| match &foreign {
             Some(carried) => carried.tables.contains_key(&oid),
             None => matches!(survey.choice(oid), Some(Choice::Capture | Choice::AppendOnly)),
@@ -104,10 +113,11 @@ impl PostgresSource {
 
     pub async fn slot_status(&self) -> Result<Option<SlotStatus>> {
         let sql = self.plain_connection().await?;
-        let (slot, end) = (slot::read(&sql, &self.names.slot).await?, flushed_lsn(&sql).await?);
+        let name = self.with_present_names(&sql).await?.names.slot;
+        let (slot, end) = (slot::read(&sql, &name).await?, flushed_lsn(&sql).await?);
         let behind = |lsn: Option<Lsn>| lsn.map(|lsn| end.0.saturating_sub(lsn.0));
         Ok(slot.map(|slot| SlotStatus {
-            slot: self.names.slot.clone(),
+            slot: name,
             active: slot.holder.is_some(),
             invalidated: slot.is_lost(),
             confirmed_lsn: slot.confirmed.map(|lsn| lsn.to_string()),
@@ -118,7 +128,11 @@ impl PostgresSource {
 
     pub(super) async fn gauge_slot(&self, resume: Option<&Position>) -> Result<Gauge> {
         let sql = self.any_connection().await?;
-        let (slot, end) = tokio::try_join!(slot::read(&sql, &self.names.slot), flushed_lsn(&sql))?;
+        let name = match self.link {
+            Some(_) => self.names.slot.clone(),
+            None => self.with_present_names(&sql).await?.names.slot,
+        };
+        let (slot, end) = tokio::try_join!(slot::read(&sql, &name), flushed_lsn(&sql))?;
         let figures = LogFigures {
             lag_bytes: resume.and_then(|resume| end.0.checked_sub(resume.log)),
             retained_wal_bytes: Some(slot.and_then(|slot| slot.restart).map_or(0, |lsn| end.0.saturating_sub(lsn.0))),

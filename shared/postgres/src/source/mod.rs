@@ -9,6 +9,7 @@ mod parts;
 mod rewrites;
 mod set_up;
 mod sizing;
+mod start;
 mod storage;
 mod unlogged;
 mod watch;
@@ -27,6 +28,7 @@ use self::capture::Stage;
 pub use self::inspect::SlotStatus;
 use self::storage::Storage;
 use crate::connection::{Connector, PostgresUrl, Replication, Sql, SystemIdentity};
+use crate::debezium::DebeziumOptions;
 use crate::error::{PostgresError, PostgresResult, gap};
 use crate::options::SourceOptions;
 use crate::publication::{Carried, Names, Survey};
@@ -40,7 +42,13 @@ use crate::wal::{flushed_lsn, make_durable, readable_end};
 pub struct PostgresSource {
     pub(crate) url: Arc<PostgresUrl>,
     pub(crate) options: SourceOptions,
+    pub(crate) debezium: DebeziumOptions,
     pub(crate) names: Names,
+    /// Debezium's slot of another plugin, while it exists beside ours.
+    pub(crate) replaced_slot: Option<String>,
+    /// Whether this window began the set-up.
+    has_planned: bool,
+    takes_over: bool,
     link: Option<Link>,
     state: Option<State>,
     carried: Arc<Carried>,
@@ -80,13 +88,29 @@ impl PostgresSource {
         Self {
             url: Arc::new(url),
             options,
+            debezium: DebeziumOptions::default(),
             names,
+            replaced_slot: None,
+            has_planned: false,
+            takes_over: false,
             link: None,
             state: None,
             carried: Arc::default(),
             slot_snapshot: None,
             trail: None,
         }
+    }
+
+    pub fn for_debezium(self, debezium: DebeziumOptions) -> Self {
+        Self { debezium, ..self }
+    }
+
+    pub(crate) fn sql(&self) -> &Sql {
+        &self.link().sql
+    }
+
+    pub(crate) fn server(&self) -> &Server {
+        &self.link().server
     }
 
     fn link(&self) -> &Link {
@@ -118,7 +142,9 @@ impl SourceConnector for PostgresSource {
     }
 
     fn footprint(&self) -> String {
-        format!("slot \"{}\" on {}", self.names.slot, self.url)
+        let beside = self.debezium.replaces_other_plugin.then(|| self.slot_beside());
+        let beside = beside.map(|name| format!(" (or \"{name}\", if tidegate made that in its place)"));
+        format!("slot \"{}\"{} on {}", self.names.slot, beside.unwrap_or_default(), self.url)
     }
 
     async fn discover(&self) -> Result<Vec<Discovered>> {
@@ -161,6 +187,7 @@ impl SourceConnector for PostgresSource {
         // The ordinary connection's error comes first: it is the one that can tell of a low wal_level.
         let (ordinary, replication) = tokio::join!(ordinary, replication);
         let ((sql, server), (identity, spare)) = (ordinary?, replication?);
+        let source = self.with_present_names(&sql).await?;
         let link = Some(Link {
             connector,
             owner: claim.owner.clone(),
@@ -171,13 +198,14 @@ impl SourceConnector for PostgresSource {
             has_streamed: false,
             confirmed: None,
         });
-        Ok(Box::new(Self { link, ..Self::new((*self.url).clone(), self.options.clone()) }))
+        Ok(Box::new(Self { link, ..source }))
     }
 }
 
 #[async_trait]
 impl Source for PostgresSource {
     async fn plan(&mut self, adopt: bool) -> Result<SourceState> {
+        self.has_planned = true;
         self.plan_set_up(adopt).await
     }
 
@@ -189,6 +217,10 @@ impl Source for PostgresSource {
     ) -> Result<LogStart> {
         let position = self.create_missing(stored, generation, delivered).await?;
         Ok(LogStart { position, has_backlog: self.slot_snapshot.is_none() })
+    }
+
+    fn takes_over(&self, _: &SourceState) -> bool {
+        self.takes_over
     }
 
     async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<Lineage> {

@@ -1,7 +1,8 @@
 //! Creating the slot and the publications, and removing them.
 
-use tidegate_core::{ErrorKind, Fault, Position, Result, SourceState};
+use tidegate_core::{ErrorKind, Fault, Lsn, Position, Result, SourceState};
 
+use super::start::Start;
 use super::{Link, PostgresSource, Stage};
 use crate::connection::{identifier, literal};
 use crate::error::{Gap, PostgresError, PostgresResult, gap};
@@ -23,6 +24,9 @@ impl PostgresSource {
             }
             None if server.is_standby && publication::read(sql, &self.names).await?.is_empty() => {
                 return Err(PostgresError::NoPublicationOnStandby(identifier(&self.names.main)).into());
+            }
+            None if !self.would_create_own_publication() && publication::read(sql, &self.names).await?.is_empty() => {
+                self.check_publication_may_be_missing()?;
             }
             _ => {}
         }
@@ -48,6 +52,7 @@ impl PostgresSource {
             last_look: None,
             last_read: None,
             server_started_at: None,
+            partly_sent: None,
         };
         Ok(state.stored())
     }
@@ -89,40 +94,60 @@ impl PostgresSource {
         // A publication must be older than the slot, or decoding fails for ever on the changes between.
         let existing = slot::read_when_free(&sql, &name).await?;
         let given_start = self.options.start.filter(|_| generation == 1);
+        // A new checkpoint for a target that has changes: this pipeline has run before, and is further than Debezium.
+        let follows_debezium = generation == 1 && !(self.has_planned && delivered.is_some());
+        let is_crossing = follows_debezium && self.replaced_slot.is_some();
         if existing.is_none() {
+            if follows_debezium && !is_crossing && self.debezium.offsets.is_some() {
+                return Err(PostgresError::NoSlotForOffsets(name).into());
+            }
             if let Some(start) = given_start {
                 return Err(PostgresError::NoSlotToGoOnFrom { slot: name, start }.into());
             }
-            publication::create_missing(&sql, &self.names).await?;
+            self.create_missing_publications().await?;
         }
         state.publications = publication::read(&sql, &self.names).await?;
         if state.publications.first().is_none_or(|main| main.name != self.names.main) {
             return Err(gap(Gap::PublicationGone(self.names.main.clone())));
         }
-        state.follows_a_gap = delivered.is_some() && !state.adopted;
+        state.follows_a_gap = delivered.is_some() && !state.adopted && !is_crossing;
         *stored = state.stored();
-        let adopted = state.adopted;
-        self.state = Some(state);
+        self.state = Some(state.clone());
 
-        if let Some(existing) = existing {
-            let confirmed =
-                existing.confirmed.filter(|_| existing.is_usable).ok_or(PostgresError::SlotUnusable(name))?;
-            let start = given_start.filter(|_| adopted).map_or(confirmed, |start| start.max(confirmed));
-            let start = Position::between_transactions(generation, start.0);
-            let delivered = delivered.filter(|_| adopted).map(|delivered| Position { generation, ..delivered.clone() });
-            return Ok(start.max(delivered.unwrap_or_default()));
+        let confirmed = match existing {
+            Some(slot) => slot.confirmed.filter(|_| slot.is_usable).ok_or(PostgresError::SlotUnusable(name))?,
+            None => self.create_slot().await?,
+        };
+        // A slot that has just been made was not adopted, whatever stood here when the set-up began.
+        if !is_crossing && (!state.adopted || self.slot_snapshot.is_some()) {
+            return Ok(Position::between_transactions(generation, confirmed.0));
         }
+        self.slot_snapshot = None;
+        let start = match given_start {
+            Some(given) => Start::afresh(given.max(confirmed)),
+            None if follows_debezium => self.start_after_debezium(&state, confirmed).await?,
+            None => Start::afresh(confirmed),
+        };
+        self.takes_over = start.takes_over;
+        *stored = State { partly_sent: start.partly_sent, ..state }.stored();
+        let delivered = delivered.map(|delivered| Position { generation, ..delivered.clone() });
+        Ok(Position::between_transactions(generation, start.at.0).max(delivered.unwrap_or_default()))
+    }
+
+    async fn create_slot(&mut self) -> PostgresResult<Lsn> {
+        let (name, wants_failover) = (self.names.slot.clone(), !self.debezium.refuses_failover);
         let (capture, _) = self.publish(&[], Stage::BeforeSlot).await?;
         let covered = capture.tables.into_iter().map(|table| table.schema.id).collect();
         let link = self.link_mut();
-        let lifetime = Lifetime::Lasting { failover: link.server.version >= 17 && !link.server.is_standby };
+        let lifetime =
+            Lifetime::Lasting { failover: wants_failover && link.server.version >= 17 && !link.server.is_standby };
         let snapshot = slot::create(link.replication().await?, &name, lifetime).await?;
         tracing::info!(
             "created slot \"{name}\". It keeps WAL on the server until it is drained; to drop it, run `tidegate \
              teardown`, or SELECT pg_drop_replication_slot({})",
             literal(&name)
         );
-        let start = Position::between_transactions(generation, snapshot.at.0);
+        let start = snapshot.at;
         self.slot_snapshot = Some(SlotSnapshot { snapshot, covered });
         Ok(start)
     }

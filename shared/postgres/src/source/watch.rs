@@ -17,6 +17,7 @@ impl PostgresSource {
             self.url.publication.is_some() && !publication::read(&sql, &self.names).await?.is_empty();
         let slot = self.watching_slot();
         self.names = Names { main: if borrows_publication { self.names.main.clone() } else { slot.clone() }, slot };
+        (self.debezium, self.replaced_slot) = Default::default();
         self.options.selection.snapshot = SnapshotMode::Never;
         let mut state = State::read(&self.plan(false).await?)?;
         publication::create_missing(&sql, &self.names).await?;

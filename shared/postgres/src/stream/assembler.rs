@@ -6,10 +6,12 @@ use std::sync::Arc;
 use tidegate_core::{Batch, Change, Entry, Operation, Position, StrayPartition, TableName, TableSchema, Transaction};
 
 use super::pgoutput::Message;
+use crate::debezium::PartlySent;
 use crate::error::{PostgresError, PostgresResult};
 
 pub struct Assembler {
     resume: Position,
+    partly_sent: Option<PartlySent>,
     /// `None` for a table that is not selected.
     tables: HashMap<u32, Option<Arc<TableSchema>>>,
     append_only: HashSet<u32>,
@@ -50,6 +52,7 @@ impl Assembler {
         let boundary = resume.log;
         Self {
             resume,
+            partly_sent: None,
             tables: HashMap::new(),
             append_only: HashSet::new(),
             visitors: HashMap::new(),
@@ -58,6 +61,11 @@ impl Assembler {
             boundary,
             reported_boundary: boundary,
         }
+    }
+
+    /// What Debezium has sent is replayed, like all that comes before the position.
+    pub fn after(self, partly_sent: Option<PartlySent>) -> Self {
+        Self { partly_sent, ..self }
     }
 
     pub fn define(&mut self, oid: u32, mut table: Option<Arc<TableSchema>>) {
@@ -154,7 +162,8 @@ impl Assembler {
                     // It stands alone in the log, and a stream that starts at its end does not repeat it.
                     None => (None, self.between(end_lsn.saturating_sub(1))),
                 };
-                let is_replayed = position < self.resume;
+                let sent = self.partly_sent.zip(transaction.as_ref());
+                let is_replayed = position < self.resume || sent.is_some_and(|(sent, it)| sent.covers(it.id, end_lsn));
                 let message = tidegate_core::Message { transaction, position, record: end_lsn, prefix, content };
                 self.pile.push(Entry::Message(message), is_replayed);
                 self.reached(end_lsn);
@@ -182,7 +191,8 @@ impl Assembler {
         };
         open.has_entries = true;
         let position = open.transaction.position_of(index);
-        let is_replayed = position < self.resume;
+        let was_sent = self.partly_sent.is_some_and(|sent| sent.covers(open.transaction.id, record));
+        let is_replayed = position < self.resume || was_sent;
         let change =
             Change { table, transaction: open.transaction.clone(), position, record, operation, source_event: None };
         self.pile.push(Entry::Change(change), is_replayed);

@@ -57,7 +57,8 @@ pub async fn start(
     let frames = feed.open(connection, Lsn(request.from.log)).await?;
     let (sender, deliveries) = mpsc::channel(BATCHES_IN_FLIGHT);
     let completion = Completion::new(&feed, request.whole_rows_before.clone(), &relations.options);
-    let mut decoder = Decoder::new(Assembler::new(request.from.clone()), relations, completion, trail, sender);
+    let assembler = Assembler::new(request.from.clone()).after(feed.state.partly_sent);
+    let mut decoder = Decoder::new(assembler, relations, completion, trail, sender);
     let readers_feed = feed.clone();
     let reader = AbortOnDropHandle::new(tokio::spawn(async move {
         let Err(error) = read(&readers_feed, frames, &mut decoder, catch_up).await;

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
 use tidegate_core::{Findings, Result, SourceConnector};
 use tidegate_events::Properties;
 use tidegate_lake::SourceDescription;
-use tidegate_mongo::{DeclaredField, MongoDoctor, MongoOptions, MongoSource, MongoUrl, Start, UpdateDocument};
+use tidegate_mongo::{DeclaredField, MongoDoctor, MongoOptions, MongoSource, MongoUrl, Offset, Offsets, Start, UpdateDocument};
 
+use crate::connectors::offsets::ConnectorOffsets;
 use crate::connectors::ports::{Context, Database, Examiner, Past, Scheme};
 use crate::error::ConfigError;
 use crate::options::Options;
@@ -65,8 +68,12 @@ impl Mongo {
 
 #[async_trait]
 impl Database for Mongo {
-    fn configure(&mut self, options: &Options, _: &Properties) -> Result<(), ConfigError> {
+    fn configure(&mut self, options: &Options, properties: &Properties) -> Result<(), ConfigError> {
         self.fields = declared_fields(options)?;
+        let offsets = ConnectorOffsets::of(options, properties)?;
+        if offsets.is_some() || properties.replication.connector_name.is_some() || properties.topic_prefix.is_some() {
+            self.start = Start::AfterDebezium(offsets.map(|offsets| Arc::new(offsets) as _));
+        }
         Ok(())
     }
 
@@ -93,6 +100,32 @@ impl Database for Mongo {
     async fn examiner(&self, context: Context<'_>) -> Result<Box<dyn Examiner>> {
         Ok(Box::new(MongoDoctor::connect(self.url.clone(), self.options(context)).await?))
     }
+}
+
+#[async_trait]
+impl Offsets for ConnectorOffsets {
+    async fn read(&self) -> Result<Vec<Offset>> {
+        let offsets: Option<_> = self.fetch().await?.iter().map(offset).collect();
+        offsets.ok_or_else(|| self.unreadable("the offset holds no resume token or time of MongoDB's"))
+    }
+}
+
+fn offset(json: &Value) -> Option<Offset> {
+    // Older versions keep the token's hex, and newer ones its whole BSON document.
+    let token = |text: &str| match text.starts_with("82") && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        true => Some(text.to_ascii_uppercase()),
+        false => tidegate_mongo::token_in(&BASE64_STANDARD.decode(text).ok()?),
+    };
+    let number = |name: &str| u32::try_from(json[name].as_u64()?).ok();
+    let offset = Offset {
+        token: match json["resume_token"].as_str() {
+            Some(text) => Some(token(text)?),
+            None => None,
+        },
+        time: number("sec").filter(|seconds| *seconds > 0).zip(number("ord")),
+        is_in_snapshot: json["initsync"] == true || json["initsync"] == "true",
+    };
+    (offset.token.is_some() || offset.time.is_some() || offset.is_in_snapshot).then_some(offset)
 }
 
 #[async_trait]

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use tidegate_core::{Findings, Lsn, Result, SourceConnector};
-use tidegate_events::Properties;
+use tidegate_events::{Autocreate, Properties, ReplicaIdentity as Asked};
 use tidegate_lake::{ReadGrants, SourceDescription};
-use tidegate_postgres::{History, PostgresDoctor, PostgresSource, PostgresUrl, SourceOptions};
+use tidegate_postgres::{DebeziumOptions, History, Offset, Offsets, PostgresDoctor, PostgresSource, PostgresUrl, Publishing, ReplicaIdentity, SourceOptions};
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::connectors::offsets::ConnectorOffsets;
 use crate::connectors::ports::{Context, Database, Examiner, Past, Scheme};
 use crate::error::ConfigError;
 use crate::options::Options;
@@ -58,7 +59,28 @@ impl Postgres {
             fills_unchanged: self.fills_unchanged,
             start: self.start,
         };
-        PostgresSource::new(self.url.clone(), options)
+        PostgresSource::new(self.url.clone(), options).for_debezium(self.debezium_options(context))
+    }
+
+    fn debezium_options(&self, context: Context<'_>) -> DebeziumOptions {
+        let asked = &context.properties.replication;
+        let identity = |identity: &Asked| match identity {
+            Asked::Default => ReplicaIdentity::Default,
+            Asked::Full => ReplicaIdentity::Full,
+            Asked::Index(name) => ReplicaIdentity::Index(name.clone()),
+        };
+        DebeziumOptions {
+            replaces_other_plugin: asked.names_other_plugin,
+            publishing: asked.autocreate.map(|mode| match mode {
+                Autocreate::AllTables => Publishing::AllTables,
+                Autocreate::Filtered => Publishing::Filtered,
+                Autocreate::NoTables => Publishing::NoTables,
+                Autocreate::Disabled => Publishing::Disabled,
+            }),
+            refuses_failover: asked.failover == Some(false),
+            identities: asked.identities.iter().map(|(tables, asked)| (tables.clone(), identity(asked))).collect(),
+            offsets: self.url.offsets.clone().filter(|_| context.takes_over),
+        }
     }
 
     /// The database's id, and the readers of each table that has any.
@@ -94,7 +116,8 @@ impl Postgres {
 
 #[async_trait]
 impl Database for Postgres {
-    fn configure(&mut self, options: &Options, _: &Properties) -> Result<(), ConfigError> {
+    fn configure(&mut self, options: &Options, properties: &Properties) -> Result<(), ConfigError> {
+        self.url.offsets = ConnectorOffsets::of(options, properties)?.map(|offsets| Arc::new(offsets) as _);
         options.parse_entries("fields", |_, _| Err::<(), _>("it is for MongoDB's fields".to_owned())).map(drop)
     }
 
@@ -131,6 +154,14 @@ impl Examiner for PostgresDoctor {
             is_running,
         });
         PostgresDoctor::examine(&self, history, findings).await
+    }
+}
+
+#[async_trait]
+impl Offsets for ConnectorOffsets {
+    async fn read(&self) -> Result<Offset> {
+        let offset = serde_json::from_value(self.fetch().await?.pop().unwrap_or_default());
+        offset.map_err(|cause| self.unreadable(format!("the offset is not one of Postgres ({cause})")))
     }
 }
 

@@ -1,0 +1,62 @@
+//! Other names for the slot and the publication, where a connector's own are taken by what we cannot use.
+
+use serde::Deserialize;
+use tidegate_core::stored::digest;
+use tokio_postgres::types::Type;
+
+use super::Publishing;
+use crate::connection::Sql;
+use crate::error::PostgresResult;
+use crate::publication::{self, Names};
+use crate::source::PostgresSource;
+
+#[derive(Deserialize)]
+struct FoundSlot {
+    name: String,
+    is_of_other_plugin: bool,
+}
+
+impl PostgresSource {
+    /// A copy, not yet open, with the names that hold on this server.
+    pub(crate) async fn with_present_names(&self, sql: &Sql) -> PostgresResult<Self> {
+        let mut source = Self::new((*self.url).clone(), self.options.clone()).for_debezium(self.debezium.clone());
+        let shares_publication = matches!(self.debezium.publishing, Some(Publishing::AllTables | Publishing::Filtered));
+        if !shares_publication && !self.debezium.replaces_other_plugin {
+            return Ok(source);
+        }
+        let (given, beside) = (source.names.slot.clone(), source.slot_beside());
+        let query = "
+            SELECT slot_name AS name, plugin <> 'pgoutput' AS is_of_other_plugin FROM pg_replication_slots
+            WHERE slot_name IN ($1, $2) AND database = current_database()";
+        let slots: Vec<FoundSlot> =
+            sql.rows(query, &[(&given, Type::TEXT), (&beside, Type::TEXT)], "reading the slot").await?;
+        let exists = |name: &str| slots.iter().any(|slot| slot.name == name);
+        let has_other_plugin = slots.iter().any(|slot| slot.name == given && slot.is_of_other_plugin);
+        if self.debezium.replaces_other_plugin && (has_other_plugin || exists(&beside)) {
+            source.names.slot = beside;
+            source.replaced_slot = has_other_plugin.then_some(given);
+        }
+        if shares_publication {
+            // Connectors can share a publication of all tables. Ours holds one pipeline's tables alone.
+            let Names { slot, main } = &source.names;
+            let apart = Names { slot: slot.clone(), main: joined(main, slot) };
+            let (under_given, under_own) =
+                tokio::try_join!(publication::read(sql, &source.names), publication::read(sql, &apart))?;
+            let is_taken = under_given.iter().any(|it| source.names.is_another_pipelines(it)) && !exists(slot);
+            if is_taken || under_own.iter().any(|it| apart.owns(it)) {
+                source.names = apart;
+            }
+        }
+        Ok(source)
+    }
+
+    /// For a source whose names are still the given ones.
+    pub(crate) fn slot_beside(&self) -> String {
+        joined(&self.names.slot, "tidegate")
+    }
+}
+
+fn joined(first: &str, second: &str) -> String {
+    let name = format!("{first}_{second}");
+    if name.len() <= 63 { name } else { format!("tidegate_{}", digest(name.as_bytes())) }
+}
