@@ -130,7 +130,7 @@ def test_a_mistake_in_the_file_is_located(tidegate, tmp_path, text, told):
         ({"target": "stdout", "set": "decimal.handeling.mode=string"}, "Did you mean `decimal.handling.mode`?"),
         ({"target": "stdout", "set": "decimal.handling.mode=exact"}, "precise, double, string"),
         ({"target": "stdout", "set": "value.converter.replace.null.with.default=true"}, "supports false"),
-        ({"target": "stdout", "set": "transforms=route"}, "only one transform"),
+        ({"target": "stdout", "set": "transforms=route"}, "transforms.route.type must be set"),
         ({"target": "kafka://127.0.0.1:1?acks=1"}, "tidegate sets acks itself"),
         ({"target": "kafka://127.0.0.1:1?lingre.ms=1"}, "lingre.ms"),
         ({"target": "kafka://me:hunter2/x@127.0.0.1:1"}, "%2F"),

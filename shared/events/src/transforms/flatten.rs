@@ -5,6 +5,9 @@ use super::routing::send_to;
 use crate::connect::{Layout, Template};
 use crate::properties::Reader;
 
+/// tidegate's own property. With it, a delete in the mode `tombstone` is exactly Debezium's.
+pub const KEEPS_SCHEMA: &str = "flat.delete.keeps.schema";
+
 /// Its settings serve for documents too.
 #[derive(Clone, Debug)]
 pub struct Flatten {
@@ -21,6 +24,8 @@ pub struct Flatten {
 pub enum Deletes {
     Drop,
     Tombstone,
+    /// A null that has the row's schema. Connect's JSON spells that `null`, which is no tombstone.
+    Null,
     /// The old row, with `__deleted`.
     Rewrite,
 }
@@ -86,7 +91,11 @@ impl Flatten {
             add_field(&mut row, "__deleted", Layout::text(&is_delete.to_string()).optional(true))?;
         }
         self.add_fields(&envelope, &mut row)?;
-        event.value = (!is_delete || self.deletes == Deletes::Rewrite).then_some(row);
+        event.value = match self.deletes {
+            Deletes::Tombstone if is_delete => None,
+            Deletes::Null if is_delete => Some(Layout::null(required_field(&envelope, "after")?.schema())),
+            _ => Some(row),
+        };
         Ok(Some(event))
     }
 
@@ -109,15 +118,16 @@ impl Flatten {
 
 /// Debezium 3 has one property for it, and earlier versions two.
 fn read_deletes(reader: &mut Reader, name: &dyn Fn(&str) -> String) -> (Deletes, bool) {
+    let null = if reader.is(KEEPS_SCHEMA, "true") { Deletes::Null } else { Deletes::Tombstone };
     let modes = [
-        ("tombstone", (Deletes::Tombstone, false)),
+        ("tombstone", (null, false)),
         ("delete-to-tombstone", (Deletes::Tombstone, false)),
         ("drop", (Deletes::Drop, false)),
         ("rewrite", (Deletes::Rewrite, false)),
         ("rewrite-with-tombstone", (Deletes::Rewrite, true)),
     ];
     let mode = reader.chosen(&name("delete.tombstone.handling.mode"), &modes);
-    let older_modes = [("drop", Deletes::Drop), ("rewrite", Deletes::Rewrite), ("none", Deletes::Tombstone)];
+    let older_modes = [("drop", Deletes::Drop), ("rewrite", Deletes::Rewrite), ("none", null)];
     let deletes = reader.chosen(&name("delete.handling.mode"), &older_modes);
     let keeps_tombstones = reader.chosen(&name("drop.tombstones"), &[("true", false), ("false", true)]);
     if mode.is_some() || deletes.is_none() && keeps_tombstones.is_none() {

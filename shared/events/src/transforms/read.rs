@@ -7,7 +7,7 @@ use super::condition::Condition;
 use super::document::FlattenDocument;
 use super::fields::FieldEdit;
 use super::filter::ValueFilter;
-use super::flatten::Flatten;
+use super::flatten::{Flatten, KEEPS_SCHEMA};
 use super::lookup::Side;
 use super::mask::Mask;
 use super::outbox::{DecodeMessage, Outbox};
@@ -41,6 +41,7 @@ impl Chain {
                 None => drop(reader.all_under(&name(""))),
             }
         }
+        reader.switch(KEEPS_SCHEMA, false);
         Self { steps }
     }
 }

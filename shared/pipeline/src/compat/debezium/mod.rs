@@ -80,6 +80,9 @@ fn add_defaults(config: &mut Config, kind: Kind, review: &mut Review) {
         ("header.converter", "org.apache.kafka.connect.storage.SimpleHeaderConverter"),
         ("snapshot.on.takeover", "false"),
     ];
+    if config.values().any(|class| class.ends_with(".ExtractNewRecordState")) {
+        defaults.push(("flat.delete.keeps.schema", "true"));
+    }
     if kind == Kind::Postgres {
         defaults.extend([("plugin.name", "decoderbufs"), ("publication.autocreate.mode", "all_tables")]);
     }
