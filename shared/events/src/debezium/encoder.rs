@@ -58,7 +58,7 @@ impl<C: Codec> Encoder<C> {
             tables: Vec::new(),
             indexes: HashMap::new(),
             last_index: 0,
-            heartbeats: Heartbeats::new(&names, &properties, wants),
+            heartbeats: Heartbeats::new(&names, &properties),
             messages: Messages::new(&properties),
             transactions: properties
                 .transaction_metadata

@@ -4,7 +4,6 @@ use tidegate_core::{Progress, Result};
 
 use super::moment::Moment;
 use super::origin::Names;
-use crate::broker::Wants;
 use crate::codecs::Codec;
 use crate::connect::{Layout, Template, Type, Values, Writer};
 use crate::event::{About, Placement};
@@ -21,13 +20,9 @@ pub struct Heartbeats<C: Codec> {
 struct Millis;
 
 impl<C: Codec> Heartbeats<C> {
-    pub fn new(names: &Names, properties: &Properties, wants: Wants) -> Self {
+    pub fn new(names: &Names, properties: &Properties) -> Self {
         let heartbeats = &properties.requests.heartbeats;
         let destination = match &heartbeats.topic {
-            // Where each message carries the position, all must be among the subjects of the pipeline's own stream.
-            topic if wants.row_cursors => {
-                format!("{}.{}", names.prefix, topic.as_ref().unwrap_or(&heartbeats.topic_prefix))
-            }
             Some(topic) => topic.clone(),
             None => format!("{}{}{}", heartbeats.topic_prefix, properties.naming.delimiter, names.prefix),
         };

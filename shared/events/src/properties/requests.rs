@@ -187,7 +187,7 @@ mod tests {
         let given: Vec<_> = given.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
         let mut reader = Reader::new(&given);
         let requests = Requests::read(&mut reader);
-        reader.finish().map(|_| requests)
+        reader.finish().into_result().map(|_| requests)
     }
 
     #[test]
