@@ -173,10 +173,10 @@ VARYING = [
     ("ts_?ms|wallTime|;ts", r"\d{13}", "<milliseconds>"),
     ("ts_?us", r"\d{16}", "<microseconds>"),
     ("ts_?ns", r"\d{19}", "<nanoseconds>"),
+    ("id", r"\d+:\d+", "<transaction>"),
     ("lsn|txId|txnNumber|ord", r"\d+", "<number>"),
     ("version", r"\d+\.\d+\.\d+[\w.-]*", "<version>"),
     ("sequence", r'\[(?:null|\\*"\d+\\*"),\\*"\d+\\*"\]', "<two positions>"),
-    ("id", r"\d+:\d+", "<transaction>"),
     ("runId", r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", "<uuid>"),
     ("time", r"\d{4}-\d\d-\d\dT[\d:.]+Z", "<time>"),
 ]
