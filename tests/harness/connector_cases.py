@@ -175,7 +175,7 @@ VARYING = [
     ("ts_?ns", r"\d{19}", "<nanoseconds>"),
     ("id", r"\d+:\d+", "<transaction>"),
     ("lsn|txId|txnNumber|ord", r"\d+", "<number>"),
-    ("version", r"\d+\.\d+\.\d+[\w.-]*", "<version>"),
+    ("version", r"(?:tidegate-)?\d+\.\d+\.\d+[\w.-]*", "<version>"),
     ("sequence", r'\[(?:null|\\*"\d+\\*"),\\*"\d+\\*"\]', "<two positions>"),
     ("runId", r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", "<uuid>"),
     ("time", r"\d{4}-\d\d-\d\dT[\d:.]+Z", "<time>"),
