@@ -61,6 +61,24 @@ impl Constant {
         if let [Call::Integer(value)] = self.calls[..] { value.try_into().ok() } else { None }
     }
 
+    /// The value of a struct's field.
+    pub fn field(&self, name: &str) -> Option<Self> {
+        let mut depth = 0;
+        let mut start = None;
+        for (index, call) in self.calls.iter().enumerate() {
+            match (call, start) {
+                (Call::Member(_) | Call::Close(_), Some(start)) if depth == 1 => {
+                    return Some(Self { calls: self.calls[start..index].to_vec(), json: OnceCell::new() });
+                }
+                (Call::Member(member), None) if depth == 1 && member == name => start = Some(index + 1),
+                (Call::Open(_), _) => depth += 1,
+                (Call::Close(_), _) => depth -= 1,
+                _ => {}
+            }
+        }
+        None
+    }
+
     /// A string, a number or a boolean, as text.
     pub fn to_text(&self) -> Option<String> {
         Some(match &self.calls[..] {

@@ -125,7 +125,12 @@ impl TableFormat {
 
     fn template(&self, names: &Names, case: &Case) -> Template<Slot> {
         let key = |image| {
-            let field = |&index: &usize| self.field(index, Slot::Column(image, index), None, SparseIndex::Int16);
+            let field = |&index: &usize| {
+                let (name, field) = self.field(index, Slot::Column(image, index), None, SparseIndex::Int16);
+                // Debezium does not look up whether a column that it leaves out is NOT NULL.
+                let is_optional = field.heading().is_optional || self.sent.iter().all(|(sent, _)| *sent != index);
+                (name, field.optional(is_optional))
+            };
             Layout::structure(&self.naming.schema_name(&self.destination, "Key"), None, self.key.iter().map(field))
         };
         let (own_key, header, other_key) = match case.has_after {

@@ -37,7 +37,7 @@ impl FlattenDocument {
         let names = names.unwrap_or(if sanitizes { Adjustment::Underscore } else { Adjustment::None });
         let delimiter = reader.text(&name("flatten.struct.delimiter")).unwrap_or_else(|| "_".to_owned());
         Self {
-            bson: BsonReader { arrays, names },
+            bson: BsonReader { arrays, names, narrows: false },
             delimiter: reader.switch(&name("flatten.struct"), false).then_some(delimiter),
             deletes_have_id: reader.switch(&name("delete.tombstone.handling.mode.rewrite-with-id"), false),
             common: Flatten::read(reader, name),
@@ -61,8 +61,8 @@ impl FlattenDocument {
         };
         let Some(id) = id else { return refuse("its key is not a MongoDB document's") };
         let id = id.as_raw_bson_ref();
-        self.common.add_headers(&mut event);
-        event.key = Some(self.layout(&[("id", id)], None)?);
+        self.common.add_headers(&mut event, lookup)?;
+        event.key = Some(self.bson.narrowing(true).layout(&[("id", id)], None).map_err(Halt::Refused)?);
         event.value = match &envelope {
             Some(envelope) if operation != Some("d") || self.common.deletes == Deletes::Rewrite => {
                 Some(self.value(envelope, id, lookup)?)
@@ -107,16 +107,13 @@ impl FlattenDocument {
         members.iter_mut().zip(&joined).for_each(|(member, name)| member.0 = name);
         let name = envelope.heading().name.as_deref().unwrap_or_default().trim_end_matches(".Envelope");
         let name: Vec<_> = name.split('.').map(|part| self.bson.names.schema_name(part)).collect();
-        let mut value = self.layout(&members, Some(&name.join(".")))?;
-        self.common.add_fields(envelope, &mut value)?;
+        let bson = self.bson.narrowing(whole.is_none());
+        let mut value = bson.layout(&members, Some(&name.join("."))).map_err(Halt::Refused)?;
+        self.common.add_fields(envelope, &mut value, lookup)?;
         match &self.delimiter {
             Some(delimiter) => spread(value, delimiter),
             None => Ok(value),
         }
-    }
-
-    fn layout<S>(&self, members: &[(&str, RawBsonRef<'_>)], name: Option<&str>) -> Attempt<Layout<S>> {
-        self.bson.layout(members, name).map_err(Halt::Refused)
     }
 }
 

@@ -68,7 +68,7 @@ impl Flatten {
 
     pub fn apply<S: Copy>(&self, mut event: Template<S>, lookup: &mut Lookup<'_, S>) -> Transformed<S> {
         if event.value.is_none() {
-            self.add_headers(&mut event);
+            self.add_headers(&mut event, lookup)?;
             return Ok(self.keeps_tombstones.then_some(event));
         }
         let Some(envelope) = envelope_of(&event).cloned() else { return Ok(Some(event)) };
@@ -76,7 +76,7 @@ impl Flatten {
         if operation_of(&envelope) == "t" || is_delete && self.deletes == Deletes::Drop {
             return Ok(None);
         }
-        self.add_headers(&mut event);
+        self.add_headers(&mut event, lookup)?;
         let mut row = required_field(&envelope, if is_delete { "before" } else { "after" })?.optional(false);
         if row.fields_mut().is_none() {
             return refuse("it holds a document, which needs ExtractNewDocumentState");
@@ -90,7 +90,7 @@ impl Flatten {
         if self.deletes == Deletes::Rewrite {
             add_field(&mut row, "__deleted", Layout::text(&is_delete.to_string()).optional(true))?;
         }
-        self.add_fields(&envelope, &mut row)?;
+        self.add_fields(&envelope, &mut row, lookup)?;
         event.value = match self.deletes {
             Deletes::Tombstone if is_delete => None,
             Deletes::Null if is_delete => Some(Layout::null(required_field(&envelope, "after")?.schema())),
@@ -100,19 +100,27 @@ impl Flatten {
     }
 
     /// Call it while the event has its envelope.
-    pub fn add_headers<S: Copy>(&self, event: &mut Template<S>) {
+    pub fn add_headers<S: Copy>(&self, event: &mut Template<S>, lookup: &mut Lookup<'_, S>) -> Attempt<()> {
         for header in &self.headers {
             let value = match &event.value {
-                Some(envelope) => header.find(envelope),
+                Some(envelope) => header.find(envelope, lookup)?,
                 None => (header.field == "op").then(|| Layout::text("d")),
             };
             event.headers.extend(value.map(|value| (header.name.clone(), value)));
         }
+        Ok(())
     }
 
-    pub fn add_fields<S: Copy>(&self, envelope: &Layout<S>, row: &mut Layout<S>) -> Attempt<()> {
-        let mut found = self.fields.iter().filter_map(|copied| Some((&copied.name, copied.find(envelope)?)));
-        found.try_for_each(|(name, field)| add_field(row, name, field))
+    pub fn add_fields<S: Copy>(
+        &self,
+        envelope: &Layout<S>,
+        row: &mut Layout<S>,
+        lookup: &mut Lookup<'_, S>,
+    ) -> Attempt<()> {
+        for copied in &self.fields {
+            copied.find(envelope, lookup)?.map_or(Ok(()), |field| add_field(row, &copied.name, field))?;
+        }
+        Ok(())
     }
 }
 
@@ -170,10 +178,13 @@ impl Copied {
         Self { name, within: within.map(str::to_owned), field: field.to_owned() }
     }
 
-    fn find<S: Copy>(&self, envelope: &Layout<S>) -> Option<Layout<S>> {
-        let inner = self.within.as_ref().and_then(|within| envelope.field(within)?.field_or_null(&self.field));
-        let mut found = inner.or_else(|| envelope.field(&self.field).cloned())?.optional(true);
-        found.heading_mut().default = None;
-        Some(found)
+    fn find<S: Copy>(&self, envelope: &Layout<S>, lookup: &mut Lookup<'_, S>) -> Attempt<Option<Layout<S>>> {
+        let inner = match self.within.as_ref().and_then(|within| envelope.field(within)) {
+            Some(within) => lookup.field(within, &self.field)?,
+            None => None,
+        };
+        let mut found = inner.or_else(|| envelope.field(&self.field).cloned()).map(|found| found.optional(true));
+        found.iter_mut().for_each(|found| found.heading_mut().default = None);
+        Ok(found)
     }
 }

@@ -3,7 +3,7 @@
 use bson::{RawBson, RawBsonRef};
 use tidegate_core::{Error, Result};
 
-use crate::connect::{Constant, Content, Layout, Template, Values};
+use crate::connect::{Constant, Content, Layout, Template, Type, Values};
 use crate::event::About;
 
 pub enum Halt {
@@ -71,6 +71,18 @@ impl<'a, S: Copy> Lookup<'a, S> {
             Content::Slot(slot) => self.slots()?.constant(*slot).map(Some).map_err(Halt::Failed),
             Content::Fields(_) => Ok(None),
         }
+    }
+
+    /// Also of a struct that is one slot, such as a point.
+    pub fn field(&mut self, of: &Layout<S>, name: &str) -> Attempt<Option<Layout<S>>> {
+        let Type::Struct(fields) = &of.heading().kind else { return Ok(None) };
+        let Some((_, schema)) = fields.iter().find(|(field, _)| field == name) else {
+            return Ok(of.field(name).cloned());
+        };
+        Ok(Some(match self.value(of)?.and_then(|whole| whole.field(name)) {
+            Some(value) => Layout::constant(schema.clone(), value),
+            None => Layout::null(schema.clone()),
+        }))
     }
 
     pub fn is_null(&mut self, layout: &Layout<S>) -> Attempt<bool> {

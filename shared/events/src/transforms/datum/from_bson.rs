@@ -18,10 +18,16 @@ pub enum Arrays {
 pub struct BsonReader {
     pub arrays: Arrays,
     pub names: Adjustment,
+    /// Debezium passes keys and updated fields through relaxed JSON, where a small long becomes an int.
+    pub narrows: bool,
 }
 
 impl BsonReader {
-    pub const PLAIN: Self = Self { arrays: Arrays::AsArrays, names: Adjustment::None };
+    pub const PLAIN: Self = Self { arrays: Arrays::AsArrays, names: Adjustment::None, narrows: false };
+
+    pub fn narrowing(self, narrows: bool) -> Self {
+        Self { narrows, ..self }
+    }
 
     /// The error says why it has no schema, and quotes no value.
     pub fn layout<S>(self, members: &[(&str, RawBsonRef<'_>)], name: Option<&str>) -> Result<Layout<S>, String> {
@@ -50,6 +56,7 @@ impl BsonReader {
             RawBsonRef::Null | RawBsonRef::Undefined => Datum::Null,
             RawBsonRef::Boolean(value) => Datum::Boolean(value),
             RawBsonRef::Int32(value) => Datum::Int32(value),
+            RawBsonRef::Int64(value) if self.narrows => value.try_into().map_or(Datum::Int64(value), Datum::Int32),
             RawBsonRef::Int64(value) => Datum::Int64(value),
             RawBsonRef::Double(value) => Datum::Double(value),
             RawBsonRef::String(text) | RawBsonRef::JavaScriptCode(text) | RawBsonRef::Symbol(text) => {
@@ -67,6 +74,7 @@ impl BsonReader {
                 let items: Vec<_> = items.collect::<Result<_, _>>()?;
                 match self.arrays {
                     Arrays::AsArrays => Datum::Array(items),
+                    Arrays::AsStructs if items.is_empty() => Datum::NoItems,
                     Arrays::AsStructs => {
                         Datum::Struct((0..).map(|index: u32| format!("_{index}")).zip(items).collect())
                     }

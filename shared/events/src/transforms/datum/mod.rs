@@ -21,6 +21,8 @@ pub enum Datum {
     Timestamp(i64),
     Array(Vec<Datum>),
     Struct(Vec<(String, Datum)>),
+    /// An empty array as a struct. Unlike an empty document's, its schema has a name.
+    NoItems,
     /// A pattern and its options.
     Regex(String, String),
 }

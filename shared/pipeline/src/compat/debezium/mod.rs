@@ -32,6 +32,7 @@ pub fn translate(
         config = server::as_connector(config, given, variables, &mut options, path).map_err(bad)?;
     }
     let ignored = names::take_tuning(&mut config);
+    drop_idle_converter_options(&mut config, &mut review);
     // A flag may stand in for a value that only Connect's worker could look up.
     config.extend(given.parse_entries("set", |name, value| Ok((name.to_owned(), value.to_owned())))?.into_iter().rev());
     let has_source = given.values.contains_key("source");
@@ -42,7 +43,7 @@ pub fn translate(
     names::update(&mut config, kind, &mut review);
     let source = kind.take_source(&mut config, given, &mut review.problems);
     identify(&config, &mut options, path, &mut review);
-    add_defaults(&mut config, kind, &mut review);
+    add_defaults(&mut config, kind);
     if let Some(servers) = config.remove("producer.override.bootstrap.servers") {
         options.put("target", [server::kafka_url(&servers)], path);
     }
@@ -73,8 +74,23 @@ fn identify(config: &Config, options: &mut Options, path: &str, review: &mut Rev
     options.put("id", [id], &format!("the connector's name in {path}"));
 }
 
+/// Kafka Connect reads a converter's options only where the connector names its class, and uses the worker's otherwise.
+fn drop_idle_converter_options(config: &mut Config, review: &mut Review) {
+    for converter in ["key.converter", "value.converter", "header.converter"] {
+        if config.contains_key(converter) {
+            continue;
+        }
+        for (name, _) in config.extract_if(.., |name, _| name.starts_with(converter)) {
+            review.warnings.push(format!(
+                "{name} is ignored, as it is by Kafka Connect, because the file does not set {converter}. To use it, or \
+                 your worker's settings, give them with --set"
+            ));
+        }
+    }
+}
+
 /// Those of Debezium's and Kafka Connect's that differ from tidegate's.
-fn add_defaults(config: &mut Config, kind: Kind, review: &mut Review) {
+fn add_defaults(config: &mut Config, kind: Kind) {
     let mut defaults = vec![
         ("extended.headers.enabled", "true"),
         ("header.converter", "org.apache.kafka.connect.storage.SimpleHeaderConverter"),
@@ -91,12 +107,6 @@ fn add_defaults(config: &mut Config, kind: Kind, review: &mut Review) {
     }
     for part in ["key", "value", "header"] {
         let (converter, schemas) = (format!("{part}.converter"), format!("{part}.converter.schemas.enable"));
-        if !config.contains_key(&converter) && config.get(&schemas).is_some_and(|value| value != "true") {
-            review.warnings.push(format!(
-                "{schemas} is followed here. Kafka Connect ignores it unless {converter} is set too, so check which \
-                 your consumers get"
-            ));
-        }
         if config.get(&converter).is_none_or(|class| class == JSON) {
             config.entry(schemas).or_insert_with(|| "true".to_owned());
         }
