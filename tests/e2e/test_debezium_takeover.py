@@ -16,7 +16,8 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from harness.doctor import diagnose
-from servers import HOME, HOST, wait_until
+from harness.documents import alone
+from servers import HOME, HOST, Mongo, wait_until
 
 DEFAULTS = {
     "name": "inventory",
@@ -198,6 +199,7 @@ def test_offsets_that_the_slot_cannot_serve_stop_the_pipeline(db, connector, sto
     assert "ahead of Debezium's offsets" in connector.refused()
     db("SELECT pg_drop_replication_slot('s')")
     assert "there is no slot" in connector.refused() and slots(db) == {}
+    assert sent(connector, offsets="off") == [("r", row) for row in range(6)]
 
 
 def test_offsets_come_from_connects_topic_without_what_was_aborted_or_removed(connector, stopped, kafka):
@@ -288,6 +290,16 @@ def test_a_quiet_database_crosses_at_once_by_its_offsets(db, connector):
     assert sent(connector, offsets=saved(connector, offset_at(db, 3))) == [("c", 4)]
 
 
+def test_a_table_that_came_during_the_crossing_is_loaded(db, connector):
+    start_debezium(db, "test_decoding")
+    db("INSERT INTO t VALUES (1)")
+    assert "Let Debezium run until" in connector.refused()
+    db("CREATE TABLE u (id int PRIMARY KEY)")
+    confirm_everything(db)
+    db("INSERT INTO u VALUES (2)")
+    assert sent(connector) == [("r", 2)]
+
+
 def test_a_debezium_that_cannot_run_again_is_replaced_by_a_load_and_keeps_its_slot(db, connector):
     start_debezium(db, "test_decoding")
     db("INSERT INTO t VALUES (1)")
@@ -314,6 +326,27 @@ def test_mongodb_goes_on_from_each_form_of_offset(mongo, tidegate, form):
     }[form]
     connector = tidegate.but(source=mongo.url(), target="stdout", adopt=True, set=properties())
     assert sorted(sent(connector, offsets=saved(connector, offset, {"server_id": "shop"}))) == expected
+
+
+def test_a_token_that_has_left_the_oplog_is_a_gap(scratch, tidegate):
+    options = "--oplogSize 1 --syncdelay 1 --setParameter minSnapshotHistoryWindowInSeconds=0"
+    with Mongo(scratch(), None, *options.split()) as server:
+        mongo = alone(server)
+        with mongo.client.watch() as stream:
+            mongo.app.t.insert_one({"_id": 1})
+            event = next(stream)
+
+        def has_rolled():
+            mongo.app.busy.insert_one({"pad": "x" * 100_000})
+            return mongo.client.local.oplog.rs.find_one()["ts"] > event["clusterTime"]
+
+        wait_until(has_rolled, "the oplog has rolled over")
+        offsets = saved(tidegate, {"resume_token": event["_id"]["_data"]}, {"server_id": "shop"})
+        connector = tidegate.but(
+            source=mongo.url("app?collection=t"), target="stdout", set=properties(), offsets=offsets
+        )
+        assert "oplog no longer reaches" in connector.refused()
+        assert sent(connector, "resync", yes=True) == [("r", 1)]
 
 
 def test_mongodb_without_offsets_starts_afresh_and_says_how_to_take_over(mongo, tidegate):

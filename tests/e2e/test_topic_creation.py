@@ -2,10 +2,11 @@
 
 import json
 
-from confluent_kafka.admin import ConfigResource
+from confluent_kafka.admin import ConfigResource, NewPartitions
 
 from harness.brokers import KafkaReader
 from harness.secured_kafka import SecuredKafka
+from servers import wait_until
 
 
 def prefixed(prefix, settings):
@@ -68,6 +69,30 @@ def test_a_setting_that_the_broker_refuses_is_named_and_loses_nothing(db, pipe, 
     assert "retension.ms=5" in pipe.refused(set="topic.creation.default.retension.ms=5", **kafka.options)
     pipe.drain(**kafka.options)
     assert [key for _, key in kafka.changes()] == [1]
+
+
+def test_an_outbox_row_chooses_its_partition_and_time_and_waits_for_a_partition_that_is_missing(db, pipe, kafka):
+    db(
+        "CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype text, aggregateid text, payload text, part int, at timestamp)"
+    )
+    router = {
+        "type": "io.debezium.transforms.outbox.EventRouter",
+        "route.topic.replacement": kafka.prefix + ".${routedByValue}",
+        "table.field.event.timestamp": "at",
+        "table.fields.additional.placement": "part:partition",
+    }
+    pipe = pipe.but(tables="outbox", set=["transforms=outbox", *prefixed("transforms.outbox", router)], **kafka.options)
+    pipe.drain()
+    db(
+        "INSERT INTO outbox SELECT n, 'order', 'same', '{}', n, date_trunc('second', now()) - interval '1 hour' FROM generate_series(1, 3) n"
+    )
+    topic = f"{kafka.prefix}.order"
+    assert f"partition 3 of topic {topic}, which has 3" in pipe.refused()
+    kafka.admin.create_partitions([NewPartitions(topic, 4)])[topic].result()
+    wait_until(lambda: len(kafka.ends("read_committed")) == 4, "the topic has a new partition")
+    pipe.drain()
+    at = db.value("SELECT (extract(epoch FROM at) * 1000)::int8 FROM outbox")
+    assert sorted((m.partition(), m.timestamp()[1]) for m in kafka.each_message()) == [(1, at), (2, at), (3, at)]
 
 
 def test_every_setting_that_cannot_be_used_is_listed_without_its_secret(pipe, kafka):

@@ -105,13 +105,13 @@ faults! {
 
         NoSlotForOffsets(slot: String) => fault!("postgres.no_slot_for_offsets", Stop,
             "there is no slot \"{slot}\", so the changes since Debezium's offsets are gone",
-            "Correct slot.name. If the slot was dropped, leave --offsets out to start with a snapshot")
+            "Correct slot.name. If the slot was dropped, use --offsets off to start with a snapshot")
             .in_class(Class::Gap),
 
         SlotAheadOfOffsets { slot: String, confirmed: Lsn, offset: Lsn } => fault!("postgres.slot_ahead_of_offsets", Stop,
             "slot \"{slot}\" is at {confirmed}, ahead of Debezium's offsets at {offset}, so changes may be missing",
             "Give the offsets from after Debezium stopped. If only Debezium has read this slot, as when its driver \
-             moves an idle one, leave --offsets out. Otherwise run `tidegate resync`").in_class(Class::Gap),
+             moves an idle one, use --offsets off. Otherwise run `tidegate resync`").in_class(Class::Gap),
 
         OffsetsBeyondLog { offset: Lsn, end: Lsn } => fault!("postgres.offsets_beyond_log", Stop,
             "Debezium's offsets are at {offset}, but this server's WAL ends at {end}",

@@ -93,6 +93,9 @@ pub struct State {
     /// By Debezium, before this pipeline took its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partly_sent: Option<PartlySent>,
+    /// The tables that no publication carried when Debezium's slot of another plugin, which carried all, was left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<u32>,
 }
 
 impl State {

@@ -10,7 +10,7 @@ use tokio_postgres::types::Type;
 use super::{Offset, PartlySent};
 use crate::connection::{Sql, literal};
 use crate::error::{Doing, PostgresError, PostgresResult};
-use crate::publication::Survey;
+use crate::publication::{Carried, Publication, Survey};
 use crate::slot;
 use crate::source::PostgresSource;
 use crate::wal::flushed_lsn;
@@ -52,7 +52,7 @@ impl PostgresSource {
 
     /// A quiet database gives Debezium nothing to confirm. So a temporary copy of its slot shows what lies between.
     async fn is_all_sent(&self, old: &str, from: Lsn, to: Lsn, sent: Option<PartlySent>) -> PostgresResult<bool> {
-        let survey = Survey::take(self.sql(), &self.options.selection, &self.names, &[], self.server().version).await?;
+        let survey = self.survey().await?;
         let others = survey.listed.iter().map(|table| table.oid).filter(|oid| !survey.described.contains_key(oid));
         // The copy goes with its connection.
         match look_between(&self.plain_connection().await?, old, from..to, sent, others.collect()).await {
@@ -64,6 +64,17 @@ impl PostgresSource {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Those that were created or selected after our slot was made, or were locked then. They must be loaded.
+    pub(crate) async fn tables_left_behind(&self, publications: &[Publication]) -> PostgresResult<Vec<u32>> {
+        let survey = self.survey().await?;
+        let carried = Carried::read(self.sql(), publications, &survey).await?;
+        Ok(carried.absent(&survey).map(|table| table.oid).collect())
+    }
+
+    async fn survey(&self) -> PostgresResult<Survey> {
+        Survey::take(self.sql(), &self.options.selection, &self.names, &[], self.server().version).await
     }
 
     pub(crate) fn warning_of_replaced_slot(&self) -> Option<Advice> {

@@ -22,13 +22,14 @@ impl Chronicle<'_> {
         let Published { table, routes, .. } = published;
         let is_new = |at_set_up| self.now.snapshot.is_newer(created_by(published), at_set_up);
         let is_new = self.state.at_set_up.as_ref().is_some_and(is_new) || table.oid > self.state.newest_table;
+        let is_left_behind = table.lineage.iter().any(|level| self.state.left_behind.contains(&level.id));
         if self.is_logged_from_birth(published) {
             History::Logged { needs_first_load: false }
         } else if self.may_drop_joiners && self.has_just_joined(published)
             || is_new && routes.iter().any(|route| route.is_indirect)
         {
             History::Incomplete
-        } else if is_new || self.state.follows_a_gap {
+        } else if is_new || self.state.follows_a_gap || is_left_behind {
             History::Missed
         } else {
             History::Unknown

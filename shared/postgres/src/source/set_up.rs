@@ -53,6 +53,7 @@ impl PostgresSource {
             last_read: None,
             server_started_at: None,
             partly_sent: None,
+            left_behind: Vec::new(),
         };
         Ok(state.stored())
     }
@@ -129,6 +130,9 @@ impl PostgresSource {
             None => Start::afresh(confirmed),
         };
         self.takes_over = start.takes_over;
+        if is_crossing {
+            state.left_behind = self.tables_left_behind(&state.publications).await?;
+        }
         *stored = State { partly_sent: start.partly_sent, ..state }.stored();
         let delivered = delivered.map(|delivered| Position { generation, ..delivered.clone() });
         Ok(Position::between_transactions(generation, start.at.0).max(delivered.unwrap_or_default()))

@@ -34,7 +34,7 @@ faults! {
 
         NoneFor { place: String, wanted: String, others: String } => fault!("offsets.none_for_connector", Stop,
             "{place} has no single offset for {wanted}; it has offsets for {others}",
-            "Correct the connector's name or topic.prefix. If it has never run, leave --offsets out"),
+            "Correct the connector's name or topic.prefix. If it has never run, use --offsets off"),
     }
 }
 
@@ -48,7 +48,12 @@ enum OffsetsAt {
 
 impl OffsetsAt {
     fn of(options: &Options) -> Result<Option<Self>, ConfigError> {
-        options.parse("offsets", |text| match split_scheme(text) {
+        let place = options.parse("offsets", |text| (text != "off").then(|| Self::parse(text)).transpose())?;
+        Ok(place.flatten())
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        match split_scheme(text) {
             Some(("http" | "https", _)) => Rest::parse(text).map(Self::Rest),
             #[cfg(feature = "kafka")]
             Some(("kafka", _)) => match tidegate_events::KafkaUrl::parse(text)? {
@@ -58,7 +63,7 @@ impl OffsetsAt {
             Some(("file", path)) => Ok(Self::File(path.into())),
             None => Ok(Self::File(text.into())),
             Some(_) => Err("it must be Kafka Connect's http(s):// address, kafka://brokers/topic, or a file".into()),
-        })
+        }
     }
 }
 
