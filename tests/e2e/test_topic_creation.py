@@ -72,9 +72,8 @@ def test_a_setting_that_the_broker_refuses_is_named_and_loses_nothing(db, pipe, 
 
 
 def test_an_outbox_row_chooses_its_partition_and_time_and_waits_for_a_partition_that_is_missing(db, pipe, kafka):
-    db(
-        "CREATE TABLE outbox (id int PRIMARY KEY, aggregatetype text, aggregateid text, payload text, part int, at timestamp)"
-    )
+    columns = "aggregatetype text, aggregateid text, payload text, part int, at timestamp"
+    db(f"CREATE TABLE outbox (id int PRIMARY KEY, {columns})")
     router = {
         "type": "io.debezium.transforms.outbox.EventRouter",
         "route.topic.replacement": kafka.prefix + ".${routedByValue}",
@@ -83,9 +82,8 @@ def test_an_outbox_row_chooses_its_partition_and_time_and_waits_for_a_partition_
     }
     pipe = pipe.but(tables="outbox", set=["transforms=outbox", *prefixed("transforms.outbox", router)], **kafka.options)
     pipe.drain()
-    db(
-        "INSERT INTO outbox SELECT n, 'order', 'same', '{}', n, date_trunc('second', now()) - interval '1 hour' FROM generate_series(1, 3) n"
-    )
+    earlier = "date_trunc('second', now()) - interval '1 hour'"
+    db(f"INSERT INTO outbox SELECT n, 'order', 'same', 'x', n, {earlier} FROM generate_series(1, 3) n")
     topic = f"{kafka.prefix}.order"
     assert f"partition 3 of topic {topic}, which has 3" in pipe.refused()
     kafka.admin.create_partitions([NewPartitions(topic, 4)])[topic].result()

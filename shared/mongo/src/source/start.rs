@@ -17,7 +17,7 @@ impl MongoSource {
         let delivered = delivered.map(|delivered| Position { generation, ..delivered.clone() });
         let token = match self.options.start.clone() {
             Start::Now => None,
-            Start::AfterDebezium(_) if generation > 1 => None,
+            Start::AfterDebezium(_) if generation != 1 => None,
             Start::AfterDebezium(None) => {
                 tracing::info!(
                     "this pipeline is new, and starts afresh. To go on from a Debezium connector instead, stop that, \

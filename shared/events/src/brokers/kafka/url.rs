@@ -1,5 +1,7 @@
 //! `kafka://[user:password@]host:port[,…][/topic][?parameters]`. A parameter that is not ours is librdkafka's.
 
+use std::sync::Arc;
+
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
@@ -25,8 +27,8 @@ const ALIASES: [(&str, &str); 2] = [("compression.type", "compression.codec"), (
 
 #[derive(Clone)]
 pub struct KafkaUrl {
-    given: BrokerUrl,
-    properties: TopicSettings,
+    given: Arc<BrokerUrl>,
+    properties: Arc<TopicSettings>,
     pub(super) servers: String,
     pub(super) topic: Option<String>,
     partitions: Option<i32>,
@@ -56,7 +58,7 @@ impl KafkaUrl {
 
     /// The error says what is wrong with it.
     pub fn new(mut url: BrokerUrl) -> Result<Self, String> {
-        let as_given = url.clone();
+        let as_given = Arc::new(url.clone());
         let is_legal = |topic: &String| {
             topic.len() <= 249
                 && !topic.trim_matches('.').is_empty()
@@ -102,7 +104,7 @@ impl KafkaUrl {
         }
         Ok(Self {
             given: as_given,
-            properties: TopicSettings::default(),
+            properties: Arc::default(),
             servers: url.servers,
             topic: url.name,
             partitions,
@@ -114,7 +116,7 @@ impl KafkaUrl {
 
     /// With a connector's settings for topics and for the producer, wherever it has none of its own.
     pub fn with_properties(&self, properties: &TopicSettings) -> tidegate_core::Result<Self> {
-        let mut url = self.given.clone();
+        let mut url = (*self.given).clone();
         for (name, value) in &properties.producer.0 {
             let has_alias = ALIASES.iter().any(|(one, other)| one == name && url.parameters.contains_key(*other));
             if !has_alias {
@@ -127,7 +129,7 @@ impl KafkaUrl {
             url.parameters.entry("queue.buffering.max.kbytes".to_owned()).or_insert_with(|| (bytes >> 9).to_string());
         }
         let wrong = |reason| EventError::BadSetting(format!("with producer.override.*, {reason}"));
-        Ok(Self { properties: properties.clone(), ..Self::new(url).map_err(wrong)? })
+        Ok(Self { properties: Arc::new(properties.clone()), ..Self::new(url).map_err(wrong)? })
     }
 
     /// Without its login and parameters.
