@@ -4,12 +4,15 @@ use tidegate_core::{Column, ColumnType};
 
 use super::converter::Converter;
 use crate::connect::Constant;
+use crate::properties::DecimalMode;
 
 /// A call such as `now()` has no one value, and Debezium puts a zero of the type in its place.
 pub fn default_of(column: &Column, converter: &Converter) -> Option<Constant> {
     let expression = column.default.as_deref()?;
     let is_call = expression.ends_with(')') && !expression.starts_with('\'') || expression.starts_with("CURRENT_");
     match (&column.kind, literal(expression)) {
+        // It is a struct, and Connect cannot read a schema that has a default for one.
+        _ if matches!(converter, Converter::Decimal { mode: DecimalMode::Precise, scale: None }) => None,
         (ColumnType::Array(_) | ColumnType::Bytes | ColumnType::Point | ColumnType::Hstore, _) => None,
         (ColumnType::Geometry | ColumnType::Geography | ColumnType::Shapes(_), _) => None,
         (ColumnType::Vector | ColumnType::HalfVector | ColumnType::SparseVector, _) => None,
