@@ -1,13 +1,14 @@
 //! A registry with Confluent's REST API. It connects only when it is used.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Url, redirect};
 use serde_json::{Value, json};
-use tidegate_core::url::encode;
 use tidegate_core::{Result, with_causes};
 use tokio::sync::OnceCell;
 
@@ -22,11 +23,19 @@ const LONGEST_MESSAGE: usize = 500;
 /// The registry's own codes for a subject and a schema that it does not have.
 const NOT_FOUND: [u64; 2] = [40401, 40403];
 
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+
+/// For each registry's address, the index of the URL to try first. It outlasts a window, which a URL that never
+/// answers could use up.
+static PREFERRED: Mutex<BTreeMap<String, usize>> = Mutex::new(BTreeMap::new());
+
+fn preferred() -> MutexGuard<'static, BTreeMap<String, usize>> {
+    PREFERRED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct Confluent {
     settings: ConfluentSettings,
     client: OnceCell<Client>,
-    /// The index of the URL that last answered.
-    preferred: AtomicUsize,
 }
 
 struct Reply {
@@ -37,7 +46,7 @@ struct Reply {
 
 impl Confluent {
     pub fn new(settings: ConfluentSettings) -> Self {
-        Self { settings, client: OnceCell::new(), preferred: AtomicUsize::new(0) }
+        Self { settings, client: OnceCell::new() }
     }
 
     async fn post(&self, root: &Url, subject: &str, schema: &str) -> reqwest::Result<Reply> {
@@ -46,7 +55,8 @@ impl Confluent {
         let client = self.client.get_or_try_init(build).await?;
         let action = if self.settings.registers { "/versions" } else { "" };
         let query = if self.settings.normalizes { "?normalize=true" } else { "" };
-        let request = client.post(format!("{}/subjects/{}{action}{query}", trimmed(root), encode(subject)));
+        let subject = utf8_percent_encode(subject, RESERVED);
+        let request = client.post(format!("{}/subjects/{subject}{action}{query}", trimmed(root)));
         let request = match &self.settings.login {
             Some(Login::Basic { user, password }) => request.basic_auth(user, Some(password)),
             Some(Login::Bearer(token)) => request.bearer_auth(token),
@@ -101,14 +111,14 @@ impl SchemaRegistry for Confluent {
 
     async fn identify(&self, subject: &str, schema: &str) -> Result<Answer> {
         let urls = &self.settings.urls;
+        let first = preferred().get(&self.address()).copied().unwrap_or(0);
         let mut cause = String::new();
-        for (index, url) in
-            urls.iter().enumerate().cycle().skip(self.preferred.load(Ordering::Relaxed)).take(urls.len())
-        {
+        for (index, url) in urls.iter().enumerate().cycle().skip(first).take(urls.len()) {
+            preferred().insert(self.address(), index + 1);
             cause = match self.post(url, subject, schema).await {
                 Ok(reply) if matches!(reply.status, 408 | 429 | 500..) => self.cause(&reply),
                 Ok(reply) => {
-                    self.preferred.store(index, Ordering::Relaxed);
+                    preferred().insert(self.address(), index);
                     return self.understand(&reply);
                 }
                 Err(error) => with_causes(&error.without_url()),
