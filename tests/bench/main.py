@@ -2,6 +2,7 @@
 
 import audit_cases
 import broker_cases
+import event_cases
 import iceberg_cases
 import lake_cases
 import latency
@@ -18,6 +19,7 @@ WITH_GOALS: Cases = {
     "snapshot": postgres_cases.snapshot,
     "mongo": mongo_cases.inserts_and_idle,
     "brokers": broker_cases.kafka_and_nats,
+    "forms": event_cases.avro_and_transforms,
     "s3": slow_s3.commit,
     "idle": postgres_cases.idle,
     "tenfold": postgres_cases.tenfold,
