@@ -79,8 +79,8 @@ def assert_confluent_agrees(java, registry, topic, part, ours, as_json):
     their_schema, our_schema = (registry.schemas[int.from_bytes(data[1:5]) - 1] for data in (theirs, ours))
     assert our_schema.split(", ") == their_schema.split(", ")
     assert decoded == as_json["payload"]
-    # Connect reads a negative zero in JSON as zero.
-    assert ours == theirs or ", -0.0]" in json.dumps(decoded)
+    # Reading JSON, Connect reorders a sparse vector and drops the sign of a zero.
+    assert len(ours) == len(theirs) if "SparseDoubleVector" in our_schema else ours == theirs
 
 
 @pytest.mark.parametrize("name", WITH_SCHEMAS)
@@ -112,11 +112,13 @@ def test_debeziums_events_get_the_same_id_and_bytes_from_confluents_converter(re
 def test_defaults_long_values_and_large_arrays_are_as_confluent_writes_them(empty_db, printer, registry, java):
     empty_db(
         """CREATE TABLE t (id smallint PRIMARY KEY DEFAULT 3, price numeric(6,2) DEFAULT 200.5, cost money DEFAULT '2',
-        odd numeric(3,5), free numeric DEFAULT 1.5, other numeric NOT NULL, single real DEFAULT 1.1, wide float8 DEFAULT 2,
-        note text DEFAULT 'é🌊"', flag bool DEFAULT true, at timestamptz DEFAULT now(), bits bit(9) DEFAULT '100000001',
-        "größe" bigint DEFAULT 7, numbers int[], prices numeric(4,1)[], frees numeric[], place point)""",
-        """INSERT INTO t (other, odd, note, "größe", numbers, prices, frees, place) VALUES (-1e40, 0.001, repeat('x', 9000),
-        -9223372036854775808, array(SELECT generate_series(-100, 9000)), '{1.5,NULL}', '{}', '(1,2)')""",
+        odd numeric(3,5), free numeric DEFAULT 1.5, other numeric NOT NULL, single real DEFAULT 1.1,
+        wide float8 DEFAULT 2, note text DEFAULT 'é🌊"', flag bool DEFAULT true, at timestamptz DEFAULT now(),
+        bits bit(9) DEFAULT '100000001', "größe" bigint DEFAULT 7, numbers int[], prices numeric(4,1)[],
+        frees numeric[], place point)""",
+        """INSERT INTO t (other, odd, note, "größe", numbers, prices, frees, place)
+        VALUES (-1e40, 0.001, repeat('x', 9000), -9223372036854775808,
+        array(SELECT generate_series(-100, 9000)), '{1.5,NULL}', '{}', '(1,2)')""",
     )
     [ours] = printed(printer)
     printer.run("teardown", yes=True)
@@ -154,6 +156,37 @@ def test_mongodbs_documents_are_as_confluent_writes_them(mongo, tidegate, regist
     schema = json.loads(json.loads(recorded)["value"].replace("default_mongo.", "tg."))["schema"]
     payload = json.loads(java.convert(ours, "avro", "json", **place))["payload"]
     assert_confluent_agrees(java, registry, record["topic"], "value", ours, {"schema": schema, "payload": payload})
+
+
+@pytest.mark.parametrize(
+    ("kind", "payload", "written"),
+    [("text", "'paid'", '"paid"'), ("bytea NOT NULL", r"'\x00ff'", '"AP8="')],
+)
+def test_an_outboxs_bare_key_and_payload_are_as_confluent_writes_them(
+    empty_db, printer, registry, java, kind, payload, written
+):
+    columns = f"id int PRIMARY KEY, aggregatetype text, aggregateid text, type text, payload {kind}"
+    empty_db(f"CREATE TABLE outbox ({columns})")
+    outbox = ["transforms=o", "transforms.o.type=io.debezium.transforms.outbox.EventRouter"]
+    printer = printer.but(set=[*avro(registry.url), *outbox])
+    printed(printer)
+    empty_db(f"INSERT INTO outbox VALUES (1, 'order', '7', 't', {payload}), (2, 'order', NULL, 't', {payload})")
+    first, second = printed(printer)
+    assert second["key"] is None
+    for part, due in [("key", '"7"'), ("value", written)]:
+        ours, place = base64.b64decode(first[part]), {"topic": first["topic"], "part": part, "registry": registry.url}
+        as_json = java.convert(ours, "avro", "json", **place)
+        assert as_json.decode().endswith(f'"payload":{due}}}')
+        assert java.convert(as_json, "json", "avro", **place) == ours
+
+
+def test_documents_of_different_shapes_each_get_their_schema(mongo, tidegate, registry, reader):
+    unwrap = ["transforms=u", "transforms.u.type=io.debezium.connector.mongodb.transforms.ExtractNewDocumentState"]
+    documents = [{"_id": 1, "a": {"b": 1}, "list": [{"c": 1.5}]}, {"_id": 2, "d": True}, {"_id": 3, "d": False}]
+    mongo.app.items.insert_many(documents)
+    records = printed(tidegate.but(source=mongo.url(), target="stdout", id="tg", set=avro(registry.url) + unwrap))
+    assert [reader.read(record["value"]) for record in records] == documents
+    assert registry.requests.count("/subjects/tg.app.items-value/versions") == 2
 
 
 def test_subjects_follow_their_strategies(db, printer, registry):

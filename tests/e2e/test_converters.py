@@ -6,6 +6,7 @@ test_connector_files.py compares each converter with what Debezium sent on Kafka
 import base64
 import contextlib
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -25,9 +26,9 @@ def printer(pipe):
 
 
 def test_strings_headers_and_numeric_decimals_are_as_connect_writes_them(empty_db, printer):
-    columns = """id int, note text, price numeric(9,2) DEFAULT 1.5, tiny numeric(12,10), big numeric(30,0), ratio float8,
-        day date, at timestamp(3), clock time(3), flag bool, tags text[], prices numeric(3,1)[]"""
-    key = ", ".join(column.split()[0] for column in columns.split(", "))
+    columns = """id int, note text, price numeric(9,2) DEFAULT 1.5, tiny numeric(12,10), big numeric(30,0),
+        ratio float8, day date, at timestamp(3), clock time(3), flag bool, tags text[], prices numeric(3,1)[]"""
+    key = ", ".join(column.split()[0] for column in re.split(r",\s", columns))
     empty_db(f"CREATE TABLE t ({columns}, PRIMARY KEY (id))", "ALTER TABLE t REPLICA IDENTITY FULL")
     pipelines = {
         "json": [f"{part}.converter.schemas.enable=true" for part in ("key", "header")],
@@ -42,8 +43,8 @@ def test_strings_headers_and_numeric_decimals_are_as_connect_writes_them(empty_d
     for pipeline in pipelines.values():
         printed(pipeline)
     empty_db(
-        r"""INSERT INTO t VALUES (1, 'a "b" \ é', -0.05, 0.0000000012, 1e25, 1e-5, '2024-02-29', '2024-02-29 01:02:03.45',
-        '12:00:00.5', true, '{"",NULL,x}', '{1.5,NULL}')""",
+        r"""INSERT INTO t VALUES (1, 'a "b" \ é', -0.05, 0.0000000012, 1e25, 1e-5, '2024-02-29',
+        '2024-02-29 01:02:03.45', '12:00:00.5', true, '{"",NULL,x}', '{1.5,NULL}')""",
         "UPDATE t SET id = 2, note = NULL, tags = '{}'",
     )
     lines = {name: pipeline.attempt("drain").stdout.splitlines() for name, pipeline in pipelines.items()}
@@ -100,6 +101,15 @@ def test_text_keys_and_headers_are_legal_in_nats(empty_db, pipe, nats):
     records = nats.records()
     assert [record.key for record in records] == ["Struct{id=a\r\nb}"] * 2 + ["Struct{id=c}"]
     assert json.loads(records[2].headers["__debezium.oldkey"]) == "Struct{id=a\r\nb}"
+
+
+def test_a_topic_that_is_routed_anywhere_gets_a_subject_in_the_stream(db, pipe, nats):
+    router = {"type": "org.apache.kafka.connect.transforms.RegexRouter", "regex": ".*", "replacement": "all..rows"}
+    pipe = pipe.but(**nats.options, set=["transforms=r", *(f"transforms.r.{k}={v}" for k, v in router.items())])
+    for number in (1, 2):
+        db(f"INSERT INTO t VALUES ({number})")
+        pipe.drain()
+    assert [record.topic for record in nats.records()] == [f"{nats.prefix}.all._.rows"] * 2
 
 
 def test_an_avro_body_that_overflows_is_stored_with_its_id(db, pipe, nats):

@@ -7,6 +7,8 @@ pub enum Class {
     SimpleHeader,
     ByteArray,
     BinaryData,
+    /// It passes on only a Java array, and a column's bytes are a buffer. So its delegate gets those too.
+    DebeziumByteArray,
     CloudEvents,
     ConfluentAvro,
     GlueAvro,
@@ -21,7 +23,7 @@ const CLASSES: [(&str, Class, &[&str]); 10] = [
     ("org.apache.kafka.connect.storage.SimpleHeaderConverter", Class::SimpleHeader, &["header"]),
     ("org.apache.kafka.connect.converters.ByteArrayConverter", Class::ByteArray, ANY_PART),
     ("io.debezium.converters.BinaryDataConverter", Class::BinaryData, ANY_PART),
-    ("io.debezium.converters.ByteArrayConverter", Class::BinaryData, ANY_PART),
+    ("io.debezium.converters.ByteArrayConverter", Class::DebeziumByteArray, ANY_PART),
     ("io.debezium.converters.ByteBufferConverter", Class::BinaryData, ANY_PART),
     ("io.debezium.converters.CloudEventsConverter", Class::CloudEvents, &["value"]),
     ("io.confluent.connect.avro.AvroConverter", Class::ConfluentAvro, BODIES),

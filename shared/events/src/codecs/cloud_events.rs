@@ -59,15 +59,16 @@ impl CloudEvents {
 
     /// As in Debezium, heartbeats, logical messages and transactions' boundaries get no value.
     pub fn prepare<S: Copy>(&mut self, destination: &str, value: &Layout<S>) -> Result<Option<Plan<S>>> {
-        if value.schema().name.is_some_and(|name| name.starts_with("io.debezium.connector.")) {
-            return Ok(None);
+        let plan = self.plan(destination, value);
+        if plan.is_some() || value.schema().name.is_some_and(|name| name.starts_with("io.debezium.connector.")) {
+            return Ok(plan);
         }
-        let misfit = || CodecError::Misfit {
+        Err(CodecError::Misfit {
             converter: "CloudEventsConverter",
             reason: "a value that is not Debezium's whole envelope".to_owned(),
             advice: "Use another converter, or remove the transform that changes the envelope",
-        };
-        Ok(Some(self.plan(destination, value).ok_or_else(misfit)?))
+        }
+        .into())
     }
 
     fn plan<S: Copy>(&mut self, destination: &str, envelope: &Layout<S>) -> Option<Plan<S>> {

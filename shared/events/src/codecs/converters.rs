@@ -120,9 +120,10 @@ impl Converter {
             Some(Class::SimpleHeader) => Self::Text(Style::Header),
             Some(Class::ByteArray) => Self::Bytes { delegate: None },
             Some(Class::BinaryData) => {
-                let prefix = name("delegate.converter.type");
-                let has_delegate = part != "header" && reader.has(&prefix);
-                Self::Bytes { delegate: has_delegate.then(|| Box::new(Self::read(reader, &prefix, part, true))) }
+                Self::Bytes { delegate: Self::read_delegate(reader, prefix, part).map(Box::new) }
+            }
+            Some(Class::DebeziumByteArray) => {
+                Self::read_delegate(reader, prefix, part).unwrap_or(Self::Bytes { delegate: None })
             }
             Some(Class::CloudEvents) => Self::read_cloud_events(reader, prefix),
             Some(Class::ConfluentAvro) => Self::Avro {
@@ -140,6 +141,11 @@ impl Converter {
         };
         IGNORED.iter().for_each(|option| _ = reader.text(&name(option)));
         converter
+    }
+
+    fn read_delegate(reader: &mut Reader, prefix: &str, part: &str) -> Option<Self> {
+        let prefix = format!("{prefix}.delegate.converter.type");
+        (part != "header" && reader.has(&prefix)).then(|| Self::read(reader, &prefix, part, true))
     }
 
     fn read_cloud_events(reader: &mut Reader, prefix: &str) -> Self {

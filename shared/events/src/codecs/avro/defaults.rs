@@ -18,6 +18,7 @@ pub fn keep_valid(schema: &mut Schema) {
     schema.default = None;
 }
 
+/// As `connect.default` has it.
 pub fn write(out: &mut Vec<u8>, kind: &Type, default: &Constant) {
     match (kind, default.as_str()) {
         (_, Some(text)) => out.inner_string(text),
@@ -27,6 +28,14 @@ pub fn write(out: &mut Vec<u8>, kind: &Type, default: &Constant) {
             out.inner_string(&bytes.into_iter().map(char::from).collect::<String>());
         }
         _ => default.write(&mut JsonWriter(out)),
+    }
+}
+
+/// As a field has it, where Java widens a float to a double.
+pub fn write_for_field(out: &mut Vec<u8>, kind: &Type, default: &Constant) {
+    match encoded(default, Kind::Float).and_then(|bytes| bytes.try_into().ok()) {
+        Some(bytes) => out.double(f32::from_le_bytes(bytes).into()),
+        None => write(out, kind, default),
     }
 }
 

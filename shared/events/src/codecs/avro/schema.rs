@@ -175,7 +175,7 @@ impl<'a> Speller<'a> {
         self.label("type");
         self.schema(schema, namespace)?;
         match &schema.default {
-            Some(default) => defaults::write(self.label("default"), &schema.kind, default),
+            Some(default) => defaults::write_for_field(self.label("default"), &schema.kind, default),
             None if schema.is_optional => self.label("default").raw("null"),
             None => {}
         }
