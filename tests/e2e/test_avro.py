@@ -177,7 +177,8 @@ def test_an_outboxs_bare_key_and_payload_are_as_confluent_writes_them(
         ours, place = base64.b64decode(first[part]), {"topic": first["topic"], "part": part, "registry": registry.url}
         as_json = java.convert(ours, "avro", "json", **place)
         assert as_json.decode().endswith(f'"payload":{due}}}')
-        assert java.convert(as_json, "json", "avro", **place) == ours
+        # Reading a schema that has no version, the converter gives it the registry's.
+        assert java.convert(as_json.replace(b',"version":1', b""), "json", "avro", **place) == ours
 
 
 def test_documents_of_different_shapes_each_get_their_schema(mongo, tidegate, registry, reader):

@@ -19,6 +19,8 @@ pub enum AnyCodec {
     Text(Style),
     /// Bytes as they are. All else goes to the delegate.
     Bytes(Option<Box<AnyCodec>>),
+    /// All goes to the delegate, except for bytes that are null.
+    Delegating(Box<AnyCodec>),
     CloudEvents(CloudEvents),
     Avro(Avro),
 }
@@ -29,6 +31,8 @@ pub enum Plan<S> {
     CloudEvent(Box<cloud_events::Plan<S>>),
     Avro(avro::Plan<S>),
     Null,
+    /// The second, unless the first finds null.
+    UnlessNull(Box<(text::Plan<S>, Plan<S>)>),
 }
 
 impl Codec for AnyCodec {
@@ -39,6 +43,7 @@ impl Codec for AnyCodec {
             Self::Json(json) => json.has_schemas(),
             Self::CloudEvents(events) => events.has_schemas(),
             Self::Bytes(delegate) => delegate.as_ref().is_some_and(|delegate| delegate.has_schemas()),
+            Self::Delegating(delegate) => delegate.has_schemas(),
             Self::Text(_) => false,
             Self::Avro(_) => true,
         }
@@ -49,6 +54,7 @@ impl Codec for AnyCodec {
             Self::Json(_) | Self::CloudEvents(_) => Form::Json,
             Self::Text(_) => Form::Text,
             Self::Bytes(_) | Self::Avro(_) => Form::Binary,
+            Self::Delegating(delegate) => delegate.form(),
         }
     }
 
@@ -57,7 +63,11 @@ impl Codec for AnyCodec {
         Ok(match self {
             Self::Json(json) => Plan::Json(json.prepare(destination, layout)),
             Self::Bytes(_) if matches!(layout.schema().kind, Type::Bytes) => as_text(Style::Raw),
-            Self::Bytes(Some(delegate)) => delegate.prepare(destination, layout)?,
+            Self::Delegating(delegate) if matches!(layout.schema().kind, Type::Bytes) => Plan::UnlessNull(Box::new((
+                text::Plan::new(Style::Raw, layout),
+                delegate.prepare(destination, layout)?,
+            ))),
+            Self::Bytes(Some(delegate)) | Self::Delegating(delegate) => delegate.prepare(destination, layout)?,
             _ if is_null(layout) => Plan::Null,
             Self::Bytes(None) => return Err(not_bytes().into()),
             Self::Text(style) => as_text(*style),
@@ -76,11 +86,28 @@ impl Codec for AnyCodec {
             Plan::CloudEvent(plan) => plan.write(values, out).map(|()| Written::Bytes),
             Plan::Avro(plan) => plan.write(values, out),
             Plan::Null => Ok(Written::Null),
+            Plan::UnlessNull(plans) => write_unless_null(plans, values, out),
         }
     }
 
     fn registration<S: Copy + Send>(plan: &Plan<S>) -> Option<&Arc<Registration>> {
-        if let Plan::Avro(plan) = plan { Some(&plan.registration) } else { None }
+        match plan {
+            Plan::Avro(plan) => Some(&plan.registration),
+            Plan::UnlessNull(plans) => Self::registration(&plans.1),
+            _ => None,
+        }
+    }
+}
+
+#[inline(never)]
+fn write_unless_null<S: Copy + Send>(
+    (probe, plan): &(text::Plan<S>, Plan<S>),
+    values: &mut impl Values<S>,
+    out: &mut Vec<u8>,
+) -> Result<Written> {
+    match probe.write(values, &mut Vec::new())? {
+        Written::Null => Ok(Written::Null),
+        Written::Bytes => AnyCodec::write(plan, values, out),
     }
 }
 

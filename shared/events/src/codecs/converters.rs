@@ -55,6 +55,7 @@ enum Converter {
     Json(JsonSettings),
     Text(Style),
     Bytes { delegate: Option<Box<Converter>> },
+    Delegating(Box<Converter>),
     CloudEvents { data: JsonSettings, has_extensions: bool },
     Avro { settings: Box<AvroSettings>, keeps_nulls: bool },
 }
@@ -119,11 +120,9 @@ impl Converter {
             }
             Some(Class::SimpleHeader) => Self::Text(Style::Header),
             Some(Class::ByteArray) => Self::Bytes { delegate: None },
-            Some(Class::BinaryData) => {
-                Self::Bytes { delegate: Self::read_delegate(reader, prefix, part).map(Box::new) }
-            }
+            Some(Class::BinaryData) => Self::Bytes { delegate: Self::read_delegate(reader, prefix, part) },
             Some(Class::DebeziumByteArray) => {
-                Self::read_delegate(reader, prefix, part).unwrap_or(Self::Bytes { delegate: None })
+                Self::read_delegate(reader, prefix, part).map_or(Self::Bytes { delegate: None }, Self::Delegating)
             }
             Some(Class::CloudEvents) => Self::read_cloud_events(reader, prefix),
             Some(Class::ConfluentAvro) => Self::Avro {
@@ -143,9 +142,9 @@ impl Converter {
         converter
     }
 
-    fn read_delegate(reader: &mut Reader, prefix: &str, part: &str) -> Option<Self> {
+    fn read_delegate(reader: &mut Reader, prefix: &str, part: &str) -> Option<Box<Self>> {
         let prefix = format!("{prefix}.delegate.converter.type");
-        (part != "header" && reader.has(&prefix)).then(|| Self::read(reader, &prefix, part, true))
+        (part != "header" && reader.has(&prefix)).then(|| Box::new(Self::read(reader, &prefix, part, true)))
     }
 
     fn read_cloud_events(reader: &mut Reader, prefix: &str) -> Self {
@@ -173,6 +172,7 @@ impl Converter {
         match self {
             Self::Json(JsonSettings { keeps_nulls, .. }) | Self::Avro { keeps_nulls, .. } => *keeps_nulls,
             Self::Bytes { delegate } => delegate.as_ref().is_some_and(|delegate| delegate.keeps_nulls()),
+            Self::Delegating(delegate) => delegate.keeps_nulls(),
             Self::Text(_) => true,
             Self::CloudEvents { .. } => false,
         }
@@ -184,6 +184,7 @@ impl Converter {
             Self::Text(style) => AnyCodec::Text(*style),
             Self::Bytes { delegate: None } => AnyCodec::Bytes(None),
             Self::Bytes { delegate: Some(delegate) } => AnyCodec::Bytes(Some(Box::new(delegate.codec(open_glue)?))),
+            Self::Delegating(delegate) => AnyCodec::Delegating(Box::new(delegate.codec(open_glue)?)),
             Self::CloudEvents { data, has_extensions } => {
                 AnyCodec::CloudEvents(CloudEvents::new(data.codec(), *has_extensions))
             }
