@@ -30,3 +30,10 @@ class Printed:
         """The rows that a compacted topic would be left with."""
         latest = {repr(r["key"]): r["value"]["after"] for r in self.records if r["value"]["source"]["table"] == table}
         return sorted((tuple(row.values()) for row in latest.values() if row), key=repr)
+
+
+def printed(pipeline, **options):
+    """Every line of one window to stdout."""
+    done = pipeline.attempt("drain", **options)
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line, parse_float=str) for line in done.stdout.splitlines()]

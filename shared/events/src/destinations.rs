@@ -5,21 +5,24 @@ use std::collections::HashMap;
 use tidegate_core::stored::digest;
 use tidegate_core::{TableName, Topics};
 
-pub const LONGEST_TOPIC: usize = 249;
+use crate::connect::LONGEST_TOPIC;
+use crate::transforms::Chain;
 
 pub struct Destinations {
     prefix: String,
     delimiter: String,
+    chain: Chain,
     by_table: HashMap<TableName, String>,
     /// Kafka takes names that differ only in `.` and `_` for the same.
     taken: HashMap<String, TableName>,
 }
 
 impl Destinations {
-    pub fn new(prefix: &str, delimiter: &str) -> Self {
+    pub fn new(prefix: &str, delimiter: &str, chain: Chain) -> Self {
         Self {
             prefix: prefix.to_owned(),
             delimiter: delimiter.to_owned(),
+            chain,
             by_table: HashMap::new(),
             taken: HashMap::new(),
         }
@@ -43,6 +46,13 @@ impl Topics for Destinations {
         self.keep(table, &name);
         name
     }
+
+    fn is_outbox(&mut self, table: &TableName) -> bool {
+        self.chain.has_outbox() && {
+            let topic = self.choose(table);
+            self.chain.is_outbox(table, topic)
+        }
+    }
 }
 
 /// Debezium replaces each UTF-16 unit. A dot that would leave a subject with an empty token goes too.
@@ -64,6 +74,6 @@ mod tests {
 
     #[test]
     fn no_token_of_a_subject_is_empty_or_a_wildcard() {
-        assert_eq!(Destinations::new("tg", ".").choose(&TableName::new(".a", "> *.")), "tg._a.____");
+        assert_eq!(Destinations::new("tg", ".", Chain::default()).choose(&TableName::new(".a", "> *.")), "tg._a.____");
     }
 }

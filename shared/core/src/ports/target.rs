@@ -116,4 +116,9 @@ pub trait Topics: Send {
 
     /// Tells it of a choice that an earlier window made.
     fn keep(&mut self, table: &TableName, topic: &str);
+
+    /// Whether each of the table's inserts is a message, which a load cannot stand in for once its row is deleted.
+    fn is_outbox(&mut self, _table: &TableName) -> bool {
+        false
+    }
 }

@@ -232,7 +232,7 @@ impl Work<'_> {
             if open.has_refreshed_tables && self.lane.keeps_rows() {
                 self.lane.tables.rename_changes(&mut batch);
             }
-            self.lane.tables.drop_unwanted_changes(&mut batch, &self.lane.settled.backfill);
+            self.lane.tables.drop_unwanted_changes(&mut batch, &self.lane.settled.backfill, &mut *self.lane.target);
             while let Some(portion) = batch.take_first(self.lane.target.pending().portion) {
                 self.write_batch(portion).await?;
                 if must_stop() {

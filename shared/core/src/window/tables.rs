@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::{
     BackfillCursor, Batch, CapturedTable, EarlierColumns, Entry, Progress, SkippedTable, TableName, TableRecord,
-    TableSchema, TableState,
+    TableSchema, TableState, Target,
 };
 
 /// Stands for the number of a load that has just been queued. It is pending at any cursor.
@@ -206,7 +206,7 @@ impl Tables {
     }
 
     /// Drops the changes of tables that are paused or undeliverable, and those that the load of a keyless table holds or will hold.
-    pub fn drop_unwanted_changes(&self, batch: &mut Batch, cursor: &BackfillCursor) {
+    pub fn drop_unwanted_changes(&self, batch: &mut Batch, cursor: &BackfillCursor, target: &mut dyn Target) {
         let mut last_seen: Option<(Arc<TableSchema>, Option<&TableRecord>)> = None;
         let is_set_aside = |record: &TableRecord| record.is_paused() || record.is_undeliverable();
         batch.entries.retain(|entry| {
@@ -215,6 +215,8 @@ impl Tables {
             if last_seen.as_ref().is_none_or(|(table, _)| !Arc::ptr_eq(table, &change.table)) {
                 let record = self.records.get(&change.table.name);
                 let record = record.filter(|record| is_set_aside(record) || record.schema.id == change.table.id);
+                let mut is_outbox = || target.topics().is_some_and(|topics| topics.is_outbox(&change.table.name));
+                let record = record.filter(|it| is_set_aside(it) || !(it.schema.key.is_empty() && is_outbox()));
                 last_seen = Some((change.table.clone(), record));
             }
             let Some((_, Some(record))) = &last_seen else { return true };

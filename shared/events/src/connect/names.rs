@@ -1,5 +1,7 @@
 //! Names of schemas and fields, made legal for Avro as Debezium makes them.
 
+pub const LONGEST_TOPIC: usize = 249;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Adjustment {
     #[default]

@@ -52,8 +52,8 @@ enum Table<C: Codec> {
 impl<C: Codec> Encoder<C> {
     pub fn new(names: Names, properties: Properties, codecs: Codecs<C>, wants: Wants) -> Self {
         Self {
-            destinations: Destinations::new(&names.prefix, &properties.naming.delimiter),
-            output: Output::new(properties.chain(&names), codecs),
+            destinations: Destinations::new(&names.prefix, &properties.naming.delimiter, properties.transforms.clone()),
+            output: Output::new(properties.transforms.clone(), codecs),
             now: Moment::new(0),
             tables: Vec::new(),
             indexes: HashMap::new(),

@@ -60,6 +60,7 @@ impl Origin {
             Fact::Snapshot => out.string_or_null(self.snapshot),
             Fact::Sequence => out.plain_string(|text| self.compose_sequence(text, W::QUOTE)),
             Fact::TransactionNumber => out.integer_or_null(self.transaction),
+            Fact::Lsn if self.snapshot == Some("incremental") => out.null(),
             Fact::Lsn => out.integer(self.lsn),
             Fact::TransactionId => out.string_or_null(order.map(|order| order.id.as_str())),
             Fact::OrderInTransaction => out.integer_or_null(order.map(|order| order.in_transaction)),

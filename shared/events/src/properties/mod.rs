@@ -21,7 +21,6 @@ pub use self::replication::*;
 pub use self::requests::*;
 pub use self::topics::*;
 use crate::codecs::converters::Converters;
-use crate::debezium::Names;
 use crate::transforms::Chain;
 pub use crate::transforms::Shortcuts;
 
@@ -83,7 +82,7 @@ pub struct Properties {
     pub(crate) transaction_metadata: bool,
     pub(crate) columns: ColumnRules,
     pub(crate) fields: Vec<FieldRule>,
-    transforms: Chain,
+    pub(crate) transforms: Chain,
     /// Whether a payload can stand in the value as JSON, with no schema to call it a string.
     embeds_json: bool,
     key_columns: Vec<(Expression, Vec<String>)>,
@@ -174,12 +173,12 @@ impl Properties {
         Self { transforms: self.transforms.after(shortcuts, self.embeds_json), ..self }
     }
 
-    pub fn has_outbox(&self) -> bool {
-        self.transforms.has_outbox()
+    pub fn routes(&self) -> bool {
+        self.transforms.routes()
     }
 
-    pub(crate) fn chain(&self, _names: &Names) -> Chain {
-        self.transforms.clone()
+    pub fn has_outbox(&self) -> bool {
+        self.transforms.has_outbox()
     }
 
     /// Whether values are bare rows, which have no way to tell of a truncate.

@@ -66,6 +66,10 @@ impl Flatten {
         Self { deletes, keeps_tombstones, fields, headers, route_by }
     }
 
+    pub fn routes(&self) -> bool {
+        self.route_by.is_some()
+    }
+
     pub fn apply<S: Copy>(&self, mut event: Template<S>, lookup: &mut Lookup<'_, S>) -> Transformed<S> {
         if event.value.is_none() {
             self.add_headers(&mut event, lookup)?;

@@ -19,7 +19,7 @@ mod shortcuts;
 
 use std::sync::Arc;
 
-use tidegate_core::Result;
+use tidegate_core::{Result, TableName};
 
 use self::condition::Condition;
 use self::document::FlattenDocument;
@@ -32,7 +32,7 @@ use self::mask::Mask;
 use self::outbox::{DecodeMessage, Outbox};
 use self::routing::Route;
 pub use self::shortcuts::Shortcuts;
-use crate::connect::{Template, Values};
+use crate::connect::{Layout, Template, Values};
 use crate::event::About;
 
 #[derive(Clone, Debug, Default)]
@@ -112,6 +112,30 @@ impl Chain {
     pub fn drops_envelopes(&self) -> bool {
         let unwraps = |step: &Step| step.transform.is_flatten() || matches!(step.transform, Transform::Outbox(_));
         self.steps.iter().any(|step| step.condition.is_none() && unwraps(step))
+    }
+
+    /// Whether the inserts of `table`, whose own topic is `topic`, reach an outbox router.
+    pub fn is_outbox(&self, table: &TableName, topic: String) -> bool {
+        let about = About::Table(table.clone());
+        let lookup = &mut Lookup::<()>::without_values(&about);
+        let mut insert = Template::new(topic, None, Some(Layout::record(Vec::new())));
+        for step in &self.steps {
+            let applies = step.condition.as_ref().is_none_or(|it| it.holds(&insert, lookup).unwrap_or(true));
+            match &step.transform {
+                Transform::Outbox(_) if applies => return true,
+                Transform::Route(route) if applies => insert = route.apply(insert.clone(), lookup).unwrap_or(insert),
+                _ => {}
+            }
+        }
+        false
+    }
+
+    /// Whether events may go elsewhere than to their table's topic.
+    pub fn routes(&self) -> bool {
+        self.steps.iter().any(|step| match &step.transform {
+            Transform::Flatten(flatten) => flatten.routes(),
+            other => matches!(other, Transform::Outbox(_) | Transform::Route(_)),
+        })
     }
 
     pub fn has_outbox(&self) -> bool {

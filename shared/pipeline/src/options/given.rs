@@ -155,7 +155,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     option(
         "offsets",
         Shape::Value("URL"),
-        "Where Debezium's position is: Kafka Connect's REST address, kafka://brokers/topic, or a file",
+        "Where Debezium's position is: Kafka Connect's REST address, kafka://brokers/topic, a file, or `off`",
     ),
     option(
         "config",

@@ -170,7 +170,9 @@ impl<'a> DocumentValues<'a> {
             Slot::TransactionNumber => out.integer_or_null(self.parts()?.transaction.and_then(RawBsonRef::as_i64)),
             Slot::WallTime => out.integer_or_null(is_change.then_some(origin.committed_at.micros / 1000)),
             // This connector marks only the very last document of a snapshot.
-            Slot::Fact(Fact::Snapshot) if !is_change && origin.snapshot != Some("last") => out.string("true"),
+            Slot::Fact(Fact::Snapshot) if !is_change && !matches!(origin.snapshot, Some("last" | "incremental")) => {
+                out.string("true")
+            }
             Slot::Fact(fact) => origin.write(fact, out),
         }
         Some(())

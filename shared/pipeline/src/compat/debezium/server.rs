@@ -1,7 +1,5 @@
 //! Debezium Server's `application.properties`, in the terms of a connector on Kafka Connect.
 
-use std::path::Path;
-
 use super::JSON;
 use super::file::Config;
 use super::providers::expand;
@@ -59,7 +57,9 @@ pub fn as_connector(
         None => {}
     }
     config.retain(|name, _| !name.ends_with(".serializer"));
-    if let Some(file) = config.get("offset.storage.file.filename").filter(|file| Path::new(file).is_file()) {
+    if let Some(file) =
+        config.get("offset.storage.file.filename").filter(|file| std::fs::metadata(file).is_ok_and(|it| it.len() > 0))
+    {
         options.put("offsets", [file], path);
     }
     Ok(config)

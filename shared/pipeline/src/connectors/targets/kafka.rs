@@ -42,7 +42,7 @@ impl TargetConnector for KafkaAt {
         findings: &mut Findings,
     ) -> Result<Option<(String, Held)>> {
         // An outbox's rows choose their own topics and keys.
-        let tables = if context.properties.has_outbox() { &[] } else { tables };
+        let tables = if context.properties.routes() { &[] } else { tables };
         let topics = tables.iter().filter_map(|table| Some((table.destination.clone()?, !table.schema.key.is_empty())));
         let kafka = self.broker(context)?;
         let address = kafka.address();
