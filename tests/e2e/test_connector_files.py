@@ -44,7 +44,11 @@ def test_a_connector_file_gives_debeziums_records(request, tidegate, kafka_addre
             send_by_running(pipeline, source, lambda: not differences(expected, topics.records(case)))
         else:
             send_by_windows(pipeline, source)
-        different = differences(expected, topics.records(case))
+        if different := differences(expected, topics.records(case)):
+            # A commit reaches the partitions a moment after it returns.
+            with contextlib.suppress(TimeoutError):
+                wait_until(lambda: not differences(expected, topics.records(case)), "all is committed", seconds=2)
+            different = differences(expected, topics.records(case))
     if different:
         pytest.fail(different, pytrace=False)
 
