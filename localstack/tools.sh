@@ -178,7 +178,7 @@ confluent_jars() {
     jackson-{annotations,core,databind} connect-{api,json} kafka-clients jakarta.ws.rs-api slf4j-api
 }
 
-# A Kafka Connect worker, and Debezium's two connectors as its plugin. Debezium 3.6 needs a class that Connect 4.4 lacks.
+# A Kafka Connect worker, with Debezium's two connectors. Debezium 3.6 needs a class that Connect 4.4 lacks.
 kafka_connect() {
   maven_jars connect org.apache.kafka:connect-{runtime,transforms,json}:4.3.0 org.slf4j:slf4j-simple:1.7.36
   debezium_package_jars connect-debezium debezium-{api,config,util,connect-plugins,openlineage-api,sink} \
