@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 /// What buffers are sized for when nothing says how much memory there is.
 const USUAL_MEMORY: u64 = 384 << 20;
+pub const TABLES_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub enum IcebergCatalog {

@@ -10,12 +10,10 @@ use tidegate_core::{Catalog, Result, SkippedTable, TableName};
 
 use super::follower::Follower;
 use super::progress::Progress;
-use super::settings::{Effort, IcebergSettings, TimeLimit};
+use super::settings::{Effort, IcebergSettings, TABLES_AT_ONCE, TimeLimit};
 use crate::catalog::{self, CurrentTables};
 use crate::commit::{Ledger, Table};
 use crate::lake_store::LakeStore;
-
-const TABLES_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Upkeep {

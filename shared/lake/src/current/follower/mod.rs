@@ -56,7 +56,12 @@ impl Follower {
     }
 
     fn has_name(&self, table: &Table, name: &str) -> bool {
-        self.home.name_of(&table.catalog_name, &table.folder) == name
+        self.name_of(table) == name
+    }
+
+    /// What the table is to be called in its catalog.
+    fn name_of(&self, table: &Table) -> String {
+        self.home.name_of(&table.catalog_name, &table.folder)
     }
 
     pub fn has_name_of(&self, table: &Table) -> bool {

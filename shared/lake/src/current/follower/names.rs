@@ -23,8 +23,7 @@ impl Follower {
         failed: &mut BTreeMap<String, Error>,
     ) {
         let by_folder: HashMap<_, _> = tables.iter().map(|it| (&it.0.folder, it)).collect();
-        let wanted_names: HashMap<_, _> =
-            tables.iter().map(|(it, _)| (&it.folder, self.home.name_of(&it.catalog_name, &it.folder))).collect();
+        let wanted_names: HashMap<_, _> = tables.iter().map(|(it, _)| (&it.folder, self.name_of(it))).collect();
         let mut moving = Vec::new();
         for (folder, followed) in &mut self.progress.tables {
             if followed.is_known_at(record.revision) && wanted_names.get(folder) != Some(&followed.name) {

@@ -14,10 +14,9 @@ use crate::commit::{Record, Table};
 use crate::current::home::Place;
 use crate::current::job::{Job, Turn};
 use crate::current::progress::Followed;
-use crate::current::settings::{Effort, TimeLimit};
+use crate::current::settings::{Effort, TABLES_AT_ONCE, TimeLimit};
 use crate::current::state::{Goal, Wanted};
 
-const TABLES_AT_ONCE: usize = 8;
 /// After this many, the catalog is taken to be down, and the other tables wait for the next pass.
 const MOST_FAILURES_IN_A_ROW: usize = 8;
 
@@ -47,7 +46,7 @@ impl Follower {
             before(limit.deadline.map(Into::into), self.follow_names(record, &tables, &mut misnamed)).await.is_some();
         let mut due = Vec::new();
         for (table, wanted) in tables.iter().filter(|(table, _)| is_meant(table)) {
-            let name = self.home.name_of(&table.catalog_name, &table.folder);
+            let name = self.name_of(table);
             let new = Followed { name: name.clone(), named_at: record.revision, ..Followed::default() };
             let followed = self.progress.tables.entry(table.folder.clone()).or_insert(new);
             if followed.name != name && !followed.is_known_at(record.revision) {
@@ -122,7 +121,7 @@ impl Follower {
         limit: &TimeLimit,
         heavy_work: &Mutex<()>,
     ) -> Result<Turn> {
-        let (name, source_table) = (self.home.name_of(&table.catalog_name, &table.folder), table.name.to_string());
+        let (name, source_table) = (self.name_of(table), table.name.to_string());
         let (lake, columns) = (&self.store.blobs, wanted.schema());
         let job = Job {
             store: &self.store,

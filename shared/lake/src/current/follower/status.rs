@@ -34,7 +34,7 @@ impl Follower {
         };
         let behind = Utc::now() - followed.behind_since.unwrap_or(record.written_at);
         Some(IcebergStatus {
-            table: self.home.name_of(&table.catalog_name, &table.folder),
+            table: self.name_of(table),
             snapshot_id: reached.map(|(_, id)| *id),
             position: reached.and_then(|(reached, _)| reached.position.clone()),
             committed_at: followed.committed_at,

@@ -15,7 +15,7 @@ impl Follower {
         let mut current = CurrentTables::default();
         let tables = record.tables.values().filter(|_| matches!(self.settings.catalog, IcebergCatalog::Pointers(_)));
         for (table, wanted) in tables.filter_map(|table| Some((table, self.wanted(record, table)?))) {
-            let name = self.home.name_of(&table.catalog_name, &table.folder);
+            let name = self.name_of(table);
             let followed = self.progress.tables.get(&table.folder).filter(|followed| followed.name == name);
             // The deltas past the snapshot must be among those that the lake keeps, and fit its columns.
             let usable = followed.and_then(|followed| followed.reached.as_ref()).filter(|(reached, _)| {
