@@ -2,7 +2,7 @@
 //!
 //! The engine never backtracks and its programs are capped in size, so matching takes time in proportion to the text.
 
-use regex_lite::{Captures, Regex, RegexBuilder};
+use regex_lite::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 /// It matches a whole text, or not at all.
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Expression {
     text: String,
     whole: Regex,
+    anywhere: Regex,
 }
 
 impl Expression {
@@ -21,9 +22,8 @@ impl Expression {
         }
         // A counted repeat is compiled once for each count.
         let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit((128 << 10) + 400 * text.len()).build();
-        // Alone first, or `a)|(b` would pass.
-        match compile(text).and_then(|_| compile(&format!("^(?:{text})$"))) {
-            Ok(whole) => Ok(Self { text: text.to_owned(), whole }),
+        match compile(text).and_then(|anywhere| Ok((anywhere, compile(&format!("^(?:{text})$"))?))) {
+            Ok((anywhere, whole)) => Ok(Self { text: text.to_owned(), whole, anywhere }),
             Err(cause) => Err(format!("`{text:.200}` is not a regular expression, or repeats too often: {cause}")),
         }
     }
@@ -125,9 +125,9 @@ enum Piece {
 }
 
 impl Rewrite {
-    /// `None` if `text` does not match.
+    /// `None` if `text` does not match. Like Connect, it then replaces the first match, which may be a shorter one.
     pub fn apply(&self, text: &str) -> Option<String> {
-        let groups: Captures<'_> = self.expression.whole.captures(text)?;
+        let groups = self.expression.anywhere.captures(text).filter(|_| self.expression.matches(text))?;
         let mut rewritten = String::new();
         for piece in &self.pieces {
             match piece {
@@ -135,7 +135,7 @@ impl Rewrite {
                 Piece::Group(group) => rewritten.push_str(groups.get(*group).map_or("", |found| found.as_str())),
             }
         }
-        Some(rewritten)
+        Some(rewritten + &text[groups.get(0)?.end()..])
     }
 }
 

@@ -22,6 +22,7 @@ pub enum About {
     /// One document, by its `_id`, in a format whose messages have no key.
     Document(TableName, String),
     Transaction,
+    Heartbeat,
     LogicalMessage,
 }
 
@@ -31,6 +32,7 @@ impl fmt::Display for About {
             Self::Table(table) => table.fmt(f),
             Self::Document(table, id) => write!(f, "{table}, _id {id:.500}"),
             Self::Transaction => f.write_str("a transaction"),
+            Self::Heartbeat => f.write_str("a heartbeat"),
             Self::LogicalMessage => f.write_str("a logical message"),
         }
     }

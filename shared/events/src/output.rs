@@ -148,7 +148,7 @@ impl<C: Codec> Output<C> {
 
     #[cold]
     fn plan<S: Copy + Send>(&mut self, template: Template<S>, about: &About) -> Result<Plan<C, S>> {
-        let Template { destination, key, value, headers, placement } = template;
+        let Template { destination, key, value, headers, placement, .. } = template;
         let codecs = &mut self.codecs;
         let prepare = |codec: &mut C, layout| codec.prepare(&destination, &layout).map_err(|error| blame(error, about));
         let header = |(name, layout): (String, _)| Ok((name.into(), prepare(&mut codecs.header, layout)?));

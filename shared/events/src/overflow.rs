@@ -62,7 +62,7 @@ async fn make_fit(out: &mut EventBuffer, index: usize, broker: &mut dyn Broker, 
             error.with_remedy(remedy).in_class(Class::Undeliverable).about(table)
         }
         About::Document(table, _) => too_large(format!("{},", topic.about)).in_class(Class::Undeliverable).about(table),
-        About::Transaction | About::LogicalMessage => with_key(),
+        About::Transaction | About::Heartbeat | About::LogicalMessage => with_key(),
     })
 }
 

@@ -16,11 +16,13 @@ pub struct Template<S> {
     pub value: Option<Layout<S>>,
     pub headers: Vec<(String, Layout<S>)>,
     pub placement: Placement,
+    /// Its slots have [`Values::bson`].
+    pub is_of_document: bool,
 }
 
 impl<S> Template<S> {
     pub fn new(destination: String, key: Option<Layout<S>>, value: Option<Layout<S>>) -> Self {
-        Self { destination, key, value, headers: Vec::new(), placement: Placement::default() }
+        Self { destination, key, value, headers: Vec::new(), placement: Placement::default(), is_of_document: false }
     }
 }
 

@@ -26,8 +26,7 @@ impl<C: Codec> Heartbeats<C> {
             Some(topic) => topic.clone(),
             None => format!("{}{}{}", heartbeats.topic_prefix, properties.naming.delimiter, names.prefix),
         };
-        // Transforms are to leave it alone, as they do a transaction's BEGIN.
-        Self { destination, plans: Plans::new(About::Transaction) }
+        Self { destination, plans: Plans::new(About::Heartbeat) }
     }
 
     /// Like a row of a load, it is no part of the entry at its position, so a restart skips nothing because of it.

@@ -19,11 +19,6 @@ pub struct FlattenDocument {
     deletes_have_id: bool,
 }
 
-/// Only MongoDB's envelopes describe updates.
-pub fn is_from_mongo<S>(event: &Template<S>) -> bool {
-    event.value.as_ref().is_some_and(|value| value.field("updateDescription").is_some())
-}
-
 impl FlattenDocument {
     pub fn marking_deletes() -> Self {
         Self { common: Flatten::marking_deletes(), bson: BsonReader::PLAIN, delimiter: None, deletes_have_id: true }

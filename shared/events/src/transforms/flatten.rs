@@ -188,7 +188,14 @@ impl Copied {
             None => None,
         };
         let mut found = inner.or_else(|| envelope.field(&self.field).cloned()).map(|found| found.optional(true));
-        found.iter_mut().for_each(|found| found.heading_mut().default = None);
+        if let Some(found) = &mut found
+            && let Some(default) = found.heading_mut().default.take()
+            && self.field == "snapshot"
+            // A change's is null, and "false" only by way of that default.
+            && lookup.text(found, &self.field)?.as_deref() == default.as_str()
+        {
+            *found = Layout::null(found.schema());
+        }
         Ok(found)
     }
 }

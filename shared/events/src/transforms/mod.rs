@@ -151,7 +151,7 @@ impl Step {
             return Ok(Some(event));
         }
         match &self.transform {
-            Transform::FlattenEither(_, documents) if document::is_from_mongo(&event) => documents.apply(event, lookup),
+            Transform::FlattenEither(_, documents) if event.is_of_document => documents.apply(event, lookup),
             Transform::Flatten(rows) | Transform::FlattenEither(rows, _) => rows.apply(event, lookup),
             Transform::FlattenDocument(documents) => documents.apply(event, lookup),
             Transform::Outbox(outbox) => outbox.apply(event, lookup),

@@ -45,15 +45,22 @@ impl JsonReader {
         let text = value.get();
         Ok(match text.bytes().next() {
             Some(b'{') => self.object(text, depth)?,
-            Some(b'[') => {
-                let items = serde_json::from_str::<Vec<&RawValue>>(text).map_err(not_json)?;
-                Datum::Array(items.into_iter().map(|item| self.datum(item, depth + 1)).collect::<Result<_, _>>()?)
-            }
+            Some(b'[') => self.array(text, depth)?,
             Some(b'"') => Datum::String(serde_json::from_str(text).map_err(not_json)?),
             Some(b'n') => Datum::Null,
             Some(letter @ (b't' | b'f')) => Datum::Boolean(letter == b't'),
             _ => number(text).ok_or("it has a number that neither 64 bits nor a double can hold")?,
         })
+    }
+
+    fn array(self, text: &str, depth: usize) -> Result<Datum, String> {
+        let items = serde_json::from_str::<Vec<&RawValue>>(text).map_err(not_json)?;
+        let items: Vec<_> = items.into_iter().map(|item| self.datum(item, depth + 1)).collect::<Result<_, _>>()?;
+        let mut kinds = items.iter().filter(|item| !matches!(item, Datum::Null)).map(std::mem::discriminant);
+        match kinds.next().is_none_or(|first| kinds.all(|kind| kind == first)) {
+            true => Ok(Datum::Array(items)),
+            false => Err("an array in it holds values of several types".to_owned()),
+        }
     }
 
     fn object(self, text: &str, depth: usize) -> Result<Datum, String> {

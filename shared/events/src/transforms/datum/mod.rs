@@ -37,12 +37,16 @@ enum Origin {
 impl Datum {
     /// A struct keeps its fields apart, for later transforms. The error says where values differ in type.
     fn into_layout<S>(self, name: Option<&str>, origin: Origin) -> Result<Layout<S>, String> {
-        let Self::Struct(fields) = self else {
-            let schema = shape::of(&[&self], name, origin)?;
-            let constant = Constant::of(|out| shape::write(out, &self, &schema));
-            return Ok(Layout::constant(schema, constant));
+        let (fields, is_named) = match self {
+            Self::Struct(fields) if fields.is_empty() => (fields, origin == Origin::Json),
+            Self::Struct(fields) => (fields, true),
+            Self::NoItems => (Vec::new(), true),
+            _ => {
+                let schema = shape::of(&[&self], name, origin)?;
+                let constant = Constant::of(|out| shape::write(out, &self, &schema));
+                return Ok(Layout::constant(schema, constant));
+            }
         };
-        let is_named = origin == Origin::Json || !fields.is_empty();
         let field = |(field, datum): (String, Self)| {
             let layout = datum.into_layout(Some(&shape::inner_name(name, &field, origin)), origin)?;
             Ok((field, layout))

@@ -28,9 +28,6 @@ pub(super) fn of(values: &[&Datum], name: Option<&str>, origin: Origin) -> Resul
     let kind = match values.first() {
         None if origin == Origin::Json => Type::Bytes,
         None => Type::String,
-        Some(Datum::NoItems) => {
-            return Ok(Schema { name: name.map(str::to_owned), ..Type::Struct(Vec::new()).optional() });
-        }
         _ if all(|value| matches!(value, Datum::String(_))) => Type::String,
         _ if all(|value| matches!(value, Datum::Int32(_))) => Type::Int32,
         _ if all(|value| matches!(value, Datum::Int32(_) | Datum::Int64(_))) => Type::Int64,
@@ -107,7 +104,6 @@ pub(super) fn write(out: &mut impl Writer, value: &Datum, schema: &Schema) {
                 write(out.member(name), members.get(name).unwrap_or(&&Datum::Null), schema);
             }
         }),
-        (Datum::NoItems, _) => out.group(Group::Struct, |_| ()),
-        (Datum::Null | Datum::Array(_) | Datum::Struct(_), _) => out.null(),
+        (Datum::Null | Datum::NoItems | Datum::Array(_) | Datum::Struct(_), _) => out.null(),
     }
 }

@@ -11,7 +11,6 @@ use tidegate_core::{Expression, Rewrite};
 pub use self::message::DecodeMessage;
 use self::payload::{Payload, row_of_document};
 use super::datum::{JsonReader, Nulls};
-use super::document::is_from_mongo;
 use super::lookup::{Attempt, Lookup, Transformed, add_field, envelope_of, operation_of, refuse, required_field};
 use super::routing::send_to;
 use crate::connect::{Adjustment, Layout, Template};
@@ -109,7 +108,7 @@ impl Outbox {
             }
             _ => {}
         }
-        let is_document = is_from_mongo(&event);
+        let is_document = event.is_of_document;
         let mut row = required_field(envelope, "after")?;
         if is_document {
             row = row_of_document(&row, &self.payload_field, self.payload, self.timestamp.as_deref(), lookup)?;
@@ -131,7 +130,10 @@ impl Outbox {
                 Place::Partition => event.placement.partition = integer(&field, &extra.field, lookup)?,
             }
         }
-        event.value = self.value(&row, &route, envelope_fields, lookup)?;
+        // A document's payload is expanded from BSON, and never from a string.
+        let form =
+            if is_document && matches!(self.payload, Payload::Expanded(_)) { Payload::AsItIs } else { self.payload };
+        event.value = self.value(&row, form, &route, envelope_fields, lookup)?;
         send_to(&mut event, self.topic.apply(&route).as_ref().unwrap_or(&route))?;
         Ok(Some(event))
     }
@@ -139,6 +141,7 @@ impl Outbox {
     fn value<S: Copy>(
         &self,
         row: &Layout<S>,
+        form: Payload,
         route: &str,
         envelope_fields: Vec<(&str, Layout<S>)>,
         lookup: &mut Lookup<'_, S>,
@@ -151,7 +154,7 @@ impl Outbox {
         if is_empty && self.empty_is_tombstone {
             return Ok(None);
         }
-        let payload = self.payload.of(payload, text, &self.payload_field, lookup);
+        let payload = form.of(payload, text, &self.payload_field, lookup);
         if self.extras.iter().all(|extra| extra.place != Place::Envelope) {
             return Ok(Some(payload));
         }
