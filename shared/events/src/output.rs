@@ -29,7 +29,7 @@ pub struct Plans<C: Codec, K, S: Copy + Send> {
 
 enum Prepared<C: Codec, S: Copy + Send> {
     Dropped,
-    Ready(Plan<C, S>),
+    Ready(Box<Plan<C, S>>),
     /// A transform looks at values, so each event gets a plan of its own.
     ForEach(Remainder<S>),
 }
@@ -95,7 +95,7 @@ impl<C: Codec> Output<C> {
         if known.is_none() {
             let prepared = match self.chain.prepare(template(&case), &plans.about)? {
                 Outcome::Dropped => Prepared::Dropped,
-                Outcome::Ready(template) => Prepared::Ready(self.plan(template, &plans.about)?),
+                Outcome::Ready(template) => Prepared::Ready(Box::new(self.plan(template, &plans.about)?)),
                 Outcome::NeedsValues(remainder) => Prepared::ForEach(remainder),
             };
             plans.cases.push((case, prepared));
@@ -103,7 +103,7 @@ impl<C: Codec> Output<C> {
         let own_plan;
         let plan = match &plans.cases[known.unwrap_or(plans.cases.len() - 1)].1 {
             Prepared::Dropped => return Ok(()),
-            Prepared::Ready(plan) => plan,
+            Prepared::Ready(plan) => &**plan,
             Prepared::ForEach(remainder) => {
                 let Some(template) = self.chain.finish(remainder, &mut values, &plans.about)? else { return Ok(()) };
                 own_plan = self.plan(template, &plans.about)?;
