@@ -16,6 +16,7 @@ pub mod json;
 mod output;
 mod overflow;
 mod properties;
+mod property_reader;
 mod readable;
 mod target;
 mod transforms;
@@ -32,6 +33,10 @@ pub use brokers::url::BrokerUrl;
 pub use codecs::registry::{Answer, GlueSettings, OpenGlue, SchemaRegistry};
 pub use encode::Encode;
 pub use event::{About, Event, EventBuffer, Events, Mark, Placement, Topic};
-pub use properties::*;
+pub use properties::{
+    Autocreate, Heartbeats, Properties, ReplicaIdentity, Replication, Requests, Snapshots, TopicSettings,
+};
+pub use property_reader::Review;
 pub use readable::render_readable;
 pub use target::EventTarget;
+pub use transforms::Shortcuts;

@@ -12,20 +12,6 @@ use crate::{Batch, Entry, HeartbeatAction, Result};
 /// For the last action, by a window that has nothing else left to do.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
-pub struct Pulse {
-    /// Absent if no more heartbeats are to come.
-    pub due_at: Option<Instant>,
-    action: Option<Arc<dyn HeartbeatAction>>,
-    running: Option<AbortOnDropHandle<Result<()>>>,
-}
-
-impl Pulse {
-    pub fn new(interval: Option<Duration>, action: Option<Arc<dyn HeartbeatAction>>) -> Self {
-        Self { due_at: interval.map(|_| Instant::now()), action, running: None }
-    }
-}
-
 impl Work<'_> {
     /// Call only between transactions.
     pub(super) async fn beat_if_due(&mut self) -> Result<()> {

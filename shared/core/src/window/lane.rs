@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
-use super::heartbeats::Pulse;
+use super::pulse::Pulse;
 use super::session::Session;
 use super::settings::FlushLimits;
 use super::tables::Tables;

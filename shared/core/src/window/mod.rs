@@ -22,6 +22,7 @@ mod holds;
 mod lane;
 mod lifecycle;
 mod pairing;
+mod pulse;
 mod queue;
 mod ranges;
 mod records;
@@ -54,9 +55,9 @@ pub use self::admin::{
 use self::clock::Clock;
 pub use self::clock::before;
 pub use self::error::WindowError;
-use self::heartbeats::Pulse;
 use self::lane::Lane;
 pub use self::pairing::Pairing;
+use self::pulse::Pulse;
 pub use self::ranges::load_range;
 use self::reporter::Reporter;
 use self::session::Session;

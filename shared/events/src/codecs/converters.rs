@@ -12,7 +12,7 @@ use super::json::Json;
 use super::numeric::Decimals;
 use super::registry::OpenGlue;
 use super::text::Style;
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 /// Tuning, what only a consumer reads, and what files keep from another converter. None changes what is written.
 const IGNORED: &[&str] = &[

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha224, Sha256, Sha384, Sha512};
 use tidegate_core::value::to_hex;
 use tidegate_core::{Expression, NameLists, TableName};
 
-use super::Reader;
+use crate::property_reader::Reader;
 
 /// A mask is built in memory for each event.
 const LONGEST_MASK: usize = 1 << 20;

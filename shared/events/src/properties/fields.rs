@@ -3,7 +3,7 @@
 use bson::{Bson, Document};
 use tidegate_core::{Expression, TableName};
 
-use super::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Clone, Debug)]
 pub struct FieldRule {

@@ -2,7 +2,7 @@
 
 use tidegate_core::{Expression, NameLists, TableLists};
 
-use super::Reader;
+use crate::property_reader::Reader;
 
 pub(super) fn read(reader: &mut Reader, signal_table: Option<String>) -> TableLists {
     let are_literal = reader.choice("filters.match.mode", &[("regex", false), ("literal", true)]);

@@ -4,7 +4,6 @@ mod columns;
 mod fields;
 mod lists;
 mod naming;
-mod reader;
 mod replication;
 mod requests;
 mod topics;
@@ -15,14 +14,14 @@ use self::columns::ColumnRules;
 pub(crate) use self::columns::Mapping;
 pub(crate) use self::fields::FieldRule;
 pub(crate) use self::naming::Naming;
-pub(crate) use self::reader::Reader;
-pub use self::reader::Review;
-pub use self::replication::*;
-pub use self::requests::*;
-pub use self::topics::*;
+pub use self::replication::{Autocreate, ReplicaIdentity, Replication};
+pub use self::requests::{Heartbeats, Requests, Snapshots};
+#[cfg(feature = "kafka")]
+pub(crate) use self::topics::TopicLayout;
+pub use self::topics::TopicSettings;
 use crate::codecs::converters::Converters;
-use crate::transforms::Chain;
-pub use crate::transforms::Shortcuts;
+use crate::property_reader::{Reader, Review};
+use crate::transforms::{Chain, Shortcuts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DecimalMode {

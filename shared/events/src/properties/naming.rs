@@ -1,7 +1,7 @@
 //! How topics, schemas and fields are named, and the headers that name the connector.
 
-use super::Reader;
 use crate::connect::{Adjustment, Layout};
+use crate::property_reader::Reader;
 
 #[derive(Clone, Debug)]
 pub struct Naming {

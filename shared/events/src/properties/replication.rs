@@ -2,7 +2,7 @@
 
 use tidegate_core::Expression;
 
-use super::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Clone, Debug)]
 pub struct Replication {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidegate_core::{NameLists, SnapshotMode};
 
-use super::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Clone, Debug)]
 pub struct Requests {

@@ -5,7 +5,7 @@ use tidegate_core::{Expression, Patterns};
 use super::lookup::{Attempt, Lookup};
 use crate::connect::Template;
 use crate::event::About;
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Clone, Debug)]
 pub enum Condition {

@@ -6,7 +6,7 @@ use super::datum::{Arrays, BsonReader};
 use super::flatten::{Deletes, Flatten};
 use super::lookup::{Attempt, Halt, Lookup, Transformed, add_field, envelope_of, operation_of, refuse, required_field};
 use crate::connect::{Adjustment, Layout, Template};
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 type Members<'a> = Vec<(&'a str, RawBsonRef<'a>)>;
 

@@ -3,7 +3,7 @@
 use super::datum::timestamp_schema;
 use super::lookup::{Attempt, Lookup, Side, add_field, fields_of, refuse, required_field};
 use crate::connect::{Constant, Layout, Template, Type, Writer};
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Debug)]
 pub enum FieldEdit {

@@ -4,7 +4,7 @@ use tidegate_core::Expression;
 
 use super::lookup::{Attempt, Lookup, Side, refuse};
 use crate::connect::Template;
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Debug)]
 pub struct ValueFilter {

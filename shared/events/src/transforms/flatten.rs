@@ -3,7 +3,7 @@
 use super::lookup::{Attempt, Lookup, Transformed, add_field, envelope_of, operation_of, refuse, required_field};
 use super::routing::send_to;
 use crate::connect::{Layout, Template};
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 /// tidegate's own property. With it, a delete in the mode `tombstone` is exactly Debezium's.
 pub const KEEPS_SCHEMA: &str = "flat.delete.keeps.schema";

@@ -3,7 +3,7 @@
 use super::fields::warn_of_absent;
 use super::lookup::{Attempt, Lookup, Side, fields_of, refuse};
 use crate::connect::{Constant, Group, Layout, Schema, Template, Type, Writer};
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Debug)]
 pub struct Mask {

@@ -13,7 +13,7 @@ use super::mask::Mask;
 use super::outbox::{DecodeMessage, Outbox};
 use super::routing::{LogicalTable, Route, read_rewrite};
 use super::{Chain, Step, Transform};
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 const SCRIPTS: &str = "is a script, and tidegate runs none. A condition on rows is for --where, which this version does \
                        not have yet. Until then, use the include lists, a predicate, io.confluent.connect.transforms.Filter$Value \

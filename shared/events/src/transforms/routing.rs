@@ -5,7 +5,7 @@ use tidegate_core::{Expression, Rewrite};
 use super::lookup::{Attempt, Lookup, Side, add_field, envelope_of, refuse};
 use crate::connect::{Adjustment, LONGEST_TOPIC, Layout, Template, Type};
 use crate::event::About;
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Debug)]
 pub enum Route {

@@ -15,12 +15,11 @@ use tidegate_core::retry::Policy;
 
 use super::context::{Context, Trouble};
 use super::known_topic::KnownTopic;
-use super::url::KafkaUrl;
+use super::url::{KafkaUrl, QUEUE_BYTES};
 use crate::error::EventError;
 use crate::event::Events;
 
 pub const PATIENCE: Duration = Duration::from_secs(15);
-pub const QUEUE_BYTES: usize = 16 << 20;
 pub const BATCH_BYTES: &str = "262144";
 pub const TRANSACTION_TIMEOUT_MS: &str = "600000";
 /// Each pause is a poll of the producer, which serves its callbacks.
@@ -208,8 +207,8 @@ impl Client {
             self.make_way_for(event, topic)?;
             self.check_placement(event, topic)?;
             let headers = (!event.headers.is_empty()).then(|| {
-                lot.headers(event)
-                    .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }))
+                lot.nullable_headers(event)
+                    .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value }))
             });
             let key = lot.part(&event.key);
             let payload = lot.part(&event.value);

@@ -23,10 +23,11 @@ use tidegate_core::stored::Stored;
 use tidegate_core::{Claim, Held, Receipt, Result, Stamp};
 use tokio::sync::{Mutex, oneshot};
 
-use self::client::{Client, QUEUE_BYTES, TRANSACTION_TIMEOUT_MS};
+use self::client::{Client, TRANSACTION_TIMEOUT_MS};
 use self::context::Context;
 use self::fit::{FRAMING_BYTES, USUALLY_FITS};
 pub use self::url::KafkaUrl;
+use self::url::QUEUE_BYTES;
 use crate::broker::{Broker, Limit, Wants};
 use crate::error::EventError;
 use crate::event::{Events, Topic};

@@ -16,7 +16,7 @@ use tidegate_core::retry::Policy;
 use super::client::{Client, PATIENCE, Replication, Result, bad_setting};
 use super::context::{Context, Trouble};
 use crate::error::EventError;
-use crate::properties::Layout;
+use crate::properties::TopicLayout;
 
 /// Kafka's own default is one replica, which a single broker takes with it.
 const SAFE_REPLICAS: i32 = 3;
@@ -164,7 +164,13 @@ impl Client {
     }
 
     /// Returns the broker's reason if it refuses.
-    fn create(&mut self, topic: &str, layout: &Layout, replication: Replication, doing: &str) -> Result<Option<Code>> {
+    fn create(
+        &mut self,
+        topic: &str,
+        layout: &TopicLayout,
+        replication: Replication,
+        doing: &str,
+    ) -> Result<Option<Code>> {
         let replicas = match replication {
             Replication::Given(replicas) | Replication::Chosen(replicas) => replicas,
             Replication::BrokersDefault => -1,

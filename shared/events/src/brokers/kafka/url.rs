@@ -5,10 +5,12 @@ use std::sync::Arc;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use super::client::QUEUE_BYTES;
 use crate::brokers::url::{BrokerUrl, Creation};
 use crate::error::EventError;
-use crate::properties::{Layout, TopicSettings};
+use crate::properties::{TopicLayout, TopicSettings};
+
+/// Of the producer's queue.
+pub const QUEUE_BYTES: usize = 16 << 20;
 
 /// The guarantee rests on these.
 const FIXED: [&str; 8] = [
@@ -138,19 +140,23 @@ impl KafkaUrl {
     }
 
     /// For a new topic of events.
-    pub(super) fn layout_of(&self, topic: &str) -> Layout {
-        let Layout { partitions, replicas, mut settings } = self.properties.creation.layout_of(topic).clone();
+    pub(super) fn layout_of(&self, topic: &str) -> TopicLayout {
+        let TopicLayout { partitions, replicas, mut settings } = self.properties.creation.layout_of(topic).clone();
         if let Some(time) = self.creation.retention {
             let milliseconds = if time.is_zero() { "-1".to_owned() } else { time.as_millis().to_string() };
             settings.insert("retention.ms".to_owned(), milliseconds);
         }
-        Layout { partitions: self.partitions.or(partitions), replicas: self.creation.replicas.or(replicas), settings }
+        TopicLayout {
+            partitions: self.partitions.or(partitions),
+            replicas: self.creation.replicas.or(replicas),
+            settings,
+        }
     }
 
     /// No property applies to it, so that none can let the position expire.
-    pub(super) fn layout_of_position(&self) -> Layout {
+    pub(super) fn layout_of_position(&self) -> TopicLayout {
         let settings = [("cleanup.policy".to_owned(), "compact".to_owned())].into();
-        Layout { partitions: Some(1), replicas: self.creation.replicas, settings }
+        TopicLayout { partitions: Some(1), replicas: self.creation.replicas, settings }
     }
 
     pub(super) fn setting(&self, name: &str) -> Option<&str> {

@@ -2,7 +2,7 @@
 
 use crate::codecs::error::CodecError;
 use crate::codecs::registry::{ConfluentSettings, GlueSettings};
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Clone, Debug)]
 pub struct AvroSettings {

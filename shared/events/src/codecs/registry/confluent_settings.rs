@@ -5,7 +5,7 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Clone, Debug)]
 pub struct ConfluentSettings {

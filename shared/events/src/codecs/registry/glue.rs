@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidegate_core::Result;
 
 use super::port::SchemaRegistry;
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 const COMPATIBILITIES: [&str; 8] =
     ["BACKWARD", "BACKWARD_ALL", "FORWARD", "FORWARD_ALL", "FULL", "FULL_ALL", "NONE", "DISABLED"];

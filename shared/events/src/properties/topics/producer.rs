@@ -7,7 +7,7 @@ use std::fmt;
 
 use regex_lite::Regex;
 
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 const PREFIX: &str = "producer.override.";
 

@@ -1,7 +1,7 @@
 //! Debezium's `DecodeLogicalDecodingMessageContent`: a logical message that holds JSON becomes an insert of that JSON.
 
 use crate::connect::{Adjustment, Constant, Layout, Schema, Template, Type};
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 use crate::transforms::datum::{JsonReader, Nulls};
 use crate::transforms::lookup::{Attempt, Halt, Lookup, fields_of, refuse};
 

@@ -14,7 +14,7 @@ use super::datum::{JsonReader, Nulls};
 use super::lookup::{Attempt, Lookup, Transformed, add_field, envelope_of, operation_of, refuse, required_field};
 use super::routing::send_to;
 use crate::connect::{Adjustment, Layout, Template};
-use crate::properties::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Debug)]
 pub struct Outbox {

@@ -3,10 +3,11 @@
 mod creation;
 mod producer;
 
-pub(crate) use self::creation::Layout;
 use self::creation::TopicCreation;
+#[cfg(feature = "kafka")]
+pub(crate) use self::creation::TopicLayout;
 use self::producer::ProducerSettings;
-use super::Reader;
+use crate::property_reader::Reader;
 
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
