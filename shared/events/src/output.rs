@@ -31,7 +31,7 @@ enum Prepared<C: Codec, S: Copy + Send> {
     Dropped,
     Ready(Box<Plan<C, S>>),
     /// A transform looks at values, so each event gets a plan of its own.
-    ForEach(Remainder<S>),
+    ForEach(Box<Remainder<S>>),
 }
 
 struct Plan<C: Codec, S: Copy + Send> {
@@ -96,7 +96,7 @@ impl<C: Codec> Output<C> {
             let prepared = match self.chain.prepare(template(&case), &plans.about)? {
                 Outcome::Dropped => Prepared::Dropped,
                 Outcome::Ready(template) => Prepared::Ready(Box::new(self.plan(template, &plans.about)?)),
-                Outcome::NeedsValues(remainder) => Prepared::ForEach(remainder),
+                Outcome::NeedsValues(remainder) => Prepared::ForEach(Box::new(remainder)),
             };
             plans.cases.push((case, prepared));
         }

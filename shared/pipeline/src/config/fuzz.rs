@@ -54,6 +54,25 @@ archiver:
     batch_size_num_records: 100
     parquet: {schema: [{name: n, type: INT64, converted_type: DECIMAL, precision: 10, scale: 2}]}
 ";
+#[cfg(feature = "mongo")]
+const DEBEZIUM_JSON: &str = r#"{"name": "a", "config": {
+"connector.class": "io.debezium.connector.postgresql.PostgresConnector", "database.hostname": "db,::1", "database.port": 1,
+"database.user": "me", "database.dbname": "app", "database.server.name": "tg", "table.whitelist": "a\\.b{1,2},c",
+"column.mask.with.2.chars": "a", "column.mask.hash.v2.MD5.with.salt.s": "b", "transforms": "o,r,f",
+"transforms.o.type": "io.debezium.transforms.outbox.EventRouter", "transforms.o.table.fields.additional.placement": "a:header:b",
+"transforms.r.type": "org.apache.kafka.connect.transforms.RegexRouter", "transforms.r.regex": "(?<n>.*)",
+"transforms.r.replacement": "${n}\\$$1", "transforms.f.type": "io.confluent.connect.transforms.Filter$Value",
+"transforms.f.filter.type": "include", "transforms.f.filter.condition": "$.a[?(@.b == 'c')]"}}"#;
+#[cfg(feature = "mongo")]
+const DEBEZIUM_SERVER: &str = r"
+debezium.source.connector.class=io.debezium.connector.mongodb.MongoDbConnector
+debezium.source.mongodb.connection.string=mongodb://me:${UNSET_IN_TESTS:pw}@db/logins?replicaSet=rs0
+debezium.source.topic.prefix = t\u0067
+debezium.source.field.renames=a.*.b.c:d,\
+  a.b.c:e
+debezium.format.value=avro
+debezium.format.schema.registry.url=http://me:pw@registry:1,https://other
+";
 
 struct File(tempfile::NamedTempFile);
 
@@ -91,6 +110,13 @@ fn no_file_of_pg_cdc_upsets_its_reader() {
 fn no_file_of_the_connector_upsets_its_reader() {
     let file = File::new();
     Fuzz::new(1_000, [CONNECTOR]).allowing(BYTES_PER_BYTE).bytes(|text| file.load(text).is_ok());
+}
+
+#[test]
+#[cfg(feature = "mongo")]
+fn no_file_of_debeziums_upsets_its_reader() {
+    let file = File::new();
+    Fuzz::new(1_000, [DEBEZIUM_JSON, DEBEZIUM_SERVER]).allowing(BYTES_PER_BYTE).bytes(|text| file.load(text).is_ok());
 }
 
 #[test]
