@@ -235,3 +235,31 @@ def test_an_expression_that_would_hang_java_does_not_hang_a_window(db, tidegate)
     records = printed(tidegate.but(config="connector", target="stdout"))
     assert [record["topic"] for record in records] == [f"tg.public.{name}"]
     assert "repeats too often" in shown(tidegate, CONFIG | {"table.include.list": "((a{999}){999}){999}"}, 2).stderr
+
+
+def test_debezium_servers_profile_and_variables_override_its_properties(tidegate):
+    profiles = {"%prod.debezium.source.column.exclude.list": "a", "%dev.debezium.source.column.include.list": "b"}
+    text = as_properties(CONFIG, "debezium.source.") + as_properties(profiles)
+    variables = {"DEBEZIUM_SOURCE_DATABASE_DBNAME": "other", "DEBEZIUM_SOURCE_TABLE_EXCLUDE_LIST": "c"}
+    found = settings(tidegate.but(variables), text)
+    lists = [found["set"].get(f"{name}.list") for name in ("column.exclude", "column.include", "table.exclude")]
+    assert lists == ["a", None, "c"]
+    assert "/other?" in found["source"]
+
+
+def test_a_source_that_is_given_is_no_wider_and_no_less_safe_than_the_files(tidegate):
+    found = settings(tidegate, CONFIG | {"database.sslmode": "require"}, source="postgres://me@other.invalid/db")
+    assert "sslmode=require" in found["source"]
+    config = {"connector.class": MONGO, "topic.prefix": "tg", "capture.scope": "collection", "capture.target": "app.t"}
+    assert settings(tidegate, config, source="mongodb://a/app")["source"] == "mongodb://a/app?collection=t"
+    assert "must name that one too" in shown(tidegate, config, code=2, source="mongodb://a/").stderr
+
+
+def test_no_rule_that_hides_a_value_is_lost_or_changed_in_silence(tidegate):
+    rules = {f"column.mask.hash.MD5.with.salt.hunter2{column}": column for column in "ab"}
+    printed_rules = {name: value for name, value in settings(tidegate, CONFIG | rules)["set"].items() if "salt" in name}
+    assert sorted(printed_rules.values()) == ["a", "b"]
+    assert "Put the real one back" in shown(tidegate, CONFIG | printed_rules, code=2).stderr
+    assert "unknown property" in shown(tidegate, CONFIG | {"column.hash.MD5.with.salt.hunter2": "a"}).stderr
+    refused = tidegate.refused("config", code=2, source="mongodb://a/app", set="column.exclude.list=app.t.ssn")
+    assert "Use field.exclude.list" in refused

@@ -49,9 +49,10 @@ def test_rows_are_flattened_and_routed(db, events):
 def test_documents_are_flattened_and_an_outbox_document_is_its_message(mongo, tidegate):
     pipeline = tidegate.but(source=mongo.url(), target="stdout", id="tg", flatten=True, outbox="outbox")
     mongo.app.t.insert_one({"_id": 1, "sizes": [1, 2**40, None], "lines": [{"a": 1}, {"b": {"c": True}}]})
+    mongo.app.t.update_one({}, {"$set": {"mixed": [1, "a"]}})
     mongo.app.create_collection("outbox")
     lines = [{"a": 1, "b": None}, {"a": None, "b": {"c": True}}]
-    whole = {"_id": 1, "sizes": [1, 2**40, None], "lines": lines, "__deleted": False}
+    whole = {"_id": 1, "sizes": [1, 2**40, None], "lines": lines, "mixed": [1, "a"], "__deleted": False}
     assert parts(printed(pipeline), "key", "value") == [({"id": 1}, whole)]
     mongo.app.t.delete_one({})
     payload = {"note": None, "mixed": [1, "a"]}
@@ -181,3 +182,44 @@ def test_an_excluded_field_leaves_by_no_path_of_an_update(mongo, tidegate):
     assert "hunter2" not in json.dumps(records)
     changed = [json.loads(record["value"]["updateDescription"]["updatedFields"]) for record in records[1:]]
     assert changed == [{}, {"cards.1": {"kind": "b"}}, {"cards": [{"kind": "c"}], "user": {}}]
+
+
+def test_the_short_options_cover_partitions_and_warn_of_a_name_that_matches_nothing(db, events):
+    db(OUTBOX.format(key="PRIMARY KEY") + " PARTITION BY RANGE (id)", "CREATE TABLE part PARTITION OF outbox DEFAULT")
+    pipeline = events.but(tables="outbox", outbox="outbox,outbx")
+    assert pipeline.drain()["warnings"] == ["--outbox names outbx, which matches no table"]
+    db(send(1))
+    assert parts(printed(pipeline), "topic") == [("outbox.event.order",)]
+
+
+@pytest.mark.parametrize("leaving", ["DROP TABLE {}", "ALTER TABLE parted DETACH PARTITION {}"])
+def test_a_partitions_changes_arrive_although_it_has_left_its_table(db, events, leaving):
+    partition = "CREATE TABLE p{0} PARTITION OF parted FOR VALUES IN ({0})".format
+    db("CREATE TABLE parted (id int PRIMARY KEY) PARTITION BY LIST (id)", partition(1), partition(2))
+    pipeline = events.but(tables="parted")
+    printed(pipeline)
+    db(partition(3), "INSERT INTO parted VALUES (1), (2), (3)", leaving.format("p1"), leaving.format("p3"))
+    assert parts(printed(pipeline), "topic") == [(f"tg.public.p{number}",) for number in (1, 2, 3)]
+
+
+def test_a_malformed_message_does_not_hold_up_the_short_options(db, events):
+    db(OUTBOX.format(key="PRIMARY KEY"))
+    pipeline = events.but(outbox="outbox", outbox_messages="outbox")
+    printed(pipeline)
+    emit = "SELECT pg_logical_emit_message(true, 'outbox', '{}')".format
+    db(send(1, "NULL"), emit("not JSON"), emit('{"aggregatetype": "order"}'))
+    assert parts(printed(pipeline), "topic") == [("tg.public.outbox",), ("tg.message",), ("outbox.event.order",)]
+
+
+def test_no_error_advises_pausing_an_outbox(db, events):
+    db(OUTBOX.format(key="PRIMARY KEY"), "INSERT INTO outbox VALUES (1, 'order', '1', 'placed', '{}')")
+    error = events.refused(outbox="outbox", set="value.converter=ByteArrayConverter")
+    assert "Do not pause public.outbox" in error
+    assert "tidegate pause" not in error
+
+
+def test_objects_with_nothing_in_common_are_not_filled_with_nulls(db, events):
+    payload = json.dumps({"lines": [{f"k{number}": 1} for number in range(500)]})
+    db(OUTBOX.format(key="PRIMARY KEY"), f"INSERT INTO outbox VALUES (1, 'order', '1', 'placed', '{payload}')")
+    records = printed(events, set=[*ROUTER, "transforms.outbox.table.expand.json.payload=true"])
+    assert parts(records, "value") == [(payload,)]

@@ -29,6 +29,8 @@ pub struct Selection {
     pub snapshot_list: NameLists,
     /// The first match wins.
     pub partition_drops: Vec<(Patterns, PartitionDrop)>,
+    /// The tables that other options name, each with its flag.
+    pub named_by: Vec<(&'static str, Patterns)>,
 }
 
 impl Selection {
@@ -61,10 +63,12 @@ impl Selection {
         self.partition_drops.iter().find(|(patterns, _)| patterns.matches(table)).map(|(_, choice)| *choice)
     }
 
-    /// A misspelt name would have rows deleted that were to be kept.
-    pub fn idle_partition_rules<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone) -> Vec<String> {
-        let idle = self.partition_drops.iter().flat_map(|(rule, _)| rule.unmatched(tables.clone()));
-        idle.map(|rule| format!("--on-partition-drop names {rule}, which matches no table")).collect()
+    /// A misspelt name would have rows deleted that were to be kept, or events sent to the wrong topic.
+    pub fn idle_rules<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone) -> Vec<String> {
+        let drops = self.partition_drops.iter().map(|(rule, _)| ("--on-partition-drop", rule));
+        let rules = drops.chain(self.named_by.iter().map(|(flag, rule)| (*flag, rule)));
+        let idle = rules.flat_map(|(flag, rule)| rule.unmatched(tables.clone()).into_iter().map(move |it| (flag, it)));
+        idle.map(|(flag, name)| format!("{flag} names {name}, which matches no table")).collect()
     }
 
     /// For the report, if the table would be captured but for a doubt about it.
@@ -79,7 +83,7 @@ impl Selection {
         for advice in self.exclusions.idle_patterns(tables.clone()) {
             findings.advise("source.patterns", advice);
         }
-        for message in self.idle_partition_rules(tables.clone()) {
+        for message in self.idle_rules(tables.clone()) {
             findings.warn("source.patterns", message, "Correct the name; `tidegate discover` lists the tables");
         }
         for table in tables.filter(|table| self.names(table) && self.exclusions.refusal(table).is_none()) {

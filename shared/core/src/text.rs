@@ -10,6 +10,11 @@ pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str
     }
 }
 
+/// Debezium's hash of a column has its salt in the property's name. This is the name as it may be shown.
+pub fn without_salt(property: &str) -> String {
+    property.split_once(".salt.").map_or_else(|| property.to_owned(), |(start, _)| format!("{start}.salt.***"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

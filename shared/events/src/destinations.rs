@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tidegate_core::stored::digest;
-use tidegate_core::{TableName, Topics};
+use tidegate_core::{TableName, TableSchema, Topics};
 
 use crate::connect::LONGEST_TOPIC;
 use crate::transforms::Chain;
@@ -12,6 +12,7 @@ pub struct Destinations {
     prefix: String,
     delimiter: String,
     chain: Chain,
+    has_warned: bool,
     by_table: HashMap<TableName, String>,
     /// Kafka takes names that differ only in `.` and `_` for the same.
     taken: HashMap<String, TableName>,
@@ -23,6 +24,7 @@ impl Destinations {
             prefix: prefix.to_owned(),
             delimiter: delimiter.to_owned(),
             chain,
+            has_warned: false,
             by_table: HashMap::new(),
             taken: HashMap::new(),
         }
@@ -31,6 +33,12 @@ impl Destinations {
 
 impl Topics for Destinations {
     fn keep(&mut self, table: &TableName, name: &str) {
+        let start = legal(&format!("{}{}a", self.prefix, self.delimiter));
+        if !name.starts_with(&start[..start.len() - 1]) && !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                "{table} keeps its topic {name}. Another topic.prefix or topic.delimiter holds only for new tables"
+            );
+        }
         self.taken.insert(name.replace('.', "_"), table.clone());
         self.by_table.insert(table.clone(), name.to_owned());
     }
@@ -47,9 +55,9 @@ impl Topics for Destinations {
         name
     }
 
-    fn is_outbox(&mut self, table: &TableName) -> bool {
+    fn is_outbox(&mut self, table: &TableSchema) -> bool {
         self.chain.has_outbox() && {
-            let topic = self.choose(table);
+            let topic = self.choose(&table.name);
             self.chain.is_outbox(table, topic)
         }
     }

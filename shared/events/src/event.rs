@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use tidegate_core::{BackfillCursor, Position, TableName};
+use tidegate_core::{BackfillCursor, Class, Error, Position, TableName};
 
 use crate::json::JsonBuffer;
+
+const PAUSED_OUTBOX: &str = "a paused outbox loses each message whose row is deleted before it resumes";
 
 pub struct Topic {
     pub name: String,
@@ -19,6 +21,8 @@ pub struct Topic {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum About {
     Table(TableName),
+    /// A table whose inserts are messages.
+    Outbox(TableName),
     /// One document, by its `_id`, in a format whose messages have no key.
     Document(TableName, String),
     Transaction,
@@ -26,10 +30,38 @@ pub enum About {
     LogicalMessage,
 }
 
+impl About {
+    pub fn table(&self) -> Option<&TableName> {
+        if let Self::Table(table) | Self::Outbox(table) | Self::Document(table, _) = self { Some(table) } else { None }
+    }
+
+    /// For an event that cannot be delivered: names its table, and says what a pause would do.
+    pub fn undeliverable(&self, error: Error) -> Error {
+        let pause = match self {
+            Self::Table(table) => format!(". Until then, `tidegate pause {table}` lets the other tables go on"),
+            Self::Outbox(table) => format!(". Do not pause {table}: {PAUSED_OUTBOX}"),
+            Self::Document(..) => String::new(),
+            Self::Transaction | Self::Heartbeat | Self::LogicalMessage => return error,
+        };
+        let remedy = format!("{}{pause}", error.remedy().unwrap_or_default());
+        error.with_remedy(remedy).in_class(Class::Undeliverable).about_any(self.table())
+    }
+
+    /// The same, for an error that advises a pause already.
+    pub fn without_harmful_advice(&self, error: Error) -> Error {
+        match self {
+            Self::Outbox(table) if error.is(Class::Undeliverable) => error.with_remedy(format!(
+                "Nothing from here on was delivered. `tidegate pause {table}` gets past it, but {PAUSED_OUTBOX}"
+            )),
+            _ => error,
+        }
+    }
+}
+
 impl fmt::Display for About {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Table(table) => table.fmt(f),
+            Self::Table(table) | Self::Outbox(table) => table.fmt(f),
             Self::Document(table, id) => write!(f, "{table}, _id {id:.500}"),
             Self::Transaction => f.write_str("a transaction"),
             Self::Heartbeat => f.write_str("a heartbeat"),

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tidegate_core::stored::digest;
-use tidegate_core::{BlobStore, Class, Error, Result};
+use tidegate_core::{BlobStore, Result};
 
 use crate::broker::{Broker, Limit};
 use crate::error::EventError;
@@ -51,19 +51,10 @@ async fn make_fit(out: &mut EventBuffer, index: usize, broker: &mut dyn Broker, 
         }
     }
     let key = describe_key(out, index, broker);
-    let too_large =
-        |subject| Error::from(EventError::TooLarge { subject, size, limit, broker: broker.address(), setting });
-    let with_key = || too_large(format!("{}, key {key:.500},", topic.about));
-    Err(match &topic.about {
-        About::Table(table) => {
-            let error = with_key();
-            let meanwhile = format!("Until then, `tidegate pause {table}` lets the other tables go on");
-            let remedy = format!("{}. {meanwhile}", error.remedy().unwrap_or_default());
-            error.with_remedy(remedy).in_class(Class::Undeliverable).about(table)
-        }
-        About::Document(table, _) => too_large(format!("{},", topic.about)).in_class(Class::Undeliverable).about(table),
-        About::Transaction | About::Heartbeat | About::LogicalMessage => with_key(),
-    })
+    let about = &topic.about;
+    let subject =
+        if matches!(about, About::Document(..)) { format!("{about},") } else { format!("{about}, key {key:.500},") };
+    Err(about.undeliverable(EventError::TooLarge { subject, size, limit, broker: broker.address(), setting }.into()))
 }
 
 /// A transform may have made the topic's name from a row's value, and that must not lead out of the store.

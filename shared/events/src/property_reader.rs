@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use tidegate_core::text::did_you_mean;
+use tidegate_core::text::{did_you_mean, without_salt};
 use tidegate_core::{Expression, NameLists};
 
 pub struct Reader {
@@ -139,7 +139,9 @@ pub struct Review {
 impl Review {
     /// The warnings, or else every problem and unknown name.
     pub fn into_result(mut self) -> Result<Vec<String>, String> {
-        self.problems.extend(self.unknown.iter().map(|(name, hint)| format!("there is no property `{name}`.{hint}")));
+        self.problems.extend(
+            self.unknown.iter().map(|(name, hint)| format!("there is no property `{}`.{hint}", without_salt(name))),
+        );
         match &self.problems[..] {
             [] => Ok(self.warnings),
             [problem] => Err(problem.clone()),

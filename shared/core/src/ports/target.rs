@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::claim::{Claim, Stamp};
 use super::mirror::Mirror;
-use crate::{Batch, Chunk, Result, TableName};
+use crate::{Batch, Chunk, Result, TableName, TableSchema};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
@@ -118,7 +118,7 @@ pub trait Topics: Send {
     fn keep(&mut self, table: &TableName, topic: &str);
 
     /// Whether each of the table's inserts is a message, which a load cannot stand in for once its row is deleted.
-    fn is_outbox(&mut self, _table: &TableName) -> bool {
+    fn is_outbox(&mut self, _table: &TableSchema) -> bool {
         false
     }
 }

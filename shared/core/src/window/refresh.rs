@@ -29,7 +29,12 @@ impl Work<'_> {
         capture.warnings.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
         let of_tables = capture.tables.iter().flat_map(|table| &table.warnings);
         let names = capture.tables.iter().map(|it| &it.schema.name);
-        let mut of_settings = self.settings.selection.idle_partition_rules(names.clone());
+        let parents = capture
+            .tables
+            .iter()
+            .flat_map(|it| &it.schema.parents)
+            .filter(|_| !self.settings.selection.named_by.is_empty());
+        let mut of_settings = self.settings.selection.idle_rules(names.clone().chain(parents));
         of_settings.extend(self.signal_table_warning(names));
         of_settings.iter().for_each(|warning| self.reporter.warnings.log_once(warning));
         self.reporter

@@ -215,7 +215,7 @@ impl Tables {
             if last_seen.as_ref().is_none_or(|(table, _)| !Arc::ptr_eq(table, &change.table)) {
                 let record = self.records.get(&change.table.name);
                 let record = record.filter(|record| is_set_aside(record) || record.schema.id == change.table.id);
-                let mut is_outbox = || target.topics().is_some_and(|topics| topics.is_outbox(&change.table.name));
+                let mut is_outbox = || target.topics().is_some_and(|topics| topics.is_outbox(&change.table));
                 let record = record.filter(|it| is_set_aside(it) || !(it.schema.key.is_empty() && is_outbox()));
                 last_seen = Some((change.table.clone(), record));
             }

@@ -49,14 +49,8 @@ faults! {
 #[cold]
 pub fn blame(error: Error, about: &About) -> Error {
     if error.table().is_some() {
-        return error;
+        return about.without_harmful_advice(error);
     }
     let error = error.with_consequence(&format!("so an event of {about} was not delivered"));
-    let (About::Table(table) | About::Document(table, _)) = about else { return error };
-    if !error.is(Class::Undeliverable) {
-        return error.about(table);
-    }
-    let meanwhile = format!("Nothing is lost. Until then, `tidegate pause {table}` lets the other tables go on");
-    let remedy = format!("{}. {meanwhile}", error.remedy().unwrap_or_default());
-    error.with_remedy(remedy).about(table)
+    if error.is(Class::Undeliverable) { about.undeliverable(error) } else { error.about_any(about.table()) }
 }

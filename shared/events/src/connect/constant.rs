@@ -41,8 +41,8 @@ impl Constant {
     }
 
     /// In JSON it stands as it is, and in any other encoding it is a string. `text` must be valid, and on one line.
-    pub fn json(text: String) -> Self {
-        Self { calls: vec![Call::Json(text)], json: OnceCell::new() }
+    pub fn embed_json(&mut self, text: &str) {
+        self.calls.push(Call::Json(text.to_owned()));
     }
 
     pub fn is_null(&self) -> bool {

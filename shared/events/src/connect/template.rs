@@ -1,7 +1,7 @@
 //! What the events of one kind have in common. `S` names a slot: a value that varies between them.
 
 use bson::RawBsonRef;
-use tidegate_core::Result;
+use tidegate_core::{Result, TableName};
 
 use super::constant::Constant;
 use super::schema::{Schema, Type};
@@ -16,13 +16,23 @@ pub struct Template<S> {
     pub value: Option<Layout<S>>,
     pub headers: Vec<(String, Layout<S>)>,
     pub placement: Placement,
+    /// The tables of which its own is a partition.
+    pub parents: Vec<TableName>,
     /// Its slots have [`Values::bson`].
     pub is_of_document: bool,
 }
 
 impl<S> Template<S> {
     pub fn new(destination: String, key: Option<Layout<S>>, value: Option<Layout<S>>) -> Self {
-        Self { destination, key, value, headers: Vec::new(), placement: Placement::default(), is_of_document: false }
+        Self {
+            destination,
+            key,
+            value,
+            headers: Vec::new(),
+            placement: Placement::default(),
+            parents: Vec::new(),
+            is_of_document: false,
+        }
     }
 }
 

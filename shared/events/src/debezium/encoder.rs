@@ -22,7 +22,7 @@ use crate::broker::Wants;
 use crate::codecs::{Codec, Codecs};
 use crate::destinations::Destinations;
 use crate::encode::Encode;
-use crate::event::{EventBuffer, Mark};
+use crate::event::{About, EventBuffer, Mark};
 use crate::output::Output;
 use crate::properties::Properties;
 
@@ -193,10 +193,17 @@ impl<C: Codec> Encoder<C> {
 
     fn describe(&mut self, schema: &Arc<TableSchema>) -> Result<usize> {
         let destination = self.destinations.choose(&schema.name);
+        let about = if self.destinations.is_outbox(schema) { About::Outbox } else { About::Table }(schema.name.clone());
         let table = if schema.holds_documents() {
-            Table::Documents(Documents::new(schema.clone(), destination, &self.properties))
+            Table::Documents(Documents::new(schema.clone(), about, destination, &self.properties))
         } else {
-            Table::Rows(Rows::new(schema.clone(), destination, &self.properties, self.output.values_have_schemas())?)
+            Table::Rows(Rows::new(
+                schema.clone(),
+                about,
+                destination,
+                &self.properties,
+                self.output.values_have_schemas(),
+            )?)
         };
         if let Some(&index) = self.indexes.get(&schema.name) {
             self.tables[index] = (schema.clone(), table);

@@ -1,6 +1,6 @@
 //! Events for what applications write with `pg_logical_emit_message`.
 
-use tidegate_core::{Message, NameLists, Result, TableName};
+use tidegate_core::{Lsn, Message, NameLists, Result, TableName};
 
 use super::columns::{binary, binary_type};
 use super::origin::{Fact, Names, Origin, optional_int64, postgres_source, transaction_block};
@@ -74,5 +74,9 @@ impl Values<Slot> for (&Message, &Origin) {
             Slot::Fact(fact) => origin.write(fact, out),
         }
         Ok(())
+    }
+
+    fn describe(&self) -> Option<String> {
+        Some(format!("at {}", Lsn(self.1.lsn)))
     }
 }

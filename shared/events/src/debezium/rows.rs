@@ -69,6 +69,7 @@ impl From<Fact> for Slot {
 impl<C: Codec> Rows<C> {
     pub fn new(
         schema: Arc<TableSchema>,
+        about: About,
         destination: String,
         properties: &Properties,
         has_schemas: bool,
@@ -81,7 +82,7 @@ impl<C: Codec> Rows<C> {
         let naming = properties.naming.clone();
         check_names_differ(&schema, &naming)?;
         Ok(Self {
-            plans: Plans::new(About::Table(schema.name.clone())),
+            plans: Plans::new(about),
             format: TableFormat { schema, destination, columns, key, sent, naming, may_be_wide },
         })
     }
@@ -142,6 +143,7 @@ impl TableFormat {
             (!self.key.is_empty() && case.op != Op::Truncate).then(|| key(own_key)),
             (case.op != Op::Tombstone).then(|| self.envelope(names, case)),
         );
+        template.parents = self.schema.parents.clone();
         template.headers.extend(case.is_key_change.then(|| (header.to_owned(), key(other_key))));
         template.headers.extend(self.naming.context_headers(&names.prefix, "postgresql"));
         template

@@ -86,6 +86,9 @@ impl Hasher {
         let second_version = text.strip_prefix("v2.");
         let parts = second_version.unwrap_or(text).split_once(".with.salt.");
         let (algorithm, salt) = parts.ok_or("write its name as column.mask.hash.ALGORITHM.with.salt.SALT")?;
+        if salt.starts_with("***") {
+            return Err("its salt is the *** that `tidegate config` prints. Put the real one back".to_owned());
+        }
         let digest = match algorithm.to_uppercase().replace('-', "").as_str() {
             "MD5" => hex::<Md5>,
             "SHA" | "SHA1" => hex::<Sha1>,

@@ -46,7 +46,9 @@ impl Condition {
             Self::HasHeader(name) => event.headers.iter().any(|(header, _)| header == name),
             Self::IsTombstone => event.value.as_ref().map_or(Ok(true), |value| lookup.is_null(value))?,
             Self::Not(inner) => !inner.holds(event, lookup)?,
-            Self::OfTables(tables) => matches!(lookup.about, About::Table(table) if tables.matches(table)),
+            Self::OfTables(tables) => {
+                lookup.about.table().into_iter().chain(&event.parents).any(|table| tables.matches(table))
+            }
             Self::IsLogicalMessage => *lookup.about == About::LogicalMessage,
             Self::MessagePrefix(prefixes) => {
                 let message = event.value.as_ref().filter(|_| *lookup.about == About::LogicalMessage);

@@ -1,10 +1,12 @@
 //! Debezium's `ExtractNewDocumentState`: the document, as a struct, takes the place of its envelope.
 
+use std::collections::HashSet;
+
 use bson::{RawBson, RawBsonRef};
 
 use super::datum::{Arrays, BsonReader};
 use super::flatten::{Deletes, Flatten};
-use super::lookup::{Attempt, Halt, Lookup, Transformed, add_field, envelope_of, operation_of, refuse, required_field};
+use super::lookup::{Attempt, Halt, Lookup, Transformed, envelope_of, fields_of, operation_of, refuse, required_field};
 use crate::connect::{Adjustment, Layout, Template};
 use crate::property_reader::Reader;
 
@@ -20,8 +22,9 @@ pub struct FlattenDocument {
 }
 
 impl FlattenDocument {
-    pub fn marking_deletes() -> Self {
-        Self { common: Flatten::marking_deletes(), bson: BsonReader::PLAIN, delimiter: None, deletes_have_id: true }
+    pub fn marking_deletes(embeds_json: bool) -> Self {
+        let bson = BsonReader { arrays: Arrays::OrJson { is_embedded: embeds_json }, ..BsonReader::PLAIN };
+        Self { common: Flatten::marking_deletes(), bson, delimiter: None, deletes_have_id: true }
     }
 
     pub fn read(reader: &mut Reader, name: &dyn Fn(&str) -> String) -> Self {
@@ -122,12 +125,14 @@ fn add_id<'a>(members: &mut Members<'a>, id: RawBsonRef<'a>) {
 fn spread<S>(mut value: Layout<S>, delimiter: &str) -> Attempt<Layout<S>> {
     let mut rest = value.fields_mut().map(std::mem::take).unwrap_or_default();
     rest.reverse();
+    let mut names = HashSet::new();
     while let Some((name, mut field)) = rest.pop() {
         match field.fields_mut().map(std::mem::take) {
             Some(inner) => {
                 rest.extend(inner.into_iter().rev().map(|(own, it)| (format!("{name}{delimiter}{own}"), it)))
             }
-            None => add_field(&mut value, &name, field)?,
+            None if names.insert(name.clone()) => fields_of(&mut value)?.push((name, field)),
+            None => return refuse(format!("it would have two fields named `{name:.200}`")),
         }
     }
     Ok(value)

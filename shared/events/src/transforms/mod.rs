@@ -19,7 +19,7 @@ mod shortcuts;
 
 use std::sync::Arc;
 
-use tidegate_core::{Result, TableName};
+use tidegate_core::{Result, TableSchema};
 
 use self::condition::Condition;
 use self::document::FlattenDocument;
@@ -115,10 +115,11 @@ impl Chain {
     }
 
     /// Whether the inserts of `table`, whose own topic is `topic`, reach an outbox router.
-    pub fn is_outbox(&self, table: &TableName, topic: String) -> bool {
-        let about = About::Table(table.clone());
+    pub fn is_outbox(&self, table: &TableSchema, topic: String) -> bool {
+        let about = About::Table(table.name.clone());
         let lookup = &mut Lookup::<()>::without_values(&about);
         let mut insert = Template::new(topic, None, Some(Layout::record(Vec::new())));
+        insert.parents = table.parents.clone();
         for step in &self.steps {
             let applies = step.condition.as_ref().is_none_or(|it| it.holds(&insert, lookup).unwrap_or(true));
             match &step.transform {
@@ -166,12 +167,12 @@ impl Step {
 
     fn failure<S: Copy>(&self, halt: Halt, lookup: &Lookup<'_, S>) -> tidegate_core::Error {
         let problem = match halt {
-            Halt::Failed(error) => return error,
+            Halt::Failed(error) => return lookup.about.without_harmful_advice(error),
             Halt::Refused(problem) => problem,
             Halt::NeedsValues => "its values could not be read".to_owned(),
         };
         let failure = TransformError::Refused { transform: self.name.clone(), event: lookup.describe(), problem };
-        failure.of(lookup.about, matches!(self.transform, Transform::Outbox(_)))
+        lookup.about.undeliverable(failure.into())
     }
 }
 

@@ -4,7 +4,6 @@ use tidegate_core::{Expression, Rewrite};
 
 use super::lookup::{Attempt, Lookup, Side, add_field, envelope_of, refuse};
 use crate::connect::{Adjustment, LONGEST_TOPIC, Layout, Template, Type};
-use crate::event::About;
 use crate::property_reader::Reader;
 
 #[derive(Debug)]
@@ -101,10 +100,10 @@ impl Route {
                 None if !skips_missing => return refuse(format!("its `{}` is missing, null or empty", place.name())),
                 topic => topic,
             },
-            Self::Named(name) => match lookup.about {
-                About::Table(table) => Some(name.replace("{schema}", &table.schema).replace("{table}", &table.name)),
-                _ => None,
-            },
+            Self::Named(name) => lookup
+                .about
+                .table()
+                .map(|table| name.replace("{schema}", &table.schema).replace("{table}", &table.name)),
         };
         topic.map_or(Ok(()), |topic| send_to(&mut event, &topic)).map(|()| event)
     }

@@ -49,7 +49,10 @@ impl Chain {
             add(
                 "flatten",
                 None,
-                Some(Transform::FlattenEither(Flatten::marking_deletes(), FlattenDocument::marking_deletes())),
+                Some(Transform::FlattenEither(
+                    Flatten::marking_deletes(),
+                    FlattenDocument::marking_deletes(embeds_json),
+                )),
             );
         }
         // The last to run has the last word.

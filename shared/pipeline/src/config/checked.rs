@@ -137,6 +137,7 @@ impl Config {
                     .or(tool.map(|tool| tool.snapshot))
                     .unwrap_or_default(),
                 table_snapshots,
+                named_by: events::named_tables(options)?,
                 snapshot_list: properties.requests.snapshots.tables.clone(),
                 partition_drops: options.parse_entries("on-partition-drop", |table, it| {
                     Ok((Patterns::new([table]), partition_drop(it)?))

@@ -1,8 +1,11 @@
 //! The settings in force, as `tidegate.yml` would have them.
 
+use std::collections::BTreeSet;
+
 use humantime::format_duration;
 use serde_norway::{Mapping, Value};
 use tidegate_core::SnapshotMode;
+use tidegate_core::text::without_salt;
 use tidegate_core::url::without_secrets;
 
 use super::checked::Config;
@@ -12,8 +15,6 @@ const HIDDEN: &str = "***";
 const SECRETS: [&str; 3] = ["hash-key", "catalog-token", "catalog-credential"];
 /// Parts of the names of those of Debezium's properties that hold secrets.
 const SECRET_PROPERTIES: [&str; 7] = ["password", "secret", "token", "user.info", "jaas", "keystore.key", "accesskey"];
-/// A hash's salt follows this, in the name of its property.
-const SALT: &str = ".with.salt.";
 
 impl Config {
     pub fn in_force(&self) -> Value {
@@ -32,14 +33,20 @@ impl Config {
             None => self.default_of(spec.name).map(|default| text(&default)),
         };
         let mut entries = Mapping::new();
-        for (_, key, given) in self.options.entries.iter().filter(|(option, ..)| *option == spec.name) {
-            let key = key.split_once(SALT).map_or_else(|| key.clone(), |(start, _)| format!("{start}{SALT}{HIDDEN}"));
+        let mut seen = BTreeSet::new();
+        for (_, key, given) in
+            self.options.entries.iter().filter(|(option, key, _)| *option == spec.name && seen.insert(key))
+        {
             let is_secret =
                 spec.name == "set" && SECRET_PROPERTIES.iter().any(|word| key.to_lowercase().contains(word));
             let value = if is_secret { HIDDEN.to_owned() } else { given.texts.concat() };
             // A property may list several URLs.
-            let value: Vec<_> = value.split(',').map(without_secrets).collect();
-            entries.entry(text(&key)).or_insert_with(|| text(&value.join(",")));
+            let urls: Vec<_> = value.replace(", http", ",http").split(",http").map(without_secrets).collect();
+            let mut key = without_salt(key);
+            while entries.contains_key(text(&key)) {
+                key.push('*');
+            }
+            entries.insert(text(&key), urls.join(",http").replace("${", "$${").into());
         }
         if entries.is_empty() {
             return value;

@@ -1,6 +1,6 @@
 //! What a set of publications carries, whoever made them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use tidegate_core::{Advice, TableName, TableSchema};
 use tokio_postgres::types::Type;
 
 use super::routes::{Extent, Route, Routes};
-use super::{DOING, Publication, Survey};
+use super::{DOING, MARK, Publication, Survey};
 use crate::catalog::{Attribute, Listed, Partition, Table};
 use crate::connection::{Sql, qualified};
 use crate::error::PostgresResult;
@@ -80,12 +80,17 @@ pub struct Carried {
     pub refused: HashMap<u32, Refusal>,
     /// As [`Table`] has it, for tables that only the log knows.
     pub prefers_primary_keys: bool,
+    /// The tables that the publications name, if tidegate manages them. They then carry only those and their partitions.
+    pub own_members: Option<HashSet<u32>>,
 }
 
 impl Carried {
     /// The selected tables that the publications carry.
     pub async fn read(sql: &Sql, publications: &[Publication], survey: &Survey) -> PostgresResult<Self> {
         let names: Vec<_> = publications.iter().map(|publication| publication.name.as_str()).collect();
+        let are_ours =
+            publications.iter().all(|it| it.comment.as_ref().is_some_and(|comment| comment.starts_with(MARK)));
+        let own_members = are_ours.then(|| publications.iter().flat_map(|it| it.members.clone()).collect());
         let parameters = [(&names as _, Type::TEXT_ARRAY)];
         // to_jsonb reads a column that came with Postgres 18.
         let settings = "
@@ -94,7 +99,7 @@ impl Carried {
             FROM pg_publication p WHERE pubname = ANY ($1) ORDER BY oid";
         let (publications, routes): (Vec<Settings>, _) =
             tokio::try_join!(sql.rows(settings, &parameters, DOING), Routes::read(sql, &names, survey.server_version))?;
-        let mut carried = Self::default();
+        let mut carried = Self { own_members, ..Self::default() };
         let pairs = publications.iter().flat_map(|publication| survey.listed.iter().map(move |it| (publication, it)));
         for (&Settings { oid: publication, revision, publishes_generated }, &Listed { oid, is_logged, .. }) in pairs {
             let Some(table) = survey.described.get(&oid) else { continue };

@@ -222,10 +222,27 @@ impl Relations {
         // A partition is selected, and excluded, with the table that it is part of.
         let (selection, ancestors) = (&self.options.selection, catalog::ancestors(&self.sql, *oid).await?);
         let is_selected = is_selected && ancestors.iter().all(|name| selection.exclusions.reason(name).is_none());
-        let is_wanted = is_selected || ancestors.iter().any(|name| selection.includes(name));
+        let is_wanted = is_selected
+            || ancestors.iter().any(|name| selection.includes(name))
+            || ancestors.is_empty() && self.was_a_partition(*oid, name);
         let is_by_default = is_wanted && !selection.spells_out(name) && !self.remembered.contains_key(oid);
         let is_left_out = is_by_default && catalog::is_of_extension(&self.sql, *oid).await?;
         Ok((is_wanted && !is_left_out).then(|| name.clone()))
+    }
+
+    /// Whether it has been dropped or detached from a selected table, after changes that are still to be delivered.
+    fn was_a_partition(&self, oid: u32, name: &TableName) -> bool {
+        let selection = &self.options.selection;
+        let was_under_one =
+            match self.known.get(&oid).and_then(|known| known.first()).filter(|_| self.remembered.contains_key(&oid)) {
+                Some(remembered) => remembered.parents.iter().any(|parent| selection.includes(parent)),
+                // It has come and gone between two windows. Our own publication carries no other new table that it does not name.
+                None => {
+                    self.carried.own_members.as_ref().is_some_and(|members| !members.contains(&oid))
+                        && self.remembered.keys().all(|older| *older < oid)
+                }
+            };
+        was_under_one && !self.options.via_partition_root && selection.exclusions.reason(name).is_none()
     }
 }
 

@@ -37,12 +37,12 @@ struct Case {
 }
 
 impl<C: Codec> Documents<C> {
-    pub fn new(schema: Arc<TableSchema>, destination: String, properties: &Properties) -> Self {
+    pub fn new(schema: Arc<TableSchema>, about: About, destination: String, properties: &Properties) -> Self {
         let is_native = properties.native_events;
         let rules = properties.fields.iter().filter(|rule| rule.is_for(&schema.name)).cloned().collect();
         let naming = properties.naming.clone();
         Self {
-            plans: Plans::new(About::Table(schema.name.clone())),
+            plans: Plans::new(about),
             format: CollectionFormat { collection: Collection::new(schema, rules), destination, is_native, naming },
         }
     }

@@ -4,7 +4,7 @@ use bson::RawBsonRef;
 use tidegate_core::limits::DEEPEST_DOCUMENT;
 use tidegate_core::value::Dialect;
 
-use super::{Datum, Origin, check_distinct};
+use super::{Datum, Origin, check_distinct, shape};
 use crate::connect::{Adjustment, Layout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +12,10 @@ pub enum Arrays {
     AsArrays,
     /// With fields `_0`, `_1` and so on, whose types may differ.
     AsStructs,
+    /// One that no schema can describe is Extended JSON: within the value itself, or else as a string.
+    OrJson {
+        is_embedded: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +78,13 @@ impl BsonReader {
                 let items: Vec<_> = items.collect::<Result<_, _>>()?;
                 match self.arrays {
                     Arrays::AsArrays => Datum::Array(items),
+                    Arrays::OrJson { is_embedded } => match shape::of(&Vec::from_iter(&items), None, Origin::Bson) {
+                        Ok(_) => Datum::Array(items),
+                        Err(_) => {
+                            let json = Dialect::RELAXED.render(value).ok_or_else(|| malformed(()))?;
+                            if is_embedded { Datum::Json(json) } else { Datum::String(json) }
+                        }
+                    },
                     Arrays::AsStructs if items.is_empty() => Datum::NoItems,
                     Arrays::AsStructs => {
                         Datum::Struct((0..).map(|index: u32| format!("_{index}")).zip(items).collect())

@@ -17,6 +17,8 @@ pub enum Datum {
     Double(f64),
     String(String),
     Bytes(Vec<u8>),
+    /// As in [`Constant::embed_json`].
+    Json(String),
     /// In milliseconds since 1970.
     Timestamp(i64),
     Array(Vec<Datum>),

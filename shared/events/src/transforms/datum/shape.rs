@@ -3,10 +3,14 @@
 use std::collections::HashMap;
 
 use super::{Datum, Origin};
-use crate::connect::{Group, Schema, Type, Writer};
+use crate::connect::{Constant, Group, Schema, Type, Writer};
 
 /// A double holds every integer up to this.
 const EXACT_IN_DOUBLE: u64 = 1 << 53;
+
+/// Each struct of an array gets a null for every field that only the others have. This bounds what that adds.
+const MOST_FIELDS_PER_GIVEN: usize = 32;
+const FIELDS_ALWAYS_ALLOWED: usize = 1024;
 
 pub fn timestamp_schema() -> Schema {
     Type::Int64.required().named("org.apache.kafka.connect.data.Timestamp", 1)
@@ -32,6 +36,7 @@ pub(super) fn of(values: &[&Datum], name: Option<&str>, origin: Origin) -> Resul
         _ if all(|value| matches!(value, Datum::Int32(_))) => Type::Int32,
         _ if all(|value| matches!(value, Datum::Int32(_) | Datum::Int64(_))) => Type::Int64,
         _ if all(fits_a_double) => Type::Float64,
+        _ if all(|value| matches!(value, Datum::Json(_))) => return Ok(Schema::json_text().optional(true)),
         _ if all(|value| matches!(value, Datum::Boolean(_))) => Type::Boolean,
         _ if all(|value| matches!(value, Datum::Bytes(_))) => Type::Bytes,
         _ if all(|value| matches!(value, Datum::Timestamp(_))) => return Ok(timestamp_schema().optional(true)),
@@ -74,6 +79,13 @@ fn of_structs(structs: &[&Datum], name: Option<&str>, origin: Origin) -> Result<
         }
         columns[index].1.push(value);
     }
+    let given: usize = columns.iter().map(|(_, values)| values.len()).sum();
+    if structs.len().saturating_mul(columns.len()) > MOST_FIELDS_PER_GIVEN * given + FIELDS_ALWAYS_ALLOWED {
+        return Err(format!(
+            "the objects at `{:.300}` have too few fields in common to share a schema",
+            name.unwrap_or_default()
+        ));
+    }
     let field = |(field, values): &(&str, Vec<&Datum>)| {
         Ok(((*field).to_owned(), of(values, Some(&inner_name(name, field, origin)), origin)?))
     };
@@ -83,7 +95,7 @@ fn of_structs(structs: &[&Datum], name: Option<&str>, origin: Origin) -> Result<
 }
 
 /// `schema` must have been made from `value`, among others.
-pub(super) fn write(out: &mut impl Writer, value: &Datum, schema: &Schema) {
+pub(super) fn write(out: &mut Constant, value: &Datum, schema: &Schema) {
     match (value, &schema.kind) {
         (Datum::Int32(integer), Type::Float64) => out.double((*integer).into()),
         (Datum::Int64(integer), Type::Float64) => out.double(*integer as f64),
@@ -92,6 +104,7 @@ pub(super) fn write(out: &mut impl Writer, value: &Datum, schema: &Schema) {
         (Datum::Int64(integer) | Datum::Timestamp(integer), _) => out.integer(*integer),
         (Datum::Double(value), _) => out.double(*value),
         (Datum::String(text), _) => out.string(text),
+        (Datum::Json(text), _) => out.embed_json(text),
         (Datum::Bytes(bytes), _) => out.bytes(bytes),
         (Datum::Regex(pattern, options), _) => out.group(Group::Struct, |out| {
             out.member("regex").string(pattern);

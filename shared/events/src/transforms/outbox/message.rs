@@ -29,15 +29,22 @@ impl DecodeMessage {
         let Some(bytes) = content.as_ref().and_then(Constant::as_bytes) else {
             return refuse("its content is not bytes, as it is with binary.handling.mode=bytes");
         };
-        let text = std::str::from_utf8(bytes).or_else(|_| refuse("its content is not UTF-8"))?;
+        let text = std::str::from_utf8(bytes).map_err(|_| "its content is not UTF-8".to_owned());
         let row = match self {
-            Self::Inferred(json) => json.layout(text, None),
-            Self::Verbatim => verbatim(text),
+            Self::Inferred(json) => text.and_then(|text| json.layout(text, None)).map_err(Halt::Refused)?,
+            Self::Verbatim => match text.and_then(verbatim) {
+                Ok(row) => row,
+                // It is in the log for good, and no option could get past it.
+                Err(problem) => {
+                    tracing::warn!("{} goes to {} as it is: {problem}", lookup.describe(), event.destination);
+                    return Ok(event);
+                }
+            },
         };
         let fields = fields_of(value)?;
         fields.retain(|(name, _)| name != "message");
         fields.iter_mut().filter(|(name, _)| name == "op").for_each(|(_, operation)| *operation = Layout::text("c"));
-        fields.push(("after".to_owned(), row.map_err(Halt::Refused)?));
+        fields.push(("after".to_owned(), row));
         let heading = value.heading_mut();
         heading.name.iter_mut().for_each(|name| name.push_str(".Envelope"));
         heading.version = None;
@@ -52,5 +59,12 @@ fn verbatim<S>(text: &str) -> Result<Layout<S>, String> {
         Ok(None) => Layout::null(Type::String.optional()),
         Err(_) => Layout::constant(Schema::json_text(), json),
     };
-    Ok(Layout::record(JsonReader::members(text)?.into_iter().map(|(name, json)| (name, field(json.get()))).collect()))
+    let mut fields: Vec<_> =
+        JsonReader::members(text)?.into_iter().map(|(name, json)| (name, field(json.get()))).collect();
+    for name in ["id", "aggregatetype", "aggregateid", "payload"] {
+        if fields.iter().all(|(given, _)| given != name) {
+            fields.push((name.to_owned(), field("null")));
+        }
+    }
+    Ok(Layout::record(fields))
 }

@@ -29,6 +29,8 @@ pub struct Outbox {
     topic: Rewrite,
     extras: Vec<Extra>,
     needs_extras: bool,
+    /// Otherwise a message with no route stays in its table's topic.
+    needs_route: bool,
     empty_is_tombstone: bool,
     fails_at_updates: bool,
 }
@@ -54,7 +56,7 @@ impl Outbox {
         let extras = vec![Extra { field: "type".to_owned(), place: Place::Header, name: "type".to_owned() }];
         let payload = if embeds_json { Payload::Embedded } else { Payload::AsItIs };
         let usual = Self::read(&mut Reader::new(&[]), &str::to_owned, "table")?;
-        Some(Self { payload, extras, needs_extras: false, ..usual })
+        Some(Self { payload, extras, needs_extras: false, needs_route: false, ..usual })
     }
 
     /// Most of its properties start with `kind`, which is `table` or `collection`.
@@ -90,6 +92,7 @@ impl Outbox {
             extras: reader.parse(&own("fields.additional.placement"), Extra::parse_all).unwrap_or_default(),
             needs_extras: reader.choice(&own("field.additional.missing"), &[("error", true), ("ignore", false)])
                 & reader.switch(&own("fields.additional.error.on.missing"), true),
+            needs_route: true,
             empty_is_tombstone: reader.switch(&name("route.tombstone.on.empty.payload"), false),
             fails_at_updates: reader.choice(&own("op.invalid.behavior"), &updates)
                 | reader.choice(&name("debezium.op.invalid.behavior"), &updates),
@@ -114,9 +117,10 @@ impl Outbox {
             row = row_of_document(&row, &self.payload_field, self.payload, self.timestamp.as_deref(), lookup)?;
         }
         let timestamp = self.timestamp_of(envelope, &row, lookup)?;
-        let Some(route) = lookup.text(&required_field(&row, &self.route_by)?, &self.route_by)? else {
+        let route = lookup.text(&required_field(&row, &self.route_by)?, &self.route_by)?;
+        if route.is_none() && self.needs_route {
             return refuse(format!("its `{}`, which names its topic, is null", self.route_by));
-        };
+        }
         let id = self.id.as_deref().unwrap_or(if is_document { "_id" } else { "id" });
         event.headers.push(("id".to_owned(), required_field(&row, id)?));
         event.key = Some(required_field(&row, &self.key)?);
@@ -133,8 +137,13 @@ impl Outbox {
         // A document's payload is expanded from BSON, and never from a string.
         let form =
             if is_document && matches!(self.payload, Payload::Expanded(_)) { Payload::AsItIs } else { self.payload };
-        event.value = self.value(&row, form, &route, envelope_fields, lookup)?;
-        send_to(&mut event, self.topic.apply(&route).as_ref().unwrap_or(&route))?;
+        event.value = self.value(&row, form, route.as_deref().unwrap_or_default(), envelope_fields, lookup)?;
+        match route {
+            Some(route) => send_to(&mut event, self.topic.apply(&route).as_ref().unwrap_or(&route))?,
+            None => {
+                tracing::warn!("{} has no `{}`, and goes to {}", lookup.describe(), self.route_by, event.destination)
+            }
+        }
         Ok(Some(event))
     }
 

@@ -27,7 +27,7 @@ impl Payload {
             }),
             (Self::Embedded, Some(text)) if is_json(text, &field) => {
                 // A line break in valid JSON is never within a string.
-                Layout::constant(field.schema(), Constant::json(text.replace(['\n', '\r'], " ")))
+                Layout::constant(field.schema(), Constant::of(|out| out.embed_json(&text.replace(['\n', '\r'], " "))))
             }
             _ => field,
         }

@@ -1,6 +1,6 @@
 //! From a connector's connection properties to the source's URL.
 
-use tidegate_core::url::{Parts, encode, with_parameter};
+use tidegate_core::url::{Parts, decode_lossy, encode, with_parameter};
 
 use super::file::Config;
 use crate::options::Options;
@@ -14,11 +14,11 @@ pub enum Kind {
 const POSTGRES_TLS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 const JAVA_STORES: [&str; 3] = ["database.sslpassword", "mongodb.ssl.keystore", "mongodb.ssl.truststore"];
 
-/// Whether `--source` takes its place.
+/// Whether `--source` takes its place. What asks for TLS stays, so that a new address is no less safe.
 pub fn is_address(name: &str) -> bool {
-    let of_postgres =
-        |rest: &str| ["hostname", "port", "user", "password", "dbname"].contains(&rest) || rest.starts_with("ssl");
-    name.strip_prefix("database.").is_some_and(of_postgres) || name.starts_with("mongodb.") && name != "mongodb.name"
+    let of_postgres = |rest: &str| ["hostname", "port", "user", "password", "dbname", "sslpassword"].contains(&rest);
+    name.strip_prefix("database.").is_some_and(of_postgres)
+        || name.starts_with("mongodb.") && !["mongodb.name", "mongodb.ssl.enabled"].contains(&name)
 }
 
 impl Kind {
@@ -48,7 +48,8 @@ impl Kind {
         let url = given.list("source").pop();
         match self {
             Self::Postgres => {
-                let mut url = url.unwrap_or_else(|| postgres_url(config, problems));
+                let url = url.unwrap_or_else(|| postgres_url(config, problems));
+                let mut url = with_postgres_tls(url, config);
                 for (parameter, default) in [("slot", "debezium"), ("publication", "dbz_publication")] {
                     let name = config.remove(&format!("{parameter}.name"));
                     url = with_parameter(&url, parameter, name.as_deref().unwrap_or(default));
@@ -57,7 +58,8 @@ impl Kind {
             }
             Self::Mongo => {
                 let scope = take_scope(config, problems);
-                url.unwrap_or_else(|| mongo_url(config, scope, problems))
+                let url = url.unwrap_or_else(|| mongo_url(config, &scope.0, problems));
+                within_scope(url, scope, config, problems)
             }
         }
     }
@@ -91,7 +93,10 @@ fn postgres_url(config: &mut Config, problems: &mut Vec<String>) -> String {
     }
     let servers: Vec<_> = hosts.split(',').map(server).collect();
     let login = login(&user, config.remove("database.password"));
-    let mut url = format!("postgres://{login}{}/{}", servers.join(","), encode(&database));
+    format!("postgres://{login}{}/{}", servers.join(","), encode(&database))
+}
+
+fn with_postgres_tls(mut url: String, config: &mut Config) -> String {
     for parameter in POSTGRES_TLS {
         url = config
             .remove(&format!("database.{parameter}"))
@@ -122,11 +127,7 @@ fn take_scope(config: &mut Config, problems: &mut Vec<String>) -> (String, Optio
 }
 
 /// In Debezium's connection string a database says only where to log in. In tidegate's it says what to watch.
-fn mongo_url(
-    config: &mut Config,
-    (database, collection): (String, Option<String>),
-    problems: &mut Vec<String>,
-) -> String {
+fn mongo_url(config: &mut Config, database: &str, problems: &mut Vec<String>) -> String {
     let older = config.remove("mongodb.hosts").map(|hosts| match hosts.replace(' ', "").split_once('/') {
         Some((set, hosts)) => format!("mongodb://{hosts}/?replicaSet={}", encode(set)),
         None => format!("mongodb://{}", hosts.replace(' ', "")),
@@ -144,24 +145,34 @@ fn mongo_url(
     let has_login = user.is_some() || own_login.is_some();
     let logs_in_at = match &user {
         Some(_) => config.remove("mongodb.authsource"),
-        None => parts.path.filter(|path| !path.is_empty()).map(tidegate_core::url::decode_lossy),
+        None => parts.path.filter(|path| !path.is_empty()).map(decode_lossy),
     };
     let login = user.map(|user| login(&user, password)).or(own_login).unwrap_or_default();
     let scheme = parts.scheme.unwrap_or("mongodb");
-    let mut url = format!("{scheme}://{login}{}/{}?{}", parts.hosts, encode(&database), parts.query);
+    let url = format!("{scheme}://{login}{}/{}?{}", parts.hosts, encode(database), parts.query);
     // Left alone, the driver would log in at the database that is watched.
     let logs_in_at =
         logs_in_at.or((!database.is_empty() && !url.contains("authMechanism=")).then(|| "admin".to_owned()));
-    let uses_tls =
-        config.remove("mongodb.ssl.enabled").is_some_and(|it| it.eq_ignore_ascii_case("true")) && !url.contains("ssl=");
-    let added = [
-        ("authSource", logs_in_at.filter(|_| has_login)),
-        ("tls", uses_tls.then(|| "true".to_owned())),
-        ("collection", collection),
-    ];
-    for (name, value) in added {
-        url = value.iter().fold(url, |url, value| with_parameter(&url, name, value));
-    }
-    config.retain(|name, _| name != "mongodb.authsource" && !name.starts_with("mongodb.ssl."));
+    config.remove("mongodb.authsource");
+    let url = logs_in_at.filter(|_| has_login).iter().fold(url, |url, place| with_parameter(&url, "authSource", place));
     url.trim_end_matches('?').to_owned()
+}
+
+fn within_scope(
+    mut url: String,
+    (database, collection): (String, Option<String>),
+    config: &mut Config,
+    problems: &mut Vec<String>,
+) -> String {
+    let parts = Parts::of(&url);
+    let is_plain = parts.scheme.is_some_and(|scheme| scheme.starts_with("mongodb"));
+    if is_plain && !database.is_empty() && decode_lossy(parts.path.unwrap_or_default()) != database {
+        problems.push(format!("capture.target is in the database {database}, so --source must name that one too"));
+    }
+    let uses_tls = config.remove("mongodb.ssl.enabled").is_some_and(|it| it.eq_ignore_ascii_case("true"));
+    if uses_tls && !url.contains("ssl=") {
+        url = with_parameter(&url, "tls", "true");
+    }
+    config.retain(|name, _| !name.starts_with("mongodb.ssl."));
+    collection.iter().fold(url, |url, collection| with_parameter(&url, "collection", collection))
 }

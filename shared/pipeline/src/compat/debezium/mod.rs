@@ -6,6 +6,7 @@ mod names;
 mod providers;
 mod server;
 
+use tidegate_core::text::without_salt;
 use tidegate_events::{Properties, Review};
 
 use self::connection::Kind;
@@ -29,7 +30,8 @@ pub fn translate(
     let mut options = Options::new();
     let mut config = file.config;
     if file.is_for_server {
-        config = server::as_connector(config, given, variables, &mut options, path).map_err(bad)?;
+        config =
+            server::as_connector(config, given, variables, &mut options, path, &mut review.warnings).map_err(bad)?;
     }
     let ignored = names::take_tuning(&mut config);
     drop_idle_converter_options(&mut config, &mut review);
@@ -122,7 +124,7 @@ fn take_unknown(config: &mut Config, review: &mut Review) {
         config.remove(&name);
         match aliases.split(',').any(|alias| name.starts_with(&format!("transforms.{}.", alias.trim()))) {
             true => review.unknown.push((name, hint)),
-            false => review.warnings.push(format!("the unknown property `{name}` is ignored.{hint}")),
+            false => review.warnings.push(format!("the unknown property `{}` is ignored.{hint}", without_salt(&name))),
         }
     }
 }

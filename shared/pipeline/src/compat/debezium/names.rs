@@ -1,5 +1,6 @@
 //! Debezium's properties that tidegate does not read as they are: older names, tuning, and what it cannot do.
 
+use tidegate_core::text::without_salt;
 use tidegate_events::Review;
 
 use super::connection::Kind;
@@ -19,8 +20,8 @@ const TUNING: &str = "
     cursor.oversize.handling.mode cursor.oversize.skip.threshold cursor.pipeline.order custom.metric.tags
     custom.sanitize.pattern database.history database.history. database.query.timeout.ms database.sslfactory
     database.tcpKeepAlive database.connectTimeout database.socketTimeout errors.deadletterqueue. errors.log. errors.max.retries
-    errors.retry. exactly.once.support executor.shutdown.timeout.ms flush.lsn.source guardrail. include.schema.changes
-    incremental.snapshot. internal. legacy.snapshot.max.threads lsn.flush. max.batch.size max.queue.size
+    errors.retry. exactly.once.support executor.shutdown.timeout.ms guardrail. include.schema.changes
+    incremental.snapshot. internal. legacy.snapshot.max.threads lsn.flush.timeout. max.batch.size max.queue.size
     max.queue.size.in.bytes mongodb.connect.timeout.ms mongodb.connection.mode mongodb.heartbeat.frequency.ms
     mongodb.members.auto.discover mongodb.poll.interval.ms mongodb.poll.interval.sec mongodb.server.selection.timeout.ms
     mongodb.socket.timeout.ms connect.backoff. connect.max.attempts initial.sync.max.threads notification.sink.
@@ -65,13 +66,16 @@ const UNSUPPORTED: [(&str, &[&str], &str); 17] = [
     ("transaction.topic", &[], "Debezium 1's name for it. Use topic.transaction"),
 ];
 
+const MOVES_SLOT: &str = "tidegate always moves its slot past what the target holds";
 const NEVER_SKIPS: &str = "tidegate skips no event. It stops at one that it cannot deliver, and names it";
 
 /// They are taken with a warning, unless they have the value that is given here.
-const DIFFERENT: [(&str, &str, &str); 4] = [
+const DIFFERENT: [(&str, &str, &str); 6] = [
     ("errors.tolerance", "none", NEVER_SKIPS),
     ("event.converting.failure.handling.mode", "fail", NEVER_SKIPS),
     ("event.processing.failure.handling.mode", "fail", NEVER_SKIPS),
+    ("flush.lsn.source", "true", MOVES_SLOT),
+    ("lsn.flush.mode", "connector", MOVES_SLOT),
     ("include.unknown.datatypes", "false", "a type that Debezium does not know is sent as its text, and not as bytes"),
 ];
 
@@ -94,9 +98,7 @@ pub fn update(config: &mut Config, kind: Kind, review: &mut Review) {
         }
     };
     for (name, _) in config.extract_if(.., |name, _| of_the_other.iter().any(|start| name.starts_with(start))) {
-        // The rest of it may be a salt.
-        let name = name.split(".with.salt.").next().unwrap_or_default();
-        review.warnings.push(format!("{name} is for another kind of connector, and is ignored"));
+        review.warnings.push(format!("{} is for another kind of connector, and is ignored", without_salt(&name)));
     }
     for (name, harmless, missing) in UNSUPPORTED {
         let is_harmless = |item: &str| {

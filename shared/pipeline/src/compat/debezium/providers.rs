@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use tidegate_core::text::without_salt;
+
 use super::file::{Config, read_properties};
 use crate::options::bounds;
 use crate::options::file::Variables;
@@ -14,15 +16,19 @@ pub fn resolve(config: &mut Config, variables: Variables<'_>, problems: &mut Vec
         match resolved {
             Ok(resolved) => *value = if keeps_spaces { resolved } else { resolved.trim().to_owned() },
             Err(reason) => {
-                problems.push(format!("{name}: {reason}"));
+                problems.push(format!("{}: {reason}", without_salt(name)));
                 return false;
             }
         }
-        // An empty prefix or replacement means something. Anything else that is empty is not set.
-        !value.is_empty()
-            || name.starts_with("transforms.")
-                && ["prefix", "replacement", "value", "delimiter"].iter().any(|it| name.ends_with(it))
+        !value.is_empty() || may_be_empty(name)
     });
+}
+
+/// Any other property that is empty is not set.
+fn may_be_empty(name: &str) -> bool {
+    name.starts_with("transforms.")
+        && ["prefix", "replacement", "value", "delimiter"].iter().any(|it| name.ends_with(it))
+        || name.ends_with(".endpoint.identification.algorithm")
 }
 
 /// Replaces each `${…}` for which `look_up` has a value.

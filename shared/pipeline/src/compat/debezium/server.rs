@@ -22,7 +22,9 @@ pub fn as_connector(
     variables: Variables<'_>,
     options: &mut Options,
     path: &str,
+    warnings: &mut Vec<String>,
 ) -> Result<Config, String> {
+    let server = with_overrides(server, variables);
     let mut settings = Config::new();
     // The rest is for Quarkus.
     for (name, value) in server.iter().filter_map(|(name, value)| Some((name.strip_prefix("debezium.")?, value))) {
@@ -52,17 +54,39 @@ pub fn as_connector(
     match settings.get("sink.type").map(|kind| kind.trim()) {
         Some("kafka") => config.extend(under("sink.kafka.producer.", "producer.override.")),
         _ if given.values.contains_key("target") => {}
-        Some("nats-jetstream") => options.put("target", settings.get("sink.nats-jetstream.url"), path),
+        Some("nats-jetstream") => {
+            options.put("target", settings.get("sink.nats-jetstream.url"), path);
+            let unread = under("sink.nats-jetstream.", "").into_iter().filter(|(name, _)| name != "url");
+            warnings
+                .extend(unread.map(|(name, _)| format!("the sink's `{name}` is not read. Give --target in its place")));
+        }
         Some(other) => return Err(format!("tidegate has no sink `{other}`. Give a --target in its place")),
         None => {}
     }
     config.retain(|name, _| !name.ends_with(".serializer"));
-    if let Some(file) =
-        config.get("offset.storage.file.filename").filter(|file| std::fs::metadata(file).is_ok_and(|it| it.len() > 0))
-    {
-        options.put("offsets", [file], path);
+    match config.remove("offset.storage.file.filename") {
+        Some(file) if std::fs::metadata(&file).is_ok_and(|it| it.len() > 0) => options.put("offsets", [file], path),
+        Some(file) => warnings.push(format!("there are no offsets in {file}")),
+        None => {}
     }
     Ok(config)
+}
+
+/// As in Quarkus, a `DEBEZIUM_…` variable beats a `%profile.` property, and that beats a plain one.
+fn with_overrides(mut server: Config, variables: Variables<'_>) -> Config {
+    let profile = variables("QUARKUS_PROFILE").or_else(|| server.get("quarkus.profile").cloned());
+    let start = format!("%{}.", profile.as_deref().unwrap_or("prod"));
+    let of_profile =
+        server.iter().filter_map(|(name, value)| Some((name.strip_prefix(&start)?.to_owned(), value.clone())));
+    server.extend(Vec::from_iter(of_profile));
+    let as_variable =
+        |name: &str| name.to_uppercase().replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+    let set = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    for (variable, value) in set.filter(|(name, _)| name.starts_with("DEBEZIUM_")) {
+        let known = server.keys().find(|name| as_variable(name) == variable).cloned();
+        server.insert(known.unwrap_or_else(|| variable.to_lowercase().replace('_', ".")), value);
+    }
+    server
 }
 
 /// Quarkus's `${NAME}` and `${NAME:default}`, of a variable or another property. `$${` and `\${` are a plain `${`.
