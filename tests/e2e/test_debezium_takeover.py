@@ -35,7 +35,19 @@ def properties(changed=None):
 @pytest.fixture
 def connector(db, pipe):
     """The options that a connector's file stands for."""
-    return pipe.but(target="stdout", id="inventory", adopt=True, set=properties())
+    return pipe.but({"TIDEGATE_ADOPT": "foreign"}, target="stdout", id="inventory", set=properties())
+
+
+@pytest.fixture
+def file(db, tidegate):
+    """The same as a file."""
+    login = {"hostname": HOST, "port": db.server.port, "user": "postgres", "password": "postgres", "dbname": db.name}
+    config = {f"database.{name}": value for name, value in login.items()} | DEFAULTS
+    config |= {"connector.class": "io.debezium.connector.postgresql.PostgresConnector"}
+    config |= {"slot.name": "s", "publication.name": "p", "value.converter.schemas.enable": "false"}
+    config |= {"value.converter": "org.apache.kafka.connect.json.JsonConverter", "extended.headers.enabled": "false"}
+    (tidegate.folder / "connector.json").write_text(json.dumps(config))
+    return tidegate.but(config="connector.json", target="stdout")
 
 
 def values(pipeline, command="drain", **options):
@@ -179,6 +191,86 @@ def test_a_slot_is_taken_over_without_a_snapshot(connector, stopped):
     assert sent(connector) == [("c", row) for row in range(1, 6)]
 
 
+def test_a_trials_position_does_not_make_the_switch_skip_debeziums_backlog(db, file, kafka):
+    start_debezium(db)
+    real = file.but(target=f"kafka://{kafka.address}", id=kafka.prefix, set=f"topic.prefix={kafka.prefix}")
+    trial = real.but(set=["slot.name=trial", f"topic.prefix=trial{kafka.prefix}"])
+    db("INSERT INTO t VALUES (1)")
+    trial.drain()
+    trial.run("teardown", yes=True)
+    db("INSERT INTO t VALUES (2)")
+    refusal = real.refused()
+    assert f"_tidegate.{kafka.prefix}" in refusal and "another --id" in refusal
+    real.drain(id=f"{kafka.prefix}2")
+    assert kafka.changes() == [("I", 1), ("I", 2)]
+
+
+@pytest.mark.parametrize("maker", ["debezium", "tidegate"])
+def test_a_file_takes_another_pipelines_slot_only_if_told_to(db, file, maker):
+    if maker == "debezium":
+        start_debezium(db)
+    assert sent(file) == []
+    db("INSERT INTO t VALUES (1)")
+    laptop = file.but(checkpoint="laptop.db")
+    for other in [laptop, file.but(id="other", set="publication.name=q")]:
+        assert "is a tidegate pipeline's" in other.refused()
+    assert "--adopt" in json.dumps(diagnose(laptop)["source.slot"])
+    assert file.run("config")["adopt"] == "foreign"
+    assert sent(file) == [("c", 1)]
+    db("INSERT INTO t VALUES (2)")
+    assert ("c", 2) in sent(laptop, adopt=True)
+    laptop.run("teardown", yes=True)
+    assert db("SELECT pubname FROM pg_publication") == ([("p",)] if maker == "debezium" else [])
+
+
+def test_no_slot_is_dropped_under_the_name_of_another(db, file):
+    assert sent(file) == []
+    for command in ["teardown", "resync"]:
+        assert "nothing was dropped" in file.refused(command, yes=True, set="slot.name=trial")
+    assert slots(db) == {"s": "pgoutput"}
+
+
+def test_a_teardown_announces_the_checkpoints_slot(db, pipe):
+    pipe.drain()
+    done = pipe.attempt("teardown", yes=True, source=db.url(slot=None))
+    assert 'This drops slot "s"' in done.stderr and slots(db) == {}
+
+
+def test_initial_only_leaves_another_connectors_slot_and_publication_alone(db, file, stopped):
+    confirmed = db.confirmed()
+    assert sent(file, set="snapshot.mode=initial_only") == [("r", row) for row in range(6)]
+    assert (slots(db), db.confirmed()) == ({"s": "pgoutput"}, confirmed)
+    assert db("SELECT pubname FROM pg_publication") == [("p",)]
+
+
+def test_initial_only_loads_and_keeps_a_slot_that_it_was_told_to_adopt(db, pipe, stopped):
+    options = ["snapshot.mode=initial_only", "snapshot.on.takeover=false"]
+    assert ("r", 0) in sent(pipe, target="stdout", adopt=True, set=options)
+    assert slots(db) == {"s": "pgoutput"}
+
+
+def test_a_table_that_debeziums_publication_lacked_is_loaded(db, file):
+    db("CREATE TABLE u (id int PRIMARY KEY)", "INSERT INTO u VALUES (7)", "INSERT INTO t VALUES (1)")
+    start_debezium(db, publication="FOR TABLE t")
+    assert sent(file, set="publication.autocreate.mode=filtered") == [("r", 7)]
+
+
+def test_when_needed_does_not_drop_debeziums_slot_for_old_offsets(db, file, stopped):
+    file = file.but(set="snapshot.mode=when_needed", offsets=saved(file, stopped))
+    confirm_everything(db)
+    db("INSERT INTO t VALUES (6)")
+    assert "ahead of Debezium's offsets" in file.refused()
+    assert sent(file, offsets="off") == [("c", 6)]
+
+
+def test_a_teardown_in_mid_crossing_drops_the_new_slot(db, file):
+    start_debezium(db, "test_decoding")
+    db("INSERT INTO t VALUES (1)")
+    assert "Let Debezium run until" in file.refused()
+    file.run("teardown", yes=True)
+    assert (slots(db), db("SELECT pubname FROM pg_publication")) == ({"s": "test_decoding"}, [])
+
+
 def test_offsets_repeat_only_the_last_change_and_are_needed_only_once(db, connector, stopped):
     connector = connector.but(offsets=saved(connector, stopped))
     assert sent(connector) == AFTER_THE_OFFSET
@@ -250,6 +342,8 @@ def test_connects_login_is_sent_and_never_shown(connector, stopped):
         api = f"{HOST}:{server.server_port}/api"
         refusal = connector.refused(offsets=f"http://me:hunter2@{api}")
         assert "refuses the login" in refusal and "hunter2" not in refusal
+        refusal = connector.refused(offsets=f"me:hunter2@{api}", code=2)
+        assert "no scheme" in refusal and "hunter2" not in refusal
         refusal = connector.refused(offsets=f"http://me:s3cret%2F@{api}/")
         assert 'offsets for connector "in ventory"' in refusal and "s3cret" not in refusal
         assert sent(connector, offsets=f"http://me:s3cret%2F@{api}/connectors/in%20ventory/offsets") == AFTER_THE_OFFSET
@@ -278,6 +372,8 @@ def test_another_plugins_slot_is_left_once_debezium_has_passed_ours(db, connecto
     assert slots(db) == {"s": "test_decoding", "s_tidegate": "pgoutput"}
     db("SELECT pg_drop_replication_slot('s')", "INSERT INTO t VALUES (4)")
     assert sent(connector) == [("c", 4)] and diagnose(connector) == {}
+    db("INSERT INTO t VALUES (5)")
+    assert sent(connector, set=properties({"plugin.name": "pgoutput"})) == [("c", 5)]
 
 
 def test_a_quiet_database_crosses_at_once_by_its_offsets(db, connector):

@@ -58,6 +58,15 @@ def test_initial_only_loads_then_gives_up_its_slot(db, in_mode, nats):
     assert (pipe.run("resync", yes=True)["snapshot_rows"], slots(db)) == (2, 0)
 
 
+def test_initial_only_waits_for_a_locked_table_and_names_those_that_it_skips(db, in_mode, nats):
+    db("CREATE TABLE u (id int PRIMARY KEY)", "INSERT INTO u VALUES (7)", "CREATE TABLE keyless (id int)")
+    pipe, holder = in_mode("initial_only"), db.begin("LOCK TABLE u IN SHARE MODE")
+    assert (pipe.drain()["status"], slots(db)) == ("more", 1)
+    holder.execute("COMMIT")
+    assert "are not loaded: public.keyless" in " ".join(pipe.drain()["warnings"])
+    assert (nats.changes(), slots(db)) == ([("R", 1), ("R", 7)], 0)
+
+
 def test_initial_only_killed_at_each_step_loads_once_and_leaves_no_slot(db, in_mode, nats, disk_faults):
     for step in itertools.count():
         pipe = in_mode("initial_only", f"topic.prefix={nats.prefix}.{step}")

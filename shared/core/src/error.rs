@@ -24,6 +24,8 @@ pub enum ErrorKind {
 pub enum Class {
     /// The log that the checkpoint describes can no longer be read.
     Gap,
+    /// The checkpoint describes another log than the one behind the address, which is more likely a mistake than a gap.
+    OtherSource,
     /// A newer password might fix it.
     RefusedLogin,
     /// A longer window might get past it.

@@ -69,7 +69,7 @@ faults! {
         OtherSource { recorded: String, given: String } => fault!("mongo.other_source", Stop,
             "the checkpoint belongs to another source: it was made with {recorded}, and this is {given}",
             "Correct --source, or use another --id. If the source really was replaced, run `tidegate resync` to load \
-             it afresh").in_class(Class::Gap),
+             it afresh").in_class(Class::OtherSource),
 
         BadToken => fault!("mongo.bad_token", Stop,
             "the resume token to start from is not one of MongoDB's", "Correct it, or remove it to start from now"),

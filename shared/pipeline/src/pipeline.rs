@@ -85,7 +85,7 @@ impl Pipeline {
         let refused = |error: WindowError| Err(tidegate_core::Error::from(error).into());
         let plugs = Plugs { stops_at_gaps: true, ..self.plugs.clone() };
         match (Self { plugs, ..self.clone() }).init().await {
-            Err(error) if !error.is(Class::Gap) => Err(error),
+            Err(error) if !error.is(Class::Gap) && !error.is(Class::OtherSource) => Err(error),
             Ok(report) if report.status == Status::Busy => refused(WindowError::Busy(report.pipeline)),
             Ok(report) if report.status == Status::More && self.stop.is_cancelled() => Ok(report),
             Ok(report) if report.status == Status::More => refused(WindowError::NotDrained(report.pipeline)),

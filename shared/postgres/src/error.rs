@@ -95,6 +95,16 @@ faults! {
             "Use another --id or slot=, or the --checkpoint that made it. If that consumer is gone for good, take \
              its place with --adopt"),
 
+        SlotOfEarlierRun(slot: String) => fault!("postgres.slot_of_earlier_run", Stop,
+            "slot \"{slot}\" is a tidegate pipeline's, and this checkpoint does not know it: reading it would take \
+             changes away from that pipeline",
+            "Give another connector, or a trial, its own slot.name and its own --id. Otherwise use that pipeline's \
+             --checkpoint. Only if that is lost, take its place with --adopt"),
+
+        OtherSlot { recorded: String, given: String } => fault!("postgres.other_slot", Stop,
+            "the checkpoint belongs to slot \"{recorded}\", not to \"{given}\", so nothing was dropped",
+            "Give the --id of the pipeline that reads \"{given}\". To drop \"{recorded}\", name that in slot.name"),
+
         AdoptedWithoutPublication(publication: String) => fault!("postgres.adopted_without_publication", Stop,
             "there is no publication \"{publication}\"",
             "An adopted slot needs the one that it was read with: name it with publication="),
@@ -143,7 +153,7 @@ faults! {
         OtherSource { what: &'static str, recorded: String, given: String } => fault!("postgres.other_source", Stop,
             "the checkpoint belongs to another source: it was made with {what} {recorded}, and this is {given}",
             "Correct --source, or use another --id. If the source really was replaced, run `tidegate resync` to load \
-             it afresh").in_class(Class::Gap),
+             it afresh").in_class(Class::OtherSource),
 
         Gap(gap: Gap) => gap.to_error(),
 

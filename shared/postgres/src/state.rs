@@ -70,7 +70,7 @@ pub struct State {
     pub database_oid: u32,
     pub slot: String,
     pub publication: String,
-    /// The slot was there before, and the user told us to take it.
+    /// The slot was there before, and the user told us to take it. Or it stands in for one of another plugin.
     pub adopted: bool,
     /// The target holds changes from an earlier slot, so every table has missed some.
     pub follows_a_gap: bool,
@@ -93,7 +93,7 @@ pub struct State {
     /// By Debezium, before this pipeline took its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partly_sent: Option<PartlySent>,
-    /// The tables that no publication carried when Debezium's slot of another plugin, which carried all, was left.
+    /// The tables that no publication carried when this pipeline took Debezium's place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<u32>,
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use tidegate_core::window::{AuditSettings, FlushLimits, LoadLimits, OnTableError, Ranges, Settings};
-use tidegate_core::{Meter, Selection, SnapshotMode};
+use tidegate_core::{Adoption, Meter, Selection, SnapshotMode};
 use tidegate_lake::Retention;
 use tokio_util::sync::CancellationToken;
 
@@ -132,7 +132,7 @@ impl Scenario {
             heartbeat: None,
             on_table_error: OnTableError::Stop,
             audit: if self.kind == Kind::Lake { self.audit } else { AuditSettings::default() },
-            adopt: false,
+            adopt: Adoption::Nothing,
             is_worker: false,
             stop: CancellationToken::new(),
             meter: Meter::default(),

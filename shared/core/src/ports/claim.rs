@@ -5,6 +5,16 @@ use serde::{Deserialize, Serialize};
 use crate::Progress;
 use crate::stored::Stored;
 
+/// What a new pipeline may take over, although its checkpoint does not know it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Adoption {
+    Nothing,
+    /// Another tool's slot, and nothing of another tidegate pipeline's.
+    Foreign,
+    /// Any slot or target.
+    Anything,
+}
+
 /// Who is asking: the pipeline, its checkpoint, and the lease under which it acts.
 #[derive(Clone, Debug)]
 pub struct Claim {

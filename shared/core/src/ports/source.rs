@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::claim::Claim;
+use super::claim::{Adoption, Claim};
 use crate::rules::Rule;
 use crate::{
     Batch, EarlierColumns, Error, Exclusions, LogFigures, Numbering, Part, Position, Result, Row, SkippedTable,
@@ -101,6 +101,8 @@ pub struct Capture {
     pub skipped: Vec<SkippedTable>,
     /// Of those among them that exist, and of their uncaptured partitions. Each may have had another name before.
     pub skipped_ids: Vec<u32>,
+    /// One of them only waits for a transaction to end, and a later look will capture it.
+    pub has_postponed: bool,
     /// What the user should know that is about no one captured table.
     pub warnings: Vec<String>,
     /// What it changed in the source's state is safe to lose, and so is worth no save of its own.
@@ -233,6 +235,18 @@ pub struct LogStart {
     pub position: Position,
     /// It was there already, so it may hold changes from any time before.
     pub has_backlog: bool,
+    /// It goes on from the position of another tool, which has delivered the existing rows.
+    pub takes_over: bool,
+}
+
+/// Why a pipeline gives up its log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Removal {
+    Teardown,
+    /// A source that has been replaced is no error.
+    Resync,
+    /// No person has asked for it, so a log that another tool made stays.
+    EndOfLoad,
 }
 
 /// A database with a log, for those who hold no lease. Only `open` changes anything there, or disturbs a window.
@@ -243,8 +257,8 @@ pub trait SourceConnector: Send + Sync {
     /// Without credentials.
     fn address(&self) -> String;
 
-    /// What a teardown or a full resync would drop.
-    fn footprint(&self) -> String;
+    /// What a teardown or a full resync would drop, for a pipeline that has recorded `state`.
+    fn footprint(&self, state: Option<&SourceState>) -> String;
 
     /// Whether the distance between two positions is a number of bytes.
     fn counts_bytes(&self) -> bool;
@@ -278,7 +292,7 @@ pub trait SourceConnector: Send + Sync {
 #[async_trait]
 pub trait Source: SourceConnector {
     /// Checks that a new pipeline may set up here, and says what it will create. Changes nothing.
-    async fn plan(&mut self, adopt: bool) -> Result<SourceState>;
+    async fn plan(&mut self, adopt: Adoption) -> Result<SourceState>;
 
     /// Creates what `state` plans and is still missing, and returns where the log starts.
     ///
@@ -290,8 +304,8 @@ pub trait Source: SourceConnector {
         delivered: Option<&Position>,
     ) -> Result<LogStart>;
 
-    /// Whether the log that `set_up` has just found goes on from another tool's position.
-    fn takes_over(&self, _state: &SourceState) -> bool {
+    /// Whether `set_up` has made a log that the server now keeps, even if it failed after that.
+    fn has_made_log(&self) -> bool {
         false
     }
 
@@ -327,8 +341,8 @@ pub trait Source: SourceConnector {
     /// Removes whatever `watch` needed under any claim of this owner.
     async fn unwatch(&mut self) -> Result<()>;
 
-    /// Removes what set-up created, and says what that was. For a resync, a source that has been replaced is no error.
-    async fn tear_down(&mut self, state: &SourceState, for_resync: bool) -> Result<Vec<String>>;
+    /// Removes what set-up created, and says what that was.
+    async fn tear_down(&mut self, state: &SourceState, why: Removal) -> Result<Vec<String>>;
 }
 
 /// A source, for those who read it beside the pipeline. Nothing that it does outlasts it.

@@ -11,7 +11,7 @@ use super::source::{
     Rows, Scope, Source, SourceConnector, StreamRequest, TableReader, TableSize,
 };
 use super::transform::{Look, Step, Transform};
-use crate::{Batch, Position, Result, SourceState, TableName, TableRecord, TableSchema};
+use crate::{Adoption, Batch, Position, Removal, Result, SourceState, TableName, TableRecord, TableSchema};
 
 /// Every stream, load and comparison of the result obeys `transform`. To chain transforms, call it again.
 pub fn transformed(source: Box<dyn SourceConnector>, transform: impl Transform + 'static) -> Box<dyn SourceConnector> {
@@ -51,8 +51,8 @@ impl<S: SourceConnector + ?Sized> SourceConnector for Transformed<S> {
         self.source.address()
     }
 
-    fn footprint(&self) -> String {
-        self.source.footprint()
+    fn footprint(&self, state: Option<&SourceState>) -> String {
+        self.source.footprint(state)
     }
 
     fn counts_bytes(&self) -> bool {
@@ -74,7 +74,7 @@ impl<S: SourceConnector + ?Sized> SourceConnector for Transformed<S> {
 
 #[async_trait]
 impl Source for Transformed<dyn Source> {
-    async fn plan(&mut self, adopt: bool) -> Result<SourceState> {
+    async fn plan(&mut self, adopt: Adoption) -> Result<SourceState> {
         let state = self.source.plan(adopt).await?;
         self.transform.check(&*self.source).await.map(|()| state)
     }
@@ -126,8 +126,8 @@ impl Source for Transformed<dyn Source> {
         self.source.set_up(state, generation, delivered).await
     }
 
-    fn takes_over(&self, state: &SourceState) -> bool {
-        self.source.takes_over(state)
+    fn has_made_log(&self) -> bool {
+        self.source.has_made_log()
     }
 
     async fn verify(&mut self, state: &mut SourceState, resume: &Position) -> Result<Lineage> {
@@ -154,8 +154,8 @@ impl Source for Transformed<dyn Source> {
         self.source.unwatch().await
     }
 
-    async fn tear_down(&mut self, state: &SourceState, for_resync: bool) -> Result<Vec<String>> {
-        self.source.tear_down(state, for_resync).await
+    async fn tear_down(&mut self, state: &SourceState, why: Removal) -> Result<Vec<String>> {
+        self.source.tear_down(state, why).await
     }
 }
 

@@ -11,7 +11,7 @@ use super::settings::Settings;
 use super::tables::Tables;
 use crate::stored::unique_id;
 use crate::{
-    Batch, Checkpoint, CheckpointStore, Claim, Durable, Keeps, Part, Patterns, Refill, Requests, Result,
+    Batch, Checkpoint, CheckpointStore, Claim, Durable, Keeps, Part, Patterns, Refill, Removal, Requests, Result,
     SourceConnector, TableName, TableRecord,
 };
 
@@ -99,7 +99,7 @@ pub async fn tear_down(
 ) -> Result<Vec<String>> {
     let mut session = acquire_existing(store.clone(), settings).await?;
     let outcome = async {
-        let removed = remove_from_source(source, &session, false).await?;
+        let removed = remove_from_source(source, &session, Removal::Teardown).await?;
         let tables: Vec<_> = session.tables().await?.iter().map(|record| record.schema.name.clone()).collect();
         session.save_tables(&[], &tables).await?;
         match after {
@@ -194,7 +194,7 @@ pub(super) async fn start_new_generation(
     let old = session.checkpoint.clone();
     // The word covers this gap alone, not an earlier one whose loads have yet to be queued.
     let is_seamless = is_seamless && (old.tables_recorded || old.is_seamless);
-    remove_from_source(source, session, true).await?;
+    remove_from_source(source, session, Removal::Resync).await?;
     if is_seamless {
         // A target that keeps no position will not say which loads had finished.
         let (cursor, records) = (old.backfill(), session.tables().await?);
@@ -227,9 +227,9 @@ async fn queue_loads(session: &Session, settings: &Settings, tables: &Patterns, 
     session.save_tables(&queued, &[]).await
 }
 
-async fn remove_from_source(source: &dyn SourceConnector, session: &Session, for_resync: bool) -> Result<Vec<String>> {
+async fn remove_from_source(source: &dyn SourceConnector, session: &Session, why: Removal) -> Result<Vec<String>> {
     let Some(state) = &session.checkpoint.source_state else { return Ok(Vec::new()) };
-    source.open(&session.claim(false)).await?.tear_down(state, for_resync).await
+    source.open(&session.claim(false)).await?.tear_down(state, why).await
 }
 
 async fn acquire_existing(store: Arc<dyn CheckpointStore>, settings: &Settings) -> Result<Session> {

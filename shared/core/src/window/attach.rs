@@ -5,7 +5,7 @@ use super::pairing::Pairing;
 use super::step::Step;
 use super::tables::Backlog;
 use super::work::Work;
-use crate::{ErrorKind, Held, Lineage, LogStart, Part, Position, Result, TableRecord};
+use crate::{Adoption, ErrorKind, Held, Lineage, LogStart, Part, Position, Result, TableRecord};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Start {
@@ -32,7 +32,8 @@ impl Work<'_> {
         } else {
             let log = self.set_up(held.map(|held| held.position)).await?;
             progress.position = log.position;
-            Start::SetUp(if log.has_backlog || self.settings.adopt { Backlog::Unknown } else { Backlog::None })
+            let may_have_backlog = log.has_backlog || self.settings.adopt != Adoption::Nothing;
+            Start::SetUp(if may_have_backlog { Backlog::Unknown } else { Backlog::None })
         };
 
         self.reporter.step = Step::new(format!("checking {}", self.feed.source.address()));
@@ -96,10 +97,12 @@ impl Work<'_> {
         let state = checkpoint.source_state.get_or_insert_default();
         let start = source.set_up(state, checkpoint.generation, delivered.as_ref()).await;
         // A later generation follows a gap, or a resync.
-        let may_skip = self.settings.snapshots.skips_on_takeover && checkpoint.generation == 1;
-        checkpoint.skips_first_load = may_skip && start.is_ok() && source.takes_over(state);
-        if is_first_attempt && start.as_ref().is_err_and(|error| error.kind() != ErrorKind::Transient) {
-            // The server refused, so we made no slot. Keeping the intent would claim one that someone else makes later.
+        let snapshots = &self.settings.snapshots;
+        let may_skip = snapshots.skips_on_takeover && !snapshots.ends_after_load && checkpoint.generation == 1;
+        checkpoint.skips_first_load = may_skip && start.as_ref().is_ok_and(|start| start.takes_over);
+        let is_refused = start.as_ref().is_err_and(|error| error.kind() != ErrorKind::Transient);
+        if is_first_attempt && is_refused && !source.has_made_log() {
+            // Keeping the intent would claim one that someone else makes later.
             checkpoint.source_state = None;
         }
         start

@@ -39,6 +39,14 @@ faults! {
             "Use that pipeline's --checkpoint and --id, or another --target. If that pipeline is gone for good, take \
              its place with --adopt"),
 
+        TargetOfEarlierRun { target: String, pipeline: String, checkpoint: String } =>
+            fault!("window.target_of_earlier_run", Stop,
+            "{target} holds a position for \"{pipeline}\" (on Kafka, in the topic _tidegate.{pipeline}) from a run of \
+             tidegate that checkpoint {checkpoint} does not know",
+            "If that run or this one is a trial, give this one another --id, and for a lake or NATS another --target. \
+             Otherwise use that run's --checkpoint. Only if that is lost, take its place with --adopt, which ignores \
+             Debezium's position"),
+
         TargetBehindCheckpoint { target: String, holds: String, committed: Position } =>
             fault!("window.target_behind_checkpoint", Stop,
             "{target} is behind the checkpoint: it {holds}, but had committed {committed}",

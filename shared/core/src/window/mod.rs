@@ -63,12 +63,12 @@ use self::reporter::Reporter;
 use self::session::Session;
 pub use self::session::{Saved, read_checkpoint, read_without_tables};
 pub use self::settings::{AuditSettings, FlushLimits, LoadLimits, OnTableError, Ranges, Settings, SnapshotSettings};
-use self::snapshots::is_gap_in_own_source;
 use self::step::Step;
 use self::watchdog::until_source_is_silent;
 use self::work::{Feed, Work};
 use crate::{
-    Catalog, CheckpointStore, Class, ErrorKind, HeartbeatAction, Report, Result, SourceConnector, Status, Target,
+    Adoption, Catalog, CheckpointStore, Class, ErrorKind, HeartbeatAction, Report, Result, SourceConnector, Status,
+    Target,
 };
 
 /// How often a window starts again after a conflict.
@@ -177,7 +177,7 @@ impl<'a> Window<'a> {
                 }
                 // The target may have been given part of that table's rows, so this starts again too.
                 Err(error) if pauses_tables && error.is(Class::Undeliverable) => self.lane.blame(error)?,
-                Err(error) if is_gap_in_own_source(&error) && std::mem::take(&mut may_resync) => {
+                Err(error) if self.is_own_gap(&error) && std::mem::take(&mut may_resync) => {
                     self.resync_after(&error).await?
                 }
                 outcome => return outcome,
@@ -188,7 +188,7 @@ impl<'a> Window<'a> {
     async fn work(&mut self) -> Result<()> {
         let Self { settings, clock, session, connector, feed, lane, reporter } = self;
         let recover = async {
-            let claim = session.claim(settings.adopt);
+            let claim = session.claim(settings.adopt == Adoption::Anything);
             *feed = None;
             reporter.step = Step::new(format!("connecting to {} and {}", connector.address(), lane.target.address()));
             let (held, source, records) =

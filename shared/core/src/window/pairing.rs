@@ -1,7 +1,7 @@
 //! Judging a target's stamp against the checkpoint, for a window and for `doctor` alike.
 
 use super::error::WindowError;
-use crate::{Checkpoint, Delivery, Held, Progress, Result, Stamp};
+use crate::{Adoption, Checkpoint, Delivery, Held, Progress, Result, Stamp};
 
 /// A target and a checkpoint that are meant to belong together.
 pub struct Pairing<'a> {
@@ -9,19 +9,27 @@ pub struct Pairing<'a> {
     /// Their addresses.
     pub store: String,
     pub target: String,
-    pub adopts: bool,
+    pub adopts: Adoption,
 }
 
 impl Pairing<'_> {
     /// What the target is known to hold, by its own word and the checkpoint's, which is brought up to that.
     pub fn held_by_target(self, checkpoint: &mut Checkpoint, held: Held) -> Result<Option<Progress>> {
         let Self { pipeline, store, target, adopts } = self;
-        let of_another = |target| Err(WindowError::TargetOfAnotherPipeline { target, checkpoint: store }.into());
+        let of_another = |target| {
+            Err(match adopts {
+                Adoption::Foreign => {
+                    WindowError::TargetOfEarlierRun { target, pipeline: pipeline.to_owned(), checkpoint: store }
+                }
+                _ => WindowError::TargetOfAnotherPipeline { target, checkpoint: store },
+            }
+            .into())
+        };
         let is_atomic = held.delivery == Delivery::Atomic;
         let is_ours = held.stamp.as_ref().is_some_and(|stamp| stamp.owner == checkpoint.owner);
         let Some(committed) = checkpoint.committed.clone() else {
             return match held.stamp {
-                Some(_) if !is_ours && !adopts => of_another(target),
+                Some(_) if !is_ours && adopts != Adoption::Anything => of_another(target),
                 Some(Stamp { progress, .. }) => {
                     let generation = progress.position.generation + u32::from(!is_ours);
                     checkpoint.generation = checkpoint.generation.max(generation);

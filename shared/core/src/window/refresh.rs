@@ -22,6 +22,7 @@ impl Work<'_> {
         self.lane.tables.looked_at = Some(Instant::now());
         self.lane.tables.skipped = capture.skipped;
         self.lane.tables.skipped_ids = capture.skipped_ids;
+        self.feed.has_postponed = capture.has_postponed;
         let is_set_up = self.session.checkpoint.tables_recorded;
         for skipped in self.lane.tables.skipped.iter().filter(|_| !is_set_up) {
             tracing::warn!("{} is not captured: {}", skipped.table, skipped.reason);

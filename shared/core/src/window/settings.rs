@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::{Meter, Selection};
+use crate::{Adoption, Meter, Selection};
 
 /// A commit is made at the first transaction boundary past any of these.
 #[derive(Clone, Copy, Debug)]
@@ -79,8 +79,7 @@ pub struct Settings {
     pub heartbeat: Option<Duration>,
     pub on_table_error: OnTableError,
     pub audit: AuditSettings,
-    /// Take over a slot or target that the checkpoint does not know.
-    pub adopt: bool,
+    pub adopt: Adoption,
     /// It runs in place of windows that were killed, or too short.
     pub is_worker: bool,
     /// Asks the window to commit and end early.

@@ -8,17 +8,17 @@ use super::Window;
 use super::admin::start_new_generation;
 use super::step::Step;
 use super::work::Work;
-use crate::{Checkpoint, Class, Ending, Error, LastError, Result, Source, Status};
+use crate::{Checkpoint, Class, Ending, Error, LastError, Removal, Result, Source, Status};
 
 const HAS_ENDED: &str = "snapshot.mode=initial_only has loaded the tables, so no changes are delivered and no log is \
     kept for this pipeline. `tidegate resync` loads them again";
 
-/// Another source behind the address is more likely a mistake than a gap.
-pub fn is_gap_in_own_source(error: &Error) -> bool {
-    error.is(Class::Gap) && !error.code().ends_with(".other_source")
-}
-
 impl Window<'_> {
+    /// Until set-up has ended, the log may be another tool's, and whole.
+    pub(super) fn is_own_gap(&self, error: &Error) -> bool {
+        error.is(Class::Gap) && self.session.checkpoint.scanned_to.is_some()
+    }
+
     /// A kill before the save leaves the gap for the next window to find.
     pub(super) async fn resync_after(&mut self, gap: &Error) -> Result<()> {
         self.feed = None;
@@ -82,19 +82,28 @@ impl Work<'_> {
         if !self.settings.snapshots.ends_after_load || awaits_rows {
             return Ok(());
         }
+        let skipped = tables.skipped.iter().map(|it| it.table.as_str()).collect::<Vec<_>>().join(", ");
+        if self.feed.has_postponed {
+            self.reporter.warnings.notice(format!("the load goes on, because a table is locked. It lacks {skipped}"));
+            self.reporter.report.status = Status::More;
+            return Ok(());
+        }
         self.feed.close_stream().await;
         // First, or the next window would take the missing slot for a gap.
         self.session.checkpoint.ending = Some(Ending::Begun);
         self.session.save().await?;
         free_the_log(&mut *self.feed.source, &mut self.session.checkpoint).await?;
         self.reporter.warnings.notice(HAS_ENDED.to_owned());
+        if !skipped.is_empty() {
+            self.reporter.warnings.notice(format!("these tables were skipped, and are not loaded: {skipped}"));
+        }
         Ok(())
     }
 }
 
 /// The source's state stays, so that a pipeline that is later asked for changes finds the gap.
 async fn free_the_log(source: &mut dyn Source, checkpoint: &mut Checkpoint) -> Result<()> {
-    for removed in source.tear_down(&checkpoint.source_state.clone().unwrap_or_default(), false).await? {
+    for removed in source.tear_down(&checkpoint.source_state.clone().unwrap_or_default(), Removal::EndOfLoad).await? {
         tracing::info!("dropped {removed}");
     }
     checkpoint.ending = Some(Ending::Done);

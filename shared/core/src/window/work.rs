@@ -17,11 +17,13 @@ pub struct Feed {
     pub stream: Option<Box<dyn ChangeStream>>,
     /// Shared with the last stream, which may move it on.
     pub whole_rows_before: Arc<AtomicU64>,
+    /// As in the last [`Capture`](crate::Capture).
+    pub has_postponed: bool,
 }
 
 impl Feed {
     pub fn new(source: Box<dyn Source>) -> Self {
-        Self { source, stream: None, whole_rows_before: Arc::default() }
+        Self { source, stream: None, whole_rows_before: Arc::default(), has_postponed: false }
     }
 
     pub async fn close_stream(&mut self) {

@@ -12,9 +12,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bson::doc;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Divergence, Drift, Durable, Gauge, Lineage, LogFigures,
-    LogStart, Observer, Position, Result, Source, SourceConnector, SourceState, StreamRequest, TableName, TableReader,
-    TableRecord, TableSchema, TableSize,
+    Adoption, Capture, CapturedTable, ChangeStream, Claim, Discovered, Divergence, Drift, Durable, Gauge, Lineage,
+    LogFigures, LogStart, Observer, Position, Removal, Result, Source, SourceConnector, SourceState, StreamRequest,
+    TableName, TableReader, TableRecord, TableSchema, TableSize,
 };
 
 use self::observer::MongoObserver;
@@ -48,8 +48,6 @@ pub struct MongoSource {
     selected_since: u64,
     own_events_since: u64,
     arrivals: Arrivals,
-    /// Whether this window began the set-up.
-    has_planned: bool,
     takes_over: bool,
 }
 
@@ -68,7 +66,6 @@ impl MongoSource {
             selected_since: 0,
             own_events_since: 0,
             arrivals: Arrivals::default(),
-            has_planned: false,
             takes_over: false,
         }
     }
@@ -147,7 +144,7 @@ impl SourceConnector for MongoSource {
         self.url.to_string()
     }
 
-    fn footprint(&self) -> String {
+    fn footprint(&self, _: Option<&SourceState>) -> String {
         format!("its position in {}", self.url)
     }
 
@@ -212,8 +209,7 @@ impl SourceConnector for MongoSource {
 
 #[async_trait]
 impl Source for MongoSource {
-    async fn plan(&mut self, _adopt: bool) -> Result<SourceState> {
-        self.has_planned = true;
+    async fn plan(&mut self, _: Adoption) -> Result<SourceState> {
         let now = self.read_clock().await?;
         self.watch_settings().open(now).await?;
         Ok(serde_json::json!(self.present_state().await))
@@ -225,16 +221,12 @@ impl Source for MongoSource {
         generation: u32,
         delivered: Option<&Position>,
     ) -> Result<LogStart> {
-        let at = |position| Ok(LogStart { position, has_backlog: false });
         if let Some(start) = self.given_start(generation, delivered).await? {
-            return at(start);
+            return Ok(LogStart { position: start, has_backlog: false, takes_over: self.takes_over });
         }
         *stored = serde_json::json!(State { follows_a_gap: delivered.is_some(), ..State::read(stored)? });
-        at(Position::between_transactions(generation, self.read_clock().await? + 1))
-    }
-
-    fn takes_over(&self, _: &SourceState) -> bool {
-        self.takes_over
+        let position = Position::between_transactions(generation, self.read_clock().await? + 1);
+        Ok(LogStart { position, has_backlog: false, takes_over: false })
     }
 
     async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<Lineage> {
@@ -327,7 +319,7 @@ impl Source for MongoSource {
     }
 
     async fn watch(&mut self) -> Result<Box<dyn ChangeStream>> {
-        let mut state = self.plan(false).await?;
+        let mut state = self.plan(Adoption::Nothing).await?;
         let from = self.set_up(&mut state, 0, None).await?.position;
         tracing::info!("watching {}; Ctrl-C ends it", self.url);
         self.stream(StreamRequest::at(&from)).await
@@ -337,7 +329,7 @@ impl Source for MongoSource {
         Ok(())
     }
 
-    async fn tear_down(&mut self, _: &SourceState, _for_resync: bool) -> Result<Vec<String>> {
+    async fn tear_down(&mut self, _: &SourceState, _: Removal) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 }

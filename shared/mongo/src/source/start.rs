@@ -17,20 +17,27 @@ impl MongoSource {
         let delivered = delivered.map(|delivered| Position { generation, ..delivered.clone() });
         let token = match self.options.start.clone() {
             Start::Now => None,
-            Start::AfterDebezium(_) if generation != 1 => None,
+            Start::AfterDebezium(offsets) if generation != 1 => {
+                if offsets.is_some() {
+                    tracing::warn!(
+                        "--offsets is ignored, because this pipeline has run before, or takes the place of one"
+                    );
+                }
+                None
+            }
             Start::AfterDebezium(None) => {
-                tracing::info!(
-                    "this pipeline is new, and starts afresh. To go on from a Debezium connector instead, stop that, \
-                     run `tidegate teardown`, and start with --offsets and Kafka Connect's address"
+                tracing::warn!(
+                    "this pipeline is new, and starts from now. If it replaces a Debezium connector, the changes since \
+                     that stopped get no events. To go on from its position instead, start with another --id, and \
+                     give --offsets Kafka Connect's address"
                 );
                 None
             }
-            // After a kill in mid-set-up, the target holds only the start. With a lost checkpoint, it holds far more.
-            Start::AfterDebezium(Some(offsets)) if delivered.is_none() || !self.has_planned => {
+            // After a kill in mid-set-up, the target holds only the start.
+            Start::AfterDebezium(Some(offsets)) => {
                 return Ok(self.after_debezium(&*offsets, generation).await?.max(delivered));
             }
             _ if delivered.is_some() => return Ok(delivered),
-            Start::AfterDebezium(_) => None,
             Start::After(token) => token,
             Start::AfterStored(tokens) => tokens.newest(self.deployment()).await?,
         };

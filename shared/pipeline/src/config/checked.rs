@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tidegate_core::rules::ColumnRules;
 use tidegate_core::window::{AuditSettings, FlushLimits, LoadLimits, OnTableError};
-use tidegate_core::{Exclusions, Patterns, Selection};
+use tidegate_core::{Adoption, Exclusions, Patterns, Selection};
 use tidegate_events::Properties;
 use tidegate_lake::Retention;
 use tracing::level_filters::LevelFilter;
@@ -18,8 +18,8 @@ use crate::connectors::{Context, Database, Needs, TargetConnector, check_may_be_
 use crate::error::ConfigError;
 use crate::options::source::with_authorities;
 use crate::options::values::{
-    count, duration_from, freshness, iceberg_version, identifier, log_level, on_table_error, partition_drop, period,
-    retention, size, snapshot_mode, switch,
+    adoption, count, duration_from, freshness, iceberg_version, identifier, log_level, on_table_error, partition_drop,
+    period, retention, size, snapshot_mode, switch,
 };
 use crate::options::{
     AwsPlace, BlobAddress, CatalogAddress, CheckpointAddress, Given, Monitoring, Options, Reference, Secret, governance,
@@ -66,7 +66,7 @@ pub struct Config {
     /// Of the whole process, if it is known.
     pub memory: Option<u64>,
     pub compact_memory: u64,
-    pub adopt: bool,
+    pub adopt: Adoption,
     pub json: bool,
     pub log_level: LevelFilter,
     pub monitoring: Monitoring,
@@ -176,7 +176,11 @@ impl Config {
             compact_memory: options
                 .parse("compact-memory", size)?
                 .unwrap_or(COMPACT_MEMORY.min(memory.unwrap_or(u64::MAX) / 4)),
-            adopt: options.parse("adopt", switch)?.unwrap_or(tool.is_some()),
+            adopt: options.parse("adopt", adoption)?.unwrap_or(if tool.is_some() {
+                Adoption::Anything
+            } else {
+                Adoption::Nothing
+            }),
             json: options.parse("json", switch)?.unwrap_or(false),
             log_level: options.parse("log-level", log_level)?.unwrap_or(LevelFilter::INFO),
             foreign_address: compat::address(&*format, options, monitoring.listen)?,

@@ -67,7 +67,7 @@ impl Config {
             ("flush-rows", _) => self.flush.rows.to_string(),
             ("flush-bytes", _) => self.flush.bytes.to_string(),
             ("flush-interval", _) if self.target.is_some() => format_duration(self.flush.interval).to_string(),
-            ("adopt", _) => self.adopt.to_string(),
+            ("adopt", _) => (self.adopt == tidegate_core::Adoption::Anything).to_string(),
             ("log-level", _) => self.log_level.to_string(),
             _ => return None,
         })

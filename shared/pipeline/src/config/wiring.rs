@@ -91,7 +91,8 @@ pub async fn followed_ports(config: &Config, plugs: &Plugs, limit: TimeLimit) ->
 pub async fn ports(config: &Config, plugs: &Plugs, has_deadline: bool, commits: Option<&Commits>) -> Result<Ports> {
     let config = if plugs.target.is_some() { &config.without_target() } else { config };
     let context = config.context();
-    let takes_over = !plugs.starts_afresh && (context.takes_over || plugs.target.is_some());
+    let starts_afresh = plugs.starts_afresh || config.properties.requests.snapshots.ends_after_load;
+    let takes_over = !starts_afresh && (context.takes_over || plugs.target.is_some());
     let context = Context { has_deadline, takes_over, commits, ..context };
     let source = source_in(config, context)?;
     let mut target = match &plugs.target {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    Findings, Held, Position, Result, Selection, SourceConnector, SourceState, TableName, TableRecord, Target,
+    Adoption, Findings, Held, Position, Result, Selection, SourceConnector, SourceState, TableName, TableRecord, Target,
 };
 use tidegate_events::Properties;
 use tidegate_lake::{Commits, SourceDescription};
@@ -116,7 +116,7 @@ pub struct Past<'a> {
     pub resume: Option<Position>,
     /// The tables that need no load.
     pub loaded: Vec<TableName>,
-    pub adopts: bool,
+    pub adopts: Adoption,
     pub is_running: bool,
 }
 

@@ -121,7 +121,7 @@ impl<'a> Inspect<'a> {
     /// What on the source a teardown or a full resync would drop. Fails if there is no such pipeline.
     pub async fn footprint(&self) -> Result<String, Error> {
         let source = wiring::source(&reveal(self.0, SOURCE, None).await?)?;
-        window::read_checkpoint(&*wiring::checkpoints(self.0).await?, &self.0.id).await?;
-        Ok(source.footprint())
+        let saved = window::read_checkpoint(&*wiring::checkpoints(self.0).await?, &self.0.id).await?;
+        Ok(source.footprint(saved.checkpoint.source_state.as_ref()))
     }
 }

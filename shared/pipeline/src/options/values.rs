@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidegate_core::window::OnTableError;
-use tidegate_core::{PartitionDrop, SnapshotMode};
+use tidegate_core::{Adoption, PartitionDrop, SnapshotMode};
 use tracing::level_filters::LevelFilter;
 
 pub fn identifier(text: &str) -> Result<String, String> {
@@ -52,6 +52,15 @@ pub fn switch(text: &str) -> Result<bool, String> {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
         _ => Err(format!("`{text}` is neither true nor false")),
+    }
+}
+
+pub fn adoption(text: &str) -> Result<Adoption, String> {
+    match switch(text) {
+        Ok(true) => Ok(Adoption::Anything),
+        Ok(false) => Ok(Adoption::Nothing),
+        Err(_) if text.eq_ignore_ascii_case("foreign") => Ok(Adoption::Foreign),
+        Err(_) => Err(format!("`{text}` is neither true nor false, nor foreign")),
     }
 }
 

@@ -4,6 +4,7 @@ mod crossing;
 mod identities;
 mod names;
 mod offset;
+mod ownership;
 mod publishing;
 
 use std::sync::Arc;
@@ -21,7 +22,16 @@ pub struct DebeziumOptions {
     pub replaces_other_plugin: bool,
     pub publishing: Option<Publishing>,
     pub refuses_failover: bool,
+    /// `snapshot.mode=initial_only`.
+    pub only_loads: bool,
     /// The first that matches a table's `schema.name` counts.
     pub identities: Vec<(Expression, ReplicaIdentity)>,
     pub offsets: Option<Arc<dyn Offsets>>,
+}
+
+impl DebeziumOptions {
+    /// Whether the slot's and the publication's names are a connector's. Its file always sets `publishing`.
+    pub(crate) fn names_a_connector(&self) -> bool {
+        self.publishing.is_some() || self.replaces_other_plugin || self.offsets.is_some()
+    }
 }

@@ -8,7 +8,7 @@ use super::Publishing;
 use crate::connection::Sql;
 use crate::error::PostgresResult;
 use crate::publication::{self, Names};
-use crate::source::PostgresSource;
+use crate::source::{PostgresSource, default_name};
 
 #[derive(Deserialize)]
 struct FoundSlot {
@@ -21,10 +21,18 @@ impl PostgresSource {
     pub(crate) async fn with_present_names(&self, sql: &Sql) -> PostgresResult<Self> {
         let mut source = Self::new((*self.url).clone(), self.options.clone()).for_debezium(self.debezium.clone());
         let shares_publication = matches!(self.debezium.publishing, Some(Publishing::AllTables | Publishing::Filtered));
-        if !shares_publication && !self.debezium.replaces_other_plugin {
+        if !self.debezium.names_a_connector() {
             return Ok(source);
         }
-        let (given, beside) = (source.names.slot.clone(), source.slot_beside());
+        if self.debezium.only_loads {
+            // Debezium uses neither slot nor publication for that, so any with the file's names are another connector's.
+            source.names.slot = default_name(&self.options.pipeline);
+            if self.would_create_own_publication() {
+                source.names.main = source.names.slot.clone();
+            }
+            return Ok(source);
+        }
+        let (given, beside) = (source.names.slot.clone(), beside(&source.names.slot));
         let query = "
             SELECT slot_name AS name, plugin <> 'pgoutput' AS is_of_other_plugin FROM pg_replication_slots
             WHERE slot_name IN ($1, $2) AND database = current_database()";
@@ -32,7 +40,9 @@ impl PostgresSource {
             sql.rows(query, &[(&given, Type::TEXT), (&beside, Type::TEXT)], "reading the slot").await?;
         let exists = |name: &str| slots.iter().any(|slot| slot.name == name);
         let has_other_plugin = slots.iter().any(|slot| slot.name == given && slot.is_of_other_plugin);
-        if self.debezium.replaces_other_plugin && (has_other_plugin || exists(&beside)) {
+        // After a crossing, the file may well be changed to name pgoutput.
+        let has_crossed = exists(&beside) && (has_other_plugin || !exists(&given));
+        if has_crossed || self.debezium.replaces_other_plugin && (has_other_plugin || exists(&beside)) {
             source.names.slot = beside;
             source.replaced_slot = has_other_plugin.then_some(given);
         }
@@ -49,11 +59,11 @@ impl PostgresSource {
         }
         Ok(source)
     }
+}
 
-    /// For a source whose names are still the given ones.
-    pub(crate) fn slot_beside(&self) -> String {
-        joined(&self.names.slot, "tidegate")
-    }
+/// The slot that we make in place of one of another plugin.
+pub(super) fn beside(slot: &str) -> String {
+    joined(slot, "tidegate")
 }
 
 fn joined(first: &str, second: &str) -> String {

@@ -6,7 +6,7 @@ mod server;
 mod settings;
 mod tables;
 
-use tidegate_core::{Findings, Lsn, Position, Result, SourceState, TableName};
+use tidegate_core::{Adoption, Findings, Lsn, Position, Result, SourceState, TableName};
 
 use self::server::Capacity;
 use crate::connection::{Connector, Replication, Sql, identifier, literal};
@@ -28,7 +28,7 @@ pub struct History<'a> {
     pub resume: Option<&'a Position>,
     /// The tables that need no load.
     pub loaded: &'a [TableName],
-    pub adopts: bool,
+    pub adopts: Adoption,
     pub is_running: bool,
 }
 
@@ -78,7 +78,7 @@ impl PostgresDoctor {
                 }
             }
             Some(History { adopts, .. }) => {
-                findings.require("source.slot", self.check_slot_is_free(slot.as_ref(), &publications, *adopts));
+                findings.require("source.slot", self.check_slot_is_free(slot.as_ref(), &publications, *adopts).await);
             }
             None => {}
         }
@@ -143,16 +143,18 @@ impl PostgresDoctor {
         Ok(state.check_publications(publications).map(drop)?)
     }
 
-    fn check_slot_is_free(
+    async fn check_slot_is_free(
         &self,
         slot: Option<&Slot>,
         publications: &[Publication],
-        adopts: bool,
+        adopts: Adoption,
     ) -> PostgresResult<()> {
         let names = &self.source.names;
+        if slot.is_some_and(|slot| slot.is_usable) {
+            self.source.check_may_adopt(&self.sql, adopts).await?;
+        }
         match slot {
             Some(slot) if !slot.is_usable => Err(PostgresError::SlotUnusable(names.slot.clone())),
-            Some(_) if !adopts => Err(PostgresError::SlotOfAnotherPipeline(names.slot.clone())),
             Some(&Slot { invalidation: Some(why), .. }) => Err(Gap::SlotInvalidated(names.slot.clone(), why).into()),
             Some(_) if publications.is_empty() => Err(PostgresError::AdoptedWithoutPublication(names.main.clone())),
             None if publications.is_empty() => self.source.check_publication_may_be_missing(),

@@ -1,6 +1,7 @@
 //! Publications: finding, creating and dropping them.
 
 mod carried;
+mod mark;
 mod reconcile;
 mod routes;
 mod survey;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
 pub use self::carried::{Carried, Published, Refusal, Revision, rows_elsewhere};
+pub use self::mark::{create_mark, drop_mark, is_marked};
 pub use self::reconcile::{NOT_OWNED, Reconciler};
 pub use self::survey::{Choice, Survey};
 use crate::catalog::Listed;

@@ -33,8 +33,9 @@ enum Alteration {
 }
 
 impl Reconciler<'_> {
-    /// Makes them hold the chosen tables and no others. Returns those that could not be added yet.
-    pub async fn reconcile(&self, publications: &[Publication]) -> PostgresResult<Vec<SkippedTable>> {
+    /// Makes them hold the chosen tables and no others. Returns those that could not be added yet, and whether any
+    /// of them is only locked.
+    pub async fn reconcile(&self, publications: &[Publication]) -> PostgresResult<(Vec<SkippedTable>, bool)> {
         let kinds = publications.iter().zip([Choice::Capture, Choice::AppendOnly]);
         let kinds = kinds.map(|(it, kind)| (it, kind, it.members.iter().copied().collect::<HashSet<_>>()));
         let kinds: Vec<_> = kinds.collect();
@@ -51,7 +52,7 @@ impl Reconciler<'_> {
                 tracing::warn!("{} could not be unpublished yet, because it is locked", table.name);
             }
         }
-        let mut postponed = Vec::new();
+        let (mut postponed, mut any_locked) = (Vec::new(), false);
         for (publication, kind, members) in &kinds {
             let is_missing = |table: &&Listed| self.choice(table) == Some(kind) && !members.contains(&table.oid);
             let missing = self.survey.listed.iter().filter(is_missing);
@@ -63,6 +64,7 @@ impl Reconciler<'_> {
             let left_out: HashSet<_> = locked.iter().chain(&foreign).map(|table| table.oid).collect();
             partitions.retain(|part| part.is_owned && part.ancestors.iter().all(|oid| !left_out.contains(oid)));
             self.alter(publication, Alteration::Add, &partitions).await?;
+            any_locked |= !locked.is_empty();
             for table in locked {
                 let blocker = self.survey.blocker(table.oid).map(|it| format!(" by {it}")).unwrap_or_default();
                 postponed
@@ -70,12 +72,12 @@ impl Reconciler<'_> {
             }
             postponed.extend(foreign.iter().map(|table| SkippedTable::new(&table.name, NOT_OWNED)));
         }
-        Ok(postponed)
+        Ok((postponed, any_locked))
     }
 
-    /// For a publication that is someone else's. A table that is locked is left for a later look.
-    pub async fn add(&self, publication: &Publication, tables: &[&Listed]) -> PostgresResult<()> {
-        self.alter(publication, Alteration::Add, tables).await.map(drop)
+    /// For a publication that is someone else's. Returns whether a table was locked, and so is left for a later look.
+    pub async fn add(&self, publication: &Publication, tables: &[&Listed]) -> PostgresResult<bool> {
+        self.alter(publication, Alteration::Add, tables).await.map(|locked| !locked.is_empty())
     }
 
     fn choice(&self, table: &Listed) -> Option<&Choice> {

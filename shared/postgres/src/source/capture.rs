@@ -78,14 +78,14 @@ impl PostgresSource {
             shuts_out_writers: may_drop_joiners,
         };
         if is_managed {
-            capture.skipped = reconciler.reconcile(&publications).await?;
+            (capture.skipped, capture.has_postponed) = reconciler.reconcile(&publications).await?;
             capture.skipped.extend(survey.skipped());
         }
         let mut carried = Carried::read(sql, &publications, &survey).await?;
         if !is_managed {
             let joiners = self.joiners(sql, server, &publications, &survey, &carried).await?;
             if let Some(publication) = publications.first().filter(|_| !joiners.is_empty()) {
-                reconciler.add(publication, &joiners).await?;
+                capture.has_postponed = reconciler.add(publication, &joiners).await?;
                 carried = Carried::read(sql, &publications, &survey).await?;
             }
         }
@@ -107,6 +107,7 @@ impl PostgresSource {
         capture.state_can_wait = self.state().last_look.as_ref().is_some_and(|last| last.selection == look.selection);
         // A table that is still waiting to join must be new to the next look too.
         let is_joining = carried.refused.values().any(|refusal| matches!(refusal, Refusal::OpenWriters));
+        capture.has_postponed |= is_joining;
         let look = match self.state().last_look.clone().filter(|_| is_joining) {
             Some(last) if capture.state_can_wait => last,
             Some(last) => Look { selection: String::new(), ..last },

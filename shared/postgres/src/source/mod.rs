@@ -19,9 +19,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, Lineage, LogStart, Lsn, Observer,
-    Position, Result, Scope, Source, SourceConnector, SourceState, StreamRequest, TableName, TableReader, TableRecord,
-    TableSchema, TableSize,
+    Adoption, Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, Lineage, LogStart, Lsn,
+    Observer, Position, Removal, Result, Scope, Source, SourceConnector, SourceState, StreamRequest, TableName,
+    TableReader, TableRecord, TableSchema, TableSize,
 };
 
 use self::capture::Stage;
@@ -46,9 +46,7 @@ pub struct PostgresSource {
     pub(crate) names: Names,
     /// Debezium's slot of another plugin, while it exists beside ours.
     pub(crate) replaced_slot: Option<String>,
-    /// Whether this window began the set-up.
-    has_planned: bool,
-    takes_over: bool,
+    has_made_slot: bool,
     link: Option<Link>,
     state: Option<State>,
     carried: Arc<Carried>,
@@ -91,8 +89,7 @@ impl PostgresSource {
             debezium: DebeziumOptions::default(),
             names,
             replaced_slot: None,
-            has_planned: false,
-            takes_over: false,
+            has_made_slot: false,
             link: None,
             state: None,
             carried: Arc::default(),
@@ -141,10 +138,11 @@ impl SourceConnector for PostgresSource {
         self.url.to_string()
     }
 
-    fn footprint(&self) -> String {
-        let beside = self.debezium.replaces_other_plugin.then(|| self.slot_beside());
-        let beside = beside.map(|name| format!(" (or \"{name}\", if tidegate made that in its place)"));
-        format!("slot \"{}\"{} on {}", self.names.slot, beside.unwrap_or_default(), self.url)
+    fn footprint(&self, state: Option<&SourceState>) -> String {
+        match state.and_then(|state| State::read(state).ok()) {
+            Some(state) => format!("slot \"{}\" on {}", state.slot, self.url),
+            None => format!("no slot, since the checkpoint records none on {}", self.url),
+        }
     }
 
     async fn discover(&self) -> Result<Vec<Discovered>> {
@@ -204,8 +202,7 @@ impl SourceConnector for PostgresSource {
 
 #[async_trait]
 impl Source for PostgresSource {
-    async fn plan(&mut self, adopt: bool) -> Result<SourceState> {
-        self.has_planned = true;
+    async fn plan(&mut self, adopt: Adoption) -> Result<SourceState> {
         self.plan_set_up(adopt).await
     }
 
@@ -215,12 +212,13 @@ impl Source for PostgresSource {
         generation: u32,
         delivered: Option<&Position>,
     ) -> Result<LogStart> {
-        let position = self.create_missing(stored, generation, delivered).await?;
-        Ok(LogStart { position, has_backlog: self.slot_snapshot.is_none() })
+        let start = self.create_missing(stored, generation, delivered).await?;
+        self.mark_slot().await?;
+        Ok(start)
     }
 
-    fn takes_over(&self, _: &SourceState) -> bool {
-        self.takes_over
+    fn has_made_log(&self) -> bool {
+        self.has_made_slot
     }
 
     async fn verify(&mut self, stored: &mut SourceState, resume: &Position) -> Result<Lineage> {
@@ -333,13 +331,13 @@ impl Source for PostgresSource {
         self.stop_watching().await
     }
 
-    async fn tear_down(&mut self, stored: &SourceState, for_resync: bool) -> Result<Vec<String>> {
-        self.remove_created(stored, for_resync).await
+    async fn tear_down(&mut self, stored: &SourceState, why: Removal) -> Result<Vec<String>> {
+        self.remove_created(stored, why).await
     }
 }
 
 /// `tidegate` for the default id, otherwise `tidegate_<id>`.
-fn default_name(pipeline: &str) -> String {
+pub(crate) fn default_name(pipeline: &str) -> String {
     let safe = pipeline.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     if safe == "tidegate" { safe } else { format!("tidegate_{safe:.54}") }
 }

@@ -1,6 +1,6 @@
 //! Creating the slot and the publications, and removing them.
 
-use tidegate_core::{ErrorKind, Fault, Lsn, Position, Result, SourceState};
+use tidegate_core::{Adoption, ErrorKind, Fault, LogStart, Lsn, Position, Removal, Result, SourceState};
 
 use super::start::Start;
 use super::{Link, PostgresSource, Stage};
@@ -13,12 +13,14 @@ use crate::state::State;
 use crate::transactions::Snapshot;
 
 impl PostgresSource {
-    pub(super) async fn plan_set_up(&mut self, adopt: bool) -> Result<SourceState> {
+    pub(super) async fn plan_set_up(&mut self, adopt: Adoption) -> Result<SourceState> {
         let Link { sql, server, identity, .. } = self.link();
         let existing = slot::read(sql, &self.names.slot).await?;
+        if existing.as_ref().is_some_and(|slot| slot.is_usable) {
+            self.check_may_adopt(sql, adopt).await?;
+        }
         match &existing {
             Some(slot) if !slot.is_usable => return Err(PostgresError::SlotUnusable(self.names.slot.clone()).into()),
-            Some(_) if !adopt => return Err(PostgresError::SlotOfAnotherPipeline(self.names.slot.clone()).into()),
             Some(_) if publication::read(sql, &self.names).await?.is_empty() => {
                 return Err(PostgresError::AdoptedWithoutPublication(self.names.main.clone()).into());
             }
@@ -87,7 +89,7 @@ impl PostgresSource {
         stored: &mut SourceState,
         generation: u32,
         delivered: Option<&Position>,
-    ) -> Result<Position> {
+    ) -> Result<LogStart> {
         let mut state = State::read(stored)?;
         let (sql, name) = (self.link().sql.clone(), self.names.slot.clone());
         state.check_same_database(&self.link().identity, &self.link().server)?;
@@ -95,8 +97,11 @@ impl PostgresSource {
         // A publication must be older than the slot, or decoding fails for ever on the changes between.
         let existing = slot::read_when_free(&sql, &name).await?;
         let given_start = self.options.start.filter(|_| generation == 1);
-        // A new checkpoint for a target that has changes: this pipeline has run before, and is further than Debezium.
-        let follows_debezium = generation == 1 && !(self.has_planned && delivered.is_some());
+        // A later generation follows a resync, or a pipeline that has gone further than Debezium.
+        let follows_debezium = generation == 1;
+        if !follows_debezium && self.debezium.offsets.is_some() {
+            tracing::warn!("--offsets is ignored, because this pipeline has run before, or takes the place of one");
+        }
         let is_crossing = follows_debezium && self.replaced_slot.is_some();
         if existing.is_none() {
             if follows_debezium && !is_crossing && self.debezium.offsets.is_some() {
@@ -112,6 +117,8 @@ impl PostgresSource {
             return Err(gap(Gap::PublicationGone(self.names.main.clone())));
         }
         state.follows_a_gap = delivered.is_some() && !state.adopted && !is_crossing;
+        // A crossing ends in a later window, by which time the old slot may be gone.
+        state.adopted |= is_crossing;
         *stored = state.stored();
         self.state = Some(state.clone());
 
@@ -121,7 +128,8 @@ impl PostgresSource {
         };
         // A slot that has just been made was not adopted, whatever stood here when the set-up began.
         if !is_crossing && (!state.adopted || self.slot_snapshot.is_some()) {
-            return Ok(Position::between_transactions(generation, confirmed.0));
+            let position = Position::between_transactions(generation, confirmed.0);
+            return Ok(LogStart { position, has_backlog: self.slot_snapshot.is_none(), takes_over: false });
         }
         self.slot_snapshot = None;
         let start = match given_start {
@@ -129,13 +137,13 @@ impl PostgresSource {
             None if follows_debezium => self.start_after_debezium(&state, confirmed).await?,
             None => Start::afresh(confirmed),
         };
-        self.takes_over = start.takes_over;
-        if is_crossing {
+        if is_crossing || start.takes_over && self.debezium.names_a_connector() {
             state.left_behind = self.tables_left_behind(&state.publications).await?;
         }
         *stored = State { partly_sent: start.partly_sent, ..state }.stored();
         let delivered = delivered.map(|delivered| Position { generation, ..delivered.clone() });
-        Ok(Position::between_transactions(generation, start.at.0).max(delivered.unwrap_or_default()))
+        let position = Position::between_transactions(generation, start.at.0).max(delivered.unwrap_or_default());
+        Ok(LogStart { position, has_backlog: true, takes_over: start.takes_over })
     }
 
     async fn create_slot(&mut self) -> PostgresResult<Lsn> {
@@ -152,24 +160,35 @@ impl PostgresSource {
             literal(&name)
         );
         let start = snapshot.at;
+        self.has_made_slot = true;
         self.slot_snapshot = Some(SlotSnapshot { snapshot, covered });
         Ok(start)
     }
 
-    pub(super) async fn remove_created(&mut self, stored: &SourceState, for_resync: bool) -> Result<Vec<String>> {
+    pub(super) async fn remove_created(&mut self, stored: &SourceState, why: Removal) -> Result<Vec<String>> {
         let Link { sql, server, identity, .. } = self.link();
         let state = State::read(stored)?;
         match state.check_same_database(identity, server) {
             // Whatever has our names here is not ours.
-            Err(_) if for_resync => return Ok(Vec::new()),
+            Err(_) if why == Removal::Resync => return Ok(Vec::new()),
             outcome => outcome?,
         }
-        let mut removed = Vec::new();
+        self.check_slot_is_named(&state.slot)?;
+        let (names, mut removed) = (Names { slot: state.slot.clone(), main: state.publication }, Vec::new());
+        let is_foreign = state.adopted && !publication::read(sql, &names).await?.iter().any(|it| names.owns(it));
+        if why == Removal::EndOfLoad && is_foreign {
+            tracing::warn!(
+                "slot \"{}\" stays and keeps WAL, because tidegate did not make it. `tidegate teardown` drops it",
+                state.slot
+            );
+            return Ok(removed);
+        }
         if slot::remove(sql, &state.slot).await? {
             removed.push(format!("slot \"{}\"", state.slot));
         }
         if !server.is_standby {
-            removed.extend(publication::drop_own(sql, &Names { slot: state.slot, main: state.publication }).await?);
+            removed.extend(publication::drop_own(sql, &names).await?);
+            removed.extend(publication::drop_mark(sql, &names).await?);
         }
         Ok(removed)
     }

@@ -1,6 +1,6 @@
 //! A stream for `tidegate tail`, through a temporary slot.
 
-use tidegate_core::{ChangeStream, Position, Result, SnapshotMode, Source, StreamRequest};
+use tidegate_core::{Adoption, ChangeStream, Position, Result, SnapshotMode, Source, StreamRequest};
 
 use super::{PostgresSource, Stage};
 use crate::publication::{self, Names};
@@ -19,7 +19,7 @@ impl PostgresSource {
         self.names = Names { main: if borrows_publication { self.names.main.clone() } else { slot.clone() }, slot };
         (self.debezium, self.replaced_slot) = Default::default();
         self.options.selection.snapshot = SnapshotMode::Never;
-        let mut state = State::read(&self.plan(false).await?)?;
+        let mut state = State::read(&self.plan(Adoption::Nothing).await?)?;
         publication::create_missing(&sql, &self.names).await?;
         state.publications = publication::read(&sql, &self.names).await?;
         self.state = Some(state);

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use tempfile::TempDir;
 use tidegate_core::window::{self, FlushLimits, LoadLimits, Ports, Ranges, Settings};
-use tidegate_core::{Claim, Held, Meter, Patterns, Receipt, Report, Result, Selection, SnapshotMode, Stamp};
+use tidegate_core::{Adoption, Claim, Held, Meter, Patterns, Receipt, Report, Result, Selection, SnapshotMode, Stamp};
 use tidegate_events::{Broker, EventTarget, Events, Properties, Wants};
 use tidegate_pipeline::internal::LakeJobs;
 use tidegate_pipeline::{Error, Options, Pipeline};
@@ -89,7 +89,7 @@ impl EventPipeline {
             heartbeat: None,
             on_table_error: Default::default(),
             audit: Default::default(),
-            adopt: false,
+            adopt: Adoption::Nothing,
             is_worker: false,
             stop: CancellationToken::new(),
             meter: Meter::default(),

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::json;
 use tidegate_core::{
-    Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, History, Lineage, LogFigures,
-    LogStart, Numbering, Observer, Position, Result, Scope, Source, SourceConnector, SourceState, StreamRequest,
-    TableReader, TableRecord, TableSchema, TableSize, transformed,
+    Adoption, Capture, CapturedTable, ChangeStream, Claim, Discovered, Drift, Durable, Gauge, History, Lineage,
+    LogFigures, LogStart, Numbering, Observer, Position, Removal, Result, Scope, Source, SourceConnector, SourceState,
+    StreamRequest, TableReader, TableRecord, TableSchema, TableSize, transformed,
 };
 
 use self::filter::RowFilter;
@@ -96,7 +96,7 @@ impl SourceConnector for Postgres {
         "the database".to_owned()
     }
 
-    fn footprint(&self) -> String {
+    fn footprint(&self, _: Option<&SourceState>) -> String {
         "the slot".to_owned()
     }
 
@@ -134,7 +134,7 @@ impl SourceConnector for Postgres {
 
 #[async_trait]
 impl Source for Postgres {
-    async fn plan(&mut self, _: bool) -> Result<SourceState> {
+    async fn plan(&mut self, _: Adoption) -> Result<SourceState> {
         let plan = |world: &mut World| match world.database.slot {
             Some(_) => Err(Trouble::Gap("the slot is not this pipeline's").into()),
             None => Ok(json!({"tables": world.database.tables.len(), "follows_a_gap": false})),
@@ -157,7 +157,11 @@ impl Source for Postgres {
         let existing = self.link.query("find the slot", find).await?;
         state["follows_a_gap"] = delivered.is_some().into();
         if let Some(confirmed) = existing {
-            return Ok(LogStart { position: Position::between_transactions(generation, confirmed), has_backlog: true });
+            return Ok(LogStart {
+                position: Position::between_transactions(generation, confirmed),
+                has_backlog: true,
+                takes_over: false,
+            });
         }
         let create = |world: &mut World| {
             if world.database.slot.is_some() {
@@ -169,7 +173,11 @@ impl Source for Postgres {
             Ok(snapshot)
         };
         let snapshot = self.slot_snapshot.insert(self.link.query("create the slot", create).await?);
-        Ok(LogStart { position: Position::between_transactions(generation, snapshot.at), has_backlog: false })
+        Ok(LogStart {
+            position: Position::between_transactions(generation, snapshot.at),
+            has_backlog: false,
+            takes_over: false,
+        })
     }
 
     async fn verify(&mut self, _: &mut SourceState, resume: &Position) -> Result<Lineage> {
@@ -247,7 +255,7 @@ impl Source for Postgres {
         self.link.query("advance", move |world| check_free(world).map(|()| confirm(world, lsn))).await
     }
 
-    async fn tear_down(&mut self, _: &SourceState, _: bool) -> Result<Vec<String>> {
+    async fn tear_down(&mut self, _: &SourceState, _: Removal) -> Result<Vec<String>> {
         let remove = |world: &mut World| {
             check_free(world)?;
             world.database.slot = None;

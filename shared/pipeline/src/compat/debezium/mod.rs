@@ -55,7 +55,7 @@ pub fn translate(
     }
     let warnings = review.into_result().map_err(bad)?;
 
-    options.put("adopt", ["true"], path);
+    options.put("adopt", ["foreign"], path);
     config.iter().for_each(|(name, value)| options.put_entry("set", name, value, path));
     let mut given = given.clone();
     given.entries.retain(|(option, ..)| *option != "set");

@@ -61,6 +61,10 @@ impl OffsetsAt {
                 _ => Err("it names no topic. Add the worker's offset.storage.topic: kafka://brokers/topic".into()),
             },
             Some(("file", path)) => Ok(Self::File(path.into())),
+            // As a path it would be shown, password and all.
+            None if text.rsplit_once('@').is_some_and(|(login, _)| login.contains(':')) => {
+                Err("it has a login but no scheme. Put http:// before it, or file:// if it is a path".into())
+            }
             None => Ok(Self::File(text.into())),
             Some(_) => Err("it must be Kafka Connect's http(s):// address, kafka://brokers/topic, or a file".into()),
         }

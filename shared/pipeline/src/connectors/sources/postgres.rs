@@ -78,6 +78,7 @@ impl Postgres {
                 Autocreate::Disabled => Publishing::Disabled,
             }),
             refuses_failover: asked.failover == Some(false),
+            only_loads: context.properties.requests.snapshots.ends_after_load,
             identities: asked.identities.iter().map(|(tables, asked)| (tables.clone(), identity(asked))).collect(),
             offsets: self.url.offsets.clone().filter(|_| context.takes_over),
         }

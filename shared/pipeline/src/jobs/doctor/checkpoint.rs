@@ -4,7 +4,9 @@ use std::io::Read;
 use std::path::Path;
 
 use chrono::Utc;
-use tidegate_core::{Checkpoint, Class, ErrorKind, Findings, Lease, Position, Result, Stale, TableRecord, window};
+use tidegate_core::{
+    Adoption, Checkpoint, Class, ErrorKind, Findings, Lease, Position, Result, Stale, TableRecord, window,
+};
 
 use crate::config::{Config, wiring};
 use crate::connectors::Past;
@@ -23,7 +25,7 @@ pub struct Recorded {
 
 impl Recorded {
     /// The target holds everything before `held`.
-    pub fn past(&self, held: Option<Position>, adopts: bool) -> Past<'_> {
+    pub fn past(&self, held: Option<Position>, adopts: Adoption) -> Past<'_> {
         let (checkpoint, cursor) = (&self.checkpoint, self.checkpoint.backfill());
         let committed = checkpoint.committed.as_ref().map(|progress| progress.position.clone());
         let loaded = self.tables.iter().filter(|record| record.membership.is_some() && !record.is_pending(&cursor));
