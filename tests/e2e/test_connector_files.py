@@ -22,16 +22,14 @@ FIELDS_IN_ORDER = [
 
 
 def as_tidegate_sends(name, record):
-    value, headers = record["value"], record["headers"]
+    value = record["value"]
     if name in ("outbox_expand_shapes", "outbox_expand_null_bytes"):
         for old, new in FIELDS_IN_ORDER:
             value = value.replace(old, new)
     elif name in ("outbox_columns", "outbox_envelope"):
         route = record["topic"].removeprefix("outbox.event.")
         value = value and re.sub(r"\.order(\.eu)?\.Value", f".{route}.Value", value)
-    elif name == "unwrap_rewrite_with_tombstone" and value is None:
-        headers = headers[:-1]
-    return record | {"value": value, "headers": headers}
+    return record | {"value": value}
 
 
 def send_by_windows(pipeline, source):

@@ -14,6 +14,8 @@ pub struct Template<S> {
     pub key: Option<Layout<S>>,
     /// A tombstone has none.
     pub value: Option<Layout<S>>,
+    /// For a tombstone, the value of the delete that it follows.
+    pub delete: Option<Layout<S>>,
     pub headers: Vec<(String, Layout<S>)>,
     pub placement: Placement,
     /// The tables of which its own is a partition.
@@ -28,6 +30,7 @@ impl<S> Template<S> {
             destination,
             key,
             value,
+            delete: None,
             headers: Vec::new(),
             placement: Placement::default(),
             parents: Vec::new(),

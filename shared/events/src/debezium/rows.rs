@@ -143,6 +143,7 @@ impl TableFormat {
             (!self.key.is_empty() && case.op != Op::Truncate).then(|| key(own_key)),
             (case.op != Op::Tombstone).then(|| self.envelope(names, case)),
         );
+        template.delete = (case.op == Op::Tombstone).then(|| self.envelope(names, case));
         template.parents = self.schema.parents.clone();
         template.headers.extend(case.is_key_change.then(|| (header.to_owned(), key(other_key))));
         template.headers.extend(self.naming.context_headers(&names.prefix, "postgresql"));

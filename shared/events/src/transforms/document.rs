@@ -23,13 +23,12 @@ pub struct FlattenDocument {
 
 impl FlattenDocument {
     pub fn marking_deletes(embeds_json: bool) -> Self {
-        let bson = BsonReader { arrays: Arrays::OrJson { is_embedded: embeds_json }, ..BsonReader::PLAIN };
+        let bson = BsonReader { arrays: Arrays::TypedOrJson { is_embedded: embeds_json }, ..BsonReader::PLAIN };
         Self { common: Flatten::marking_deletes(), bson, delimiter: None, deletes_have_id: true }
     }
 
     pub fn read(reader: &mut Reader, name: &dyn Fn(&str) -> String) -> Self {
-        let arrays =
-            reader.choice(&name("array.encoding"), &[("array", Arrays::AsArrays), ("document", Arrays::AsStructs)]);
+        let arrays = reader.choice(&name("array.encoding"), &[("array", Arrays::Typed), ("document", Arrays::Structs)]);
         let sanitizes = reader.switch(&name("sanitize.field.names"), false);
         let names = reader.chosen(&name("field.name.adjustment.mode"), &Adjustment::CHOICES);
         let names = names.unwrap_or(if sanitizes { Adjustment::Underscore } else { Adjustment::None });

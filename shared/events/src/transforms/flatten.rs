@@ -72,8 +72,10 @@ impl Flatten {
 
     pub fn apply<S: Copy>(&self, mut event: Template<S>, lookup: &mut Lookup<'_, S>) -> Transformed<S> {
         if event.value.is_none() {
-            self.add_headers(&mut event, lookup)?;
-            return Ok(self.keeps_tombstones.then_some(event));
+            if !self.keeps_tombstones {
+                return Ok(None);
+            }
+            return self.add_headers(&mut event, lookup).map(|()| Some(event));
         }
         let Some(envelope) = envelope_of(&event).cloned() else { return Ok(Some(event)) };
         let is_delete = operation_of(&envelope) == "d";
@@ -105,13 +107,13 @@ impl Flatten {
 
     /// Call it while the event has its envelope.
     pub fn add_headers<S: Copy>(&self, event: &mut Template<S>, lookup: &mut Lookup<'_, S>) -> Attempt<()> {
-        for header in &self.headers {
-            let value = match &event.value {
-                Some(envelope) => header.find(envelope, lookup)?,
-                None => (header.field == "op").then(|| Layout::text("d")),
-            };
-            event.headers.extend(value.map(|value| (header.name.clone(), value)));
+        // In Debezium a tombstone shares its delete's headers, and then gets its own `op` too.
+        let envelope = event.value.as_ref().or(event.delete.as_ref());
+        for (header, envelope) in self.headers.iter().filter_map(|header| Some((header, envelope?))) {
+            event.headers.extend(header.find(envelope, lookup)?.map(|value| (header.name.clone(), value)));
         }
+        let of_tombstone = self.headers.iter().filter(|header| header.field == "op" && event.value.is_none());
+        event.headers.extend(of_tombstone.map(|header| (header.name.clone(), Layout::text("d"))));
         Ok(())
     }
 

@@ -73,6 +73,7 @@ impl CollectionFormat {
         };
         let key = (case.op != Op::Truncate).then_some(key);
         let mut template = Template::new(self.destination.clone(), key, (case.op != Op::Tombstone).then_some(value));
+        template.delete = (case.op == Op::Tombstone).then(|| self.envelope(names, case));
         template.is_of_document = true;
         template.headers = self.naming.context_headers(&names.prefix, "mongodb");
         template

@@ -9,11 +9,11 @@ use crate::connect::{Adjustment, Layout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrays {
-    AsArrays,
+    Typed,
     /// With fields `_0`, `_1` and so on, whose types may differ.
-    AsStructs,
+    Structs,
     /// One that no schema can describe is Extended JSON: within the value itself, or else as a string.
-    OrJson {
+    TypedOrJson {
         is_embedded: bool,
     },
 }
@@ -27,7 +27,7 @@ pub struct BsonReader {
 }
 
 impl BsonReader {
-    pub const PLAIN: Self = Self { arrays: Arrays::AsArrays, names: Adjustment::None, narrows: false };
+    pub const PLAIN: Self = Self { arrays: Arrays::Typed, names: Adjustment::None, narrows: false };
 
     pub fn narrowing(self, narrows: bool) -> Self {
         Self { narrows, ..self }
@@ -77,18 +77,17 @@ impl BsonReader {
                 let items = items.into_iter().map(|item| self.datum(item.map_err(malformed)?, depth + 1));
                 let items: Vec<_> = items.collect::<Result<_, _>>()?;
                 match self.arrays {
-                    Arrays::AsArrays => Datum::Array(items),
-                    Arrays::OrJson { is_embedded } => match shape::of(&Vec::from_iter(&items), None, Origin::Bson) {
+                    Arrays::Typed => Datum::Array(items),
+                    Arrays::TypedOrJson { is_embedded } => match shape::of(&Vec::from_iter(&items), None, Origin::Bson)
+                    {
                         Ok(_) => Datum::Array(items),
                         Err(_) => {
                             let json = Dialect::RELAXED.render(value).ok_or_else(|| malformed(()))?;
                             if is_embedded { Datum::Json(json) } else { Datum::String(json) }
                         }
                     },
-                    Arrays::AsStructs if items.is_empty() => Datum::NoItems,
-                    Arrays::AsStructs => {
-                        Datum::Struct((0..).map(|index: u32| format!("_{index}")).zip(items).collect())
-                    }
+                    Arrays::Structs if items.is_empty() => Datum::NoItems,
+                    Arrays::Structs => Datum::Struct((0..).map(|index: u32| format!("_{index}")).zip(items).collect()),
                 }
             }
             // Debezium has no type for these, and fails.
