@@ -8,7 +8,9 @@ use serde_json::Value;
 use tidegate_core::{Findings, Result, SourceConnector};
 use tidegate_events::Properties;
 use tidegate_lake::SourceDescription;
-use tidegate_mongo::{DeclaredField, MongoDoctor, MongoOptions, MongoSource, MongoUrl, Offset, Offsets, Start, UpdateDocument};
+use tidegate_mongo::{
+    DeclaredField, MongoDoctor, MongoOptions, MongoSource, MongoUrl, Offset, Offsets, Start, UpdateDocument,
+};
 
 use crate::connectors::offsets::ConnectorOffsets;
 use crate::connectors::ports::{Context, Database, Examiner, Past, Scheme};

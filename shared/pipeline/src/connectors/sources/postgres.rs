@@ -8,7 +8,10 @@ use futures_util::FutureExt;
 use tidegate_core::{Findings, Lsn, Result, SourceConnector};
 use tidegate_events::{Autocreate, Properties, ReplicaIdentity as Asked};
 use tidegate_lake::{ReadGrants, SourceDescription};
-use tidegate_postgres::{DebeziumOptions, History, Offset, Offsets, PostgresDoctor, PostgresSource, PostgresUrl, Publishing, ReplicaIdentity, SourceOptions};
+use tidegate_postgres::{
+    DebeziumOptions, History, Offset, Offsets, PostgresDoctor, PostgresSource, PostgresUrl, Publishing,
+    ReplicaIdentity, SourceOptions,
+};
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
