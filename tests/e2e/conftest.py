@@ -214,3 +214,12 @@ def mongo(mongo_server):
         yield Documents(client, f"mongodb://{mongo_server.address}")
         for database in set(client.list_database_names()) - {"admin", "config", "local"}:
             client.drop_database(database)
+
+
+@pytest.fixture(params=["db", "mongo"], ids=["postgres", "mongo"])
+def source(request):
+    source = request.getfixturevalue(request.param)
+    if request.param == "mongo":
+        # With images an update's document is exact, so the comparison can be too.
+        source.app.create_collection("t", changeStreamPreAndPostImages={"enabled": True})
+    return source

@@ -21,14 +21,6 @@ def count_heartbeats(target):
     return sum(map(is_heartbeat, target.records()))
 
 
-@pytest.fixture(params=["db", "mongo"], ids=["postgres", "mongo"])
-def source(request):
-    source = request.getfixturevalue(request.param)
-    if request.param == "mongo":
-        source.app.create_collection("t", changeStreamPreAndPostImages={"enabled": True})
-    return source
-
-
 def test_each_idle_window_sends_debeziums_heartbeat(db, pipe, kafka):
     pipe = pipe.but(set=[SELDOM, "key.converter.schemas.enable=true", "value.converter.schemas.enable=true"])
     reports = [pipe.drain(**kafka.options) for _ in range(2)]

@@ -21,15 +21,6 @@ def target(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["db", "mongo"], ids=["postgres", "mongo"])
-def source(request):
-    source = request.getfixturevalue(request.param)
-    if request.param == "mongo":
-        # With images an update's document is exact, so the comparison can be too.
-        source.app.create_collection("t", changeStreamPreAndPostImages={"enabled": True})
-    return source
-
-
 @pytest.fixture
 def pipeline(tidegate, source, target):
     if isinstance(target, NatsReader):

@@ -49,7 +49,7 @@ impl TableLists {
         if self.is_empty() {
             return true;
         }
-        let name = format!("{}.{}", table.schema, table.name);
+        let name = table.unquoted();
         self.schemas.allow(&table.schema) && self.tables.allow(&name)
             || self.signals.as_ref().is_some_and(|signals| signals.eq_ignore_ascii_case(&name))
     }

@@ -37,7 +37,7 @@ impl Pattern {
 
     fn matches(&self, table: &TableName) -> bool {
         match self.text.contains('.') {
-            true => self.glob.matches(&unquoted(table)) || self.glob.matches(&table.to_string()),
+            true => self.glob.matches(&table.unquoted()) || self.glob.matches(&table.to_string()),
             false => self.glob.matches(&table.name),
         }
     }
@@ -48,10 +48,6 @@ impl Pattern {
         let glob = plain.replace(".*", "*").replace(".+", "*").replace('\\', "");
         if Self::new(glob.clone()).matches(table) { glob } else { table.to_string() }
     }
-}
-
-fn unquoted(table: &TableName) -> String {
-    format!("{}.{}", table.schema, table.name)
 }
 
 /// `audit.*` is a glob for a schema. `public.audit.*` and `audit_.*` are not.
@@ -99,7 +95,7 @@ impl Patterns {
 
     /// A pattern that matches `table` only as a regular expression, and the glob to write instead.
     pub fn matching_as_regex(&self, table: &TableName) -> Option<(&str, String)> {
-        let matches = |regex: &Regex| regex.is_match(&unquoted(table)) || regex.is_match(&table.name);
+        let matches = |regex: &Regex| regex.is_match(&table.unquoted()) || regex.is_match(&table.name);
         let pattern = self.0.iter().find(|pattern| pattern.regex.as_ref().is_some_and(matches))?;
         (!self.matches(table)).then(|| (pattern.text.as_str(), pattern.glob_for(table)))
     }

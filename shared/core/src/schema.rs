@@ -19,6 +19,11 @@ impl TableName {
     pub fn new(schema: impl Into<String>, name: impl Into<String>) -> Self {
         Self { schema: schema.into(), name: name.into() }
     }
+
+    /// `schema.table`, as patterns and Debezium see it. Two tables can have the same.
+    pub fn unquoted(&self) -> String {
+        format!("{}.{}", self.schema, self.name)
+    }
 }
 
 /// `schema.table`. A part that holds a dot or a quote is quoted, so that two tables never print alike.

@@ -101,7 +101,7 @@ impl Selection {
 
     /// The same, with `mode` in place of `snapshot`.
     pub(crate) fn loads_under(&self, mode: SnapshotMode, table: &TableName, is_new: bool) -> bool {
-        let is_listed = || self.snapshot_list.allow(&format!("{}.{}", table.schema, table.name));
+        let is_listed = || self.snapshot_list.allow(&table.unquoted());
         match self.table_snapshots.iter().find(|(patterns, _)| patterns.matches(table)) {
             Some((_, mode)) => *mode == SnapshotMode::Initial,
             None => is_new || mode == SnapshotMode::Initial && is_listed(),

@@ -154,7 +154,7 @@ impl Data {
 
 impl Wanted {
     pub fn matches(&self, table: &TableName) -> bool {
-        let name = format!("{}.{}", table.schema, table.name);
+        let name = table.unquoted();
         self.expression.as_ref().is_some_and(|expression| expression.matches(&name)) || unquoted(&self.text) == name
     }
 }

@@ -108,8 +108,7 @@ fn extensions<S: Copy>(envelope: &Layout<S>, source: &Layout<S>) -> Option<Vec<E
 impl<S: Copy> Extension<S> {
     fn new(name: &str, value: Option<&Layout<S>>) -> Self {
         let name: String = name.chars().filter(char::is_ascii_alphanumeric).collect();
-        let is_bare =
-            |it: &Layout<S>| matches!(it.schema().kind, Type::Boolean | Type::Int8 | Type::Int16 | Type::Int32);
+        let is_bare = |it: &Layout<S>| matches!(it.schema().kind, Type::Boolean | Type::Int16 | Type::Int32);
         Self {
             label: format!(",\"iodebezium{name}\":"),
             value: value.map(|value| text::Plan::new(Style::ToString, value)),

@@ -135,7 +135,6 @@ pub fn write_schema(out: &mut JsonWriter<'_>, schema: &Schema, field: Option<&st
 fn write_type(out: &mut JsonWriter<'_>, kind: &Type, decimals: Decimals) {
     match kind {
         Type::Boolean => out.string("boolean"),
-        Type::Int8 => out.string("int8"),
         Type::Int16 => out.string("int16"),
         Type::Int32 => out.string("int32"),
         Type::Int64 => out.string("int64"),

@@ -11,7 +11,7 @@ mod template;
 mod writer;
 
 pub use constant::Constant;
-pub use names::{Adjustment, LONGEST_TOPIC};
+pub use names::{Adjustment, LONGEST_TOPIC, is_topic_character};
 pub use schema::{Schema, Type};
 pub use template::{Content, Layout, Template, Values};
 pub use writer::{Group, Writer};

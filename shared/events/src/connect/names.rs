@@ -1,6 +1,10 @@
-//! Names of schemas and fields, made legal for Avro as Debezium makes them.
+//! What a topic's name may hold, and names of schemas and fields, made legal for Avro as Debezium makes them.
 
 pub const LONGEST_TOPIC: usize = 249;
+
+pub fn is_topic_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "._-".contains(character)
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Adjustment {

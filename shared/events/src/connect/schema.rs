@@ -5,7 +5,6 @@ use super::constant::Constant;
 #[derive(Clone, Debug)]
 pub enum Type {
     Boolean,
-    Int8,
     Int16,
     Int32,
     Int64,

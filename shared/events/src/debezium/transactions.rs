@@ -118,7 +118,7 @@ impl Values<Slot> for Boundary<'_> {
             Slot::Total => out.integer(self.total),
             Slot::CommittedMillis => out.integer(self.transaction.committed_at.div_euclid(1000)),
             Slot::Counts => out.array(self.counts, |out, (table, count)| {
-                let name = table.as_ref().map(|table| format!("{}.{}", table.schema, table.name));
+                let name = table.as_ref().map(|table| table.unquoted());
                 out.group(Group::Struct, |out| {
                     out.member("data_collection").string(name.as_deref().unwrap_or("message"));
                     out.member("event_count").integer(*count);

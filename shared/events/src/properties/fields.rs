@@ -39,7 +39,7 @@ impl FieldRule {
     }
 
     pub fn is_for(&self, collection: &TableName) -> bool {
-        self.collections.matches(&format!("{}.{}", collection.schema, collection.name))
+        self.collections.matches(&collection.unquoted())
     }
 
     /// `None` if a rename would overwrite another field.

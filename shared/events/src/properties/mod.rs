@@ -190,7 +190,7 @@ impl Properties {
     }
 
     pub(crate) fn key_columns_of(&self, table: &TableName) -> Option<&[String]> {
-        let name = format!("{}.{}", table.schema, table.name);
+        let name = table.unquoted();
         self.key_columns.iter().find(|(pattern, _)| pattern.matches(&name)).map(|(_, columns)| &columns[..])
     }
 }

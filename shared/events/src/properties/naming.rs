@@ -1,6 +1,6 @@
 //! How topics, schemas and fields are named, and the headers that name the connector.
 
-use crate::connect::{Adjustment, Layout};
+use crate::connect::{Adjustment, Layout, is_topic_character};
 use crate::property_reader::Reader;
 
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub struct Naming {
 impl Naming {
     pub(super) fn read(reader: &mut Reader) -> Self {
         let mut part_of_topic = |name: &str, default: &str| {
-            let legal = |text: &str| match text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+            let legal = |text: &str| match text.chars().all(is_topic_character) {
                 true => Ok(text.to_owned()),
                 false => Err("a topic's name has only letters, digits, `.`, `_` and `-`".to_owned()),
             };

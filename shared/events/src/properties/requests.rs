@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tidegate_core::{NameLists, SnapshotMode};
 
+use crate::connect::{LONGEST_TOPIC, is_topic_character};
 use crate::property_reader::Reader;
 
 #[derive(Clone, Debug)]
@@ -172,10 +173,11 @@ fn statements(text: &str) -> Vec<String> {
 
 fn topic_name(text: &str) -> Result<String, String> {
     let name = text.trim();
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    match name.bytes().all(is_allowed) && name.len() <= 249 {
+    match name.chars().all(is_topic_character) && name.len() <= LONGEST_TOPIC {
         true => Ok(name.to_owned()),
-        false => Err("a topic's name has up to 249 letters, digits, dots, hyphens and underscores".to_owned()),
+        false => {
+            Err(format!("a topic's name has up to {LONGEST_TOPIC} letters, digits, dots, hyphens and underscores"))
+        }
     }
 }
 

@@ -39,7 +39,6 @@ impl Mask {
         let is_decimal = schema.name.as_deref() == Some("org.apache.kafka.connect.data.Decimal");
         match (&schema.kind, &self.replacement) {
             (Type::String, replacement) => out.string(replacement.as_deref().unwrap_or_default()),
-            (Type::Int8, _) => out.integer(number.parse::<i8>().ok()?),
             (Type::Int16, _) => out.integer(number.parse::<i16>().ok()?),
             (Type::Int32, _) => out.integer(number.parse::<i32>().ok()?),
             (Type::Int64, _) => out.integer(number.parse::<i64>().ok()?),

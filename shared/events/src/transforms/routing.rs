@@ -3,7 +3,7 @@
 use tidegate_core::{Expression, Rewrite};
 
 use super::lookup::{Attempt, Lookup, Side, add_field, envelope_of, refuse};
-use crate::connect::{Adjustment, LONGEST_TOPIC, Layout, Template, Type};
+use crate::connect::{Adjustment, LONGEST_TOPIC, Layout, Template, Type, is_topic_character};
 use crate::property_reader::Reader;
 
 #[derive(Debug)]
@@ -132,8 +132,7 @@ impl Place {
 /// A name may come from a row, which cannot be corrected once it is in the log. So a character that Kafka refuses
 /// becomes `_`, as it does in a table's name.
 pub fn send_to<S>(event: &mut Template<S>, topic: &str) -> Attempt<()> {
-    let legal =
-        |character: char| if character.is_ascii_alphanumeric() || ".-".contains(character) { character } else { '_' };
+    let legal = |character: char| if is_topic_character(character) { character } else { '_' };
     let topic: String = topic.chars().map(legal).collect();
     if topic.trim_matches('.').is_empty() || topic.len() > LONGEST_TOPIC {
         return refuse(format!("its topic's name would be empty, or longer than {LONGEST_TOPIC} characters"));

@@ -40,7 +40,7 @@ impl PostgresSource {
     /// A table that cannot be altered now is left for a later look, with a warning.
     pub(crate) async fn set_identities(&self, survey: &Survey) -> PostgresResult<Altered> {
         let wanted_for = |table: &Table| {
-            let name = format!("{}.{}", table.name.schema, table.name.name);
+            let name = table.name.unquoted();
             self.debezium.identities.iter().find(|(tables, _)| tables.matches(&name)).map(|(_, identity)| identity)
         };
         let may_differ = |table: &&Table| match wanted_for(table) {

@@ -1,13 +1,12 @@
 //! Other names for the slot and the publication, where a connector's own are taken by what we cannot use.
 
 use serde::Deserialize;
-use tidegate_core::stored::digest;
 use tokio_postgres::types::Type;
 
 use super::Publishing;
 use crate::connection::Sql;
 use crate::error::PostgresResult;
-use crate::publication::{self, Names};
+use crate::publication::{self, Names, joined};
 use crate::source::{PostgresSource, default_name};
 
 #[derive(Deserialize)]
@@ -64,9 +63,4 @@ impl PostgresSource {
 /// The slot that we make in place of one of another plugin.
 pub(super) fn beside(slot: &str) -> String {
     joined(slot, "tidegate")
-}
-
-fn joined(first: &str, second: &str) -> String {
-    let name = format!("{first}_{second}");
-    if name.len() <= 63 { name } else { format!("tidegate_{}", digest(name.as_bytes())) }
 }

@@ -1,9 +1,8 @@
 //! A slot can have no comment. So a publication's comment says that the slot is tidegate's: an empty one's, if need be.
 
-use tidegate_core::stored::digest;
 use tokio_postgres::types::Type;
 
-use super::{DOING, Names, drop_own};
+use super::{DOING, Names, drop_own, joined};
 use crate::connection::{Sql, identifier, literal};
 use crate::error::{Doing, PostgresResult};
 
@@ -24,6 +23,5 @@ pub async fn drop_mark(sql: &Sql, names: &Names) -> PostgresResult<Vec<String>> 
 }
 
 fn name_of_mark(slot: &str) -> String {
-    let name = format!("tidegate_reads_{slot}");
-    if name.len() <= 63 { name } else { format!("tidegate_{}", digest(name.as_bytes())) }
+    joined("tidegate_reads", slot)
 }

@@ -7,6 +7,7 @@ mod routes;
 mod survey;
 
 use serde::{Deserialize, Serialize};
+use tidegate_core::stored::digest;
 use tokio_postgres::types::Type;
 
 pub use self::carried::{Carried, Published, Refusal, Revision, rows_elsewhere};
@@ -45,8 +46,7 @@ pub struct Names {
 impl Names {
     /// The insert-only publication.
     pub fn appends(&self) -> String {
-        let name = format!("{}_appends", self.main);
-        if name.len() <= 63 { name } else { format!("tidegate_{}", tidegate_core::stored::digest(name.as_bytes())) }
+        joined(&self.main, "appends")
     }
 
     /// Marks a publication as ours. It is written in the transaction that creates it, so no crash can lose it.
@@ -61,6 +61,12 @@ impl Names {
     pub fn is_another_pipelines(&self, publication: &Publication) -> bool {
         !self.owns(publication) && publication.comment.as_ref().is_some_and(|comment| comment.starts_with(MARK))
     }
+}
+
+/// A name for a slot or a publication: a digest, where Postgres would cut the whole short.
+pub fn joined(first: &str, second: &str) -> String {
+    let name = format!("{first}_{second}");
+    if name.len() <= 63 { name } else { format!("tidegate_{}", digest(name.as_bytes())) }
 }
 
 pub fn is_member(publications: &[Publication], table: &Listed) -> bool {

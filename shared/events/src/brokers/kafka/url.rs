@@ -6,6 +6,7 @@ use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
 use crate::brokers::url::{BrokerUrl, Creation};
+use crate::connect::{LONGEST_TOPIC, is_topic_character};
 use crate::error::EventError;
 use crate::properties::{TopicLayout, TopicSettings};
 
@@ -62,12 +63,10 @@ impl KafkaUrl {
     pub fn new(mut url: BrokerUrl) -> Result<Self, String> {
         let as_given = Arc::new(url.clone());
         let is_legal = |topic: &String| {
-            topic.len() <= 249
-                && !topic.trim_matches('.').is_empty()
-                && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+            topic.len() <= LONGEST_TOPIC && !topic.trim_matches('.').is_empty() && topic.chars().all(is_topic_character)
         };
         if !url.name.iter().all(is_legal) {
-            return Err("a topic's name has up to 249 letters, digits, `.`, `_` and `-`".into());
+            return Err(format!("a topic's name has up to {LONGEST_TOPIC} letters, digits, `.`, `_` and `-`"));
         }
         let partitions = url.take_count("partitions")?;
         let creation = url.take_creation()?;

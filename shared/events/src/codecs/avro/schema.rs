@@ -62,7 +62,7 @@ impl<'a> Speller<'a> {
         self.out.raw(opening);
         match &schema.kind {
             Type::Boolean => self.primitive("boolean", schema),
-            Type::Int8 | Type::Int16 | Type::Int32 => self.primitive("int", schema),
+            Type::Int16 | Type::Int32 => self.primitive("int", schema),
             Type::Int64 => self.primitive("long", schema),
             Type::Float32 => self.primitive("float", schema),
             Type::Float64 => self.primitive("double", schema),
@@ -214,10 +214,8 @@ impl<'a> Speller<'a> {
         self.out.raw(if schema.parameters.is_empty() { "" } else { "}" });
         schema.default.iter().for_each(|default| defaults::write(self.label("connect.default"), &schema.kind, default));
         schema.name.iter().for_each(|name| self.label("connect.name").inner_string(name));
-        match schema.kind {
-            Type::Int8 => self.label("connect.type").string("int8"),
-            Type::Int16 => self.label("connect.type").string("int16"),
-            _ => {}
+        if matches!(schema.kind, Type::Int16) {
+            self.label("connect.type").string("int16");
         }
     }
 

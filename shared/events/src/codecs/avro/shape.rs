@@ -70,7 +70,6 @@ impl Kind {
         let integer = |bits: u32| Self::Integer { least: i64::MIN >> (64 - bits), most: i64::MAX >> (64 - bits) };
         match kind {
             Type::Boolean => Self::Boolean,
-            Type::Int8 => integer(8),
             Type::Int16 => integer(16),
             Type::Int32 => integer(32),
             Type::Int64 => integer(64),

@@ -23,7 +23,7 @@ use self::defaults::default_of;
 pub use self::mapped::Mapped;
 use self::placeholders::Placeholder;
 use self::schemas::Style;
-pub use self::schemas::{SparseIndex, binary_type, json_text, logical};
+pub use self::schemas::{SparseIndex, binary_type, logical};
 use crate::connect::{Constant, Schema, Writer};
 use crate::properties::{Properties, TimeMode};
 

@@ -31,10 +31,6 @@ fn connect(kind: Type, name: &str) -> Schema {
     kind.required().named(&format!("org.apache.kafka.connect.data.{name}"), 1)
 }
 
-pub fn json_text() -> Schema {
-    logical(Type::String, "data.Json")
-}
-
 pub fn binary_type(mode: BinaryMode) -> Type {
     if mode == BinaryMode::Bytes { Type::Bytes } else { Type::String }
 }
@@ -112,7 +108,7 @@ fn of_type(kind: &ColumnType, type_name: &str, converter: &Converter, style: Sty
         (Converter::Hstore { as_map: true }, _) => {
             Type::map(Type::String.required(), Type::String.optional()).required()
         }
-        (_, ColumnType::Json | ColumnType::Hstore) => json_text(),
+        (_, ColumnType::Json | ColumnType::Hstore) => Schema::json_text(),
         (_, ColumnType::Uuid) => logical(Type::String, "data.Uuid"),
         (_, ColumnType::Xml) => logical(Type::String, "data.Xml"),
         (_, ColumnType::Enum(labels)) => logical(Type::String, "data.Enum").with_parameter(

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use tidegate_core::{Result, TableName, TableSchema};
 
 use self::values::{Collection, DocumentValues, Slot};
-use super::columns::json_text;
 use super::origin::{Fact, Names, optional_int64, shared_source_fields, transaction_block};
 use super::table_event::{Op, TableEvent};
 use crate::codecs::Codec;
@@ -63,7 +62,7 @@ impl<C: Codec> Documents<C> {
 impl CollectionFormat {
     fn template(&self, names: &Names, case: &Case) -> Template<Slot> {
         let (key, value) = if self.is_native {
-            (Layout::slot(json_text(), Slot::NativeKey), Layout::slot(json_text(), Slot::NativeEvent))
+            (Layout::slot(Schema::json_text(), Slot::NativeKey), Layout::slot(Schema::json_text(), Slot::NativeEvent))
         } else {
             let id = ("id", Layout::slot(Type::String.required(), Slot::Id));
             (
@@ -81,8 +80,8 @@ impl CollectionFormat {
 
     fn envelope(&self, names: &Names, case: &Case) -> Layout<Slot> {
         let fields = [
-            ("before", Layout::slot(json_text().optional(true), Slot::Before)),
-            ("after", Layout::slot(json_text().optional(true), Slot::After)),
+            ("before", Layout::slot(Schema::json_text().optional(true), Slot::Before)),
+            ("after", Layout::slot(Schema::json_text().optional(true), Slot::After)),
             ("updateDescription", Layout::slot(update_schema(), Slot::Update)),
             ("source", source(names, &self.collection.schema.name)),
             ("op", Layout::text(case.op.letter()).optional(true)),
@@ -111,7 +110,7 @@ fn update_schema() -> Schema {
     let truncated = Type::structure([("field", Type::String.required()), ("size", Type::Int32.required())]);
     let fields = [
         ("removedFields", Type::array(Type::String.required()).optional()),
-        ("updatedFields", json_text().optional(true)),
+        ("updatedFields", Schema::json_text().optional(true)),
         ("truncatedArrays", Type::array(truncated.required().named(&name("truncatedarray"), 1)).optional()),
     ];
     Type::structure(fields).optional().named(&name("updatedescription"), 1)

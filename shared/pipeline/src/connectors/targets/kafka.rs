@@ -41,7 +41,7 @@ impl TargetConnector for KafkaAt {
         context: Context<'_>,
         findings: &mut Findings,
     ) -> Result<Option<(String, Held)>> {
-        // An outbox's rows choose their own topics and keys.
+        // A routed event's topic and key are not known from its table.
         let tables = if context.properties.routes() { &[] } else { tables };
         let topics = tables.iter().filter_map(|table| Some((table.destination.clone()?, !table.schema.key.is_empty())));
         let kafka = self.broker(context)?;
